@@ -1,0 +1,75 @@
+# One target for each folder; its USES are the only folders that it may include.
+
+troupe_library(troupe_base
+  SOURCES base/cancellation.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
+          base/npy.cpp base/registry.cpp base/schema_reader.cpp base/settings.cpp base/text.cpp
+          base/yaml.cpp
+  USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
+       OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
+target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR})
+
+# Only libraries' headers, so that editing Troupe never rebuilds it.
+file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+add_library(troupe_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(troupe_precompiled PRIVATE spdlog::spdlog)
+target_precompile_headers(troupe_precompiled PRIVATE
+  <caf/all.hpp> <filesystem> <google/protobuf/generated_message_bases.h>
+  <google/protobuf/map_field_inl.h> <google/protobuf/message.h> <spdlog/spdlog.h> <tl/expected.hpp>)
+
+troupe_library(troupe_runtime
+  SOURCES runtime/links/address.cpp runtime/links/channel.cpp runtime/links/cluster_key.cpp
+          runtime/links/handshake.cpp runtime/links/listener.cpp runtime/links/sockets.cpp
+          runtime/process/exit_status.cpp runtime/process/helper.cpp runtime/process/keeper.cpp
+          runtime/process/launcher.cpp runtime/process/program.cpp
+  ACTOR_SOURCES runtime/actor.cpp runtime/caf.cpp runtime/executor.cpp runtime/links/link.cpp
+                runtime/links/socket_link.cpp runtime/node.cpp runtime/spawner.cpp
+                runtime/wire_types.cpp
+  USES troupe_base CAF::CAF OpenSSL::SSL)
+
+add_executable(make_noise_table worker/kernels/make_noise_table.cpp)
+target_link_libraries(make_noise_table PRIVATE troupe_base)
+set(noise_table ${CMAKE_CURRENT_BINARY_DIR}/noise-table-1.bin)
+add_custom_command(OUTPUT ${noise_table} COMMAND make_noise_table ${noise_table}
+                   DEPENDS make_noise_table COMMENT "Generating the noise table")
+
+troupe_library(troupe_kernels
+  SOURCES worker/kernels/cartpole.cpp worker/kernels/kernels.cpp worker/kernels/model.cpp
+          worker/kernels/noise.cpp worker/kernels/population.cpp
+  USES troupe_base)
+target_link_libraries(troupe_kernels PRIVATE hwy::hwy)
+troupe_embed(worker/kernels/noise.cpp ${noise_table})
+
+troupe_library(troupe_worker
+  SOURCES worker/evaluator.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
+          worker/objectives/interpreter.cpp worker/objectives/python.cpp
+          worker/objectives/test_functions.cpp worker/workplace.cpp
+  ACTOR_SOURCES worker/agent.cpp worker/worker.cpp
+  USES troupe_kernels troupe_runtime)
+troupe_embed(worker/objectives/interpreter.cpp
+             ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_worker.py)
+
+troupe_library(troupe_store
+  SOURCES store/admission.cpp store/checkpoints.cpp store/database.cpp store/disk_store.cpp
+  ACTOR_SOURCES store/store.cpp
+  USES troupe_runtime SQLite::SQLite3)
+
+troupe_library(troupe_scheduler
+  SOURCES scheduler/placement.cpp
+  ACTOR_SOURCES scheduler/scheduler.cpp
+  USES troupe_runtime)
+
+troupe_library(troupe_pool
+  SOURCES pool/pool_managers.cpp
+  ACTOR_SOURCES pool/pool.cpp
+  USES troupe_runtime)
+
+troupe_library(troupe_trainer
+  SOURCES trainer/dispatcher.cpp trainer/failure_log.cpp trainer/gradient.cpp
+          trainer/optimizers/optimizers.cpp trainer/publisher.cpp
+  ACTOR_SOURCES trainer/trainer.cpp
+  USES troupe_kernels troupe_runtime)
+
+troupe_library(troupe_coordinator
+  SOURCES coordinator/builtins.cpp coordinator/submission.cpp
+  ACTOR_SOURCES coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
+  USES troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)

@@ -1,0 +1,162 @@
+#include "actors/base/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+Failure cannot(std::string_view verb, const Path& path) {
+  return system_failure(fmt::format("cannot {} {}", verb, path.string()));
+}
+
+/// Appends until the file ends or `bytes` has grown to `size`.
+Result<> read_up_to(const Fd& fd, const Path& path, std::string& bytes, std::size_t size) {
+  std::size_t filled = bytes.size();
+  bytes.resize(size);
+  while (filled < size) {
+    const ssize_t count = ::read(fd.get(), bytes.data() + filled, size - filled);
+    if (count == 0) {
+      break;
+    }
+    if (count < 0 && errno != EINTR) {
+      return cannot("read", path);
+    }
+    filled += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+  }
+  bytes.resize(filled);
+  return {};
+}
+
+bool write_pieces(const Fd& fd, Pieces pieces) {
+  return std::ranges::all_of(pieces,
+                             [&](std::string_view piece) { return write_all(fd.get(), piece); });
+}
+
+}  // namespace
+
+Fd& Fd::operator=(Fd&& other) noexcept {
+  if (this != &other) {
+    close();
+    fd_ = other.release();
+  }
+  return *this;
+}
+
+void Fd::close() {
+  if (fd_ >= 0) {
+    ::close(release());
+  }
+}
+
+Result<Fd> open_file(const Path& path, int flags, unsigned mode) {
+  Fd fd(::open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!fd) {
+    return cannot((flags & O_CREAT) != 0 ? "write" : "read", path);
+  }
+  return fd;
+}
+
+Result<std::string> read_file(const Path& path, std::size_t limit) {
+  const Fd fd = TRY(open_file(path, O_RDONLY));
+  struct stat status = {};
+  if (::fstat(fd.get(), &status) != 0) {
+    return cannot("read", path);
+  }
+  // Pipes and /proc report no size, so keep doubling until a read comes up short.
+  std::string bytes;
+  auto known_size = static_cast<std::size_t>(status.st_size);
+  while (known_size <= limit) {
+    const std::size_t wanted = std::min(std::max(known_size, 2 * bytes.size() + 4095), limit) + 1;
+    TRY(read_up_to(fd, path, bytes, wanted));
+    if (bytes.size() < wanted) {
+      return bytes;
+    }
+    known_size = bytes.size();
+  }
+  return fail("{} is larger than the limit of {}", path.string(), format_bytes(limit));
+}
+
+Result<std::string> read_range(const Path& path, std::uint64_t offset, std::size_t size) {
+  const Fd fd = TRY(open_file(path, O_RDONLY));
+  if (::lseek(fd.get(), static_cast<off_t>(offset), SEEK_SET) < 0) {
+    return cannot("read", path);
+  }
+  std::string bytes;
+  TRY(read_up_to(fd, path, bytes, size));
+  return bytes;
+}
+
+bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) {
+      return false;
+    }
+    bytes.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  }
+  return true;
+}
+
+Result<> write_file(const Path& path, Pieces pieces) {
+  const Fd fd = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC));
+  if (!write_pieces(fd, pieces)) {
+    return cannot("write", path);
+  }
+  return {};
+}
+
+Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode) {
+  Path staged = path.string() + ".partial";
+  // A leftover would keep its old permissions.
+  ::unlink(staged.c_str());
+  const Fd fd = TRY(open_file(staged, O_WRONLY | O_CREAT | O_EXCL, mode));
+  if (!write_pieces(fd, pieces) || ::fsync(fd.get()) != 0) {
+    Failure failure = cannot("write", path);
+    ::unlink(staged.c_str());
+    return failure;
+  }
+  return staged;
+}
+
+Result<> replace_file(const Path& path, Pieces pieces, unsigned mode) {
+  const Path staged = TRY(stage_file(path, pieces, mode));
+  TRY(rename_file(staged, path));
+  return sync_folder(path.parent_path());
+}
+
+Result<> rename_file(const Path& from, const Path& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) {
+    return cannot("write", to);
+  }
+  return {};
+}
+
+Result<> sync_folder(const Path& folder) {
+  const Fd fd = TRY(open_file(folder.empty() ? Path(".") : folder, O_RDONLY | O_DIRECTORY));
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (::fsync(fd.get()) != 0 && errno != EINVAL) {
+    return cannot("sync", folder);
+  }
+  return {};
+}
+
+Result<> make_folders(const Path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) {
+    return fail("cannot create the folder {}: {}", folder.string(), error.message());
+  }
+  return {};
+}
+
+bool path_exists(const Path& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+}  // namespace troupe

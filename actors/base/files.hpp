@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "actors/base/error.hpp"
+
+namespace troupe {
+
+using Path = std::filesystem::path;
+
+/// Owns a file descriptor.
+class Fd {
+public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(other.release()) {}
+  Fd& operator=(Fd&& other) noexcept;
+  ~Fd() { close(); }
+
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+  int release() { return std::exchange(fd_, -1); }
+  void close();
+
+private:
+  int fd_ = -1;
+};
+
+/// Opens with O_CLOEXEC added to `flags`.
+Result<Fd> open_file(const Path& path, int flags, unsigned mode = 0666);
+
+/// Refuses a file of more than `limit` bytes without reading it all.
+Result<std::string> read_file(const Path& path, std::size_t limit);
+
+/// Reads `size` bytes from `offset`, or fewer where the file ends.
+Result<std::string> read_range(const Path& path, std::uint64_t offset, std::size_t size);
+
+/// Returns false, with errno set, unless every byte was written.
+bool write_all(int fd, std::string_view bytes);
+
+using Pieces = std::initializer_list<std::string_view>;
+
+/// Creates or truncates the file. After a crash it may hold anything.
+Result<> write_file(const Path& path, Pieces pieces);
+
+/// Writes a synced file beside `path` and returns its name, ready to be renamed into place.
+Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode = 0666);
+
+/// After a crash the file holds either all of the old content or all of the new.
+Result<> replace_file(const Path& path, Pieces pieces, unsigned mode = 0666);
+
+Result<> rename_file(const Path& from, const Path& to);
+Result<> sync_folder(const Path& folder);
+Result<> make_folders(const Path& folder);
+bool path_exists(const Path& path);
+
+}  // namespace troupe

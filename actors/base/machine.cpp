@@ -1,0 +1,73 @@
+#include "actors/base/machine.hpp"
+
+#include <pwd.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdlib>
+#include <thread>
+
+#include "actors/base/files.hpp"
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+/// The file holds "QUOTA PERIOD", or "max PERIOD" when there is no limit.
+std::optional<double> container_cpu_quota() {
+  const std::string text = read_file("/sys/fs/cgroup/cpu.max", 100).value_or("");
+  const std::size_t space = text.find(' ');
+  const auto quota = parse_number(text.substr(0, space));
+  const auto period = parse_number(trim(std::string_view(text).substr(space + 1)));
+  return quota && period && *period > 0 ? std::optional(*quota / *period) : std::nullopt;
+}
+
+}  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    environment.emplace_back(*entry);
+  }
+  return environment;
+}
+
+void set_variable(Environment& environment, std::string_view name, std::string_view value) {
+  const std::string prefix = fmt::format("{}=", name);
+  std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(prefix); });
+  environment.push_back(prefix + std::string(value));
+}
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+unsigned usable_cpus() {
+  cpu_set_t mask;
+  unsigned cpus = ::sched_getaffinity(0, sizeof mask, &mask) == 0
+                      ? static_cast<unsigned>(CPU_COUNT(&mask))
+                      : std::thread::hardware_concurrency();
+  if (const auto quota = container_cpu_quota()) {
+    cpus = std::min(cpus, static_cast<unsigned>(std::ceil(*quota)));
+  }
+  return std::max(cpus, 1U);
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+std::string user_name() {
+  passwd entry = {};
+  passwd* found = nullptr;
+  std::array<char, 4096> buffer{};
+  ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr ? found->pw_name : fmt::format("uid{}", ::geteuid());
+}
+
+}  // namespace troupe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+/// NAME=VALUE entries.
+using Environment = std::vector<std::string>;
+
+Environment current_environment();
+void set_variable(Environment& environment, std::string_view name, std::string_view value);
+
+/// A variable of this process, unless it is unset or empty.
+std::optional<std::string> environment_variable(const char* name);
+
+/// The CPUs that this process may use, given its affinity mask and its cgroup's quota.
+unsigned usable_cpus();
+
+std::string host_name();
+std::string user_name();
+
+}  // namespace troupe

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
+/// The last line that is not blank. A carriage return ends a line too.
+std::string_view last_line(std::string_view text);
+
+/// `text` in single quotes, shortened and with control characters masked, for use in a message.
+std::string quote(std::string_view text);
+
+/// `text` as one word of a shell command.
+std::string shell_word(std::string_view text);
+
+/// Puts two spaces before each line, and drops trailing blank space.
+std::string indent(std::string_view text);
+
+/// "did you mean 'x'?" if one of `known` is close to `word`, or else a list of them all.
+std::string suggest(std::string_view word, std::span<const std::string> known);
+
+/// "1 worker", "2 workers".
+std::string count_of(std::uint64_t count, std::string_view noun);
+
+/// Reads `0.5`, `+.5`, `1e-3` and `1_000`. `inf` and `nan` are numbers too; `010` is ten.
+std::optional<double> parse_number(std::string_view text);
+
+/// Reads `90`, `1.5s`, `200ms`, `2m`, `1h` and `1d` as seconds.
+std::optional<double> parse_seconds(std::string_view text);
+
+/// "250 ms", "4.2 s", "3m07s", "2h05m".
+std::string format_seconds(double seconds);
+std::string format_bytes(std::uint64_t bytes);
+
+/// Three significant digits and a suffix: "950", "12.3k", "4.56M".
+std::string format_rate(double rate);
+
+}  // namespace troupe

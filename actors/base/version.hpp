@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace troupe {
+
+inline constexpr std::string_view release = "0.1.0";
+
+/// Nodes link only if this matches. Raise it when a message, the noise or a kernel's bits change.
+inline constexpr std::uint32_t protocol_version = 1;
+
+}  // namespace troupe

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "actors/base/registry.hpp"
+
+namespace troupe {
+
+/// A registry of every part that comes with Troupe.
+Registry builtin_parts();
+
+}  // namespace troupe

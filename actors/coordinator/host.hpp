@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "actors/base/files.hpp"
+#include "actors/base/registry.hpp"
+#include "actors/coordinator/inbox.hpp"
+#include "actors/runtime/links/address.hpp"
+#include "actors/runtime/links/cluster_key.hpp"
+
+namespace troupe {
+
+/// This process as a node: the actors on real threads, sockets, disks and child processes, behind
+/// calls that block. A command first gets a coordinator, by being one or by connecting to one, and
+/// from there on the two cases are alike. Events go to the inbox.
+///
+/// It lives until the process ends, which should call `stop` first.
+class Host {
+public:
+  static Result<Host*> start(const Registry& registry, Inbox& inbox);
+
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host();
+
+  // ---- Getting a coordinator
+
+  Result<> become_coordinator(const Path& folder);
+  /// Lets other nodes reach this process's coordinator. Returns the address, with the actual port.
+  Result<Address> listen(const Address& address, const ClusterKey& key);
+  /// May be called again once the link is down.
+  Result<> connect(const Address& address, const ClusterKey& key);
+  /// For a worker process: reaches the coordinator as its parent says, and offers itself to its
+  /// pool.
+  Result<> report_for_work(Fd parent);
+
+  // ---- Using it
+
+  Result<pb::Admission> submit(const pb::Submit& request,
+                               std::shared_ptr<const std::string> initial);
+  Result<pb::RunEnded> stop_run(const pb::StopRun& request);
+  Result<std::string> fetch_parameters(const std::string& run);
+  Result<pb::NodeList> list_nodes();
+  /// Offers this machine's CPUs, until the link goes down or `stop` is called.
+  Result<> join(const pb::NodeInfo& info);
+
+  /// If this process is the coordinator: interrupts its runs, and waits until they are saved.
+  void shut_down_coordinator();
+  /// Ends all that this process started, and waits for its children.
+  void stop();
+
+private:
+  struct State;
+
+  explicit Host(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace troupe

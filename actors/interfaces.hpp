@@ -1,0 +1,88 @@
+#pragma once
+
+// Every actor's interface. Roles know each other through this header alone.
+//
+// A message is one Protobuf message from messages/wire.proto, sometimes with a handle beside it.
+// A request has a deadline, and whatever crosses a link is harmless to repeat.
+
+#include "actors/runtime/caf.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+template <class... Message>
+using On = caf::reacts_to<Message...>;
+
+template <class Reply, class... Request>
+using Answers = typename caf::replies_to<Request...>::template with<Reply>;
+
+/// Hands out data too large for one message, a chunk at a time.
+using BlobSource = caf::typed_actor<Answers<pb::Chunk, pb::Fetch>>;
+
+// ---- On the nodes
+
+/// Starts actors by name on its own node. The handle beside the request owns the new actor.
+using Spawner = caf::typed_actor<Answers<caf::actor, pb::Spawn, caf::actor>>;
+
+using ProcessOwner = caf::typed_actor<On<pb::ProcessExited>>;
+
+/// Starts worker processes on its own machine, and stops them when their owner goes.
+using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>,
+                               Answers<pb::Done, pb::StopProcess, ProcessOwner>>;
+
+// ---- Sharing the nodes
+
+using LeaseHolder = caf::typed_actor<On<pb::LeaseGranted, Agent>, On<pb::LeaseRevoked>>;
+
+/// Who is in the cluster.
+using Roster =
+    caf::typed_actor<Answers<pb::Done, pb::Join, Agent>, Answers<pb::Done, pb::Leave, Agent>,
+                     Answers<pb::NodeList, pb::ListNodes>>;
+
+/// Leases the nodes' CPUs, and takes leases back.
+using Scheduler =
+    Roster::extend<On<pb::LeaseRequest, LeaseHolder>, On<pb::LeaseRelease, LeaseHolder>>;
+
+// ---- Pools
+
+/// What a pool needs of the actors that it keeps alive.
+using PoolMember = caf::typed_actor<Answers<pb::Done, pb::Prepare>>;
+
+/// Learns which workers it may use, and nothing of where they live.
+using PoolUser =
+    caf::typed_actor<On<pb::WorkerUp, caf::actor>, On<pb::WorkerDown>, On<pb::PoolFailed>>;
+
+/// Keeps one run supplied with workers.
+using Pool =
+    caf::typed_actor<Answers<pb::Done, pb::ProcessReady, Spawner>,
+                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, LeaseHolder>;
+
+// ---- Training
+
+/// Takes the results of its batches, and serves snapshots of the parameters.
+using BatchOwner = BlobSource::extend<On<pb::BatchResult>>;
+
+/// Evaluates batches. Results go back as messages of their own, since no deadline fits them all.
+using Worker = PoolMember::extend<On<pb::Batch, BatchOwner>>;
+
+using Trainer = caf::typed_actor<On<pb::StopRun>>::extend_with<BatchOwner, PoolUser>;
+
+// ---- Runs
+
+using Watcher = caf::typed_actor<On<pb::Progress>, On<pb::Notice>, On<pb::RunEnded>>;
+
+/// Answers once the change is on disk. Its blobs are runs' final parameters, by run id.
+using Store =
+    BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
+                       Answers<pb::Done, pb::CloseRun>>;
+
+/// Watches the run that it submits, and serves that run's initial parameters.
+using Client = Watcher::extend_with<BlobSource>;
+
+/// The one actor that other nodes can reach by dialling.
+using Coordinator =
+    caf::typed_actor<Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
+                     Answers<pb::Done, pb::ProcessReady, Spawner>,
+                     Answers<pb::Done, pb::Shutdown>>::extend_with<Roster, Watcher, BlobSource>;
+
+}  // namespace troupe

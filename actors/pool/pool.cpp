@@ -1,0 +1,378 @@
+#include "actors/pool/pool.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "actors/base/text.hpp"
+#include "actors/pool/restart_budget.hpp"
+#include "actors/runtime/actor.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration process_start_limit = 30s;
+/// A dead process's link closes a moment before its agent can say how it died.
+constexpr Duration wait_for_exit_status = 250ms;
+constexpr Duration first_reminder = 300ms;
+constexpr Duration later_reminders = 1min;
+
+class PoolActor final : public Actor<Pool>, private Places {
+public:
+  PoolActor(caf::actor_config& config, Services& node, PoolSetup setup)
+      : Actor(config, node), setup_(std::move(setup)) {}
+
+  const char* name() const override { return "pool"; }
+
+private:
+  enum class Stage : std::uint8_t { queued, starting, preparing, ready };
+
+  /// One attempt to fill a slot. A replacement has a new id, so late news of the old one is
+  /// ignored.
+  struct Seat {
+    std::size_t slot;
+    Stage stage = Stage::starting;
+    /// The leased node, if any.
+    std::string node = {};
+    /// Runs the worker's process, if it has one.
+    Agent agent = {};
+    caf::actor actor = {};
+  };
+
+  Behavior make_behavior() override {
+    const std::optional<unsigned> fitting =
+        setup_.manager->default_workers(setup_.settings.resources().cpus());
+    grows_ = !setup_.settings.has_workers() && !fitting;
+    const unsigned count = setup_.settings.has_workers()
+                               ? setup_.settings.workers()
+                               : std::min(fitting.value_or(1), setup_.most_useful);
+    for (unsigned slot = 0; slot < count; ++slot) {
+      add_slot();
+    }
+    return {
+        [this](const pb::LeaseGranted& grant, const Agent& agent) { use_lease(grant, agent); },
+        [this](const pb::LeaseRevoked& revoked) { withdraw(revoked.lease(), revoked.reason()); },
+        [this](const pb::ProcessReady& ready, const Spawner& spawner) -> caf::result<pb::Done> {
+          const WorkerId worker = ready.ticket().worker();
+          if (ready.ticket().attempt() != setup_.ticket.attempt() || !seats_.contains(worker)) {
+            return to_caf({Fault::rejected, "this worker is no longer wanted"});
+          }
+          spawn_member(worker, spawner);
+          return pb::Done();
+        },
+        [this](const pb::ProcessExited& exit) {
+          replace(exit.ticket().worker(), {Fault::lost, exit.how()});
+        },
+        [this](const pb::StopPool&) -> Later<pb::Done> {
+          stop(answer_later<pb::Done>());
+          return {};
+        },
+    };
+  }
+
+  void release() override {
+    seats_.clear();
+    setup_ = {};
+  }
+
+  // ---- Bringing a worker up
+
+  void add_slot() {
+    budgets_.emplace_back(setup_.settings.max_restarts());
+    fill(budgets_.size() - 1);
+  }
+
+  void fill(std::size_t slot) {
+    const WorkerId worker = ++last_worker_;
+    seats_.emplace(worker, Seat{slot});
+    setup_.manager->place(worker, *this);
+  }
+
+  void put_in_this_process(WorkerId worker) override { spawn_member(worker, setup_.spawner); }
+
+  void put_in_child_process(WorkerId worker) override { start_process(worker, setup_.agent); }
+
+  void put_on_leased_node(WorkerId worker) override {
+    seats_.at(worker).stage = Stage::queued;
+    pb::LeaseRequest request;
+    request.set_lease(worker);
+    *request.mutable_resources() = setup_.settings.resources();
+    request.mutable_avoid_nodes()->Assign(bad_nodes_.begin(), bad_nodes_.end());
+    send(setup_.scheduler, std::move(request), LeaseHolder(handle()));
+    remind_if_waiting(first_reminder, ++reminder_);
+  }
+
+  void use_lease(const pb::LeaseGranted& grant, const Agent& agent) {
+    Seat* seat = find(grant.lease());
+    if (seat == nullptr) {
+      return;
+    }
+    seat->node = grant.node();
+    if (bad_nodes_.contains(grant.node())) {
+      fill(vacate(grant.lease(), true).slot);
+      return;
+    }
+    start_process(grant.lease(), agent);
+    if (grows_ && budgets_.size() < setup_.most_useful && !any_seat(Stage::queued, Stage::queued)) {
+      add_slot();
+    }
+  }
+
+  void start_process(WorkerId worker, const Agent& agent) {
+    Seat& seat = seats_.at(worker);
+    seat.stage = Stage::starting;
+    seat.agent = agent;
+    pb::StartProcess request;
+    *request.mutable_ticket() = ticket_of(worker);
+    // If the node is gone, its lease is revoked; whatever else goes wrong, the limit below catches.
+    ask<pb::Done>(agent, {}, [](const Result<pb::Done>&) {}, request, ProcessOwner(handle()));
+    after(process_start_limit, [this, worker] {
+      if (const Seat* slow = find(worker); slow != nullptr && slow->stage == Stage::starting) {
+        replace(worker, {Fault::unreachable, "did not reach the coordinator in time"});
+      }
+    });
+  }
+
+  void spawn_member(WorkerId worker, const Spawner& spawner) {
+    Seat& seat = seats_.at(worker);
+    if (seat.stage != Stage::starting) {
+      return;
+    }
+    seat.stage = Stage::preparing;
+    pb::Spawn request = setup_.member;
+    request.set_id(worker);
+    ask<caf::actor>(
+        spawner, {},
+        [this, worker](const Result<caf::actor>& actor) {
+          if (actor) {
+            prepare(worker, *actor);
+          } else {
+            fail_to_prepare(worker, actor.error());
+          }
+        },
+        request, caf::actor_cast<caf::actor>(this));
+  }
+
+  void prepare(WorkerId worker, const caf::actor& actor) {
+    Seat* seat = find(worker);
+    if (seat == nullptr) {
+      return;
+    }
+    seat->actor = actor;
+    watch(actor, [this, worker](const Error& error) { lose_contact(worker, error); });
+    // Set-up has its own time limit, so keep asking for as long as the worker lives.
+    ask<pb::Done>(
+        caf::actor_cast<PoolMember>(actor), {.tries = std::numeric_limits<unsigned>::max()},
+        [this, worker](const Result<pb::Done>& prepared) {
+          if (prepared) {
+            announce(worker);
+          } else {
+            fail_to_prepare(worker, prepared.error());
+          }
+        },
+        pb::Prepare());
+  }
+
+  void announce(WorkerId worker) {
+    if (Seat* seat = find(worker)) {
+      seat->stage = Stage::ready;
+      pb::WorkerUp up;
+      up.set_worker(worker);
+      send(setup_.user, std::move(up), seat->actor);
+      tell_complaint();
+    }
+  }
+
+  // ---- Losing one
+
+  void fail_to_prepare(WorkerId worker, const Error& error) {
+    if (error.fault == Fault::unreachable) {
+      lose_contact(worker, error);
+    } else if (error.fault == Fault::lost) {
+      replace(worker, {Fault::lost, "crashed while setting up: " + error.message, error.detail});
+    } else if (seats_.contains(worker)) {
+      give_up(vacate(worker, false), "could not set up: " + error.text());
+    }
+  }
+
+  void lose_contact(WorkerId worker, const Error& error) {
+    after(wait_for_exit_status, [this, worker, error] {
+      replace(worker, error.fault == Fault::unreachable
+                          ? Error{error.fault, "stopped answering"}
+                          : Error{Fault::lost, "failed: " + error.message});
+    });
+  }
+
+  /// `how` completes "worker 1 ...", and is `Fault::lost` if the worker crashed.
+  void replace(WorkerId worker, const Error& how) {
+    if (!seats_.contains(worker)) {
+      return;
+    }
+    const Seat seat = vacate(worker, true);
+    tell_down(worker, seat, how.message, how.fault == Fault::lost);
+    if (budgets_[seat.slot].spend(now(), seat.stage == Stage::ready)) {
+      notify(fmt::format("{} {}; starting another", describe(seat), how.message));
+      fill(seat.slot);
+    } else {
+      give_up(seat, "is out of restarts (pool.max_restarts); the last time it " + how.text());
+    }
+  }
+
+  /// Losing a lease is not the worker's doing, and spends no restart.
+  void withdraw(WorkerId worker, const std::string& reason) {
+    if (!seats_.contains(worker)) {
+      return;
+    }
+    const Seat seat = vacate(worker, false);
+    tell_down(worker, seat, reason, false);
+    notify(fmt::format("{}; worker {} moves to the next free node", reason, seat.slot + 1));
+    fill(seat.slot);
+  }
+
+  /// The run goes on if another worker still may; otherwise this is why it failed.
+  void give_up(const Seat& seat, const std::string& why) {
+    const std::string message = fmt::format("{} {}", describe(seat), why);
+    if (!any_seat(Stage::starting, Stage::ready)) {
+      pb::PoolFailed failed;
+      failed.set_reason(message);
+      send(setup_.user, std::move(failed));
+      return;
+    }
+    // Held back until some worker is ready: if all fail alike, the run's error says it once.
+    complaint_ = "carrying on, though " + message;
+    if (any_seat(Stage::ready, Stage::ready)) {
+      tell_complaint();
+    }
+    if (!seat.node.empty()) {
+      bad_nodes_.insert(seat.node);
+      fill(seat.slot);
+    }
+  }
+
+  /// Ends the worker and its process. Its lease goes back once the process is gone.
+  Seat vacate(WorkerId worker, bool force) {
+    Seat seat = std::move(seats_.extract(worker).mapped());
+    const auto finish = [this, worker, leased = !seat.node.empty() || seat.stage == Stage::queued] {
+      if (leased) {
+        pb::LeaseRelease returned;
+        returned.set_lease(worker);
+        send(setup_.scheduler, std::move(returned), LeaseHolder(handle()));
+      }
+      --leaving_;
+      quit_if_stopped();
+    };
+    ++leaving_;
+    if (seat.agent) {
+      pb::StopProcess request;
+      *request.mutable_ticket() = ticket_of(worker);
+      request.set_force(force);
+      ask<pb::Done>(
+          seat.agent, {.deadline = 2s}, [finish](const Result<pb::Done>&) { finish(); }, request,
+          ProcessOwner(handle()));
+    } else {
+      send_exit(seat.actor, caf::exit_reason::user_shutdown);
+      finish();
+    }
+    if (!any_seat(Stage::starting, Stage::ready)) {
+      remind_if_waiting(first_reminder, ++reminder_);
+    }
+    return seat;
+  }
+
+  void stop(Answer<pb::Done> answer) {
+    while (!seats_.empty()) {
+      vacate(seats_.rbegin()->first, false);
+    }
+    stopped_ = std::move(answer);
+    quit_if_stopped();
+  }
+
+  void quit_if_stopped() {
+    if (stopped_ && leaving_ == 0) {
+      std::exchange(stopped_, nullptr)(pb::Done());
+      quit();
+    }
+  }
+
+  // ---- Telling others
+
+  void tell_down(WorkerId worker, const Seat& seat, const std::string& reason, bool crashed) {
+    if (seat.stage == Stage::ready) {
+      pb::WorkerDown down;
+      down.set_worker(worker);
+      down.set_reason(reason);
+      down.set_crashed(crashed);
+      send(setup_.user, std::move(down));
+    }
+  }
+
+  void notify(const std::string& text) {
+    pb::Notice notice;
+    notice.set_run(setup_.ticket.run());
+    notice.set_text(text);
+    send(setup_.watcher, std::move(notice));
+  }
+
+  void tell_complaint() {
+    if (!complaint_.empty()) {
+      notify(std::exchange(complaint_, {}));
+    }
+  }
+
+  void remind_if_waiting(Duration delay, std::uint64_t reminder) {
+    after(delay, [this, reminder] {
+      if (reminder == reminder_ && !seats_.empty() && !any_seat(Stage::starting, Stage::ready)) {
+        notify(fmt::format(
+            "waiting for workers: no node has {} of its CPUs free; add one with `troupe worker`",
+            setup_.settings.resources().cpus()));
+        remind_if_waiting(later_reminders, reminder);
+      }
+    });
+  }
+
+  // ---- Looking up
+
+  Seat* find(WorkerId worker) {
+    const auto found = seats_.find(worker);
+    return found == seats_.end() ? nullptr : &found->second;
+  }
+
+  bool any_seat(Stage first, Stage last) const {
+    return std::ranges::any_of(seats_, [&](const auto& entry) {
+      return entry.second.stage >= first && entry.second.stage <= last;
+    });
+  }
+
+  pb::Ticket ticket_of(WorkerId worker) const {
+    pb::Ticket ticket = setup_.ticket;
+    ticket.set_worker(worker);
+    return ticket;
+  }
+
+  static std::string describe(const Seat& seat) {
+    return fmt::format("worker {}{}{}", seat.slot + 1, seat.node.empty() ? "" : " on node ",
+                       seat.node);
+  }
+
+  PoolSetup setup_;
+  std::map<WorkerId, Seat> seats_;
+  WorkerId last_worker_ = 0;
+  /// One for each slot.
+  std::vector<RestartBudget> budgets_;
+  /// Whether to keep asking for one more worker.
+  bool grows_ = false;
+  std::set<std::string> bad_nodes_;
+  std::string complaint_;
+  /// Only the latest reminder speaks.
+  std::uint64_t reminder_ = 0;
+  std::size_t leaving_ = 0;
+  Answer<pb::Done> stopped_;
+};
+
+}  // namespace
+
+Pool spawn_pool(Services& services, PoolSetup setup) {
+  return services.system.spawn<PoolActor>(services, std::move(setup));
+}
+
+}  // namespace troupe

@@ -1,0 +1,80 @@
+#include "actors/runtime/actor.hpp"
+
+namespace troupe {
+namespace {
+
+caf::mailbox_element_ptr as_mail(std::function<void()> task) {
+  return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Task{std::move(task)});
+}
+
+caf::result<caf::message> run_task(caf::scheduled_actor* self, caf::message_view& mail) {
+  if (mail.content().match_elements<Task>()) {
+    mail.content().get_as<Task>(0).run();
+    return caf::delegated<caf::message>();
+  }
+  spdlog::debug("{} dropped {}", self->name(), caf::to_string(mail.content()));
+  if (self->current_message_id().is_request()) {
+    return caf::sec::unexpected_message;
+  }
+  return caf::delegated<caf::message>();
+}
+
+caf::error explain_exception(caf::scheduled_actor* self, std::exception_ptr& thrown) {
+  const Result<> result = without_throwing([&]() -> Result<> { std::rethrow_exception(thrown); });
+  const Error error = fail("the {} failed: {}", self->name(), result.error().message).value();
+  spdlog::error(error.message);
+  return to_caf(error);
+}
+
+}  // namespace
+
+void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task) {
+  actor->enqueue(as_mail(std::move(task)), current_execution_unit());
+}
+
+Supervision::Supervision(caf::scheduled_actor& self) : self_(self) {
+  self.set_default_handler(run_task);
+  self.set_exception_handler(explain_exception);
+  self.set_down_handler([this](caf::down_msg& down) { on_down(down); });
+  // By default a stray error, such as a late bounce, would end the actor.
+  self.set_error_handler([&self](caf::error& error) {
+    spdlog::debug("{} ignored an error: {}", self.name(), from_caf(error).message);
+  });
+}
+
+void Supervision::after(Duration delay, std::function<void()> task) {
+  self_.clock().schedule_message(self_.clock().now() + delay, self_.ctrl(),
+                                 as_mail(std::move(task)));
+}
+
+void Supervision::watch(const caf::actor_addr& peer, std::function<void(const Error&)> on_down) {
+  expect(peer, std::move(on_down));
+}
+
+std::uint64_t Supervision::expect(const caf::actor_addr& peer,
+                                  std::function<void(const Error&)> on_down) {
+  const auto [entry, first] = peers_.try_emplace(peer);
+  if (first) {
+    self_.monitor(caf::actor_cast<caf::actor>(peer));
+  }
+  entry->second.emplace(++next_ticket_, std::move(on_down));
+  return next_ticket_;
+}
+
+bool Supervision::settle(const caf::actor_addr& peer, std::uint64_t ticket) {
+  const auto entry = peers_.find(peer);
+  return entry != peers_.end() && entry->second.erase(ticket) > 0;
+}
+
+void Supervision::on_down(const caf::down_msg& down) {
+  auto entry = peers_.extract(down.source);
+  if (entry.empty()) {
+    return;
+  }
+  const Error reason = from_caf(down.reason);
+  for (const auto& [ticket, callback] : entry.mapped()) {
+    callback(reason);
+  }
+}
+
+}  // namespace troupe

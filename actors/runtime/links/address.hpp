@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "actors/base/error.hpp"
+
+namespace troupe {
+
+struct Address {
+  static constexpr std::uint16_t default_port = 7470;
+
+  std::string host = "127.0.0.1";
+  std::uint16_t port = default_port;
+
+  /// Reads HOST:PORT, [IPv6]:PORT or a host alone.
+  static Result<Address> parse(std::string_view text);
+
+  [[nodiscard]] std::string text() const;
+  /// Whether the host means "every interface", and so cannot be dialled from elsewhere.
+  [[nodiscard]] bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
+};
+
+}  // namespace troupe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "actors/base/time.hpp"
+#include "actors/runtime/links/channel.hpp"
+
+namespace troupe {
+
+/// A connection that may carry actors' messages.
+struct Peer {
+  Channel channel;
+  /// The node id that it announced. Empty for a socketpair.
+  std::string node = {};
+};
+
+/// What comes before any actor hears from a TCP connection: TLS, then a Hello each way.
+class Handshake {
+public:
+  static constexpr Duration time_limit = 5s;
+
+  Handshake(Channel channel, const std::string& own_node);
+
+  /// Goes as far as it can without blocking, and says whether it is complete.
+  Result<bool> advance();
+
+  [[nodiscard]] int fd() const { return peer_.channel.fd(); }
+  /// What to poll for before advancing again.
+  [[nodiscard]] short poll_events() const;
+  [[nodiscard]] Instant deadline() const { return deadline_; }
+
+  Peer take() { return std::move(peer_); }
+
+private:
+  Channel::State exchange();
+  [[nodiscard]] std::size_t missing_bytes() const;
+  Result<> check_hello();
+
+  Peer peer_;
+  Instant deadline_ = Clock::now() + time_limit;
+  Channel::State state_ = Channel::State::wants_read;
+  bool authenticated_ = false;
+  // Each Hello follows one byte that holds its length.
+  std::string unsent_;
+  std::string received_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "actors/base/files.hpp"
+#include "actors/base/time.hpp"
+#include "actors/runtime/links/address.hpp"
+
+namespace troupe {
+
+Result<Fd> listen_on(const Address& address);
+Result<Fd> connect_to(const Address& address, Duration limit);
+Result<std::array<Fd, 2>> socket_pair();
+
+Address local_address(int socket);
+Address remote_address(int socket);
+
+/// Small messages leave at once instead of waiting to fill a packet.
+void send_without_delay(int socket);
+
+/// A timeout for poll that does not end before `deadline`.
+int milliseconds_until(Instant deadline);
+
+/// Waits for one of poll's `events`. False if the deadline came first.
+bool wait_for(int fd, short events, Instant deadline);
+
+}  // namespace troupe

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "actors/base/time.hpp"
+#include "actors/interfaces.hpp"
+#include "actors/runtime/links/link.hpp"
+#include "actors/runtime/services.hpp"
+
+namespace troupe {
+
+struct NodeOptions {
+  /// A peer that sends nothing for this long, not even its heartbeat each second, is cut off.
+  Duration link_timeout = 5s;
+  /// Uses CAF's test scheduler and clock, which the caller then drives, and no threads or sockets.
+  bool simulated = false;
+  /// 20 bytes. Random unless a simulation needs the same ones each time.
+  std::string id = {};
+};
+
+/// One actor system and its links to other nodes. Every method is safe from any thread.
+class Node {
+public:
+  /// Whether silence on a link means that the peer is gone.
+  enum class Liveness : std::uint8_t { by_heartbeat, by_closing };
+
+  Node(const Registry& registry, Executors& executors, const NodeOptions& options = {});
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  Services& services() { return services_; }
+  caf::actor_system& system() { return system_; }
+  [[nodiscard]] std::string id() const;
+
+  /// Offers `coordinator` to the node at the other end, which must call `connect`.
+  void serve(LinkPtr link, const Coordinator& coordinator);
+  /// Calls `then`, on a scheduler thread, with the coordinator that the other end serves.
+  void connect(LinkPtr link, Liveness liveness, std::function<void(Result<Coordinator>)> then);
+
+  /// Calls `then` once the messages sent so far have been given to their links.
+  void flush(std::function<void()> then);
+
+private:
+  void on_network_thread(std::function<void()> task);
+  void supervise(const LinkPtr& link);
+  void cut_silent_links();
+
+  // What actors and the network thread use is declared first, so that it outlives the system.
+  Services services_;
+  unsigned max_silent_ticks_;
+  /// Touched on the network thread alone.
+  std::vector<LinkPtr> links_;
+  std::unique_ptr<caf::actor_system_config> config_;
+  caf::actor_system system_;
+  caf::actor broker_;
+  caf::actor ticker_;
+};
+
+}  // namespace troupe

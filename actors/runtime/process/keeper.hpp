@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+namespace troupe {
+
+inline constexpr std::string_view keeper_role = "keeper";
+
+/// The main function of a keeper: a small process that runs its owner's programs one after another.
+/// Orphans below it become its children, so it can end a program's whole tree, daemons included.
+/// It does so when the program exits, when asked, and when its owner dies.
+int run_keeper();
+
+}  // namespace troupe

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "actors/base/objective.hpp"
+#include "actors/runtime/process/exit_status.hpp"
+#include "actors/runtime/process/helper.hpp"
+
+namespace troupe {
+
+/// Runs a user's programs in a workplace, one at a time, under a keeper that it reuses. Every call
+/// blocks. What the program prints goes to the workplace, and the end of it is kept.
+class Program {
+public:
+  enum class Event : std::uint8_t { exited, readable, timed_out, cancelled };
+
+  explicit Program(const Workplace& workplace) : workplace_(workplace) {}
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  /// Returns once the keeper and everything below it are gone.
+  ~Program() { dismiss_keeper(); }
+
+  /// `extra` descriptors become the program's 3, 4 and so on.
+  Result<> start(const std::vector<std::string>& argv, std::span<const int> extra = {});
+
+  /// Waits for the program's end, or for `also` to become readable. A program that timed out or was
+  /// cancelled is still running.
+  Event wait(Instant deadline, int also = -1);
+
+  /// Gives the program `grace` to end by itself, then kills it and all that it started.
+  void stop(Duration grace = {});
+
+  /// A private folder that goes with the keeper, however this process ends.
+  Result<Path> scratch_folder();
+
+  /// Leaves the last line of stdout out of what goes to the workplace, as it is a result.
+  void hold_back_last_line() { holds_back_last_line_ = true; }
+
+  [[nodiscard]] bool running() const { return pid_ > 0; }
+  [[nodiscard]] const ExitStatus& status() const { return status_; }
+  [[nodiscard]] const std::string& stdout_tail() const { return streams_[0].tail; }
+  /// The last lines of stderr, indented to follow an error message.
+  [[nodiscard]] std::string last_words() const;
+
+private:
+  struct Stream {
+    Fd pipe;
+    std::string tail;
+  };
+
+  Result<> hire_keeper();
+  void dismiss_keeper();
+  Event watch(Instant deadline, int also, int cancellation);
+  void take_exit();
+  /// Whether anything was read.
+  bool drain(Stream& stream);
+
+  const Workplace& workplace_;
+  Helper keeper_;
+  std::optional<Path> scratch_;
+  pid_t pid_ = -1;
+  ExitStatus status_;
+  std::array<Stream, 2> streams_;
+  bool holds_back_last_line_ = false;
+  std::string held_back_;
+};
+
+}  // namespace troupe

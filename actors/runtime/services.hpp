@@ -1,0 +1,17 @@
+#pragma once
+
+#include "actors/base/registry.hpp"
+#include "actors/runtime/executor.hpp"
+#include "actors/runtime/shared_parameters.hpp"
+
+namespace troupe {
+
+/// What a node gives each of its actors. A simulation supplies its own executors.
+struct Services {
+  caf::actor_system& system;
+  const Registry& registry;
+  Executors& executors;
+  SharedParameters shared_parameters = {};
+};
+
+}  // namespace troupe

@@ -1,0 +1,81 @@
+#include "actors/store/admission.hpp"
+
+#include <fmt/format.h>
+
+#include "actors/base/settings.hpp"
+
+namespace troupe {
+namespace {
+
+std::uint64_t generations_of(const pb::RunSpec& spec) {
+  return spec.experiment().train().generations();
+}
+
+}  // namespace
+
+std::string series_of(const pb::RunSpec& spec) {
+  return spec.user().empty() ? spec.experiment().name()
+                             : fmt::format("{}/{}", spec.user(), spec.experiment().name());
+}
+
+std::string series_of(const std::string& run_id) {
+  // A user's name may hold an @ too, but a run's may not.
+  const std::size_t version = run_id.find('@', run_id.rfind('/') + 1);
+  return run_id.substr(0, version);
+}
+
+std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSpec& after,
+                                      const Registry& registry) {
+  const Settings was = list_settings(before.experiment(), registry);
+  const Settings now = list_settings(after.experiment(), registry);
+  Settings either = was;
+  either.insert(now.begin(), now.end());
+  const auto value = [](const Settings& settings, const std::string& key) {
+    return settings.contains(key) ? settings.at(key) : "unset";
+  };
+
+  std::vector<std::string> changes;
+  for (const auto& [key, unused] : either) {
+    if (value(was, key) == value(now, key) || key.starts_with("pool.") ||
+        (key == "train.generations" && generations_of(after) > generations_of(before))) {
+      continue;
+    }
+    // Variables may hold secrets.
+    changes.push_back(key.starts_with("env.") ? key + " changed"
+                                              : fmt::format("{} was {} and is now {}", key,
+                                                            value(was, key), value(now, key)));
+  }
+  for (const pb::FileDigest& file : after.files()) {
+    for (const pb::FileDigest& old : before.files()) {
+      if (old.path() == file.path() && old.sha256() != file.sha256()) {
+        changes.push_back(fmt::format("the file {} changed", file.path()));
+      }
+    }
+  }
+  return changes;
+}
+
+bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
+  if (submit.on_change() == pb::Submit::FRESH) {
+    return true;
+  }
+  const bool extends = generations_of(submit.spec()) > generations_of(latest.spec()) &&
+                       list_changes(latest.spec(), submit.spec(), registry).empty();
+  return latest.status() == pb::Run::SUCCEEDED && !extends;
+}
+
+Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit,
+                         const Registry& registry) {
+  const std::vector<std::string> changes = list_changes(latest.spec(), submit.spec(), registry);
+  const bool same_size = latest.spec().dimension() == submit.spec().dimension();
+  if (same_size && (changes.empty() || submit.on_change() == pb::Submit::ACCEPT)) {
+    return {};
+  }
+  return bad_input(
+      "{} has made progress, and since then:\n  {}\n{}", latest.id(), fmt::join(changes, "\n  "),
+      same_size ? "Use --fresh to start over, or --accept-changes to carry on with these."
+                : "The number of parameters differs, so --accept-changes cannot carry "
+                  "on. Use --fresh to start over.");
+}
+
+}  // namespace troupe

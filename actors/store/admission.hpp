@@ -1,0 +1,28 @@
+#pragma once
+
+// What it means to submit a name that has been run before.
+
+#include <string>
+#include <vector>
+
+#include "actors/base/registry.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// "USER/NAME", or "NAME" without a user. All versions of a run share it.
+std::string series_of(const pb::RunSpec& spec);
+std::string series_of(const std::string& run_id);
+
+/// What differs between two specs, in words. The pool never counts, as it cannot change the answer;
+/// nor does asking for more generations.
+std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSpec& after,
+                                      const Registry& registry);
+
+/// Whether `submit` starts a new version rather than going on with `latest`.
+bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
+
+/// Whether a run that has made progress may go on under the submitted spec.
+Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
+
+}  // namespace troupe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "actors/base/files.hpp"
+#include "messages/state.pb.h"
+
+namespace troupe {
+
+/// Writes `folder/checkpoint`, and keeps the one before it as `checkpoint.previous`. Whenever this
+/// is cut short, one of the two is whole.
+Result<> write_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint);
+
+struct LoadedCheckpoint {
+  /// Absent if the run never wrote one.
+  std::optional<pb::Checkpoint> checkpoint;
+  /// Says so if the latest was damaged, and this is the one before.
+  std::string warning;
+};
+
+Result<LoadedCheckpoint> load_checkpoint(const Path& folder);
+
+void remove_checkpoints(const Path& folder);
+
+}  // namespace troupe

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "actors/base/files.hpp"
+#include "actors/base/registry.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// Where runs outlive their coordinator. Every call blocks until its change is durable.
+class RunStore {
+public:
+  virtual ~RunStore() = default;
+
+  /// Starts, resumes or extends a run, or refuses to.
+  virtual Result<pb::OpenedRun> open(const pb::OpenRun& request) = 0;
+  virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
+  virtual Result<> close(const pb::Run& run) = 0;
+  /// Part of a run's exported parameters.
+  virtual Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) = 0;
+};
+
+/// Keeps runs under `folder`, which it creates, and locks against every other process.
+Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Registry& registry);
+
+}  // namespace troupe

@@ -1,0 +1,66 @@
+#include "actors/store/store.hpp"
+
+#include "actors/runtime/transfer.hpp"
+
+namespace troupe {
+namespace {
+
+/// Runs each request on the disk's thread, in the order of arrival.
+class StoreActor final : public Actor<Store> {
+public:
+  StoreActor(caf::actor_config& config, Services& node, std::shared_ptr<RunStore> runs)
+      : Actor(config, node), runs_(std::move(runs)) {}
+
+  const char* name() const override { return "store"; }
+
+private:
+  template <class Reply, class Work>
+  Later<Reply> on_disk(Work work) {
+    offload(
+        *disk_, [runs = runs_, work = std::move(work)] { return work(*runs); },
+        answer_later<Reply>());
+    return {};
+  }
+
+  Behavior make_behavior() override {
+    disk_ = make_executor("store");
+    return {
+        [this](pb::OpenRun& request) {
+          return on_disk<pb::OpenedRun>(
+              [open = std::move(request)](RunStore& runs) { return runs.open(open); });
+        },
+        [this](pb::SaveProgress& request) {
+          return on_disk<pb::Saved>(
+              [save = std::move(request)](RunStore& runs) { return runs.save(save); });
+        },
+        [this](const pb::CloseRun& request) {
+          return on_disk<pb::Done>([request](RunStore& runs) {
+            return runs.close(request.run()).map([] { return pb::Done(); });
+          });
+        },
+        [this](const pb::Fetch& request) {
+          return on_disk<pb::Chunk>(
+              [request](RunStore& runs) { return runs.read_parameters(request, chunk_size); });
+        },
+    };
+  }
+
+  void release() override {
+    if (disk_) {
+      // Closing the database writes to it.
+      disk_->post([last_use = std::move(runs_)] {});
+    }
+    disk_.reset();
+  }
+
+  std::shared_ptr<RunStore> runs_;
+  std::unique_ptr<Executor> disk_;
+};
+
+}  // namespace
+
+Store spawn_store(Services& services, std::shared_ptr<RunStore> runs) {
+  return services.system.spawn<StoreActor>(services, std::move(runs));
+}
+
+}  // namespace troupe

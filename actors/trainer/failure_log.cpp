@@ -1,0 +1,65 @@
+#include "actors/trainer/failure_log.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t max_explanations = 10;
+/// Sixteen pairs: an objective that fails on half of its seeds starts so badly once in 65,536 runs.
+constexpr std::size_t shortest_hopeless_streak = 32;
+
+/// Two exceptions are alike if they have one type and were raised at one place; other failures, if
+/// their causes agree up to the first value that they cite.
+std::string likeness(const pb::Mishap& mishap) {
+  const std::string& detail = mishap.detail();
+  const std::size_t frame = detail.rfind("File \"");
+  return mishap.cause().substr(0, mishap.cause().find(':')) +
+         (frame == std::string::npos ? "" : detail.substr(frame, detail.find('\n', frame) - frame));
+}
+
+}  // namespace
+
+std::vector<std::string> FailureLog::record(const Dispatcher::News& news) {
+  std::vector<std::string> explanations;
+  for (const Dispatcher::Setback& setback : news.setbacks) {
+    // A crash or a timeout is slow to wait for, so fewer of them suffice.
+    streak_ += setback.mishap.lost() ? 2 : 1;
+    last_cause_ = setback.mishap.cause();
+    if (auto explanation = explain(setback)) {
+      explanations.push_back(std::move(*explanation));
+    }
+  }
+  if (news.rewarded) {
+    ever_rewarded_ = true;
+    streak_ = 0;
+  }
+  return explanations;
+}
+
+std::optional<std::string> FailureLog::explain(const Dispatcher::Setback& setback) {
+  const pb::Mishap& mishap = setback.mishap;
+  if (explained_.size() >= max_explanations || !explained_.insert(likeness(mishap)).second) {
+    return std::nullopt;
+  }
+  return fmt::format("an evaluation {}: {}{}{}\n  ({}more like it are only counted)",
+                     mishap.lost() ? "was lost" : "failed", mishap.cause(),
+                     mishap.detail().empty() ? "" : "\n", mishap.detail(),
+                     mishap.lost() ? "it is tried alone, and fails on its third loss; " : "");
+}
+
+bool FailureLog::hopeless() const {
+  return streak_ >= std::max(shortest_hopeless_streak, ever_rewarded_ ? 3 * population_ : 0);
+}
+
+std::string FailureLog::verdict() const {
+  return fmt::format(
+      "{}: {}", ever_rewarded_ ? "the objective now fails every time" : "every evaluation failed",
+      last_cause_);
+}
+
+}  // namespace troupe

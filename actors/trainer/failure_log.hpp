@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "actors/trainer/dispatcher.hpp"
+
+namespace troupe {
+
+/// Decides which failed evaluations to explain, and when an objective is not worth going on with.
+class FailureLog {
+public:
+  explicit FailureLog(std::size_t population) : population_(population) {}
+
+  /// Returns an explanation for each cause not seen before.
+  std::vector<std::string> record(const Dispatcher::News& news);
+
+  /// Whether so many attempts in a row have failed that the next is sure to.
+  [[nodiscard]] bool hopeless() const;
+  /// The error for a run that ends on its objective's failures.
+  [[nodiscard]] std::string verdict() const;
+
+private:
+  std::optional<std::string> explain(const Dispatcher::Setback& setback);
+
+  std::size_t population_;
+  bool ever_rewarded_ = false;
+  std::size_t streak_ = 0;
+  std::string last_cause_;
+  std::set<std::string> explained_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "actors/base/registry.hpp"
+
+namespace troupe {
+
+/// `sgd` and `adam`.
+void register_optimizers(Registry& registry);
+
+}  // namespace troupe

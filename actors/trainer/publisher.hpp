@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "actors/runtime/shared_parameters.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// Decides how each batch tells its worker the current parameters: whole if they are small, and
+/// otherwise as the updates that the worker's replica has not applied yet.
+class Publisher {
+public:
+  /// Up to this many parameters cost less to send than an update costs to repeat.
+  static constexpr std::size_t max_sent_whole = 4096;
+
+  /// `update` is what led here from the previous version.
+  void publish(Parameters parameters, std::uint64_t fingerprint, std::optional<pb::Update> update);
+
+  [[nodiscard]] std::uint64_t version() const { return parameters_.version; }
+
+  void note_replica(const pb::BatchResult& result);
+  void forget_replica(std::uint64_t worker) { replica_versions_.erase(worker); }
+
+  /// Fills in the parameters of a batch whose worker is set.
+  void describe(pb::Batch& batch) const;
+
+  /// Whether the updates since `version` are still at hand.
+  [[nodiscard]] bool can_update_from(std::uint64_t version) const;
+
+private:
+  Parameters parameters_;
+  std::uint64_t fingerprint_ = 0;
+  std::deque<pb::Update> updates_;
+  std::map<std::uint64_t, std::uint64_t> replica_versions_;
+};
+
+}  // namespace troupe

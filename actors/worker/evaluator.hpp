@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "actors/base/objective.hpp"
+#include "actors/worker/kernels/model.hpp"
+
+namespace troupe {
+
+/// The part of a worker that blocks: it owns the objective and, if one is needed, the replica of
+/// the parameters. All of it but `cancel` runs on one thread.
+class Evaluator {
+public:
+  Evaluator(const Registry& registry, const SharedParameters& shared, pb::WorkerParams params);
+
+  Result<> prepare();
+
+  /// Returns nothing if it cannot reach the batch's parameters without a snapshot.
+  std::optional<pb::BatchResult> evaluate(const pb::Batch& batch);
+  Result<> load_snapshot(const std::string& snapshot);
+
+  /// A result that gives the whole batch back to the trainer.
+  [[nodiscard]] pb::BatchResult decline(const pb::Batch& batch);
+
+  void cancel() { workplace_.cancellation.request(); }
+
+private:
+  /// The batch's version of the parameters, or a later one if the batch is stale.
+  std::optional<Parameters> parameters_for(const pb::Batch& batch);
+  bool advance_replica(const pb::Batch& batch);
+  void score(const pb::Batch& batch, std::span<const float> center, pb::BatchResult& result);
+  void report(std::span<const float> parameters, pb::BatchResult& result);
+  void keep_output(std::string_view text);
+
+  const Registry& registry_;
+  const SharedParameters& shared_;
+  pb::WorkerParams params_;
+  std::string output_;
+  Workplace workplace_;
+  std::unique_ptr<Objective> objective_;
+  std::optional<Model> replica_;
+  Rewards rewards_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,167 @@
+#include "actors/worker/worker.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "actors/runtime/spawner.hpp"
+#include "actors/runtime/transfer.hpp"
+#include "actors/worker/evaluator.hpp"
+
+namespace troupe {
+namespace {
+
+/// Enough to answer a repeat of any batch that the trainer can still be waiting for.
+constexpr std::size_t results_kept = 2;
+
+class WorkerActor final : public Actor<Worker> {
+public:
+  WorkerActor(caf::actor_config& config, Services& node, const pb::WorkerParams& params)
+      : Actor(config, node),
+        evaluator_(std::make_shared<Evaluator>(node.registry, node.shared_parameters, params)) {}
+
+  const char* name() const override { return "worker"; }
+
+private:
+  struct Job {
+    std::shared_ptr<const pb::Batch> batch;
+    BatchOwner owner;
+  };
+
+  Behavior make_behavior() override {
+    thread_ = make_executor("evaluate");
+    offload(
+        *thread_, [evaluator = evaluator_] { return evaluator->prepare(); },
+        [this](const Result<>& outcome) { finish_preparing(outcome); });
+    return {
+        [this](const pb::Prepare&) -> Later<pb::Done> {
+          // Only the latest asker still waits: the pool repeats its question while set-up lasts.
+          tell_prepared_ = answer_later<pb::Done>();
+          if (prepared_) {
+            finish_preparing(*prepared_);
+          }
+          return {};
+        },
+        [this](pb::Batch& batch, BatchOwner& owner) { accept(std::move(batch), std::move(owner)); },
+    };
+  }
+
+  void release() override {
+    evaluator_->cancel();
+    if (thread_) {
+      // Ending the objective waits for its processes, so that too happens on its thread.
+      thread_->post([last_use = std::move(evaluator_)] {});
+    }
+    thread_.reset();
+    jobs_.clear();
+    tell_prepared_ = nullptr;
+  }
+
+  void finish_preparing(const Result<>& outcome) {
+    prepared_ = outcome;
+    if (const auto tell = std::exchange(tell_prepared_, nullptr)) {
+      tell(outcome.map([] { return pb::Done(); }));
+    }
+  }
+
+  void accept(pb::Batch batch, BatchOwner owner) {
+    if (const auto sent = std::ranges::find(recent_, batch.id(), &pb::BatchResult::id);
+        sent != recent_.end()) {
+      send(owner, *sent);
+    } else if (std::ranges::none_of(
+                   jobs_, [&](const Job& job) { return job.batch->id() == batch.id(); })) {
+      jobs_.push_back({std::make_shared<const pb::Batch>(std::move(batch)), std::move(owner)});
+      if (jobs_.size() == 1) {
+        evaluate_next();
+      }
+    }
+  }
+
+  void evaluate_next() {
+    using Outcome = Result<std::optional<pb::BatchResult>>;
+    offload(
+        *thread_,
+        [evaluator = evaluator_, batch = jobs_.front().batch]() -> Outcome {
+          return evaluator->evaluate(*batch);
+        },
+        [this](Outcome outcome) {
+          if (!outcome) {
+            quit(to_caf(outcome.error()));
+          } else if (std::optional<pb::BatchResult>& result = *outcome) {
+            deliver(std::move(*result));
+          } else {
+            fetch_snapshot();
+          }
+        });
+  }
+
+  void fetch_snapshot() {
+    download(*this, jobs_.front().owner, "parameters", [this](Result<std::string> snapshot) {
+      if (snapshot) {
+        load_snapshot(std::move(*snapshot));
+      } else {
+        quit(to_caf(
+            {Fault::unreachable, "cannot fetch the parameters: " + snapshot.error().message}));
+      }
+    });
+  }
+
+  /// The snapshot may be newer or older than the batch. Declining tells the trainer its version, so
+  /// that the next batch brings the updates from there.
+  void load_snapshot(std::string snapshot) {
+    offload(
+        *thread_,
+        [evaluator = evaluator_, batch = jobs_.front().batch,
+         snapshot = std::move(snapshot)]() -> Result<pb::BatchResult> {
+          TRY(evaluator->load_snapshot(snapshot));
+          return evaluator->decline(*batch);
+        },
+        [this](Result<pb::BatchResult> result) {
+          if (result) {
+            deliver(std::move(*result));
+          } else {
+            quit(to_caf(result.error()));
+          }
+        });
+  }
+
+  void deliver(pb::BatchResult result) {
+    recent_.push_back(result);
+    if (recent_.size() > results_kept) {
+      recent_.pop_front();
+    }
+    send(jobs_.front().owner, std::move(result));
+    jobs_.pop_front();
+    if (!jobs_.empty()) {
+      evaluate_next();
+    }
+  }
+
+  std::shared_ptr<Evaluator> evaluator_;
+  std::unique_ptr<Executor> thread_;
+  std::optional<Result<>> prepared_;
+  Answer<pb::Done> tell_prepared_;
+  /// The first is being evaluated.
+  std::deque<Job> jobs_;
+  std::deque<pb::BatchResult> recent_;
+};
+
+class WorkerType final : public ActorType {
+public:
+  explicit WorkerType(pb::WorkerParams params) : params_(std::move(params)) {}
+
+  caf::actor spawn(Services& services) override {
+    return caf::actor_cast<caf::actor>(services.system.spawn<WorkerActor>(services, params_));
+  }
+
+private:
+  pb::WorkerParams params_;
+};
+
+}  // namespace
+
+void register_worker(Registry& registry) {
+  registry.add<ActorType, pb::WorkerParams, WorkerType>(worker_type);
+}
+
+}  // namespace troupe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "actors/base/objective.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// Gives `workplace` the experiment's folder, time limit and environment. This runs the
+/// experiment's `setup` lines, once, and keeps the variables that they leave behind.
+Result<> furnish(Workplace& workplace, const pb::WorkerParams& params);
+
+}  // namespace troupe

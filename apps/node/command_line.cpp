@@ -1,0 +1,150 @@
+#include "apps/node/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <span>
+
+#include "actors/base/text.hpp"
+#include "actors/base/version.hpp"
+#include "actors/runtime/process/keeper.hpp"
+#include "actors/runtime/process/launcher.hpp"
+#include "apps/node/commands.hpp"
+
+namespace troupe {
+namespace {
+
+class CommandLine {
+public:
+  explicit CommandLine(Process& process) : process_(process) {
+    app_.set_version_flag("--version", fmt::format("troupe {}", release));
+    app_.add_flag("--json")->description("Print one JSON object on stdout, and all else on stderr");
+    app_.add_option("--coordinator", endpoint_.coordinator, "Use the standing coordinator there")
+        ->type_name("HOST:PORT")
+        ->envname("TROUPE_COORDINATOR");
+    app_.add_option("--key-file", endpoint_.key_file, "The cluster's key")
+        ->type_name("FILE")
+        ->envname("TROUPE_KEY_FILE");
+    app_.fallthrough();
+    app_.require_subcommand(0, 1);
+    app_.footer("Every command also takes --json, --coordinator HOST:PORT and --key-file FILE.");
+    add_run();
+    add_coordinator();
+    add_worker();
+    add("nodes", "List the workers that have joined",
+        [this] { return list_nodes(process_, endpoint_); });
+    add("cancel", "Stop a run on a standing coordinator; the same `troupe run` resumes it",
+        [this] { return cancel_run(process_, endpoint_, run_name_); })
+        .add_option("RUN", run_name_, "The run's name, or USER/NAME@N")
+        ->required();
+  }
+
+  Result<int> run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return show_help(request);
+    } catch (const CLI::ParseError& error) {
+      return explain(error);
+    }
+    return command_ ? command_() : bad_input("name a command\n{}", app_.help());
+  }
+
+private:
+  CLI::App& add(const std::string& name, const std::string& description,
+                std::function<Result<int>()> command) {
+    names_.push_back(name);
+    return *app_.add_subcommand(name, description)->callback([this, command = std::move(command)] {
+      command_ = command;
+    });
+  }
+
+  void add_run() {
+    CLI::App& run = add("run", "Run an experiment file, or resume it",
+                        [this] { return run_experiment(process_, endpoint_, run_); });
+    run.add_option("FILE", run_.file, "The experiment, in YAML or JSON")->required();
+    run.add_option("--set", run_.overrides, "Override one key, such as train.sigma=0.2")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    run.add_option("--dir", run_.folder, "Where the run lives [troupe-runs/NAME]")
+        ->type_name("DIR");
+    CLI::Option* fresh =
+        run.add_flag("--fresh", run_.fresh, "Start a new version instead of resuming");
+    run.add_flag("--accept-changes", run_.accept_changes,
+                 "Resume although settings or scripts changed")
+        ->excludes(fresh);
+    run.add_flag("--dry-run", run_.dry_run, "Check the file, and print its settings");
+    run.add_option("--listen", run_.listen,
+                   "Where workers join an embedded `cluster` run [127.0.0.1:7470]")
+        ->type_name("HOST:PORT");
+  }
+
+  void add_coordinator() {
+    CLI::App& coordinator = add("coordinator", "Keep a cluster's nodes and runs", [this] {
+      return run_coordinator(process_, endpoint_, coordinator_);
+    });
+    coordinator
+        .add_option("--dir", coordinator_.folder,
+                    "Where the key and the runs live [~/.local/state/troupe/coordinator]")
+        ->type_name("DIR");
+    coordinator
+        .add_option("--listen", coordinator_.listen, "Port 0 picks a free one [127.0.0.1:7470]")
+        ->type_name("HOST:PORT");
+  }
+
+  void add_worker() {
+    CLI::App& worker = add("worker", "Offer this machine to a coordinator",
+                           [this] { return run_worker(process_, endpoint_, worker_); });
+    worker.add_option("--name", worker_.name, "How the node is listed [the host's name]");
+    worker.add_option("--cpus", worker_.cpus, "How many CPUs to offer [all]");
+  }
+
+  int show_help(const CLI::Success& request) {
+    std::ostringstream text;
+    app_.exit(request, text, text);
+    process_.console().print_result({{"text", text.str()}}, text.str());
+    return 0;
+  }
+
+  Failure explain(const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    const std::vector<std::string> extra = app_.remaining(true);
+    if (chosen.empty() && !extra.empty() && !extra.front().starts_with('-')) {
+      return bad_input("unknown command {}; {}", quote(extra.front()),
+                       suggest(extra.front(), names_));
+    }
+    return bad_input("{}; see `troupe {}--help`", error.what(),
+                     chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+
+  Process& process_;
+  CLI::App app_{
+      "Troupe trains on threads, processes or a cluster, and gives the same answer on each.",
+      "troupe"};
+  std::vector<std::string> names_;
+  std::function<Result<int>()> command_;
+  EndpointOptions endpoint_;
+  RunOptions run_;
+  CoordinatorOptions coordinator_;
+  WorkerOptions worker_;
+  std::string run_name_;
+};
+
+}  // namespace
+
+void run_command_line(int argc, char** argv, const Registry& registry) {
+  const std::vector<std::string_view> words(argv + 1, argv + argc);
+  const std::string_view role = words.size() == 1 ? words.front() : "";
+  if (role == keeper_role) {
+    std::_Exit(run_keeper());
+  }
+  // Looked for by hand, so that even an error in the arguments comes as JSON.
+  Process process(registry, std::ranges::count(words, "--json") > 0);
+  process.exit(without_throwing([&] {
+    return role == worker_process_role ? run_worker_process(process)
+                                       : CommandLine(process).run(argc, argv);
+  }));
+}
+
+}  // namespace troupe

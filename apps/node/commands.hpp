@@ -1,0 +1,44 @@
+#pragma once
+
+// Each command returns the process's exit status, or an error for the caller to report.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/node/endpoint.hpp"
+#include "apps/node/process.hpp"
+
+namespace troupe {
+
+struct RunOptions {
+  std::string file;
+  std::vector<std::string> overrides;
+  std::string folder;
+  std::string listen;
+  bool fresh = false;
+  bool accept_changes = false;
+  bool dry_run = false;
+};
+
+struct CoordinatorOptions {
+  std::string folder;
+  std::string listen;
+};
+
+struct WorkerOptions {
+  std::string name;
+  std::optional<double> cpus;
+};
+
+Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
+                           const RunOptions& options);
+Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
+                            const CoordinatorOptions& options);
+Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
+                       const WorkerOptions& options);
+Result<int> run_worker_process(Process& process);
+Result<int> list_nodes(Process& process, const EndpointOptions& endpoint);
+Result<int> cancel_run(Process& process, const EndpointOptions& endpoint, const std::string& run);
+
+}  // namespace troupe

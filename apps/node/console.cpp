@@ -1,0 +1,67 @@
+#include "apps/node/console.hpp"
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "actors/base/files.hpp"
+#include "actors/base/machine.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view erase_line = "\r\x1b[K";
+
+void set_log_level(spdlog::level::level_enum level) {
+  spdlog::set_level(environment_variable("TROUPE_DEBUG") ? spdlog::level::debug : level);
+}
+
+}  // namespace
+
+Console::Console(bool json)
+    : json_(json),
+      terminal_(::isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb") {
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("troupe"));
+  spdlog::set_pattern(fmt::format("{}%l: %v", terminal_ ? erase_line : ""));
+  set_log_level(spdlog::level::warn);
+}
+
+void Console::print_result(const Json& json, std::string_view text) {
+  set_status("");
+  write_all(json_ ? STDERR_FILENO : STDOUT_FILENO, text);
+  if (owes_json()) {
+    write_all(STDOUT_FILENO, json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+  }
+  printed_result_ = true;
+}
+
+void Console::say(std::string_view text) {
+  write_all(STDERR_FILENO,
+            fmt::format("{}{}\n{}", status_.empty() ? "" : erase_line, text, status_));
+}
+
+std::optional<std::size_t> Console::columns() const {
+  if (!terminal_) {
+    return std::nullopt;
+  }
+  winsize size = {};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void Console::set_status(std::string line) {
+  if (terminal_ && line != status_) {
+    status_ = std::move(line);
+    // Overwriting and then erasing the rest does not flicker.
+    write_all(STDERR_FILENO, fmt::format("\r{}\x1b[K", status_));
+  }
+}
+
+void log_as_service() {
+  spdlog::set_pattern("%Y-%m-%d %H:%M:%S %l: %v");
+  set_log_level(spdlog::level::info);
+}
+
+}  // namespace troupe

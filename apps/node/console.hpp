@@ -1,0 +1,41 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+using Json = nlohmann::ordered_json;
+
+/// Results go to stdout, and everything else to stderr.
+class Console {
+public:
+  explicit Console(bool json);
+
+  /// With --json, prints `json` and sends `text` to stderr; otherwise prints `text`.
+  void print_result(const Json& json, std::string_view text);
+  [[nodiscard]] bool owes_json() const { return json_ && !printed_result_; }
+
+  /// A line on stderr, above the status line.
+  void say(std::string_view text);
+
+  /// The terminal's width, if stderr is one.
+  [[nodiscard]] std::optional<std::size_t> columns() const;
+  /// Redraws the line at the bottom of a terminal.
+  void set_status(std::string line);
+
+private:
+  bool json_;
+  bool terminal_;
+  bool printed_result_ = false;
+  std::string status_;
+};
+
+/// Makes spdlog's messages of level info and above appear on stderr, with their time. Without this
+/// only warnings do, and plainly.
+void log_as_service();
+
+}  // namespace troupe

@@ -1,0 +1,111 @@
+#include "apps/node/endpoint.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <random>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration first_pause = 50ms;
+constexpr Duration longest_pause = 2s;
+
+Path state_folder() {
+  const std::string home = environment_variable("HOME").value_or(".");
+  return Path(environment_variable("XDG_STATE_HOME").value_or(home + "/.local/state")) / "troupe";
+}
+
+/// Two lines: the address and the key's path. Named for the host, as machines may share a home.
+Path note_file() { return state_folder() / fmt::format("coordinator-on-{}", host_name()); }
+
+Result<> leave_note(Endpoint endpoint) {
+  if (endpoint.address.is_wildcard()) {
+    endpoint.address.host = endpoint.address.host == "::" ? "::1" : "127.0.0.1";
+  }
+  TRY(make_folders(state_folder()));
+  return replace_file(note_file(),
+                      {endpoint.address.text(), "\n", endpoint.key_file.string(), "\n"});
+}
+
+}  // namespace
+
+Path default_coordinator_folder() { return state_folder() / "coordinator"; }
+
+Result<Endpoint> find_endpoint(const EndpointOptions& options) {
+  Endpoint endpoint{{}, default_coordinator_folder() / "cluster.key"};
+  const std::string note = read_file(note_file(), 8192).value_or("");
+  const std::size_t line_end = note.find('\n');
+  if (const auto noted = Address::parse(note.substr(0, line_end))) {
+    endpoint = {*noted, trim(std::string_view(note).substr(line_end + 1))};
+  }
+  if (!options.coordinator.empty()) {
+    endpoint.address = TRY(Address::parse(options.coordinator));
+  }
+  if (!options.key_file.empty()) {
+    endpoint.key_file = options.key_file;
+  }
+  return endpoint;
+}
+
+Result<> connect(Host& host, const EndpointOptions& options) {
+  const Endpoint endpoint = TRY(find_endpoint(options));
+  if (options.key_file.empty() && !path_exists(endpoint.key_file)) {
+    return bad_input(
+        "no coordinator has been started on this machine; start one with `troupe coordinator`, "
+        "or name another machine's with --coordinator HOST:PORT --key-file FILE");
+  }
+  return host.connect(endpoint.address, TRY(ClusterKey::load(endpoint.key_file)));
+}
+
+Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
+                                          const std::function<bool(const Error&)>& is_final) {
+  std::minstd_rand random(std::random_device{}());
+  std::string last_reason;
+  for (Duration pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
+    const Result<> outcome = attempt();
+    if (outcome) {
+      return std::nullopt;
+    }
+    if (is_final(outcome.error())) {
+      return Failure(outcome.error());
+    }
+    if (std::exchange(last_reason, outcome.error().message) != outcome.error().message) {
+      spdlog::warn("{}; trying again until it works", last_reason);
+    }
+    // Uneven, so that a whole cluster does not redial at one instant.
+    std::uniform_int_distribution<Duration::rep> length(pause.count() / 2, pause.count());
+    if (const auto signal = inbox.pause(Duration(length(random)))) {
+      return signal;
+    }
+  }
+}
+
+Result<Endpoint> open_port(Host& host, const std::string& listen, const Path& folder,
+                           const std::string& key_file) {
+  const Address wanted = listen.empty() ? Address() : TRY(Address::parse(listen));
+  const Path file =
+      std::filesystem::absolute(key_file.empty() ? folder / "cluster.key" : Path(key_file))
+          .lexically_normal();
+  const ClusterKey key = TRY(ClusterKey::load_or_create(file));
+  const Endpoint endpoint{TRY(host.listen(wanted, key)), file};
+  if (const Result<> noted = leave_note(endpoint); !noted) {
+    spdlog::warn("workers on this machine will need --coordinator and --key-file: {}",
+                 noted.error().message);
+  }
+  return endpoint;
+}
+
+std::string join_command(const Endpoint& endpoint) {
+  Address address = endpoint.address;
+  if (address.is_wildcard()) {
+    address.host = host_name();
+  }
+  return fmt::format("troupe worker --coordinator {} --key-file {}", shell_word(address.text()),
+                     shell_word(endpoint.key_file.string()));
+}
+
+}  // namespace troupe

@@ -1,0 +1,43 @@
+#pragma once
+
+// Finding a coordinator, and being found as one.
+
+#include <string>
+
+#include "apps/node/process.hpp"
+
+namespace troupe {
+
+/// Empty where neither a flag nor a variable says.
+struct EndpointOptions {
+  std::string coordinator;
+  std::string key_file;
+};
+
+/// Holds this user's default coordinator folder, and the note of where a coordinator last listened.
+Path default_coordinator_folder();
+
+struct Endpoint {
+  Address address;
+  Path key_file;
+};
+
+/// Takes what the options leave open from the coordinator that this user last started here.
+Result<Endpoint> find_endpoint(const EndpointOptions& options);
+
+Result<> connect(Host& host, const EndpointOptions& options);
+
+/// Tries `attempt` until it succeeds, with growing pauses, and says each new reason for failing
+/// once. Stops early on a signal, which it returns, or on an error that `is_final` accepts.
+Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
+                                          const std::function<bool(const Error&)>& is_final);
+
+/// Opens the coordinator's port, with `key_file` or else a key kept in `folder`, and leaves the
+/// note that lets this machine's workers find it.
+Result<Endpoint> open_port(Host& host, const std::string& listen, const Path& folder,
+                           const std::string& key_file);
+
+/// The command that joins a worker to this endpoint.
+std::string join_command(const Endpoint& endpoint);
+
+}  // namespace troupe

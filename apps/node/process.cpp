@@ -1,0 +1,91 @@
+#include "apps/node/process.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <thread>
+
+namespace troupe {
+namespace {
+
+/// Some tools signal a process and then its group; that is one interruption, not two.
+constexpr Duration same_interruption = 1s;
+
+/// A coordinator holds a socket for each worker process.
+void raise_descriptor_limit() {
+  rlimit limit = {};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+/// Otherwise the next file opened would take a closed stream's number, and receive its output.
+void fill_closed_streams() {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (::fcntl(stream, F_GETFD) < 0) {
+      ::open("/dev/null", O_RDWR);
+    }
+  }
+}
+
+/// The first signal goes to the inbox, for an orderly end. A later one ends the process at once,
+/// which loses no more than a crash would.
+void forward_signals(Inbox& inbox) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  // nohup means it.
+  if (struct sigaction hangup = {};
+      ::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+    sigaddset(&signals, SIGHUP);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals, &inbox] {
+    Signal signal = {};
+    ::sigwait(&signals, &signal.number);
+    const Instant first = Clock::now();
+    inbox.push(signal);
+    while (::sigwait(&signals, &signal.number) != 0 || Clock::now() - first < same_interruption) {
+    }
+    std::_Exit(exit_status_for(signal));
+  }).detach();
+}
+
+}  // namespace
+
+Process::Process(const Registry& registry, bool json) : registry_(registry), console_(json) {
+  fill_closed_streams();
+  // Failed writes are handled where they happen.
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  // If the parent ignored it, children's exit statuses would be thrown away.
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);
+}
+
+Result<Host*> Process::start_host() {
+  raise_descriptor_limit();
+  forward_signals(inbox_);
+  host_ = TRY(Host::start(registry_, inbox_));
+  return host_;
+}
+
+void Process::exit(const Result<int>& outcome) {
+  console_.set_status("");
+  if (!outcome) {
+    console_.say("error: " + outcome.error().text());
+    console_.print_result({{"status", "failed"}, {"error", outcome.error().text()}}, "");
+  }
+  if (host_ != nullptr) {
+    host_->stop();
+  }
+  // Not exit: static destructors would run under the feet of CAF's threads.
+  std::_Exit(outcome.value_or(outcome || outcome.error().fault != Fault::bad_input ? 1 : 2));
+}
+
+}  // namespace troupe

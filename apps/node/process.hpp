@@ -1,0 +1,32 @@
+#pragma once
+
+#include "actors/coordinator/host.hpp"
+#include "apps/node/console.hpp"
+
+namespace troupe {
+
+/// What every command shares: the console, the signals, the node, and one way out.
+class Process {
+public:
+  Process(const Registry& registry, bool json);
+
+  [[nodiscard]] const Registry& registry() const { return registry_; }
+  Console& console() { return console_; }
+  Inbox& inbox() { return inbox_; }
+  /// Starts the node. From here on SIGINT, SIGTERM and SIGHUP arrive in the inbox.
+  Result<Host*> start_host();
+
+  /// Reports an error if there is one, stops the node, and ends the process.
+  [[noreturn]] void exit(const Result<int>& outcome);
+
+private:
+  const Registry& registry_;
+  Console console_;
+  Inbox inbox_;
+  Host* host_ = nullptr;
+};
+
+/// The shell's convention for a process that a signal ended.
+inline int exit_status_for(Signal signal) { return 128 + signal.number; }
+
+}  // namespace troupe

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <string>
+
+#include "actors/base/time.hpp"
+#include "apps/node/console.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// A bar on a terminal; elsewhere plain lines, which grow rarer as the run goes on.
+class ProgressDisplay {
+public:
+  ProgressDisplay(Console& console, const pb::Train& train)
+      : console_(console), generations_(train.generations()), population_(train.population()) {}
+
+  void show(const pb::Progress& progress, Instant now);
+
+private:
+  struct Sample {
+    Instant time;
+    std::uint64_t generations;
+  };
+
+  void add_sample(const pb::Progress& progress, Instant now);
+  [[nodiscard]] std::string figures(const pb::Progress& progress) const;
+
+  Console& console_;
+  std::uint64_t generations_;
+  std::uint32_t population_;
+  /// When the count of generations changed, over the last few seconds.
+  std::deque<Sample> samples_;
+  std::size_t lines_ = 0;
+  Sample last_line_ = {};
+};
+
+}  // namespace troupe

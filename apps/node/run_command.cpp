@@ -1,0 +1,227 @@
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+
+#include "actors/base/hash.hpp"
+#include "actors/base/settings.hpp"
+#include "actors/base/text.hpp"
+#include "actors/coordinator/submission.hpp"
+#include "apps/node/commands.hpp"
+#include "apps/node/progress_display.hpp"
+#include "apps/node/run_report.hpp"
+
+namespace troupe {
+namespace {
+
+int show_settings(Process& process, const pb::RunSpec& spec) {
+  Json settings = Json::object();
+  std::string text;
+  for (const auto& [key, value] : list_settings(spec.experiment(), process.registry())) {
+    settings[key] = Json::parse(value);
+    text += fmt::format("{}: {}\n", key, value);
+  }
+  process.console().print_result(
+      {{"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}},
+      text + fmt::format("# valid, with {}\n", count_of(spec.dimension(), "parameter")));
+  return 0;
+}
+
+/// Submits one experiment and follows it to its end.
+class RunCommand {
+public:
+  RunCommand(Process& process, Host& host, EndpointOptions endpoint, const RunOptions& options,
+             Submission submission)
+      : process_(process),
+        console_(process.console()),
+        host_(host),
+        endpoint_(std::move(endpoint)),
+        options_(options),
+        request_(std::move(submission.request)),
+        initial_(std::make_shared<std::string>(std::move(submission.initial))),
+        needs_port_(submission.uses_other_nodes),
+        folder_(options.folder.empty() ? Path("troupe-runs") / request_.spec().experiment().name()
+                                       : Path(options.folder)),
+        display_(console_, request_.spec().experiment().train()) {}
+
+  Result<int> run() {
+    TRY(embedded() ? embed_coordinator() : connect(host_, endpoint_));
+    TRY(submit());
+    while (run_.status() == pb::Run::RUNNING) {
+      Event event = process_.inbox().next();
+      if (const auto* progress = std::get_if<pb::Progress>(&event)) {
+        *run_.mutable_train()->mutable_totals() = progress->totals();
+        display_.show(*progress, Clock::now());
+      } else if (const auto* notice = std::get_if<pb::Notice>(&event)) {
+        console_.say(notice->text());
+      } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
+        // Nobody here interrupted it, so its coordinator is restarting: wait for the link to drop.
+        if (embedded() || ended->run().status() != pb::Run::INTERRUPTED) {
+          run_ = ended->run();
+        }
+      } else {
+        const auto* signal = std::get_if<Signal>(&event);
+        signal_ = signal != nullptr ? *signal : TRY(rejoin());
+        if (signal_ && !embedded()) {
+          return detach(*signal_);
+        }
+        host_.shut_down_coordinator();
+      }
+    }
+    return conclude();
+  }
+
+private:
+  [[nodiscard]] bool embedded() const { return endpoint_.coordinator.empty(); }
+
+  Result<> embed_coordinator() {
+    TRY(host_.become_coordinator(folder_));
+    if (needs_port_) {
+      const auto opened = open_port(host_, options_.listen, folder_, endpoint_.key_file);
+      if (!opened) {
+        return fail(opened.error().fault,
+                    "{}. To use a standing coordinator, add --coordinator HOST:PORT",
+                    opened.error().message);
+      }
+      console_.say(fmt::format("Listening on {}. Join a worker with:\n  {}", opened->address.text(),
+                               join_command(*opened)));
+    }
+    return {};
+  }
+
+  Result<> submit() {
+    const pb::Admission admission = TRY(host_.submit(request_, initial_));
+    run_ = admission.run();
+    // Should the link drop, the next submission means this run, and no new version.
+    request_.set_rejoin(run_.id());
+    request_.set_on_change(pb::Submit::REFUSE);
+    for (const std::string& warning : admission.warnings()) {
+      console_.say("warning: " + warning);
+    }
+    const pb::TrainTotals& totals = run_.train().totals();
+    evaluations_before_ = totals.evaluations();
+    const std::string where = fmt::format("on the {} pool", run_.spec().experiment().pool().type());
+    if (admission.kind() == pb::Admission::STARTED) {
+      console_.say(fmt::format("Starting {}: {} {}", run_.id(),
+                               count_of(run_.spec().dimension(), "parameter"), where));
+    } else if (admission.kind() == pb::Admission::ATTACHED) {
+      console_.say(fmt::format("Following {}, which is already running {}", run_.id(), where));
+    } else if (admission.kind() != pb::Admission::ALREADY_ENDED) {
+      console_.say(
+          fmt::format("{} {} from generation {} {}",
+                      admission.kind() == pb::Admission::RESUMED ? "Resuming" : "Extending",
+                      run_.id(), totals.generations(), where));
+    }
+    return {};
+  }
+
+  /// Waits for a standing coordinator to come back, unless a signal comes first.
+  Result<std::optional<Signal>> rejoin() {
+    if (embedded()) {
+      return fail("the coordinator stopped unexpectedly; run the same command to resume");
+    }
+    console_.set_status("");
+    console_.say("lost the coordinator; the run resumes when it is back");
+    return keep_trying(
+        process_.inbox(),
+        [this] { return connect(host_, endpoint_).and_then([this] { return submit(); }); },
+        [](const Error& error) { return error.fault != Fault::unreachable; });
+  }
+
+  int detach(Signal signal) {
+    console_.print_result(run_as_json(run_), "");
+    console_.say(
+        fmt::format("Detached; {} goes on at the coordinator. Run {} to follow it again, or "
+                    "`troupe cancel {}` to stop it.",
+                    run_.id(), same_command(), shell_word(run_.spec().experiment().name())));
+    return exit_status_for(signal);
+  }
+
+  /// A standing coordinator's folder may be on another machine.
+  Result<> bring_parameters_here() {
+    pb::TrainResult& train = *run_.mutable_train();
+    const auto digest = sha256_of_file(train.parameters_file());
+    if (digest && to_hex(*digest) == train.parameters_sha256()) {
+      return {};
+    }
+    const std::string content = TRY(host_.fetch_parameters(run_.id()));
+    if (to_hex(sha256({content})) != train.parameters_sha256()) {
+      return fail("the file has changed since the run ended");
+    }
+    // Not where an embedded run of this name would keep its own.
+    const Path file = std::filesystem::absolute(folder_ / "fetched" / Path(run_.id()).filename() /
+                                                "parameters.npy");
+    TRY(make_folders(file.parent_path()));
+    TRY(replace_file(file, {content}));
+    train.set_parameters_file(file.string());
+    return {};
+  }
+
+  int conclude() {
+    if (!embedded() && !run_.train().parameters_file().empty()) {
+      if (const Result<> brought = bring_parameters_here(); !brought) {
+        console_.say("warning: the parameters are on the coordinator's machine only: " +
+                     brought.error().message);
+      }
+    }
+    const std::uint64_t evaluations = run_.train().totals().evaluations();
+    console_.print_result(
+        run_as_json(run_),
+        run_as_text(run_, evaluations - std::min(evaluations, evaluations_before_)));
+    if (run_.status() == pb::Run::SUCCEEDED) {
+      return 0;
+    }
+    if (!run_.error().empty()) {
+      console_.say("error: " + run_.error());
+    }
+    if (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward()) {
+      console_.say(fmt::format("To resume, run {}.", same_command()));
+    }
+    return run_.status() == pb::Run::INTERRUPTED
+               ? exit_status_for(signal_.value_or(Signal{SIGTERM}))
+               : 1;
+  }
+
+  [[nodiscard]] std::string same_command() const {
+    return options_.fresh ? "the same command without --fresh" : "the same command again";
+  }
+
+  Process& process_;
+  Console& console_;
+  Host& host_;
+  EndpointOptions endpoint_;
+  const RunOptions& options_;
+  pb::Submit request_;
+  std::shared_ptr<const std::string> initial_;
+  bool needs_port_;
+  Path folder_;
+  ProgressDisplay display_;
+  pb::Run run_;
+  std::uint64_t evaluations_before_ = 0;
+  std::optional<Signal> signal_;
+};
+
+}  // namespace
+
+Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
+                           const RunOptions& options) {
+  const bool standing = !endpoint.coordinator.empty();
+  Submission submission =
+      TRY(read_submission({options.file, options.overrides, standing}, process.registry()));
+  if (!options.listen.empty()) {
+    TRY(Address::parse(options.listen));
+    if (standing || !submission.uses_other_nodes) {
+      return bad_input(
+          "--listen is for a run that embeds its coordinator and has `pool.type: cluster`");
+    }
+  }
+  if (options.dry_run) {
+    return show_settings(process, submission.request.spec());
+  }
+  if (options.fresh || options.accept_changes) {
+    submission.request.set_on_change(options.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);
+  }
+  Host& host = *TRY(process.start_host());
+  return RunCommand(process, host, endpoint, options, std::move(submission)).run();
+}
+
+}  // namespace troupe

@@ -1,0 +1,101 @@
+"""Measures each row beside its peer, in alternating rounds, and prints the median ratios."""
+
+import argparse
+import functools
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from measurements import Bench
+
+# The name of a method of Bench, then its arguments.
+Measurement = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    unit: str
+    ours: Measurement
+    peer_name: str
+    peer: Measurement
+    target: float
+    lower_is_better: bool = False
+
+
+def training(task: str, pool: str, peer: str, target: float) -> Row:
+    unit = "steps/s" if task == "cartpole" else "evaluations/s"
+    ours, theirs = ("troupe_rate", task, pool), ("peer_rate", peer.lower(), task)
+    return Row(f"`{task}`, `{pool}`", unit, ours, peer, theirs, target)
+
+
+ROWS = [
+    training("rastrigin", "threads", "numpy", 5),
+    training("rastrigin", "threads", "Ray", 20),
+    training("rastrigin", "processes", "Ray", 8),
+    training("sphere", "threads", "Ray", 2),
+    training("cartpole", "processes", "Ray", 50),
+    Row(
+        "`python` of 1 ms, `processes`",
+        "evaluations/s",
+        ("troupe_rate", "python", "processes"),
+        "two bare loops",
+        ("bare_python_rate",),
+        0.9,
+    ),
+    Row("launch to first result", "ms", ("troupe_launch_ms",), "Ray", ("ray_launch_ms",), 50, True),
+    Row("idle memory", "MiB", ("troupe_idle_mib",), "Ray", ("ray_idle_mib",), 10, True),
+]
+
+
+def rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.10g}"
+
+
+def describe(row: Row, rounds: list[tuple[float, float]]) -> tuple[str, bool]:
+    ours, peer = (rounded(statistics.median(side)) for side in zip(*rounds, strict=True))
+    ratios = [b / a if row.lower_is_better else a / b for a, b in rounds]
+    ratio = statistics.median(ratios)
+    form = "1/{}" if row.lower_is_better else "{}x"
+    cells = [
+        row.name,
+        f"{ours} {row.unit}",
+        f"{row.peer_name}: {peer}",
+        f"**{form.format(rounded(ratio))}**",
+        " to ".join(form.format(rounded(end(ratios))) for end in (min, max)),
+        form.format(row.target) + ("" if ratio >= row.target else ", **missed**"),
+    ]
+    return f"| {' | '.join(cells)} |", ratio >= row.target
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
+    parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=3, help="of each timed run")
+    parser.add_argument("words", nargs="*", help="measure only the rows whose name has one of these")
+    options = parser.parse_args()
+    rows = [row for row in ROWS if any(word in row.name for word in options.words or [""])]
+    if not rows:
+        parser.error(f"no row matches; they are: {'; '.join(row.name for row in ROWS)}")
+    bench = Bench(options.troupe, options.seconds)
+
+    @functools.cache
+    def measure(number: int, method: str, *arguments: str) -> float:
+        value: float = getattr(bench, method)(*arguments)
+        print(f"round {number + 1}: {method} {' '.join(arguments)}: {rounded(value)}", file=sys.stderr)
+        return value
+
+    results: dict[Row, list[tuple[float, float]]] = {row: [] for row in rows}
+    for number in range(options.rounds):
+        for row in rows:
+            results[row].append((measure(number, *row.ours), measure(number, *row.peer)))
+
+    lines, met = zip(*(describe(row, results[row]) for row in rows), strict=True)
+    print("| Two workers | Troupe | Peer | Median ratio | Range | Target |", "|---" * 6 + "|", *lines, sep="\n")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""Checks that each folder includes only what docs/architecture.md allows it to."""
+
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+RUNTIME = ("actors/base/", "actors/runtime/", "actors/interfaces.hpp")
+# A file belongs to the longest prefix here that it has, and may include that folder too.
+ALLOWED = {
+    "actors/base/": (),
+    "actors/interfaces.hpp": ("actors/runtime/caf.hpp",),
+    "actors/runtime/": RUNTIME,
+    "actors/store/": RUNTIME,
+    "actors/scheduler/": RUNTIME,
+    "actors/pool/": RUNTIME,
+    "actors/worker/": RUNTIME,
+    "actors/worker/kernels/": ("actors/base/", "actors/runtime/shared_parameters.hpp"),
+    "actors/trainer/": (*RUNTIME, "actors/worker/kernels/"),
+    "actors/coordinator/": ("actors/",),
+    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/"),
+}
+
+
+def violations(file: Path) -> list[str]:
+    name = str(file.relative_to(ROOT))
+    layer = max((prefix for prefix in ALLOWED if name.startswith(prefix)), key=len, default=None)
+    if layer is None:
+        return [f"{name}: its folder is not listed in {Path(__file__).name}"]
+    return [
+        f"{name}: {layer} may not include {header}"
+        for header in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE)
+        if not header.startswith((layer, "messages/", *ALLOWED[layer]))
+    ]
+
+
+def main() -> int:
+    files = [file for top in ("actors", "apps") for file in sorted((ROOT / top).rglob("*.[ch]pp"))]
+    found = [violation for file in files for violation in violations(file)]
+    for violation in found:
+        print(violation)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,28 @@
+# tools/packages.sh names the Debian package of each.
+find_package(CLI11 REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(Protobuf 3.21 REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tl-expected REQUIRED)
+
+# For libraries that ship no CMake package. Without a library name, the target is headers only.
+function(troupe_import target header)
+  string(MAKE_C_IDENTIFIER ${target} prefix)
+  find_path(${prefix}_INCLUDE_DIR ${header} REQUIRED)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE ${${prefix}_INCLUDE_DIR})
+  foreach(name IN LISTS ARGN)
+    find_library(${name}_LIBRARY ${name} REQUIRED)
+    target_link_libraries(${target} INTERFACE ${${name}_LIBRARY})
+  endforeach()
+endfunction()
+
+troupe_import(CAF::CAF caf/all.hpp caf_io caf_core)
+troupe_import(Random123::Random123 Random123/philox.h)
+troupe_import(xxHash::xxHash xxhash.h)
+troupe_import(yaml::yaml yaml.h yaml)

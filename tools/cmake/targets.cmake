@@ -1,0 +1,21 @@
+# troupe_library(NAME [SOURCES ...] [ACTOR_SOURCES ...] [USES ...])
+#
+# ACTOR_SOURCES include CAF, and share one precompiled header. SOURCES are plain classes, which
+# compile quickly without it.
+function(troupe_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;ACTOR_SOURCES;USES")
+  add_library(${name} STATIC ${arg_SOURCES} ${arg_ACTOR_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_USES})
+  if(arg_ACTOR_SOURCES)
+    target_precompile_headers(${name} REUSE_FROM troupe_precompiled)
+    set_source_files_properties(${arg_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+  endif()
+endfunction()
+
+# Lets `source` embed `file` with TROUPE_EMBED(name, "FILE NAME").
+function(troupe_embed source file)
+  get_filename_component(folder ${file} DIRECTORY)
+  file(RELATIVE_PATH folder ${PROJECT_BINARY_DIR} ${folder})
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file}
+                                                   COMPILE_OPTIONS -Wa,-I${folder})
+endfunction()

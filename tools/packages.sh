@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# What each job needs installed, and how to install what is missing. Sourced by the other tools.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
+
+# shellcheck disable=SC2034  # Each tool uses some of these.
+{
+  build_packages=(
+    ccache cmake g++ libcaf-dev libcli11-dev libexpected-dev libfmt-dev libhwy-dev libprotobuf-dev
+    librandom123-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev libyaml-dev ninja-build
+    nlohmann-json3-dev protobuf-compiler
+    # For `python` objectives, and the digits example.
+    python3-numpy python3-sklearn
+  )
+  test_packages=(doctest-dev iproute2 librapidcheck-dev mount openssl python3-pytest)
+  lint_packages=(clang-19 clang-format-19 clang-tidy-19 git shellcheck)
+}
+
+# Installs the Debian packages that are missing, saying which. Only then does it need sudo.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian; going on as if its equivalents of these were installed: $*" >&2
+    return
+  fi
+  local installed package missing=() sudo=()
+  installed=$(dpkg-query -W -f '${db:Status-Status}:${Package}\n' "$@" 2>/dev/null || true)
+  for package; do
+    [[ $'\n'$installed$'\n' == *$'\n'installed:$package$'\n'* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  echo "Installing ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    sudo=(sudo)
+  fi
+  # One unreachable source need not stop the install; apt-get says so if a package is unknown.
+  "${sudo[@]}" apt-get update -qq >&2 || true
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
+}
+
+# need_environment NAME SPEC...: prints the folder of a conda-forge environment with these packages.
+need_environment() {
+  local prefix=$cache/$1
+  shift
+  if [[ $(cat "$prefix/troupe-specs" 2>/dev/null) != "$*" ]]; then
+    if ! command -v micromamba >/dev/null; then
+      echo "micromamba is needed to install $* from conda-forge; see docs/development.md" >&2
+      return 1
+    fi
+    echo "Installing $* into $prefix" >&2
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2
+    echo "$*" >"$prefix/troupe-specs"
+  fi
+  echo "$prefix"
+}
+
+# build_targets TARGET... [-DOPTION...]: configures build/ if need be, and builds. Prints to stderr,
+# and nothing at all when everything is up to date.
+build_targets() {
+  local argument targets=() options=() configured=true
+  for argument; do
+    if [[ $argument == -D* ]]; then
+      options+=("$argument")
+      grep -qx "${argument:2}" <(sed 's/:[A-Z]*=/=/' "$root/build/CMakeCache.txt" 2>/dev/null) ||
+        configured=false
+    else
+      targets+=("$argument")
+    fi
+  done
+  mkdir -p "$root/build"
+  (
+    # Several commands may start at once, such as a coordinator and its workers.
+    flock 9
+    if [[ ! -f $root/build/build.ninja ]] || ! $configured; then
+      cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING "${options[@]}"
+    fi
+    if [[ $(ninja -C "$root/build" -n "${targets[@]}") != *"no work to do"* ]]; then
+      # A compiler needs about a gigabyte here, which Ninja's default of cores + 2 can exceed.
+      ninja -C "$root/build" -j "$(build_jobs)" "${targets[@]}"
+    fi
+  ) 9>"$root/build/.lock" >&2
+}
+
+build_jobs() {
+  local gigabytes cores
+  gigabytes=$(awk '/^MemAvailable/ { print int($2 / 1048576) }' /proc/meminfo)
+  cores=$(nproc)
+  echo $((gigabytes < 1 ? 1 : gigabytes < cores ? gigabytes : cores))
+}

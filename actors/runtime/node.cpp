@@ -4,9 +4,10 @@
 
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
-#include <caf/io/network/test_multiplexer.hpp>
+#include <caf/io/network/default_multiplexer.hpp>
 
 #include "actors/base/hash.hpp"
+#include "actors/runtime/hand_off.hpp"
 #include "actors/runtime/wire_types.hpp"
 
 namespace troupe {
@@ -38,6 +39,28 @@ private:
   std::string id_;
 };
 
+/// Runs the actor that an incoming message wakes on the network thread itself, so that a request is
+/// read, handled and answered without waking another thread.
+class NetworkLoop final : public caf::io::network::default_multiplexer {
+public:
+  explicit NetworkLoop(caf::actor_system* system)
+      : default_multiplexer(system), hand_off_(*system) {}
+
+  void exec_later(caf::resumable* job) override {
+    if (job->subtype() != caf::resumable::scheduled_actor ||
+        std::this_thread::get_id() != thread_id()) {
+      default_multiplexer::exec_later(job);
+      return;
+    }
+    // Later, as the broker that woke it is still at work.
+    hand_off_.exec_later(job);
+    post([this] { hand_off_.run_woken_actors(); });
+  }
+
+private:
+  HandOff hand_off_;
+};
+
 std::unique_ptr<caf::actor_system_config> configure(const NodeOptions& options) {
   auto config = std::make_unique<caf::actor_system_config>();
   config->set("scheduler.policy", options.simulated ? caf::atom("testing") : caf::atom("sharing"));
@@ -49,8 +72,10 @@ std::unique_ptr<caf::actor_system_config> configure(const NodeOptions& options) 
   config->set("middleman.attach-utility-actors", true);
   if (options.simulated) {
     config->set("middleman.network-backend", caf::atom("testing"));
+    config->load<caf::io::middleman>();
+  } else {
+    config->load<caf::io::middleman, NetworkLoop>();
   }
-  config->load<caf::io::middleman>();
   config->module_factories.emplace_back([id = options.id](caf::actor_system& system) {
     return new NodeIdModule(system, id.empty() ? random_bytes(20) : id);
   });

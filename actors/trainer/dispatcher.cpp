@@ -91,8 +91,8 @@ std::vector<Dispatcher::Assignment> Dispatcher::assign(Instant now) {
 bool Dispatcher::worth_queueing_ahead() const {
   // Near the end of a round, the work is better left for whoever is free first.
   return seconds_each_ && *seconds_each_ * batch_size_ < queue_ahead_seconds &&
-         waiting_count_ >
-             static_cast<double>(workers_.size()) * std::max(1.0, shortest_batch_seconds / *seconds_each_) &&
+         waiting_count_ > static_cast<double>(workers_.size()) *
+                              std::max(1.0, shortest_batch_seconds / *seconds_each_) &&
          waiting_.front().copies == 0;
 }
 

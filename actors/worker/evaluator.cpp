@@ -38,8 +38,8 @@ void add_reward(pb::BatchResult& result, const Result<double>& reward) {
 }  // namespace
 
 Evaluator::Evaluator(const Registry& registry, const SharedParameters& shared,
-                     pb::WorkerParams params)
-    : registry_(registry), shared_(shared), params_(std::move(params)) {
+                     std::function<Instant()> now, pb::WorkerParams params)
+    : registry_(registry), shared_(shared), now_(std::move(now)), params_(std::move(params)) {
   workplace_.print = [this](std::string_view text) { keep_output(text); };
 }
 
@@ -58,13 +58,13 @@ std::optional<pb::BatchResult> Evaluator::evaluate(const pb::Batch& batch) {
   if (parameters->version != batch.version()) {
     return result;
   }
-  const Instant start = Clock::now();
+  const Instant start = now_();
   if (batch.report()) {
     report(*parameters->values, result);
   } else {
     score(batch, *parameters->values, result);
   }
-  result.set_seconds(to_seconds(Clock::now() - start));
+  result.set_seconds(to_seconds(now_() - start));
   result.set_output(std::exchange(output_, {}));
   return result;
 }

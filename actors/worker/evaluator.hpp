@@ -13,7 +13,8 @@ namespace troupe {
 /// the parameters. All of it but `cancel` runs on one thread.
 class Evaluator {
 public:
-  Evaluator(const Registry& registry, const SharedParameters& shared, pb::WorkerParams params);
+  Evaluator(const Registry& registry, const SharedParameters& shared, std::function<Instant()> now,
+            pb::WorkerParams params);
 
   Result<> prepare();
 
@@ -36,6 +37,7 @@ private:
 
   const Registry& registry_;
   const SharedParameters& shared_;
+  std::function<Instant()> now_;
   pb::WorkerParams params_;
   std::string output_;
   Workplace workplace_;

@@ -18,7 +18,9 @@ class WorkerActor final : public Actor<Worker> {
 public:
   WorkerActor(caf::actor_config& config, Services& node, const pb::WorkerParams& params)
       : Actor(config, node),
-        evaluator_(std::make_shared<Evaluator>(node.registry, node.shared_parameters, params)) {}
+        evaluator_(std::make_shared<Evaluator>(
+            node.registry, node.shared_parameters,
+            [&clock = node.system.clock()] { return clock.now(); }, params)) {}
 
   const char* name() const override { return "worker"; }
 

@@ -27,7 +27,9 @@ std::uint64_t Model::fingerprint() const {
 
 Result<> Model::apply(const pb::Update& update) {
   gradient_.resize(parameters_.values->size());
-  combine_noise(seed_, update.generation(), {update.weights().data(), static_cast<std::size_t>(update.weights_size())}, gradient_);
+  combine_noise(seed_, update.generation(),
+                {update.weights().data(), static_cast<std::size_t>(update.weights_size())},
+                gradient_);
   // Workers in this process may still be reading the old vector.
   auto next = std::make_shared<std::vector<float>>(*parameters_.values);
   optimizer_->step(*next, gradient_);

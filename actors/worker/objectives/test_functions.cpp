@@ -9,6 +9,10 @@
 namespace troupe {
 namespace {
 
+// A block of the center, of a candidate and of its noise fit in a first-level cache together. The
+// size also fixes the order of additions, and so the rewards' last bits.
+constexpr std::size_t block_size = 2048;
+
 using BlockSum = double (*)(std::span<const float>);
 
 /// Minus a sum over the coordinates, where each term also reads the next `overlap` of them.
@@ -28,7 +32,7 @@ public:
   void evaluate(const Candidates& candidates, Rewards& rewards) override {
     const std::size_t first = rewards.size();
     rewards.resize(first + candidates.size(), 0.0);
-    for (std::size_t start = 0; start < dimension_; start += noise::block_size) {
+    for (std::size_t start = 0; start < dimension_; start += block_size) {
       const auto block = std::span(block_).first(std::min(block_.size(), dimension_ - start));
       for (std::size_t i = 0; i < candidates.size(); ++i) {
         candidates.fill(i, start, block);
@@ -38,7 +42,7 @@ public:
   }
 
 private:
-  alignas(64) std::array<float, noise::block_size + overlap> block_ = {};
+  alignas(64) std::array<float, block_size + overlap> block_ = {};
   std::size_t dimension_;
 };
 

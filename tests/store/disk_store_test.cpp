@@ -1,0 +1,128 @@
+#include "actors/store/database.hpp"
+#include "actors/store/run_store.hpp"
+#include "tests/support/support.hpp"
+
+namespace troupe::testing {
+namespace {
+
+struct Stored {
+  Result<pb::OpenedRun> open(std::vector<std::string> overrides = {},
+                             pb::Submit::OnChange on_change = pb::Submit::REFUSE) {
+    pb::OpenRun request;
+    *request.mutable_submit() =
+        must(folder.submission("train: {objective: {type: sphere, params: {dimension: 1}}}",
+                               std::move(overrides)))
+            .request;
+    request.mutable_submit()->set_on_change(on_change);
+    auto opened = store->open(request);
+    run = opened ? opened->admission().run() : run;
+    return opened;
+  }
+
+  pb::Admission::Kind kind(std::vector<std::string> overrides = {},
+                           pb::Submit::OnChange on_change = pb::Submit::REFUSE) {
+    return must(open(std::move(overrides), on_change)).admission().kind();
+  }
+
+  void save(std::uint64_t generations) {
+    pb::SaveProgress progress;
+    progress.set_run(run.id());
+    progress.add_metrics()->set_generation(generations - 1);
+    progress.mutable_checkpoint()->mutable_totals()->set_generations(generations);
+    progress.mutable_checkpoint()->mutable_totals()->set_reward(1);
+    must(store->save(progress));
+  }
+
+  void succeed() {
+    run.set_status(pb::Run::SUCCEEDED);
+    must(store->close(run));
+  }
+
+  void damage(const char* name) const {
+    const Path file = folder.path() / run.id() / name;
+    std::string content = must(read_file(file, 1000));
+    content.back() ^= 1;
+    must(write_file(file, {content}));
+  }
+
+  TemporaryFolder folder;
+  std::unique_ptr<RunStore> store = must(open_disk_store(folder.path(), parts()));
+  pb::Run run;
+};
+
+TEST_CASE_FIXTURE(Stored, "the same submission resumes, extends, or starts the next version") {
+  CHECK(kind() == pb::Admission::STARTED);
+  // Without progress there is nothing to protect.
+  CHECK(kind({"seed=5"}) == pb::Admission::STARTED);
+  CHECK(kind() == pb::Admission::STARTED);
+  save(10);
+  CHECK(kind({"pool.type=threads", "pool.workers=9"}) == pb::Admission::RESUMED);
+  CHECK(run.id() == "test@1");
+  CHECK(run.train().totals().generations() == 10);
+
+  succeed();
+  CHECK(kind({"train.generations=200"}) == pb::Admission::EXTENDED);
+  succeed();
+  CHECK(kind({"train.generations=200"}) == pb::Admission::STARTED);
+  CHECK(run.id() == "test@2");
+  save(1);
+  succeed();
+  CHECK(kind({"train.generations=300", "seed=1"}) == pb::Admission::STARTED);
+  CHECK(run.id() == "test@3");
+}
+
+TEST_CASE_FIXTURE(Stored, "changes to a run with progress need a decision") {
+  must(open());
+  save(10);
+  const std::string refusal =
+      error_of(open({"train.sigma=0.2", "train.optimizer.params.lr=0.5", "env.TOKEN=secret"}));
+  CHECK_MENTIONS(refusal, "train.sigma was 0.1 and is now 0.2");
+  CHECK_MENTIONS(refusal, "train.optimizer.params.lr was 0.01 and is now 0.5");
+  CHECK_MENTIONS(refusal, "env.TOKEN changed\n");
+  CHECK_MENTIONS(error_of(open({"train.objective.params.dimension=2"}, pb::Submit::ACCEPT)),
+                 "number of parameters differs");
+
+  CHECK(kind({"train.sigma=0.2"}, pb::Submit::ACCEPT) == pb::Admission::RESUMED);
+  CHECK(kind({"train.sigma=0.2"}) == pb::Admission::RESUMED);
+  CHECK(kind({}, pb::Submit::FRESH) == pb::Admission::STARTED);
+  CHECK(path_exists(folder.path() / "test@1/checkpoint"));
+}
+
+TEST_CASE_FIXTURE(Stored,
+                  "a damaged checkpoint falls back to the previous, and trims the metrics") {
+  must(open());
+  save(10);
+  save(20);
+  damage("checkpoint");
+  const pb::OpenedRun opened = must(open());
+  CHECK(opened.checkpoint().totals().generations() == 10);
+  CHECK_MENTIONS(opened.admission().warnings(0), "checkpoint is damaged");
+
+  SUBCASE("and the good one is still the fallback") {
+    save(15);
+    damage("checkpoint");
+    CHECK(must(open()).checkpoint().totals().generations() == 10);
+  }
+  SUBCASE("unless that is damaged too") {
+    damage("checkpoint.previous");
+    CHECK_MENTIONS(error_of(open()), "start over with --fresh");
+  }
+  store.reset();
+  std::int64_t last = 0;
+  must(must(Database::open(folder.path() / "state.db"))
+           .run("SELECT max(generation) FROM metrics", {},
+                [&](const Database::Row& row) { last = row.integer(0); }));
+  CHECK(last == 9);
+}
+
+TEST_CASE_FIXTURE(Stored, "a folder that is in use, from a later release, or damaged is refused") {
+  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "is in use by process");
+  store.reset();
+  must(must(Database::open(folder.path() / "state.db")).run_script("PRAGMA user_version = 99"));
+  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "has format 99");
+  must(write_file(folder.path() / "state.db", {std::string(4096, 'x')}));
+  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "not a database");
+}
+
+}  // namespace
+}  // namespace troupe::testing

@@ -1,0 +1,94 @@
+#include "actors/worker/evaluator.hpp"
+
+#include "actors/trainer/publisher.hpp"
+#include "tests/support/support.hpp"
+
+namespace troupe::testing {
+namespace {
+
+constexpr std::size_t dimension = 50'000;
+
+/// A trainer's model and publisher, and one worker in another process.
+struct Replication {
+  Replication() {
+    must(worker.prepare());
+    publisher.publish(model.parameters(), model.fingerprint(), std::nullopt);
+  }
+
+  static pb::WorkerParams params() {
+    pb::WorkerParams params;
+    *params.mutable_experiment() = experiment_from(fmt::format(
+        "train: {{objective: {{type: sphere, params: {{dimension: {}}}}}}}", dimension));
+    return params;
+  }
+
+  static Model model_of_zeros() {
+    pb::ModelState state;
+    state.set_parameters(std::string(dimension * sizeof(float), '\0'));
+    return must(Model::restore(parts(), params().experiment(), state));
+  }
+
+  void update() {
+    pb::Update update;
+    update.set_from_version(publisher.version());
+    update.set_generation(publisher.version());
+    update.add_weights(1);
+    must(model.apply(update));
+    publisher.publish(model.parameters(), model.fingerprint(), update);
+  }
+
+  void send_snapshot() {
+    pb::ModelState state;
+    model.save(state);
+    must(worker.load_snapshot(state.SerializeAsString()));
+    publisher.note_replica(worker.decline({}));
+  }
+
+  [[nodiscard]] pb::Batch batch() const {
+    pb::Batch batch;
+    batch.set_count(2);
+    publisher.describe(batch);
+    return batch;
+  }
+
+  /// -1 if the worker asks for a snapshot.
+  int rewards_for(const pb::Batch& sent) {
+    const auto result = worker.evaluate(sent);
+    return result ? result->rewards_size() : -1;
+  }
+
+  Model model = model_of_zeros();
+  Publisher publisher;
+  SharedParameters shared;
+  Evaluator worker{parts(), shared, Clock::now, params()};
+};
+
+TEST_CASE_FIXTURE(Replication, "large parameters travel once, and then only as weights") {
+  update();
+  CHECK(rewards_for(batch()) == -1);
+  send_snapshot();
+  const pb::Batch old = batch();
+  update();
+  update();
+  CHECK(batch().ByteSizeLong() < 64);
+  CHECK(rewards_for(batch()) == 2);
+  CHECK(rewards_for(old) == 0);
+}
+
+TEST_CASE_FIXTURE(Replication, "a replica that has drifted is dropped, not used") {
+  send_snapshot();
+  update();
+  pb::Batch wrong = batch();
+  wrong.mutable_updates(0)->set_weights(0, -1);
+  CHECK(rewards_for(wrong) == -1);
+  CHECK(rewards_for(batch()) == -1);
+}
+
+TEST_CASE_FIXTURE(Replication, "a worker beside its trainer needs no replica") {
+  update();
+  shared.publish("", model.parameters());
+  CHECK(rewards_for(batch()) == 2);
+}
+
+}  // namespace
+}  // namespace troupe::testing

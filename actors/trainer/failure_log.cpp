@@ -46,9 +46,15 @@ std::optional<std::string> FailureLog::explain(const Dispatcher::Setback& setbac
   if (explained_.size() >= max_explanations || !explained_.insert(likeness(mishap)).second) {
     return std::nullopt;
   }
-  return fmt::format("an evaluation {}: {}{}{}\n  ({}more like it are only counted)",
-                     mishap.lost() ? "was lost" : "failed", mishap.cause(),
-                     mishap.detail().empty() ? "" : "\n", mishap.detail(),
+  std::string text = mishap.lost() ? "an evaluation was lost:" : "an evaluation failed:";
+  // A traceback ends with its cause.
+  if (mishap.detail().find(mishap.cause()) == std::string::npos) {
+    text += ' ' + mishap.cause();
+  }
+  if (!mishap.detail().empty()) {
+    text += '\n' + mishap.detail();
+  }
+  return fmt::format("{}\n  ({}more like it are only counted)", text,
                      mishap.lost() ? "it is tried alone, and fails on its third loss; " : "");
 }
 

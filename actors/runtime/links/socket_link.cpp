@@ -28,7 +28,13 @@ public:
     channel_.read_ahead();
   }
 
-  void add_to_loop() override { loop_.add(network::operation::read, channel_.fd(), &events_); }
+  void add_to_loop() override {
+    loop_.add(network::operation::read, channel_.fd(), &events_);
+    // Bytes that came in the same TLS record as the Hello will never wake the loop.
+    if (channel_.has_buffered_input()) {
+      loop_.post([link = caf::intrusive_ptr<SocketLink>(this)] { link->read(); });
+    }
+  }
 
   void remove_from_loop() override {
     loop_.del(network::operation::read, channel_.fd(), &events_);

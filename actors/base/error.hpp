@@ -94,11 +94,11 @@ T take_value(Result<T>& result) {
 /// Yields the value of a Result, or returns its error from the enclosing function.
 #define TRY(...) TROUPE_TRY_NUMBERED(__COUNTER__, __VA_ARGS__)
 #define TROUPE_TRY_NUMBERED(number, ...) TROUPE_TRY_NAMED(number, __VA_ARGS__)
-#define TROUPE_TRY_NAMED(number, ...) \
-  __extension__({ \
-    auto tried_##number = (__VA_ARGS__); \
-    if (!tried_##number) { \
+#define TROUPE_TRY_NAMED(number, ...)                              \
+  __extension__({                                                  \
+    auto tried_##number = (__VA_ARGS__);                           \
+    if (!tried_##number) {                                         \
       return ::troupe::Failure(std::move(tried_##number.error())); \
-    } \
-    ::troupe::detail::take_value(tried_##number); \
+    }                                                              \
+    ::troupe::detail::take_value(tried_##number);                  \
   })

@@ -38,4 +38,7 @@ def make_objective(batch_size: int) -> Callable[[Array, int], float]:
 
 def report(x: Array) -> dict[str, float]:
     training, held_out = load_split()
-    return {"training_accuracy": accuracy(x, *training), "held_out_accuracy": accuracy(x, *held_out)}
+    return {
+        "training_accuracy": accuracy(x, *training),
+        "held_out_accuracy": accuracy(x, *held_out),
+    }

@@ -45,7 +45,8 @@ public:
       std::ignore = caf::binary_deserializer(nullptr, &bytes[at], basp::header_size)(header);
       const std::string frame(&bytes[at], basp::header_size + header.payload_len);
       // CAF's own greeting to each new node is spared; it would print a complaint about repeats.
-      const bool from_an_actor = header.operation == basp::message_type::direct_message && frame.find("info") == std::string::npos;
+      const bool from_an_actor = header.operation == basp::message_type::direct_message &&
+                                 frame.find("info") == std::string::npos;
       for (int copies = from_an_actor ? world_.copies_delivered() : 1; copies > 0; --copies) {
         carry([frame](LossyLink& end) { end.arrived_ += frame; });
       }

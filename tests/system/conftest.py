@@ -25,6 +25,10 @@ def gate(lab):
 @pytest.fixture
 def namespaces():
     """For tests that make network or mount namespaces."""
-    probe = subprocess.run(["unshare", "--net", "--mount", "true"], check=False, capture_output=True)
+    probe = subprocess.run(
+        ["unshare", "--net", "--mount", "true"], check=False, capture_output=True
+    )
     if probe.returncode != 0:
-        (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)("needs root, for namespaces")
+        (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)(
+            "needs root, for namespaces"
+        )

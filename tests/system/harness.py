@@ -19,7 +19,9 @@ PATIENCE = 60
 def wait_until(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
+        assert time.monotonic() < deadline, (
+            f"gave up waiting for {what() if callable(what) else what}"
+        )
         time.sleep(0.01)
     return value
 
@@ -74,7 +76,9 @@ class Coordinator:
         self.start(listen)
 
     def start(self, listen):
-        self.process = self.lab.start("coordinator", "--dir", "head", "--listen", listen, prefix=self.prefix)
+        self.process = self.lab.start(
+            "coordinator", "--dir", "head", "--listen", listen, prefix=self.prefix
+        )
         self.address = self.process.expect(r"Listening on (\S+),")[1]
         self.key_file = self.lab.folder / "head/cluster.key"
         self.flags = ["--coordinator", self.address, "--key-file", self.key_file]
@@ -83,7 +87,9 @@ class Coordinator:
         self.start(self.address)
 
     def add_worker(self, name, cpus=1, prefix=()):
-        worker = self.lab.start("worker", *self.flags, "--name", name, "--cpus", cpus, prefix=prefix)
+        worker = self.lab.start(
+            "worker", *self.flags, "--name", name, "--cpus", cpus, prefix=prefix
+        )
         worker.expect("joined")
         return worker
 
@@ -126,7 +132,9 @@ class Lab:
         return self.started[-1]
 
     def start_run(self, *flags, file="test.json", settings=(), **options):
-        overrides = [word for item in dict(settings).items() for word in ("--set", "{}={}".format(*item))]
+        overrides = [
+            word for item in dict(settings).items() for word in ("--set", "{}={}".format(*item))
+        ]
         return self.start("run", file, *flags, *overrides, **options)
 
     def run(self, *flags, status=0, **options):

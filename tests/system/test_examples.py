@@ -71,7 +71,11 @@ def test_the_result_describes_a_file_that_numpy_would_have_written(lab):
     result = lab.run()
     train = result["train"]
     assert (result["name"], result["status"], result["error"]) == ("test", "succeeded", None)
-    assert (train["generations"], train["evaluations"], train["failed_evaluations"]) == (400, 12800, 0)
+    assert (train["generations"], train["evaluations"], train["failed_evaluations"]) == (
+        400,
+        12800,
+        0,
+    )
     # At the optimum, the mean reward is minus the variance of the perturbations.
     assert train["reward"] == pytest.approx(-30 * 0.1**2, rel=0.3)
 

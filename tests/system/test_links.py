@@ -81,13 +81,17 @@ def test_another_version_is_refused_by_name(coordinator):
 
 def test_a_server_with_a_certificate_instead_of_the_key_is_not_trusted(lab):
     lab.write("some.key", "1" * 64)
-    certify = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout server.pem -out server.pem"
+    certify = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=x -keyout server.pem -out server.pem"
+    )
     subprocess.run(certify.split(), cwd=lab.folder, check=True, capture_output=True)
     serve = ["openssl", "s_server", "-accept", "127.0.0.1:0", "-naccept", "1"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(serve, cwd=lab.folder, **pipes) as server:
         address = next(line for line in server.stdout if line.startswith("ACCEPT")).split()[1]
-        error = lab.start("nodes", "--coordinator", address, "--key-file", "some.key").finish(1)["error"]
+        error = lab.start("nodes", "--coordinator", address, "--key-file", "some.key").finish(1)[
+            "error"
+        ]
         server.kill()
     assert "it is not Troupe" in error
 
@@ -126,7 +130,10 @@ def test_a_worker_may_start_first_and_finds_this_machines_coordinator(lab):
     nodes = lab.start("nodes").finish()["nodes"]
     assert [(node["name"], node["cpus"]) for node in nodes] == [(host, 1.5), (f"{host}-2", 1)]
     assert coordinator.key_file.stat().st_mode & 0o777 == 0o600
-    assert f"troupe worker --coordinator {coordinator.address} --key-file" in coordinator.process.stderr
+    assert (
+        f"troupe worker --coordinator {coordinator.address} --key-file"
+        in coordinator.process.stderr
+    )
     assert coordinator.key_file.read_text().strip() not in coordinator.process.stderr
     taken = lab.start("coordinator", "--listen", coordinator.address).finish(2)
     assert "Address already in use" in taken["error"]

@@ -70,7 +70,11 @@ def make(scale, names):
     assert (os.environ["A"], os.environ["B"], os.environ["OMP_NUM_THREADS"]) == ("1", "1 2", "2")
     return lambda x, seed: np.float32(scale * len(names) + neighbour.OFFSET)""",
         {"factory": "objective.py:make", "args": {"scale": 0.5, "names": ["a", "b"]}},
-        {"env": {"A": 1}, "setup": 'export B="$A 2"', "pool": {"workers": 1, "resources": {"cpus": 2}}},
+        {
+            "env": {"A": 1},
+            "setup": 'export B="$A 2"',
+            "pool": {"workers": 1, "resources": {"cpus": 2}},
+        },
     )
     assert lab.run()["train"]["reward"] == 101
     assert (lab.folder / "made").read_text() == "."
@@ -80,7 +84,9 @@ def test_set_up_has_its_own_time_limit(lab):
     source = "def make():\n    time.sleep(float(os.environ['WAIT']))\n    return lambda x, seed: 0"
     lab.python(source, {"factory": "objective.py:make"}, timeout=0.5)
     sha(lab.run(settings={"env.WAIT": 1}))
-    result = lab.run(settings={"env.WAIT": 600, "train.objective.params.setup_timeout": "1s"}, status=1)
+    result = lab.run(
+        settings={"env.WAIT": 600, "train.objective.params.setup_timeout": "1s"}, status=1
+    )
     assert "timed out after 1 s (the objective's setup_timeout)" in result["error"]
 
 
@@ -157,7 +163,10 @@ def f(x, seed):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("def f(x, seed): raise ValueError('no data')", "every evaluation failed: ValueError: no data"),
+        (
+            "def f(x, seed): raise ValueError('no data')",
+            "every evaluation failed: ValueError: no data",
+        ),
         ("def f(x, seed): os.abort()", "SIGABRT"),
         ("def f(x): return 0", "takes 1 positional argument"),
         ("def g(x, seed): return 0", "objective.py defines no 'f'"),
@@ -192,7 +201,9 @@ def test_a_python_objective_that_always_fails_ends_the_run_with_its_cause(lab, s
 )
 def test_a_command_that_always_fails_ends_the_run_with_its_cause(lab, command, cause):
     timeout = 0.1 if cause == "timed out" else 60
-    lab.experiment("command", {"command": command, "dimension": 1}, generations=10**6, timeout=timeout)
+    lab.experiment(
+        "command", {"command": command, "dimension": 1}, generations=10**6, timeout=timeout
+    )
     assert cause in lab.run(status=1)["error"]
     assert lab.stderr.count("out of licences") == ("licences" in command)
     assert not lab.processes()
@@ -200,7 +211,9 @@ def test_a_command_that_always_fails_ends_the_run_with_its_cause(lab, command, c
 
 def test_a_broken_environment_is_named(lab):
     lab.python(f"def f(x, seed): {GOOD}")
-    assert "nowhere: No such file" in lab.run(settings={"setup": "source nowhere"}, status=1)["error"]
+    assert (
+        "nowhere: No such file" in lab.run(settings={"setup": "source nowhere"}, status=1)["error"]
+    )
     interpreter = "train.objective.params.interpreter"
     assert "cannot run 'pyhton'" in lab.run(settings={interpreter: "pyhton"}, status=1)["error"]
 
@@ -223,7 +236,9 @@ def test_no_daemon_outlives_a_killed_run(lab, pool):
     command = "(setsid sleep 601 &); trap '' TERM HUP; sleep 602"
     lab.experiment("command", {"command": command, "dimension": 1})
     run = lab.start_run(settings={"pool.type": pool, "pool.workers": 1})
-    wait_until(lambda: lab.processes("sleep\x00601") and lab.processes("sleep\x00602"), "both sleeps")
+    wait_until(
+        lambda: lab.processes("sleep\x00601") and lab.processes("sleep\x00602"), "both sleeps"
+    )
     for worker in lab.processes("worker-process"):
         os.kill(worker, signal.SIGSTOP)
     run.kill()

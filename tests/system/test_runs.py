@@ -81,7 +81,9 @@ def test_a_full_disk_is_named_and_loses_nothing(namespaces, lab):
         rm small/filler; "$@"
     """
     result = lab.run("--dir", "small", prefix=["unshare", "--mount", "sh", "-c", script, "-"])
-    assert re.search(r"error: cannot write \S+checkpoint: No space left on device\n(.*\n)?status 1", lab.stderr)
+    assert re.search(
+        r"error: cannot write \S+checkpoint: No space left on device\n(.*\n)?status 1", lab.stderr
+    )
     assert "Resuming test@1 from generation 10 " in lab.stderr
     assert sha(result) == expected
 

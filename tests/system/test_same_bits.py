@@ -150,7 +150,9 @@ def test_across_network_namespaces_and_a_partition(lab, gate, network):
     coordinator = Coordinator(lab, "192.0.2.1:7470", prefix=here)
     # Each is process 1 of its own namespace, so CAF alone would take them for one node.
     for name in ("a", "b"):
-        coordinator.add_worker(name, prefix=[*there, "unshare", "--pid", "--kill-child", "--mount-proc"])
+        coordinator.add_worker(
+            name, prefix=[*there, "unshare", "--pid", "--kill-child", "--mount-proc"]
+        )
     assert [node["pid"] for node in coordinator.nodes().values()] == [1, 1]
     run = lab.start_run(*coordinator.flags, prefix=here)
     gate.wait_for(1)
@@ -165,7 +167,9 @@ def test_across_network_namespaces_and_a_partition(lab, gate, network):
 def test_large_parameters_travel_to_and_from_a_coordinator_whose_folder_is_hidden(namespaces, lab):
     (lab.folder / "head").mkdir()
     np.save(lab.folder / "start.npy", np.random.default_rng(0).normal(size=(1000, 5000)))
-    lab.experiment("sphere", {"dimension": 5_000_000}, generations=3, population=4, initial="start.npy")
+    lab.experiment(
+        "sphere", {"dimension": 5_000_000}, generations=3, population=4, initial="start.npy"
+    )
     coordinator = Coordinator(lab)
     coordinator.add_worker("a")
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none head/runs && exec "$@"', "-"]

@@ -36,8 +36,10 @@ double dot(std::span<const float> a, std::span<const float> b) {
 // The hashes are also what keeps a stored run's future the same in every release.
 TEST_CASE("every Highway target trains to the same pinned bits") {
   const std::vector<std::pair<std::string, std::string>> runs{
-      {"objective: {type: sphere, params: {dimension: 9001}}, shaping: none, optimizer: sgd", "d4d93f7a923b9076"},
-      {"objective: {type: rastrigin, params: {dimension: 4133}}, shaping: standardize", "c7005b8126d5674d"},
+      {"objective: {type: sphere, params: {dimension: 9001}}, shaping: none, optimizer: sgd",
+       "d4d93f7a923b9076"},
+      {"objective: {type: rastrigin, params: {dimension: 4133}}, shaping: standardize",
+       "c7005b8126d5674d"},
       {"objective: {type: rosenbrock, params: {dimension: 2050}}, shaping: standardize, "
        "optimizer: {type: sgd, params: {momentum: 0.9}}",
        "b6b7e346f775f115"},

@@ -74,7 +74,9 @@ def main() -> int:
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="of each timed run")
-    parser.add_argument("words", nargs="*", help="measure only the rows whose name has one of these")
+    parser.add_argument(
+        "words", nargs="*", help="measure only the rows whose name has one of these"
+    )
     options = parser.parse_args()
     rows = [row for row in ROWS if any(word in row.name for word in options.words or [""])]
     if not rows:
@@ -84,7 +86,9 @@ def main() -> int:
     @functools.cache
     def measure(number: int, method: str, *arguments: str) -> float:
         value: float = getattr(bench, method)(*arguments)
-        print(f"round {number + 1}: {method} {' '.join(arguments)}: {rounded(value)}", file=sys.stderr)
+        print(
+            f"round {number + 1}: {method} {' '.join(arguments)}: {rounded(value)}", file=sys.stderr
+        )
         return value
 
     results: dict[Row, list[tuple[float, float]]] = {row: [] for row in rows}
@@ -93,7 +97,12 @@ def main() -> int:
             results[row].append((measure(number, *row.ours), measure(number, *row.peer)))
 
     lines, met = zip(*(describe(row, results[row]) for row in rows), strict=True)
-    print("| Two workers | Troupe | Peer | Median ratio | Range | Target |", "|---" * 6 + "|", *lines, sep="\n")
+    print(
+        "| Two workers | Troupe | Peer | Median ratio | Range | Target |",
+        "|---" * 6 + "|",
+        *lines,
+        sep="\n",
+    )
     return 0 if all(met) else 1
 
 

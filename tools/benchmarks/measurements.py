@@ -72,7 +72,10 @@ class Bench:
                 "generations": generations,
                 "population": peers.SHAPES.get(task, (0, 64))[1],
                 "sigma": 0.1,
-                "optimizer": {"type": "sgd", "params": {"lr": peers.LEARNING_RATES.get(task, 0.01)}},
+                "optimizer": {
+                    "type": "sgd",
+                    "params": {"lr": peers.LEARNING_RATES.get(task, 0.01)},
+                },
             },
         }
         with tempfile.TemporaryDirectory() as folder:

@@ -37,13 +37,17 @@ def includes_by_object(build: Path) -> dict[str, list[Path]]:
 
 def flags_for_clang(command: str) -> list[str]:
     """The compiler's flags, less GCC's precompiled header, which clang cannot read."""
-    command = re.sub(r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -Wa,\S+| -o \S+ -c \S+$", "", command)
+    command = re.sub(
+        r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -Wa,\S+| -o \S+ -c \S+$", "", command
+    )
     return [*shlex.split(command)[1:], "-Wno-unknown-warning-option"]
 
 
 def check(source: Path, flags: list[str], includes: list[Path], cache: Path) -> bool:
     settings = [folder / ".clang-tidy" for folder in source.parents]
-    inputs = [file for file in (*settings, *includes) if "cmake_pch" not in file.name and file.exists()]
+    inputs = [
+        file for file in (*settings, *includes) if "cmake_pch" not in file.name and file.exists()
+    ]
     described = [tidy_version(), str(source), *flags, *sorted(map(digest, inputs))]
     key = hashlib.sha256("\n".join(described).replace(str(ROOT), "").encode()).hexdigest()
     if (cache / key).exists():

@@ -32,7 +32,8 @@ using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>
 
 // ---- Sharing the nodes
 
-using LeaseHolder = caf::typed_actor<On<pb::LeaseGranted, Agent>, On<pb::LeaseRevoked>>;
+using LeaseHolder =
+    caf::typed_actor<On<pb::LeaseGranted, Agent>, On<pb::LeaseUnplaceable>, On<pb::LeaseRevoked>>;
 
 /// Who is in the cluster.
 using Roster =

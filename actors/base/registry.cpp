@@ -7,7 +7,7 @@
 namespace troupe {
 
 void Registry::insert(std::string_view kind, std::string_view name, Entry entry) {
-  if (!entries_.try_emplace({std::string(kind), std::string(name)}, std::move(entry)).second) {
+  if (!entries_.emplace(std::pair(std::string(kind), std::string(name)), std::move(entry)).second) {
     throw std::invalid_argument(fmt::format("the {} '{}' is registered twice", kind, name));
   }
 }

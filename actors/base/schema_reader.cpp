@@ -204,6 +204,7 @@ Failure unknown_key(const Node& node, const Descriptor& type, const std::string&
     return wrong(node, path, "unknown key; did you mean to put it under '{}'?", *section);
   }
   std::vector<std::string> known;
+  known.reserve(type.field_count());
   for (int i = 0; i < type.field_count(); ++i) {
     known.push_back(type.field(i)->name());
   }

@@ -115,6 +115,9 @@ private:
     if (text_.find("\n\t") != std::string::npos) {
       message += "; indent with spaces, not tabs";
     }
+    if (text_.find("\xC2\xA0") != std::string::npos) {
+      message += "; the file holds a non-breaking space, which YAML takes for a letter";
+    }
     return bad_input("{}: not valid YAML: {}", where(parser_.problem_mark.line + 1), message);
   }
 

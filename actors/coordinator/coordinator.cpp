@@ -113,7 +113,7 @@ private:
     const auto [entry, fresh] = runs_.try_emplace(series);
     if (!fresh) {
       if (entry->second.trainer) {
-        answer(attach(entry->second, request, client));
+        answer(follow(entry->second, request, client));
       } else {
         entry->second.deferred.emplace_back([=, this] { submit(request, client, answer); });
       }
@@ -145,7 +145,7 @@ private:
     ask<pb::OpenedRun>(store_, store_patience, std::move(then), std::move(message));
   }
 
-  Result<pb::Admission> attach(ActiveRun& run, const pb::Submit& request, const Client& client) {
+  Result<pb::Admission> follow(ActiveRun& run, const pb::Submit& request, const Client& client) {
     const auto changes = list_changes(run.record.spec(), request.spec(), services().registry);
     if (request.on_change() == pb::Submit::FRESH || !changes.empty() ||
         request.spec().experiment().train().generations() !=
@@ -257,6 +257,7 @@ private:
       }
     }
     std::vector<std::string> running;
+    running.reserve(runs_.size());
     for (const auto& [other, run] : runs_) {
       running.push_back(other);
     }

@@ -1,5 +1,6 @@
 #include "actors/coordinator/host.hpp"
 
+#include <cmath>
 #include <future>
 
 #include "actors/base/machine.hpp"
@@ -41,7 +42,7 @@ Result<NodeOptions> options_from_environment() {
   NodeOptions options;
   if (const auto text = environment_variable("TROUPE_LINK_TIMEOUT")) {
     const double seconds = parse_seconds(*text).value_or(0);
-    if (!(seconds >= 2 && seconds <= 86400)) {
+    if (std::isnan(seconds) || seconds < 2 || seconds > 86400) {
       return bad_input("TROUPE_LINK_TIMEOUT must be a time from 2s to 1d, not {}", quote(*text));
     }
     options.link_timeout = from_seconds(seconds);
@@ -77,7 +78,7 @@ struct Host::State {
   }
 
   template <class Reply, class... Request>
-  Result<Reply> call(Patience patience, Request... request) {
+  Result<Reply> call(Patience patience, const Request&... request) {
     return through_client<Reply>([=](ClientActor& self, Answer<Reply> answer) {
       self.ask<Reply>(self.coordinator(), patience, std::move(answer), request...);
     });
@@ -130,7 +131,7 @@ Result<> Host::become_coordinator(const Path& folder) {
 Result<Address> Host::listen(const Address& address, const ClusterKey& key) {
   State& state = *state_;
   Fd socket = TRY(listen_on(address));
-  const Address bound{address.host, local_address(socket.get()).port};
+  Address bound{address.host, local_address(socket.get()).port};
   auto tls = TRY(Tls::create(key, Tls::Side::server));
   state.listener = std::make_unique<Listener>(
       std::move(socket), std::move(tls), state.node.id(), [&state](Peer peer) {
@@ -224,7 +225,7 @@ void Host::stop() {
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.spawner, caf::exit_reason::user_shutdown);
   std::ignore =
-      await<void>([&](Answer<void> answer) { state.node.flush([answer] { answer({}); }); });
+      await<void>([&](const Answer<void>& answer) { state.node.flush([answer] { answer({}); }); });
   state.threads.wait_for_all(stop_limit);
 }
 

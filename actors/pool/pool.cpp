@@ -34,6 +34,10 @@ private:
     Stage stage = Stage::starting;
     /// The leased node, if any.
     std::string node = {};
+    std::string node_id = {};
+    /// Why the slot was moved off its last node, if it was. With nowhere to go, the run fails of
+    /// this.
+    std::string moved_because = {};
     /// Runs the worker's process, if it has one.
     Agent agent = {};
     caf::actor actor = {};
@@ -51,6 +55,12 @@ private:
     }
     return {
         [this](const pb::LeaseGranted& grant, const Agent& agent) { use_lease(grant, agent); },
+        [this](const pb::LeaseUnplaceable& unplaceable) {
+          if (const Seat* seat = find(unplaceable.lease());
+              seat != nullptr && !seat->moved_because.empty()) {
+            fail_if_deserted(seat->moved_because);
+          }
+        },
         [this](const pb::LeaseRevoked& revoked) { withdraw(revoked.lease(), revoked.reason()); },
         [this](const pb::ProcessReady& ready, const Spawner& spawner) -> caf::result<pb::Done> {
           const WorkerId worker = ready.ticket().worker();
@@ -82,9 +92,9 @@ private:
     fill(budgets_.size() - 1);
   }
 
-  void fill(std::size_t slot) {
+  void fill(std::size_t slot, std::string moved_because = {}) {
     const WorkerId worker = ++last_worker_;
-    seats_.emplace(worker, Seat{slot});
+    seats_.emplace(worker, Seat{.slot = slot, .moved_because = std::move(moved_because)});
     setup_.manager->place(worker, *this);
   }
 
@@ -96,6 +106,7 @@ private:
     seats_.at(worker).stage = Stage::queued;
     pb::LeaseRequest request;
     request.set_lease(worker);
+    request.set_spare(grows_ && seats_.at(worker).slot > 0);
     *request.mutable_resources() = setup_.settings.resources();
     request.mutable_avoid_nodes()->Assign(bad_nodes_.begin(), bad_nodes_.end());
     send(setup_.scheduler, std::move(request), LeaseHolder(handle()));
@@ -108,8 +119,10 @@ private:
       return;
     }
     seat->node = grant.node();
-    if (bad_nodes_.contains(grant.node())) {
-      fill(vacate(grant.lease(), true).slot);
+    seat->node_id = grant.node_id();
+    if (bad_nodes_.contains(grant.node_id())) {
+      const Seat moved = vacate(grant.lease(), true);
+      fill(moved.slot, moved.moved_because);
       return;
     }
     start_process(grant.lease(), agent);
@@ -232,20 +245,24 @@ private:
   /// The run goes on if another worker still may; otherwise this is why it failed.
   void give_up(const Seat& seat, const std::string& why) {
     const std::string message = fmt::format("{} {}", describe(seat), why);
-    if (!any_seat(Stage::starting, Stage::ready)) {
-      pb::PoolFailed failed;
-      failed.set_reason(message);
-      send(setup_.user, std::move(failed));
-      return;
-    }
     // Held back until some worker is ready: if all fail alike, the run's error says it once.
     complaint_ = "carrying on, though " + message;
     if (any_seat(Stage::ready, Stage::ready)) {
       tell_complaint();
     }
-    if (!seat.node.empty()) {
-      bad_nodes_.insert(seat.node);
-      fill(seat.slot);
+    if (seat.node.empty()) {
+      fail_if_deserted(message);
+    } else {
+      bad_nodes_.insert(seat.node_id);
+      fill(seat.slot, message);
+    }
+  }
+
+  void fail_if_deserted(const std::string& reason) {
+    if (!any_seat(Stage::starting, Stage::ready)) {
+      pb::PoolFailed failed;
+      failed.set_reason(reason);
+      send(setup_.user, std::move(failed));
     }
   }
 
@@ -322,9 +339,12 @@ private:
   void remind_if_waiting(Duration delay, std::uint64_t reminder) {
     after(delay, [this, reminder] {
       if (reminder == reminder_ && !seats_.empty() && !any_seat(Stage::starting, Stage::ready)) {
-        notify(fmt::format(
-            "waiting for workers: no node has {} of its CPUs free; add one with `troupe worker`",
-            setup_.settings.resources().cpus()));
+        tell_complaint();
+        notify(
+            fmt::format("waiting for workers: no node has {} of its CPUs free for this run{}; add "
+                        "one with `troupe worker`",
+                        setup_.settings.resources().cpus(),
+                        bad_nodes_.empty() ? "" : ", leaving out those where it failed"));
         remind_if_waiting(later_reminders, reminder);
       }
     });

@@ -25,8 +25,14 @@ std::vector<LeaseId> Placement::remove_node(const std::string& name) {
   return revoked;
 }
 
-void Placement::request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes) {
-  queue_.push_back({lease, cpus, std::move(avoid_nodes)});
+bool Placement::request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes,
+                        bool spare) {
+  auto place = queue_.end();
+  while (!spare && place != queue_.begin() && std::prev(place)->spare) {
+    --place;
+  }
+  return emptiest_node_for(*queue_.insert(place, {lease, cpus, std::move(avoid_nodes), spare})) !=
+         nodes_.end();
 }
 
 void Placement::release(LeaseId lease) {
@@ -49,14 +55,16 @@ std::vector<Placement::Grant> Placement::place() {
   std::vector<Grant> grants;
   for (auto request = queue_.begin(); request != queue_.end();) {
     const auto found = emptiest_node_for(*request);
-    if (found == nodes_.end()) {
+    const bool fits =
+        found != nodes_.end() && found->second.cpus - found->second.leased >= request->cpus;
+    if (found == nodes_.end() || (!fits && request->spare)) {
       ++request;
       continue;
     }
-    auto& [name, node] = *found;
-    if (node.cpus - node.leased < request->cpus) {
+    if (!fits) {
       break;
     }
+    auto& [name, node] = *found;
     node.leased += request->cpus;
     leases_.emplace(request->lease, Lease{name, request->cpus});
     grants.push_back({request->lease, name});

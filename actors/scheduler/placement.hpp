@@ -21,7 +21,8 @@ struct LeaseId {
   friend auto operator<=>(const LeaseId&, const LeaseId&) = default;
 };
 
-/// Decides which node each lease goes to, first come, first served. Nodes are known by name.
+/// Decides which node each lease goes to, first come, first served. Nodes are known by any unique
+/// text.
 class Placement {
 public:
   struct Grant {
@@ -33,7 +34,10 @@ public:
   /// Forgets the node, and returns the leases that this revokes.
   std::vector<LeaseId> remove_node(const std::string& name);
 
-  void request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes = {});
+  /// Returns whether some present node could hold it. A `spare` request takes only what no other
+  /// wants.
+  bool request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes = {},
+               bool spare = false);
   /// Ends a lease, or withdraws the request for it.
   void release(LeaseId lease);
   void release_all(std::uint64_t holder);
@@ -54,6 +58,7 @@ private:
     LeaseId lease;
     MilliCpus cpus;
     std::vector<std::string> avoid_nodes;
+    bool spare;
   };
 
   struct Lease {

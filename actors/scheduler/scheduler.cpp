@@ -20,6 +20,7 @@ private:
     Agent agent;
   };
 
+  /// By an id that is new for each join, so that a repaired node gets a fresh chance.
   using Members = std::map<std::string, Member>;
 
   Behavior make_behavior() override {
@@ -34,9 +35,14 @@ private:
         },
         [this](const pb::ListNodes&) { return list_nodes(); },
         [this](const pb::LeaseRequest& request, const LeaseHolder& holder) {
-          placement_.request({enrol(holder), request.lease()},
-                             to_milli_cpus(request.resources().cpus()),
-                             {request.avoid_nodes().begin(), request.avoid_nodes().end()});
+          if (!placement_.request(
+                  {enrol(holder), request.lease()}, to_milli_cpus(request.resources().cpus()),
+                  {request.avoid_nodes().begin(), request.avoid_nodes().end()}, request.spare()) &&
+              !request.avoid_nodes().empty()) {
+            pb::LeaseUnplaceable unplaceable;
+            unplaceable.set_lease(request.lease());
+            send(holder, std::move(unplaceable));
+          }
           grant_leases();
         },
         [this](const pb::LeaseRelease& request, const LeaseHolder& holder) {
@@ -62,12 +68,16 @@ private:
       return;
     }
     const std::string wanted = info.name();
-    for (int copy = 2; members_.contains(info.name()); ++copy) {
+    const auto has_name = [&](const auto& entry) {
+      return entry.second.info.name() == info.name();
+    };
+    for (int copy = 2; std::ranges::any_of(members_, has_name); ++copy) {
       info.set_name(fmt::format("{}-{}", wanted, copy));
     }
     spdlog::info("node {} joined with {} CPUs", info.name(), info.cpus());
-    placement_.add_node(info.name(), to_milli_cpus(info.cpus()));
-    members_.emplace(info.name(), Member{info, agent});
+    const std::string id = fmt::format("{} {}", info.name(), ++joins_);
+    placement_.add_node(id, to_milli_cpus(info.cpus()));
+    members_.emplace(id, Member{info, agent});
     watch(agent, [this, agent](const Error&) { remove(agent, "was lost"); });
     grant_leases();
   }
@@ -77,7 +87,7 @@ private:
     if (member == members_.end()) {
       return;
     }
-    const std::string reason = fmt::format("node {} {}", member->first, what_happened);
+    const std::string reason = fmt::format("node {} {}", member->second.info.name(), what_happened);
     spdlog::info(reason);
     for (const LeaseId lease : placement_.remove_node(member->first)) {
       pb::LeaseRevoked revoked;
@@ -106,25 +116,27 @@ private:
   }
 
   void grant_leases() {
-    for (const auto& [lease, node_name] : placement_.place()) {
+    for (const auto& [lease, node_id] : placement_.place()) {
       pb::LeaseGranted granted;
       granted.set_lease(lease.number);
-      granted.set_node(node_name);
-      send(holders_.at(lease.holder), std::move(granted), members_.at(node_name).agent);
+      granted.set_node(members_.at(node_id).info.name());
+      granted.set_node_id(node_id);
+      send(holders_.at(lease.holder), std::move(granted), members_.at(node_id).agent);
     }
   }
 
   pb::NodeList list_nodes() const {
     pb::NodeList list;
-    for (const auto& [node_name, member] : members_) {
+    for (const auto& [node_id, member] : members_) {
       pb::NodeInfo& info = *list.add_nodes() = member.info;
-      info.set_cpus_leased(static_cast<double>(placement_.leased(node_name)) / 1000);
+      info.set_cpus_leased(static_cast<double>(placement_.leased(node_id)) / 1000);
     }
     return list;
   }
 
   Placement placement_;
   Members members_;
+  std::uint64_t joins_ = 0;
   std::map<std::uint64_t, LeaseHolder> holders_;
   std::map<LeaseHolder, std::uint64_t> holder_numbers_;
   std::uint64_t next_holder_ = 0;

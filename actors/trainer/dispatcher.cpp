@@ -192,6 +192,18 @@ std::vector<Dispatcher::Assignment> Dispatcher::review(Instant now) {
   return repeats;
 }
 
+std::optional<Duration> Dispatcher::suspiciously_long_wait(Instant now) const {
+  const Duration limit =
+      seconds_each_ ? std::max<Duration>(10s, from_seconds(20 * *seconds_each_)) : 1min;
+  for (const auto& [worker, batches] : workers_) {
+    if (!batches.empty() && batches.front().round == round_ &&
+        now - batches.front().started > limit) {
+      return now - batches.front().started;
+    }
+  }
+  return std::nullopt;
+}
+
 Dispatcher::News Dispatcher::record(const pb::BatchResult& result, Instant now) {
   News news;
   const auto worker = workers_.find(result.worker());

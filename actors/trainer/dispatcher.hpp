@@ -56,6 +56,9 @@ public:
   std::vector<Assignment> review(Instant now);
   News record(const pb::BatchResult& result, Instant now);
 
+  /// How long a batch of this round has been out, if that is far longer than any should take.
+  [[nodiscard]] std::optional<Duration> suspiciously_long_wait(Instant now) const;
+
   [[nodiscard]] bool complete() const { return unresolved_ == 0; }
   /// NaN for an evaluation that failed.
   [[nodiscard]] std::span<const double> rewards() const { return rewards_; }

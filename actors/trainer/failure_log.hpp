@@ -12,7 +12,9 @@ namespace troupe {
 /// Decides which failed evaluations to explain, and when an objective is not worth going on with.
 class FailureLog {
 public:
-  explicit FailureLog(std::size_t population) : population_(population) {}
+  /// `ever_rewarded` covers the run before it was resumed.
+  FailureLog(std::size_t population, bool ever_rewarded)
+      : population_(population), ever_rewarded_(ever_rewarded) {}
 
   /// Returns an explanation for each cause not seen before.
   std::vector<std::string> record(const Dispatcher::News& news);
@@ -26,7 +28,7 @@ private:
   std::optional<std::string> explain(const Dispatcher::Setback& setback);
 
   std::size_t population_;
-  bool ever_rewarded_ = false;
+  bool ever_rewarded_;
   std::size_t streak_ = 0;
   std::string last_cause_;
   std::set<std::string> explained_;

@@ -4,6 +4,7 @@
 
 #include "actors/base/floats.hpp"
 #include "actors/base/objective.hpp"
+#include "actors/base/text.hpp"
 #include "actors/runtime/transfer.hpp"
 #include "actors/trainer/dispatcher.hpp"
 #include "actors/trainer/failure_log.hpp"
@@ -43,7 +44,8 @@ public:
         train_(setup_.run.spec().experiment().train()),
         id_(training_id(setup_.run)),
         totals_(setup_.checkpoint.totals()),
-        failures_(train_.population()),
+        fruitful_totals_(totals_),
+        failures_(train_.population(), totals_.has_reward()),
         saved_generations_(totals_.generations()) {}
 
   const char* name() const override { return "trainer"; }
@@ -232,6 +234,7 @@ private:
             "fewer than 40% of the pairs succeed",
             totals_.generations() + 1));
       }
+      totals_.set_skipped_generations(totals_.skipped_generations() + 1);
       count_generation(metrics);
       return;
     }
@@ -258,6 +261,7 @@ private:
     totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
     if (metrics.has_reward_mean()) {
       totals_.set_reward(metrics.reward_mean());
+      fruitful_totals_ = totals_;
     }
     *unsaved_.add_metrics() = metrics;
     setup_.run.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
@@ -277,6 +281,7 @@ private:
       send_batches(dispatcher_.review(now()));
       deal();
       save_if_due();
+      warn_of_hanging();
     }
     if (snapshot_ && now() - snapshot_used_ > snapshot_lifetime) {
       snapshot_.reset();
@@ -287,6 +292,14 @@ private:
     progress.set_workers(static_cast<std::uint32_t>(workers_.size()));
     send(setup_.watcher, std::move(progress));
     after(tick_interval, [this] { tick(); });
+  }
+
+  void warn_of_hanging() {
+    if (const auto waited = dispatcher_.suspiciously_long_wait(now());
+        waited && !train_.has_timeout() && !std::exchange(told_of_hanging_, true)) {
+      notify(fmt::format("an evaluation has been running for {}; if it can hang, set train.timeout",
+                         format_seconds(to_seconds(*waited))));
+    }
   }
 
   // ---- Snapshots for workers
@@ -323,7 +336,7 @@ private:
 
   void save_if_due() {
     if (saving_ || now() < next_save_ ||
-        (totals_.generations() == saved_generations_ && unsaved_.output().empty())) {
+        (fruitful_totals_.generations() == saved_generations_ && unsaved_.output().empty())) {
       return;
     }
     saving_ = true;
@@ -342,9 +355,10 @@ private:
     pb::SaveProgress request = std::exchange(unsaved_, {});
     request.set_run(setup_.run.id());
     request.set_export_parameters(export_parameters);
-    if (model_is_sound_ && (export_parameters || totals_.generations() != saved_generations_)) {
-      *request.mutable_checkpoint()->mutable_totals() = totals_;
-      saved_generations_ = totals_.generations();
+    if (model_is_sound_ &&
+        (export_parameters || fruitful_totals_.generations() != saved_generations_)) {
+      *request.mutable_checkpoint()->mutable_totals() = fruitful_totals_;
+      saved_generations_ = fruitful_totals_.generations();
     }
     with_model(
         [request = std::move(request)](
@@ -365,20 +379,23 @@ private:
 
   /// The first reason to end stands. During an update, acting on it waits for the next round.
   void end(Ending ending) {
-    ending_ = ending_ ? ending_ : std::move(ending);
+    if (!ending_) {
+      ending_ = std::move(ending);
+    }
     if (!dealing()) {
       return;
     }
     phase_ = Phase::ending;
-    save(model_is_sound_ && totals_.has_reward(),
-         [this](const Result<pb::Saved>& saved) { announce_end(saved); });
+    save(
+        model_is_sound_ && totals_.has_reward(),
+        [this, reason = *ending_](const Result<pb::Saved>& saved) { announce_end(reason, saved); });
   }
 
-  void announce_end(const Result<pb::Saved>& saved) {
+  void announce_end(const Ending& ending, const Result<pb::Saved>& saved) {
     pb::RunEnded ended;
     pb::Run& run = *ended.mutable_run() = setup_.run;
-    run.set_status(ending_->status);
-    run.set_error(ending_->error);
+    run.set_status(ending.status);
+    run.set_error(ending.error);
     if (saved) {
       run.mutable_train()->set_parameters_file(saved->parameters_file());
       run.mutable_train()->set_parameters_sha256(saved->parameters_sha256());
@@ -418,6 +435,9 @@ private:
   Phase phase_ = Phase::computing;
   std::optional<Ending> ending_;
   pb::TrainTotals totals_;
+  /// As of the last generation with any reward. Checkpoints leave out the barren ones since, so
+  /// that a run that is resumed after an outage repeats them.
+  pb::TrainTotals fruitful_totals_;
   std::uint64_t abandoned_failures_ = 0;
   std::optional<Instant> first_dealt_;
 
@@ -432,6 +452,7 @@ private:
   FailureLog failures_;
   bool told_of_skipping_ = false;
   bool told_of_output_ = false;
+  bool told_of_hanging_ = false;
 
   std::optional<Snapshot> snapshot_;
   Instant snapshot_used_;

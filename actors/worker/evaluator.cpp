@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "actors/base/floats.hpp"
+#include "actors/base/text.hpp"
 #include "actors/worker/kernels/population.hpp"
 #include "actors/worker/workplace.hpp"
 
@@ -46,7 +47,17 @@ Evaluator::Evaluator(const Registry& registry, const SharedParameters& shared,
 Result<> Evaluator::prepare() {
   objective_ = TRY(registry_.make<Objective>(params_.experiment().train().objective()));
   TRY(furnish(workplace_, params_));
-  return objective_->prepare(workplace_);
+  Result<> prepared = objective_->prepare(workplace_);
+  if (const std::string printed = prepared ? "" : take_output();
+      !trim(printed).empty() &&
+      prepared.error().detail.find(last_line(printed)) == std::string::npos) {
+    // No batch will ever carry this to the run's log.
+    constexpr std::size_t shown = 2000;
+    prepared.error().detail +=
+        "\nIt had printed:\n" +
+        indent(printed.substr(printed.size() - std::min(printed.size(), shown)));
+  }
+  return prepared;
 }
 
 std::optional<pb::BatchResult> Evaluator::evaluate(const pb::Batch& batch) {
@@ -65,7 +76,7 @@ std::optional<pb::BatchResult> Evaluator::evaluate(const pb::Batch& batch) {
     score(batch, *parameters->values, result);
   }
   result.set_seconds(to_seconds(now_() - start));
-  result.set_output(std::exchange(output_, {}));
+  result.set_output(take_output());
   return result;
 }
 
@@ -165,7 +176,13 @@ void Evaluator::report(std::span<const float> parameters, pb::BatchResult& resul
   }
 }
 
+std::string Evaluator::take_output() {
+  const std::scoped_lock lock(output_mutex_);
+  return std::exchange(output_, {});
+}
+
 void Evaluator::keep_output(std::string_view text) {
+  const std::scoped_lock lock(output_mutex_);
   if (output_.size() >= max_output_per_batch) {
     return;
   }

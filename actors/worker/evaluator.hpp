@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -10,7 +11,7 @@
 namespace troupe {
 
 /// The part of a worker that blocks: it owns the objective and, if one is needed, the replica of
-/// the parameters. All of it but `cancel` runs on one thread.
+/// the parameters. All of it but `cancel` and `take_output` runs on one thread.
 class Evaluator {
 public:
   Evaluator(const Registry& registry, const SharedParameters& shared, std::function<Instant()> now,
@@ -24,6 +25,9 @@ public:
 
   /// A result that gives the whole batch back to the trainer.
   [[nodiscard]] pb::BatchResult decline(const pb::Batch& batch);
+
+  /// What the objective has printed since this was last asked.
+  std::string take_output();
 
   void cancel() { workplace_.cancellation.request(); }
 
@@ -39,6 +43,7 @@ private:
   const SharedParameters& shared_;
   std::function<Instant()> now_;
   pb::WorkerParams params_;
+  std::mutex output_mutex_;
   std::string output_;
   Workplace workplace_;
   std::unique_ptr<Objective> objective_;

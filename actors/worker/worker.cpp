@@ -13,6 +13,7 @@ namespace {
 
 /// Enough to answer a repeat of any batch that the trainer can still be waiting for.
 constexpr std::size_t results_kept = 2;
+constexpr Duration output_interval = 500ms;
 
 class WorkerActor final : public Actor<Worker> {
 public:
@@ -35,6 +36,7 @@ private:
     offload(
         *thread_, [evaluator = evaluator_] { return evaluator->prepare(); },
         [this](const Result<>& outcome) { finish_preparing(outcome); });
+    forward_output();
     return {
         [this](const pb::Prepare&) -> Later<pb::Done> {
           // Only the latest asker still waits: the pool repeats its question while set-up lasts.
@@ -64,6 +66,18 @@ private:
     if (const auto tell = std::exchange(tell_prepared_, nullptr)) {
       tell(outcome.map([] { return pb::Done(); }));
     }
+  }
+
+  /// So that what a slow or hung evaluation prints can be read before it ends.
+  void forward_output() {
+    if (!jobs_.empty()) {
+      pb::BatchResult partial;
+      partial.set_output(evaluator_->take_output());
+      if (!partial.output().empty()) {
+        send(jobs_.front().owner, std::move(partial));
+      }
+    }
+    after(output_interval, [this] { forward_output(); });
   }
 
   void accept(pb::Batch batch, BatchOwner owner) {

@@ -36,7 +36,7 @@ Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options) {
   info.set_host(host_name());
   info.set_pid(static_cast<std::uint32_t>(::getpid()));
   info.set_cpus(options.cpus.value_or(usable_cpus()));
-  if (!(info.cpus() >= 0.001 && info.cpus() <= 100000)) {
+  if (std::isnan(info.cpus()) || info.cpus() < 0.001 || info.cpus() > 100000) {
     return bad_input("--cpus must be between 0.001 and 100000, not {}", info.cpus());
   }
   if (info.name().size() > 255 ||
@@ -60,7 +60,8 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   const Path folder = options.folder.empty() ? default_coordinator_folder() : Path(options.folder);
   Host& host = *TRY(process.start_host());
   TRY(host.become_coordinator(folder));
-  const Endpoint opened = TRY(open_port(host, options.listen, folder, endpoint.key_file));
+  const Endpoint opened =
+      TRY(open_port(host, CoordinatorKind::standing, options.listen, folder, endpoint.key_file));
   process.console().print_result(
       {{"address", opened.address.text()},
        {"key_file", opened.key_file.string()},

@@ -1,9 +1,12 @@
 #include "apps/node/endpoint.hpp"
 
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <random>
+#include <sstream>
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
@@ -19,16 +22,34 @@ Path state_folder() {
   return Path(environment_variable("XDG_STATE_HOME").value_or(home + "/.local/state")) / "troupe";
 }
 
-/// Two lines: the address and the key's path. Named for the host, as machines may share a home.
-Path note_file() { return state_folder() / fmt::format("coordinator-on-{}", host_name()); }
+/// Three lines: the address, the process id and the key's path. Named for the host, as machines may
+/// share a home.
+Path note_file(CoordinatorKind kind) {
+  return state_folder() / fmt::format("{}-on-{}",
+                                      kind == CoordinatorKind::standing ? "coordinator" : "run",
+                                      host_name());
+}
 
-Result<> leave_note(Endpoint endpoint) {
+Result<> leave_note(CoordinatorKind kind, Endpoint endpoint) {
   if (endpoint.address.is_wildcard()) {
     endpoint.address.host = endpoint.address.host == "::" ? "::1" : "127.0.0.1";
   }
   TRY(make_folders(state_folder()));
-  return replace_file(note_file(),
-                      {endpoint.address.text(), "\n", endpoint.key_file.string(), "\n"});
+  return replace_file(note_file(kind), {fmt::format("{}\n{}\n{}\n", endpoint.address.text(),
+                                                    ::getpid(), endpoint.key_file.string())});
+}
+
+std::optional<Endpoint> read_note(CoordinatorKind kind, bool only_if_alive) {
+  std::istringstream note(read_file(note_file(kind), 8192).value_or(""));
+  std::string address;
+  pid_t pid = 0;
+  std::string key_file;
+  std::getline(note >> address >> pid >> std::ws, key_file);
+  const auto parsed = Address::parse(address);
+  if (!parsed || pid <= 0 || (only_if_alive && ::kill(pid, 0) != 0)) {
+    return std::nullopt;
+  }
+  return Endpoint{*parsed, key_file};
 }
 
 }  // namespace
@@ -37,11 +58,10 @@ Path default_coordinator_folder() { return state_folder() / "coordinator"; }
 
 Result<Endpoint> find_endpoint(const EndpointOptions& options) {
   Endpoint endpoint{{}, default_coordinator_folder() / "cluster.key"};
-  const std::string note = read_file(note_file(), 8192).value_or("");
-  const std::size_t line_end = note.find('\n');
-  if (const auto noted = Address::parse(note.substr(0, line_end))) {
-    endpoint = {*noted, trim(std::string_view(note).substr(line_end + 1))};
-  }
+  // From the least to the most preferred.
+  endpoint = read_note(CoordinatorKind::standing, false).value_or(endpoint);
+  endpoint = read_note(CoordinatorKind::embedded, true).value_or(endpoint);
+  endpoint = read_note(CoordinatorKind::standing, true).value_or(endpoint);
   if (!options.coordinator.empty()) {
     endpoint.address = TRY(Address::parse(options.coordinator));
   }
@@ -84,15 +104,15 @@ Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Resu
   }
 }
 
-Result<Endpoint> open_port(Host& host, const std::string& listen, const Path& folder,
-                           const std::string& key_file) {
+Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& listen,
+                           const Path& folder, const std::string& key_file) {
   const Address wanted = listen.empty() ? Address() : TRY(Address::parse(listen));
   const Path file =
       std::filesystem::absolute(key_file.empty() ? folder / "cluster.key" : Path(key_file))
           .lexically_normal();
   const ClusterKey key = TRY(ClusterKey::load_or_create(file));
-  const Endpoint endpoint{TRY(host.listen(wanted, key)), file};
-  if (const Result<> noted = leave_note(endpoint); !noted) {
+  Endpoint endpoint{TRY(host.listen(wanted, key)), file};
+  if (const Result<> noted = leave_note(kind, endpoint); !noted) {
     spdlog::warn("workers on this machine will need --coordinator and --key-file: {}",
                  noted.error().message);
   }

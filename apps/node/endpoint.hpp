@@ -32,10 +32,12 @@ Result<> connect(Host& host, const EndpointOptions& options);
 Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
                                           const std::function<bool(const Error&)>& is_final);
 
+enum class CoordinatorKind : std::uint8_t { standing, embedded };
+
 /// Opens the coordinator's port, with `key_file` or else a key kept in `folder`, and leaves the
 /// note that lets this machine's workers find it.
-Result<Endpoint> open_port(Host& host, const std::string& listen, const Path& folder,
-                           const std::string& key_file);
+Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& listen,
+                           const Path& folder, const std::string& key_file);
 
 /// The command that joins a worker to this endpoint.
 std::string join_command(const Endpoint& endpoint);

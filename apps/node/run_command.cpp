@@ -76,7 +76,8 @@ private:
   Result<> embed_coordinator() {
     TRY(host_.become_coordinator(folder_));
     if (needs_port_) {
-      const auto opened = open_port(host_, options_.listen, folder_, endpoint_.key_file);
+      const auto opened =
+          open_port(host_, CoordinatorKind::embedded, options_.listen, folder_, endpoint_.key_file);
       if (!opened) {
         return fail(opened.error().fault,
                     "{}. To use a standing coordinator, add --coordinator HOST:PORT",

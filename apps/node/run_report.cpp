@@ -31,6 +31,7 @@ Json run_as_json(const pb::Run& run) {
            {"generations", train.totals().generations()},
            {"evaluations", train.totals().evaluations()},
            {"failed_evaluations", train.totals().failed_evaluations()},
+           {"skipped_generations", train.totals().skipped_generations()},
            {"seconds", train.seconds()},
            {"reward", train.totals().has_reward() ? Json(train.totals().reward()) : Json()},
            {"parameters_file", text_or_null(train.parameters_file())},
@@ -54,6 +55,10 @@ std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
                         format_rate(static_cast<double>(new_evaluations) / train.seconds()));
   }
   text += '\n';
+  if (totals.skipped_generations() > 0) {
+    text += fmt::format("  skipped: {} with too many failures to make an update\n",
+                        count_of(totals.skipped_generations(), "generation"));
+  }
   if (totals.has_reward()) {
     text += fmt::format("  reward: {:.6g}\n", totals.reward());
   }

@@ -36,6 +36,19 @@ TEST_CASE("leases are granted in order, spread out, and revoked with their node"
   CHECK(placement.leased("a") == 2000);
 }
 
+TEST_CASE("a spare request blocks nobody, and yields to later ones") {
+  Placement placement;
+  placement.add_node("a", 3000);
+  placement.request({1, 1}, 2000);
+  placement.request({1, 2}, 2000, {}, true);
+  placement.request({2, 3}, 1000);
+  placement.request({2, 4}, 2000);
+  CHECK(placed(placement) == "1a 3a ");
+  placement.release({1, 1});
+  CHECK(placed(placement) == "4a ");
+  CHECK(!placement.request({2, 5}, 1, {"a"}));
+}
+
 TEST_CASE("no node is oversubscribed, and every request that fits one is granted once") {
   check_property([] {
     Placement placement;

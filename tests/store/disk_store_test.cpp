@@ -24,7 +24,7 @@ struct Stored {
     return must(open(std::move(overrides), on_change)).admission().kind();
   }
 
-  void save(std::uint64_t generations) {
+  void save(std::uint64_t generations) const {
     pb::SaveProgress progress;
     progress.set_run(run.id());
     progress.add_metrics()->set_generation(generations - 1);

@@ -68,6 +68,6 @@ inline pb::Experiment experiment_from(std::string_view text) {
 
 #define CHECK_MENTIONS(text, part)                                                             \
   do {                                                                                         \
-    const std::string whole(text);                                                             \
+    const std::string& whole = (text);                                                         \
     CHECK_MESSAGE(whole.find(part) != std::string::npos, whole, " lacks ", std::string(part)); \
   } while (false)

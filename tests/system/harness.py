@@ -1,4 +1,4 @@
-"""Runs real troupe processes in a private folder, and accounts for every process that they start."""
+"""Runs real troupe processes in a private folder, and accounts for all that they start."""
 
 import contextlib
 import json

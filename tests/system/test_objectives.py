@@ -243,3 +243,29 @@ def test_no_daemon_outlives_a_killed_run(lab, pool):
         os.kill(worker, signal.SIGSTOP)
     run.kill()
     wait_until(lambda: not lab.processes(), "the whole tree to end")
+
+
+def test_a_run_resumed_after_an_outage_repeats_the_barren_generations(lab):
+    source = f"""
+def f(x, seed):
+    assert not os.path.exists("outage")
+    {GOOD}"""
+    lab.python(source, generations=20)
+    expected = sha(lab.run("--dir", "undisturbed"))
+    lab.run(settings={"train.generations": 5})
+    lab.write("outage", "")
+    result = lab.run(status=1)
+    assert "now fails every time" in result["error"]
+    assert result["train"]["skipped_generations"] >= 2
+    (lab.folder / "outage").unlink()
+    assert sha(lab.run()) == expected
+
+
+def test_what_a_hung_evaluation_or_a_failed_factory_printed_can_be_read(lab):
+    lab.python("def f(x, seed):\n    print('about to hang')\n    time.sleep(600)")
+    lab.start_run()
+    log = lab.folder / "troupe-runs/test/test@1/output.log"
+    wait_until(lambda: log.exists() and "about to hang" in log.read_text(), "the print")
+
+    lab.python("def f():\n    print('loading')\n    raise OSError", {"factory": "objective.py:f"})
+    assert "It had printed:\n  loading" in lab.run("--dir", "other", status=1)["error"]

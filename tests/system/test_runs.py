@@ -186,3 +186,32 @@ def f(x, seed):
     run.expect("on node bad could not set up: AssertionError: no data on this node")
     lab.write("go", "")
     sha(run.finish())
+
+
+def test_a_run_tries_every_node_before_failing(lab, coordinator):
+    lab.python(
+        'assert "BROKEN" not in os.environ\ndef f(x, seed): return 0', top={"pool": {"workers": 1}}
+    )
+    coordinator.add_worker("big", cpus=8, prefix=["env", "BROKEN=1"])
+    assert "on node big could not set up" in lab.run(*coordinator.flags, status=1)["error"]
+    coordinator.add_worker("small")
+    sha(lab.run(*coordinator.flags))
+
+
+def test_an_embedded_run_does_not_hide_the_standing_coordinator(lab, coordinator):
+    coordinator.add_worker("a")
+    lab.experiment("cartpole", {}, {"pool": "cluster"})
+    lab.start_run("--listen", "127.0.0.1:0").expect("Listening")
+    assert [node["name"] for node in lab.start("nodes").finish()["nodes"]] == ["a"]
+
+
+@pytest.mark.parametrize("objective", ["module", "absolute script"])
+def test_code_is_tracked_however_it_is_named(lab, objective):
+    script = lab.folder / "objective.py"
+    lab.python("def f(x, seed): return 1\nprint(1)", {"function": "objective:f"}, generations=1)
+    if objective != "module":
+        command = {"command": ["python3", "-c", "print(1)", str(script)], "dimension": 1}
+        lab.experiment("command", command, generations=1, population=2)
+    lab.run()
+    script.write_text(script.read_text() + "\n# edited")
+    assert lab.run(settings={"train.generations": 2})["id"] == "test@2"

@@ -171,7 +171,7 @@ TEST_CASE("a cause is explained once, and only an unbroken streak is hopeless") 
     news.setbacks[0].mishap.set_cause(cause);
     return news;
   };
-  FailureLog log(64);
+  FailureLog log(64, false);
   CHECK(log.record(failure("ValueError: 1")).size() == 1);
   CHECK(log.record(failure("KeyError: 1")).size() == 1);
   for (int count = 2; count < 32; ++count) {

@@ -14,12 +14,15 @@ namespace troupe {
 namespace {
 
 /// Scripts and programs decide the rewards. Other files that a command names may be its own logs.
-bool is_code(const Path& file) {
+bool is_code(const Path& folder, const Path& named) {
+  const Path file = folder / named;
+  // Interpreters and the system's programs are not the experiment's.
+  const bool in_folder = named.is_relative() || named.string().starts_with((folder / "").string());
   constexpr std::array<std::string_view, 9> suffixes{".py", ".sh", ".bash", ".js", ".pl",
                                                      ".rb", ".r",  ".jl",   ".lua"};
   std::error_code error;
   return std::filesystem::is_regular_file(file, error) &&
-         (::access(file.c_str(), X_OK) == 0 ||
+         ((in_folder && ::access(file.c_str(), X_OK) == 0) ||
           std::ranges::count(suffixes, lower_case(file.extension().string())) > 0);
 }
 
@@ -52,7 +55,7 @@ public:
     std::vector<Source> found;
     for (const std::string& word :
          command_.has_shell() ? words_of(command_.shell()) : argv("", "")) {
-      if (Path(word).is_relative() && is_code(folder / word)) {
+      if (is_code(folder, word)) {
         found.push_back({"command", word});
       }
     }
@@ -64,6 +67,13 @@ public:
     program_ = std::make_unique<Program>(workplace);
     program_->hold_back_last_line();
     TRY(program_->scratch_folder());
+    // On a node that lacks the folder or the program, evaluations would fail faster than other
+    // nodes could take them.
+    const std::string name = command_.has_shell() ? "true" : command_.argv(0);
+    TRY(program_->start({"/bin/sh", "-c", R"(command -v -- "$0")", name}));
+    if (program_->wait(Instant::max()) == Program::Event::exited && program_->status().code != 0) {
+      return fail("cannot run {}: no such program", quote(name));
+    }
     return {};
   }
 

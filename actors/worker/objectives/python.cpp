@@ -114,12 +114,15 @@ public:
   [[nodiscard]] std::size_t dimension() const override { return params_.dimension(); }
   [[nodiscard]] bool has_report() const override { return params_.has_report(); }
 
-  [[nodiscard]] std::vector<Source> sources(const Path& /*folder*/) const override {
+  [[nodiscard]] std::vector<Source> sources(const Path& folder) const override {
     std::vector<Source> files;
     for (const auto& [key, reference] : references(params_)) {
-      if (const std::string file = reference.substr(0, reference.rfind(':'));
-          file.ends_with(".py")) {
-        files.push_back({key, file});
+      const std::string where = reference.substr(0, reference.rfind(':'));
+      const std::string package = replace_all(where, ".", "/");
+      for (const std::string& file : {where, package + ".py", package + "/__init__.py"}) {
+        if (where.ends_with(".py") ? file == where : file != where && path_exists(folder / file)) {
+          files.push_back({key, file});
+        }
       }
     }
     return files;

@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 
-file(STRINGS actors/base/version.hpp release_line REGEX "release = ")
+file(STRINGS actors/sdk/troupe/version.hpp release_line REGEX "define TROUPE_RELEASE")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" release "${release_line}")
 project(troupe VERSION ${release} LANGUAGES CXX)
 
@@ -15,6 +15,8 @@ include(tools/cmake/targets.cmake)
 add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(apps)
+include(tools/cmake/package.cmake)
 if(TROUPE_TESTS)
   add_subdirectory(tests)
+  add_subdirectory(tools/benchmarks)
 endif()

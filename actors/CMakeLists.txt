@@ -2,11 +2,12 @@
 
 troupe_library(troupe_base
   SOURCES base/cancellation.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
-          base/npy.cpp base/registry.cpp base/schema_reader.cpp base/settings.cpp base/text.cpp
-          base/yaml.cpp
+          base/npy.cpp base/registry.cpp base/schedule.cpp base/schema_reader.cpp
+          base/settings.cpp base/text.cpp base/yaml.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
        OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
-target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR} sdk)
+target_compile_definitions(troupe_base PUBLIC TROUPE_OWN_SOURCE)
 
 # Only libraries' headers, so that editing Troupe never rebuilds it.
 file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
@@ -20,11 +21,14 @@ troupe_library(troupe_runtime
   SOURCES runtime/links/address.cpp runtime/links/channel.cpp runtime/links/cluster_key.cpp
           runtime/links/handshake.cpp runtime/links/listener.cpp runtime/links/sockets.cpp
           runtime/process/exit_status.cpp runtime/process/helper.cpp runtime/process/keeper.cpp
-          runtime/process/launcher.cpp runtime/process/program.cpp
+          runtime/process/launcher.cpp runtime/process/program.cpp runtime/process/workplace.cpp
+          runtime/plugins.cpp runtime/python/interpreter.cpp
   ACTOR_SOURCES runtime/actor.cpp runtime/caf.cpp runtime/executor.cpp runtime/links/link.cpp
                 runtime/links/socket_link.cpp runtime/node.cpp runtime/spawner.cpp
-                runtime/wire_types.cpp
-  USES troupe_base CAF::CAF OpenSSL::SSL)
+                runtime/wire_types.cpp runtime/actor_host.cpp
+  USES troupe_base CAF::CAF OpenSSL::SSL ${CMAKE_DL_LIBS})
+troupe_embed(runtime/python/interpreter.cpp
+             ${CMAKE_CURRENT_SOURCE_DIR}/runtime/python/troupe_host.py)
 
 add_executable(make_noise_table worker/kernels/make_noise_table.cpp)
 target_link_libraries(make_noise_table PRIVATE troupe_base)
@@ -41,12 +45,11 @@ troupe_embed(worker/kernels/noise.cpp ${noise_table})
 
 troupe_library(troupe_worker
   SOURCES worker/evaluator.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
-          worker/objectives/interpreter.cpp worker/objectives/python.cpp
-          worker/objectives/test_functions.cpp worker/workplace.cpp
+          worker/objectives/python.cpp worker/objectives/test_functions.cpp
   ACTOR_SOURCES worker/agent.cpp worker/worker.cpp
   USES troupe_kernels troupe_runtime)
-troupe_embed(worker/objectives/interpreter.cpp
-             ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_worker.py)
+troupe_embed(worker/objectives/python.cpp
+             ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
 
 troupe_library(troupe_store
   SOURCES store/admission.cpp store/checkpoints.cpp store/database.cpp store/disk_store.cpp
@@ -59,17 +62,21 @@ troupe_library(troupe_scheduler
   USES troupe_runtime)
 
 troupe_library(troupe_pool
-  SOURCES pool/pool_managers.cpp
-  ACTOR_SOURCES pool/pool.cpp
+  SOURCES pool/dispatcher.cpp pool/mapping.cpp pool/pool_managers.cpp pool/remote_actors.cpp
+  ACTOR_SOURCES pool/driver.cpp pool/manager.cpp pool/pool.cpp pool/pool_client.cpp
   USES troupe_runtime)
 
 troupe_library(troupe_trainer
-  SOURCES trainer/dispatcher.cpp trainer/failure_log.cpp trainer/gradient.cpp
-          trainer/optimizers/optimizers.cpp trainer/publisher.cpp
+  SOURCES trainer/failure_log.cpp trainer/gradient.cpp trainer/learner.cpp
+          trainer/optimizers/optimizers.cpp trainer/publisher.cpp trainer/schedules/actor.cpp
+          trainer/schedules/deepspeed.cpp trainer/schedules/python.cpp trainer/schedules/pytorch.cpp
   ACTOR_SOURCES trainer/trainer.cpp
-  USES troupe_kernels troupe_runtime)
+  USES troupe_kernels troupe_pool)
+troupe_embed(trainer/schedules/python.cpp
+             ${CMAKE_CURRENT_SOURCE_DIR}/trainer/schedules/python_schedule.py)
 
 troupe_library(troupe_coordinator
   SOURCES coordinator/builtins.cpp coordinator/submission.cpp
   ACTOR_SOURCES coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
+                coordinator/supervisor.cpp
   USES troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)

@@ -24,7 +24,8 @@ using BlobSource = caf::typed_actor<Answers<pb::Chunk, pb::Fetch>>;
 /// Starts actors by name on its own node. The handle beside the request owns the new actor.
 using Spawner = caf::typed_actor<Answers<caf::actor, pb::Spawn, caf::actor>>;
 
-using ProcessOwner = caf::typed_actor<On<pb::ProcessExited>>;
+/// Serves the plugins that its processes need.
+using ProcessOwner = BlobSource::extend<On<pb::ProcessExited>>;
 
 /// Starts worker processes on its own machine, and stops them when their owner goes.
 using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>,
@@ -53,10 +54,27 @@ using PoolMember = caf::typed_actor<Answers<pb::Done, pb::Prepare>>;
 using PoolUser =
     caf::typed_actor<On<pb::WorkerUp, caf::actor>, On<pb::WorkerDown>, On<pb::PoolFailed>>;
 
+using ManagerOwner = caf::typed_actor<On<pb::NodeExited>>;
+
+/// Runs a pool manager, which may be a plugin's.
+using Manager = caf::typed_actor<Answers<pb::PoolShape, pb::DescribePool, ManagerOwner>,
+                                 Answers<pb::Placed, pb::PlaceWorker>>;
+
 /// Keeps one run supplied with workers.
 using Pool =
     caf::typed_actor<Answers<pb::Done, pb::ProcessReady, Spawner>,
-                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, LeaseHolder>;
+                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, LeaseHolder,
+                                                                   ManagerOwner>;
+
+/// What a run is for: a trainer, or the actor that runs a user's driver.
+using Owner = PoolUser::extend<On<pb::StopRun>>;
+
+// ---- Users' actors
+
+using CallOwner = caf::typed_actor<On<pb::CallResults>>;
+
+/// Runs users' actors, which it constructs when the first calls for them come.
+using ActorHost = PoolMember::extend<On<pb::Calls, CallOwner>>;
 
 // ---- Training
 
@@ -64,9 +82,9 @@ using Pool =
 using BatchOwner = BlobSource::extend<On<pb::BatchResult>>;
 
 /// Evaluates batches. Results go back as messages of their own, since no deadline fits them all.
-using Worker = PoolMember::extend<On<pb::Batch, BatchOwner>>;
+using Worker = ActorHost::extend<On<pb::Batch, BatchOwner>>;
 
-using Trainer = caf::typed_actor<On<pb::StopRun>>::extend_with<BatchOwner, PoolUser>;
+using Trainer = Owner::extend_with<BatchOwner>;
 
 // ---- Runs
 
@@ -77,13 +95,22 @@ using Store =
     BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
                        Answers<pb::Done, pb::CloseRun>>;
 
-/// Watches the run that it submits, and serves that run's initial parameters.
+/// What an Owner reports to, and saves through.
+using RunHost = Watcher::extend<Answers<pb::Checkpoint, pb::TakeCheckpoint>,
+                                Answers<pb::Saved, pb::SaveProgress>>;
+
+/// Sees one run through.
+using Supervisor =
+    caf::typed_actor<On<pb::StopRun>, Answers<pb::Done, pb::ProcessReady, Spawner>>::extend_with<
+        RunHost, ProcessOwner>;
+
+/// Watches the run that it submits, and serves that run's initial parameters and plugins.
 using Client = Watcher::extend_with<BlobSource>;
 
 /// The one actor that other nodes can reach by dialling.
 using Coordinator =
     caf::typed_actor<Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
-                     Answers<pb::Done, pb::ProcessReady, Spawner>,
+                     Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>,
                      Answers<pb::Done, pb::Shutdown>>::extend_with<Roster, Watcher, BlobSource>;
 
 }  // namespace troupe

@@ -1,12 +1,27 @@
 troupe_library(troupe_commands
-  SOURCES node/cluster_commands.cpp node/command_line.cpp node/console.cpp node/endpoint.cpp
+  SOURCES node/cluster_commands.cpp node/console.cpp node/endpoint.cpp node/list_command.cpp
           node/process.cpp node/progress_display.cpp node/run_command.cpp node/run_report.cpp
-  USES troupe_coordinator CLI11::CLI11)
+          node/schedule_command.cpp
+  USES troupe_coordinator)
+
+# libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
+add_library(troupe_sdk SHARED node/command_line.cpp)
+add_library(troupe::troupe ALIAS troupe_sdk)
+set_target_properties(troupe_sdk PROPERTIES OUTPUT_NAME troupe EXPORT_NAME troupe
+                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(troupe_sdk PRIVATE troupe_commands CLI11::CLI11
+                                 PUBLIC fmt::fmt protobuf::libprotobuf tl::expected)
+target_include_directories(troupe_sdk INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/actors/sdk> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(troupe_sdk SYSTEM INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>)
+target_compile_features(troupe_sdk PUBLIC cxx_std_20)
+# Users' objectives and optimizers need the same bits on every CPU too.
+target_compile_options(troupe_sdk INTERFACE -ffp-contract=off)
+# Calls within the library then need no lookup at start-up.
+target_link_options(troupe_sdk PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
 add_executable(troupe node/main.cpp)
-target_link_libraries(troupe PRIVATE troupe_commands)
-set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-
-install(TARGETS troupe)
-install(DIRECTORY examples DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe
-        PATTERN __pycache__ EXCLUDE PATTERN troupe-runs EXCLUDE)
+target_link_libraries(troupe PRIVATE troupe::troupe)
+set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                        INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})

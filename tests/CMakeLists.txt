@@ -3,8 +3,9 @@ troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
 troupe_library(troupe_test_cases
   SOURCES base/formats_test.cpp coordinator/submission_test.cpp pool/restart_budget_test.cpp
+          pool/dispatcher_test.cpp pool/remote_actors_test.cpp
           runtime/program_test.cpp scheduler/placement_test.cpp store/disk_store_test.cpp
-          trainer/dispatcher_test.cpp trainer/gradient_test.cpp worker/evaluator_test.cpp
+          trainer/gradient_test.cpp trainer/schedules_test.cpp worker/evaluator_test.cpp
           worker/kernels_test.cpp
   ACTOR_SOURCES simulation/cluster.cpp simulation/training_test.cpp simulation/world.cpp
   USES troupe_coordinator doctest::doctest hwy::hwy RapidCheck::RapidCheck)
@@ -14,3 +15,15 @@ target_compile_definitions(troupe_tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SO
 # Nothing refers to a test case, so the linker would leave them all out.
 target_link_libraries(troupe_tests PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,troupe_test_cases>)
 set_target_properties(troupe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+troupe_add_plugin(test_plugin system/plugins/test_plugin.cpp system/plugins/test_plugin.proto)
+add_executable(test_node system/plugins/test_node.cpp)
+target_link_libraries(test_node PRIVATE troupe::troupe)
+
+# The examples are projects of their own. They are built here too, so that the linters see them; their
+# find_package then finds this empty file, as the target already exists.
+file(CONFIGURE OUTPUT troupeConfig.cmake CONTENT "")
+set(troupe_DIR ${CMAKE_CURRENT_BINARY_DIR})
+foreach(example objective parameter_server pool_manager schedule)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/apps/examples/${example} examples/${example})
+endforeach()

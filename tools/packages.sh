@@ -13,8 +13,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     # For `python` objectives, and the digits example.
     python3-numpy python3-sklearn
   )
-  test_packages=(doctest-dev iproute2 librapidcheck-dev mount openssl python3-pytest)
-  lint_packages=(clang-19 clang-format-19 clang-tidy-19 git shellcheck)
+  test_packages=(doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps python3-pytest)
+  lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }
 
 # Installs the Debian packages that are missing, saying which. Only then does it need sudo.

@@ -1,4 +1,4 @@
-#include "actors/base/error.hpp"
+#include "troupe/error.hpp"
 
 #include <cerrno>
 #include <system_error>

@@ -8,11 +8,10 @@
 #include <string_view>
 #include <utility>
 
-#include "actors/base/error.hpp"
+#include "troupe/error.hpp"
+#include "troupe/workplace.hpp"
 
 namespace troupe {
-
-using Path = std::filesystem::path;
 
 /// Owns a file descriptor.
 class Fd {

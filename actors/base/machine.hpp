@@ -5,10 +5,9 @@
 #include <string_view>
 #include <vector>
 
-namespace troupe {
+#include "troupe/workplace.hpp"
 
-/// NAME=VALUE entries.
-using Environment = std::vector<std::string>;
+namespace troupe {
 
 Environment current_environment();
 void set_variable(Environment& environment, std::string_view name, std::string_view value);

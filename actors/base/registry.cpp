@@ -1,4 +1,6 @@
-#include "actors/base/registry.hpp"
+#include "troupe/registry.hpp"
+
+#include <fmt/format.h>
 
 #include <stdexcept>
 
@@ -12,6 +14,15 @@ void Registry::insert(std::string_view kind, std::string_view name, Entry entry)
   }
 }
 
+std::vector<Registry::Listing> Registry::list() const {
+  std::vector<Listing> listings;
+  listings.reserve(entries_.size());
+  for (const auto& [key, entry] : entries_) {
+    listings.push_back({key.first, key.second, entry.params->GetDescriptor()});
+  }
+  return listings;
+}
+
 Result<const Registry::Entry*> Registry::find(std::string_view kind, std::string_view name) const {
   if (const auto found = entries_.find({std::string(kind), std::string(name)});
       found != entries_.end()) {
@@ -23,14 +34,21 @@ Result<const Registry::Entry*> Registry::find(std::string_view kind, std::string
       known.push_back(key.second);
     }
   }
-  return bad_input("unknown {} {}; {}", kind, quote(name), suggest(name, known));
+  if (known.empty()) {
+    return bad_input("unknown {} {}; none is built in, so name its library under `plugins`", kind,
+                     quote(name));
+  }
+  const std::string advice = suggest(name, known);
+  return bad_input(
+      "unknown {} {}; {}{}", kind, quote(name), advice,
+      advice.ends_with('?') ? fmt::format(" The known ones are: {}", fmt::join(known, ", ")) : "");
 }
 
 Result<std::unique_ptr<google::protobuf::Message>> Registry::parse_params(
     std::string_view kind, std::string_view name, const std::string& params) const {
   const Entry* entry = TRY(find(kind, name));
   std::unique_ptr<Message> message(entry->params->New());
-  if (!message->ParseFromString(params)) {
+  if (!message->ParsePartialFromString(params)) {
     return bad_input("the params of the {} {} are damaged", kind, quote(name));
   }
   return message;

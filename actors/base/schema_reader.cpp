@@ -1,5 +1,7 @@
 #include "actors/base/schema_reader.hpp"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
 #include <nlohmann/json.hpp>
 
 #include <charconv>
@@ -131,6 +133,27 @@ Result<std::string> read_text(const Node& node, const std::string& path) {
   return node.text;
 }
 
+Result<bool> read_flag(const Node& node, const std::string& path) {
+  const std::string word = node.kind == Kind::scalar && !node.quoted ? lower_case(node.text) : "";
+  if (word == "true" || word == "yes" || word == "on") {
+    return true;
+  }
+  return word == "false" || word == "no" || word == "off" ? Result<bool>(false)
+                                                          : mismatch(node, path, "true or false");
+}
+
+/// Equal settings must give equal bytes, which a map field does not promise by itself.
+std::string serialize_stably(const Message& message) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream sink(&bytes);
+    google::protobuf::io::CodedOutputStream stream(&sink);
+    stream.SetSerializationDeterministic(true);
+    message.SerializePartialToCodedStream(&stream);
+  }
+  return bytes;
+}
+
 Result<int> read_enum(const Node& node, const FieldDescriptor& field, const std::string& path) {
   std::vector<std::string> names;
   for (int i = 0; i < field.enum_type()->value_count(); ++i) {
@@ -234,10 +257,10 @@ public:
         continue;
       }
       const std::string field_path = yaml::key_path(path, field.name());
-      if (rule_of(field).required()) {
+      if (rule_of(field).required() || field.is_required()) {
         return wrong(node, field_path, "missing; add this key");
       }
-      if (rule_of(field).has_part()) {
+      if (defaults_.contains(rule_of(field).part())) {
         TRY(read_field(Node{.where = node.where}, message, field, field_path));
       }
     }
@@ -247,7 +270,9 @@ public:
 private:
   Result<> read_field(const Node& node, Message& message, const FieldDescriptor& field,
                       const std::string& path) {
-    if (!field.is_repeated()) {
+    if (!field.is_repeated() ||
+        (rule_of(field).per_group() &&
+         (node.kind == Kind::scalar || (rule_of(field).required() && node.children.empty())))) {
       return read_value(node, message, field, path);
     }
     if (node.kind != Kind::null && node.kind != (field.is_map() ? Kind::map : Kind::list)) {
@@ -256,7 +281,8 @@ private:
     for (const Node& child : node.children) {
       if (field.is_map()) {
         Message& entry = *message.GetReflection()->AddMessage(&message, &field);
-        entry.GetReflection()->SetString(&entry, field.message_type()->map_key(), child.key);
+        TRY(read_value({.kind = Kind::scalar, .where = child.where, .text = child.key}, entry,
+                       *field.message_type()->map_key(), path));
         TRY(read_value(child, entry, *field.message_type()->map_value(),
                        yaml::key_path(path, child.key)));
       } else {
@@ -281,6 +307,16 @@ private:
         return store(read_integer<std::uint32_t>(node, rule, path), &R::SetUInt32, &R::AddUInt32);
       case FieldDescriptor::CPPTYPE_UINT64:
         return store(read_integer<std::uint64_t>(node, rule, path), &R::SetUInt64, &R::AddUInt64);
+      case FieldDescriptor::CPPTYPE_INT32:
+        return store(read_integer<std::int32_t>(node, rule, path), &R::SetInt32, &R::AddInt32);
+      case FieldDescriptor::CPPTYPE_INT64:
+        return store(read_integer<std::int64_t>(node, rule, path), &R::SetInt64, &R::AddInt64);
+      case FieldDescriptor::CPPTYPE_BOOL:
+        return store(read_flag(node, path), &R::SetBool, &R::AddBool);
+      case FieldDescriptor::CPPTYPE_FLOAT:
+        return store(
+            read_real(node, rule, path).map([](double value) { return static_cast<float>(value); }),
+            &R::SetFloat, &R::AddFloat);
       case FieldDescriptor::CPPTYPE_DOUBLE:
         return store(read_real(node, rule, path), &R::SetDouble, &R::AddDouble);
       case FieldDescriptor::CPPTYPE_ENUM:
@@ -296,9 +332,8 @@ private:
                             field.is_repeated() ? *reflection.AddMessage(&message, &field)
                                                 : *reflection.MutableMessage(&message, &field),
                             rule, path);
-      default:
-        return wrong(node, path, "fields of type {} cannot be set from a file", field.type_name());
     }
+    return {};
   }
 
   Result<> read_section(const Node& node, Message& section, const pb::Rule& rule,
@@ -346,7 +381,7 @@ private:
     TRY(read(node, part, path));
     TRY(read(params, **typed, path + ".params"));
     part.GetReflection()->SetString(&part, type.FindFieldByName("params"),
-                                    (*typed)->SerializeAsString());
+                                    serialize_stably(**typed));
     return {};
   }
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "actors/base/registry.hpp"
 #include "actors/base/yaml.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

@@ -13,7 +13,13 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-/// A singular field that is not a message, or element `index` of a repeated one.
+nlohmann::json to_json(const Message& message);
+
+std::string dump(const nlohmann::json& value) {
+  return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+/// A singular field, or element `index` of a repeated one.
 nlohmann::json value_of(const Message& message, const FieldDescriptor& field, int index) {
   using R = google::protobuf::Reflection;
   const R& reflection = *message.GetReflection();
@@ -26,6 +32,15 @@ nlohmann::json value_of(const Message& message, const FieldDescriptor& field, in
       return get(&R::GetUInt32, &R::GetRepeatedUInt32);
     case FieldDescriptor::CPPTYPE_UINT64:
       return get(&R::GetUInt64, &R::GetRepeatedUInt64);
+    case FieldDescriptor::CPPTYPE_INT32:
+      return get(&R::GetInt32, &R::GetRepeatedInt32);
+    case FieldDescriptor::CPPTYPE_INT64:
+      return get(&R::GetInt64, &R::GetRepeatedInt64);
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return get(&R::GetBool, &R::GetRepeatedBool);
+    case FieldDescriptor::CPPTYPE_FLOAT:
+      // By way of its shortest spelling, or 0.1 would show as 0.10000000149.
+      return parse_number(fmt::format("{}", get(&R::GetFloat, &R::GetRepeatedFloat))).value_or(0);
     case FieldDescriptor::CPPTYPE_DOUBLE:
       return get(&R::GetDouble, &R::GetRepeatedDouble);
     case FieldDescriptor::CPPTYPE_ENUM:
@@ -36,9 +51,45 @@ nlohmann::json value_of(const Message& message, const FieldDescriptor& field, in
                  ? nlohmann::json::parse(text, nullptr, false)
                  : nlohmann::json(text);
     }
-    default:
-      return nullptr;
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return to_json(field.is_repeated() ? reflection.GetRepeatedMessage(message, &field, index)
+                                         : reflection.GetMessage(message, &field));
   }
+  return nullptr;
+}
+
+/// A list, or an object for a map.
+nlohmann::json values_of(const Message& message, const FieldDescriptor& field) {
+  auto values = field.is_map() ? nlohmann::json::object() : nlohmann::json::array();
+  for (int i = 0; i < message.GetReflection()->FieldSize(message, &field); ++i) {
+    nlohmann::json value = value_of(message, field, i);
+    if (field.is_map()) {
+      values[value["key"].is_string() ? value["key"].get<std::string>() : dump(value["key"])] =
+          value["value"];
+    } else {
+      values.push_back(std::move(value));
+    }
+  }
+  return values;
+}
+
+/// Whether a singular field has a value of its own, or a default that stands in for one.
+bool has_value(const Message& message, const FieldDescriptor& field) {
+  return !field.has_presence() || field.has_default_value() ||
+         message.GetReflection()->HasField(message, &field);
+}
+
+nlohmann::json to_json(const Message& message) {
+  auto object = nlohmann::json::object();
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor& field = *message.GetDescriptor()->field(i);
+    if (field.is_repeated()) {
+      object[field.name()] = values_of(message, field);
+    } else {
+      object[field.name()] = has_value(message, field) ? value_of(message, field, 0) : nullptr;
+    }
+  }
+  return object;
 }
 
 class Lister {
@@ -54,9 +105,11 @@ public:
         add_params(message, field, key, part_kind);
       } else if (field.is_repeated()) {
         add_repeated(message, field, key);
+      } else if (!has_value(message, field)) {
+        continue;
       } else if (field.message_type() != nullptr) {
         add_message(message.GetReflection()->GetMessage(message, &field), field, key);
-      } else if (field.has_default_value() || message.GetReflection()->HasField(message, &field)) {
+      } else {
         add(key, value_of(message, field, 0));
       }
     }
@@ -65,9 +118,7 @@ public:
   Settings take() { return std::move(settings_); }
 
 private:
-  void add(const std::string& key, const nlohmann::json& value) {
-    settings_[key] = value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  }
+  void add(const std::string& key, const nlohmann::json& value) { settings_[key] = dump(value); }
 
   void add_message(const Message& message, const FieldDescriptor& field, const std::string& key) {
     const auto* command = google::protobuf::DynamicCastToGenerated<pb::Command>(&message);
@@ -89,24 +140,19 @@ private:
     if (const auto params = registry_.parse_params(kind, name, bytes)) {
       add_section(**params, key, "");
     } else {
-      add(key, to_hex(bytes));
+      // A plugin's, on a node that has not loaded it.
+      add(key, "params " + to_hex(sha256({bytes})).substr(0, 8));
     }
   }
 
   void add_repeated(const Message& message, const FieldDescriptor& field, const std::string& key) {
-    auto list = nlohmann::json::array();
-    for (int i = 0; i < message.GetReflection()->FieldSize(message, &field); ++i) {
-      if (field.is_map()) {
-        const Message& entry = message.GetReflection()->GetRepeatedMessage(message, &field, i);
-        add(yaml::key_path(key,
-                           value_of(entry, *field.message_type()->map_key(), 0).get<std::string>()),
-            value_of(entry, *field.message_type()->map_value(), 0));
-      } else {
-        list.push_back(value_of(message, field, i));
+    const nlohmann::json values = values_of(message, field);
+    if (field.is_map()) {
+      for (const auto& entry : values.items()) {
+        add(yaml::key_path(key, entry.key()), entry.value());
       }
-    }
-    if (!field.is_map()) {
-      add(key, list);
+    } else if (!values.empty()) {
+      add(key, values);
     }
   }
 
@@ -120,6 +166,16 @@ Settings list_settings(const Message& message, const Registry& registry) {
   Lister lister(registry);
   lister.add_section(message, "", "");
   return lister.take();
+}
+
+std::string message_as_json(const Message& message) { return dump(to_json(message)); }
+
+std::optional<std::string> default_as_json(const FieldDescriptor& field) {
+  const Message& blank =
+      *google::protobuf::MessageFactory::generated_factory()->GetPrototype(field.containing_type());
+  return !field.is_repeated() && has_value(blank, field)
+             ? std::optional(dump(value_of(blank, field, 0)))
+             : std::nullopt;
 }
 
 }  // namespace troupe

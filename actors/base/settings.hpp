@@ -1,9 +1,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
-#include "actors/base/registry.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
@@ -12,5 +13,11 @@ using Settings = std::map<std::string, std::string>;
 
 /// Every setting that has a value or a default, the params of parts included.
 Settings list_settings(const google::protobuf::Message& message, const Registry& registry);
+
+/// Every field by its own name, with all integers as numbers, and `null` for an absent message.
+std::string message_as_json(const google::protobuf::Message& message);
+
+/// A field's default as JSON, or nothing if the field is simply absent unless set.
+std::optional<std::string> default_as_json(const google::protobuf::FieldDescriptor& field);
 
 }  // namespace troupe

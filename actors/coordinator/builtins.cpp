@@ -1,7 +1,11 @@
 #include "actors/coordinator/builtins.hpp"
 
-#include "actors/pool/pool_manager.hpp"
+#include "actors/pool/driver.hpp"
+#include "actors/pool/manager.hpp"
+#include "actors/runtime/actor_host.hpp"
 #include "actors/trainer/optimizers/optimizers.hpp"
+#include "actors/trainer/schedules/schedules.hpp"
+#include "actors/trainer/trainer.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "actors/worker/worker.hpp"
 
@@ -15,6 +19,15 @@ Registry builtin_parts() {
   register_command_objective(registry);
   register_optimizers(registry);
   register_pool_managers(registry);
+  register_deepspeed_schedules(registry);
+  register_pytorch_schedules(registry);
+  register_python_schedule(registry);
+  register_actor_schedule(registry);
+
+  register_actor_host(registry);
+  register_driver(registry);
+  register_manager(registry);
+  register_trainer(registry);
   register_worker(registry);
   return registry;
 }

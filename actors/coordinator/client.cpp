@@ -16,17 +16,20 @@ ClientActor::Behavior ClientActor::make_behavior() {
       [this](pb::Notice& notice) { on_event_(std::move(notice)); },
       [this](pb::RunEnded& ended) { on_event_(std::move(ended)); },
       [this](const pb::Fetch& request) {
-        return cut_chunk(initial_ ? std::string_view(*initial_) : "", request.offset());
+        return cut_chunk(blobs_ && blobs_->contains(request.blob())
+                             ? std::string_view(blobs_->at(request.blob()))
+                             : "",
+                         request.offset());
       },
   };
 }
 
 void ClientActor::release() { coordinator_ = nullptr; }
 
-void ClientActor::submit(pb::Submit request, std::shared_ptr<const std::string> initial,
+void ClientActor::submit(pb::Submit request, std::shared_ptr<const Blobs> blobs,
                          Answer<pb::Admission> then) {
-  initial_ = std::move(initial);
-  // Long enough to send the initial parameters, and to load a large checkpoint.
+  blobs_ = std::move(blobs);
+  // Long enough to send the blobs, and to load a large checkpoint.
   ask<pb::Admission>(coordinator_, {.deadline = 1h, .tries = 1}, std::move(then),
                      std::move(request), handle());
 }

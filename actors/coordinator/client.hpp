@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "actors/coordinator/inbox.hpp"
+#include "actors/coordinator/submission.hpp"
 #include "actors/runtime/transfer.hpp"
 
 namespace troupe {
@@ -22,8 +23,7 @@ public:
   [[nodiscard]] const Coordinator& coordinator() const { return coordinator_; }
 
   /// Submits a run, and reports its events from then on.
-  void submit(pb::Submit request, std::shared_ptr<const std::string> initial,
-              Answer<pb::Admission> then);
+  void submit(pb::Submit request, std::shared_ptr<const Blobs> blobs, Answer<pb::Admission> then);
 
 private:
   Behavior make_behavior() override;
@@ -31,7 +31,7 @@ private:
 
   Coordinator coordinator_;
   std::function<void(Event)> on_event_;
-  std::shared_ptr<const std::string> initial_;
+  std::shared_ptr<const Blobs> blobs_;
 };
 
 Client spawn_client(Services& services, Coordinator coordinator,

@@ -6,21 +6,18 @@
 #include <optional>
 
 #include "actors/base/text.hpp"
-#include "actors/pool/pool.hpp"
+
+#include "actors/coordinator/supervisor.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/runtime/transfer.hpp"
 #include "actors/scheduler/scheduler.hpp"
 #include "actors/store/admission.hpp"
 #include "actors/store/store.hpp"
-#include "actors/trainer/trainer.hpp"
+
 #include "actors/worker/agent.hpp"
-#include "actors/worker/worker.hpp"
 
 namespace troupe {
 namespace {
-
-constexpr Patience store_patience{.deadline = 30min, .tries = 1};
-constexpr Patience pool_patience{.deadline = 10s, .tries = 1};
 
 class CoordinatorActor final : public Actor<Coordinator> {
 public:
@@ -38,13 +35,12 @@ private:
   /// A run from its submission until its end is stored.
   struct ActiveRun {
     pb::Run record;
-    /// Null while the run is being opened, and again while it is being closed.
-    Trainer trainer;
-    Pool pool;
+    /// Null while the run is being opened.
+    Supervisor supervisor;
     std::vector<Watcher> watchers;
     std::optional<pb::StopRun> stop;
     std::vector<Answer<pb::RunEnded>> awaiting_end;
-    /// Submissions of the same name that came while it had no trainer.
+    /// Submissions of the same name that came while it was being opened or stopped.
     std::vector<std::function<void()>> deferred;
   };
 
@@ -59,8 +55,9 @@ private:
           return {};
         },
         [this](const pb::ProcessReady& ready, const Spawner& spawner) -> Later<pb::Done> {
-          if (const ActiveRun* run = find(ready.ticket().run()); run != nullptr && run->pool) {
-            return delegate(run->pool, ready, spawner);
+          if (const ActiveRun* run = find(ready.ticket().run());
+              run != nullptr && run->supervisor) {
+            return delegate(run->supervisor, ready, spawner);
           }
           answer_later<pb::Done>()(fail(Fault::rejected, "this worker's run has ended"));
           return {};
@@ -82,7 +79,10 @@ private:
           spdlog::info("{}: {}", notice.run(), notice.text());
           relay(notice.run(), notice);
         },
-        [this](const pb::RunEnded& ended) { close(ended.run()); },
+        [this](const pb::RunEnded& ended) { announce_end(ended); },
+        [this](const pb::Listening& listening) {
+          join_command_.assign(listening.join_command().begin(), listening.join_command().end());
+        },
     };
   }
 
@@ -91,8 +91,7 @@ private:
       send_exit(actor, caf::exit_reason::user_shutdown);
     };
     for (const auto& [series, run] : std::exchange(runs_, {})) {
-      end(run.trainer);
-      end(run.pool);
+      end(run.supervisor);
     }
     end(store_);
     end(scheduler_);
@@ -112,30 +111,47 @@ private:
     const std::string series = series_of(request.spec());
     const auto [entry, fresh] = runs_.try_emplace(series);
     if (!fresh) {
-      if (entry->second.trainer) {
+      if (entry->second.supervisor && !entry->second.stop) {
         answer(follow(entry->second, request, client));
       } else {
         entry->second.deferred.emplace_back([=, this] { submit(request, client, answer); });
       }
       return;
     }
-    const auto opened = [=, this](Result<pb::OpenedRun> run) {
-      answer(run.and_then([&](pb::OpenedRun& stored) { return start(stored, request, client); }));
-      if (!runs_.at(series).trainer) {
+    auto setup = std::make_shared<SupervisorSetup>();
+    setup->request = request;
+    fetch_and_open(setup, client, [=, this](Result<pb::OpenedRun> opened) {
+      answer(opened.map(
+          [&](pb::OpenedRun& stored) { return start(setup, std::move(stored), client); }));
+      if (!runs_.at(series).supervisor) {
         forget(series, fail("{} is not running", series));
       }
-    };
-    if (request.spec().experiment().train().has_initial()) {
-      download(*this, client, "initial", [=, this](Result<std::string> initial) {
-        if (initial) {
-          open(request, std::move(*initial), opened);
-        } else {
-          opened(Failure(initial.error()));
-        }
-      });
-    } else {
-      open(request, "", opened);
+    });
+  }
+
+  /// Fetches all that the run needs from its client, so that the client may then go, and opens it.
+  void fetch_and_open(const std::shared_ptr<SupervisorSetup>& setup, const Client& client,
+                      const Answer<pb::OpenedRun>& then) {
+    const pb::RunSpec& spec = setup->request.spec();
+    const auto missing = std::ranges::find_if(spec.plugins(), [&](const pb::FileDigest& plugin) {
+      return !setup->libraries.contains(plugin.sha256());
+    });
+    const bool last = missing == spec.plugins().end();
+    if (last && !spec.experiment().train().has_initial()) {
+      open(setup->request, "", then);
+      return;
     }
+    const std::string blob = last ? "initial" : missing->sha256();
+    download(*this, client, blob, [=, this](Result<std::string> bytes) {
+      if (!bytes) {
+        then(Failure(bytes.error()));
+      } else if (last) {
+        open(setup->request, std::move(*bytes), then);
+      } else {
+        setup->libraries.emplace(blob, std::move(*bytes));
+        fetch_and_open(setup, client, then);
+      }
+    });
   }
 
   void open(const pb::Submit& request, std::string initial, Answer<pb::OpenedRun> then) {
@@ -162,60 +178,40 @@ private:
     return admission;
   }
 
-  Result<pb::Admission> start(pb::OpenedRun& opened, const pb::Submit& request,
-                              const Client& client) {
-    if (opened.admission().kind() == pb::Admission::ALREADY_ENDED) {
-      return opened.admission();
+  pb::Admission start(const std::shared_ptr<SupervisorSetup>& setup, pb::OpenedRun opened,
+                      const Client& client) {
+    pb::Admission admission = opened.admission();
+    if (admission.kind() == pb::Admission::ALREADY_ENDED) {
+      return admission;
     }
-    const pb::Run& record = opened.admission().run();
-    PoolSetup pool = TRY(plan_pool(record, request));
-    spdlog::info("{} started on the {} pool", record.id(), pool.settings.type());
-
-    ActiveRun& run = runs_.at(series_of(record.spec()));
-    run.record = record;
+    ActiveRun& run = runs_.at(series_of(admission.run().spec()));
+    run.record = admission.run();
+    spdlog::info("{} started on the {} pool", run.record.id(),
+                 run.record.spec().experiment().pool().type());
     add_watcher(run, client);
-    run.trainer = spawn_trainer(
-        services(), {record, std::move(*opened.mutable_checkpoint()), store_, handle()});
-    pool.user = run.trainer;
-    run.pool = spawn_pool(services(), std::move(pool));
-    const auto on_crash = [this, record](const Error& error) {
-      pb::Run failed = record;
+
+    setup->opened = std::move(opened);
+    setup->join_command = join_command_;
+    setup->watcher = handle();
+    setup->store = store_;
+    setup->scheduler = scheduler_;
+    setup->agent = agent_;
+    setup->spawner = spawner_;
+    run.supervisor = spawn_supervisor(services(), setup);
+    watch(run.supervisor, [this, record = run.record](const Error& error) {
+      pb::RunEnded ended;
+      pb::Run& failed = *ended.mutable_run() = record;
       failed.set_status(pb::Run::FAILED);
       failed.set_error(error.message);
-      close(failed);
-    };
-    watch(run.trainer, on_crash);
-    watch(run.pool, on_crash);
+      announce_end(ended);
+    });
     if (run.stop) {
-      send(run.trainer, *run.stop);
+      send(run.supervisor, *run.stop);
     }
     for (const auto& submission : std::exchange(run.deferred, {})) {
       submission();
     }
-    return opened.admission();
-  }
-
-  Result<PoolSetup> plan_pool(const pb::Run& record, const pb::Submit& request) {
-    const pb::Experiment& experiment = record.spec().experiment();
-    pb::WorkerParams worker;
-    worker.set_training(training_id(record));
-    *worker.mutable_experiment() = experiment;
-    worker.set_folder(record.spec().folder());
-    *worker.mutable_environment() = request.environment();
-
-    PoolSetup pool;
-    pool.ticket.set_run(record.id());
-    pool.ticket.set_attempt(record.attempt());
-    pool.settings = experiment.pool();
-    pool.most_useful = experiment.train().population();
-    pool.manager = TRY(services().registry.make<PoolManager>(experiment.pool()));
-    pool.member.set_type(worker_type);
-    pool.member.set_params(worker.SerializeAsString());
-    pool.watcher = handle();
-    pool.scheduler = scheduler_;
-    pool.agent = agent_;
-    pool.spawner = spawner_;
-    return pool;
+    return admission;
   }
 
   // ---- Watching them
@@ -268,8 +264,8 @@ private:
 
   void stop(ActiveRun& run, pb::Run::Status status) {
     run.stop.emplace().set_status(status);
-    if (run.trainer) {
-      send(run.trainer, *run.stop);
+    if (run.supervisor) {
+      send(run.supervisor, *run.stop);
     }
   }
 
@@ -290,45 +286,16 @@ private:
     }
   }
 
-  /// Stops the workers while the end is being stored, and announces it once both are done.
-  void close(const pb::Run& record) {
-    ActiveRun* run = find(record.id());
-    if (run == nullptr || !run->trainer || run->record.attempt() != record.attempt()) {
+  void announce_end(const pb::RunEnded& ended) {
+    const pb::Run& record = ended.run();
+    if (const ActiveRun* run = find(record.id());
+        run == nullptr || run->record.attempt() != record.attempt()) {
       return;
     }
-    run->record = record;
-    send_exit(std::exchange(run->trainer, nullptr), caf::exit_reason::user_shutdown);
-    const auto step_done = [this, run, steps = std::make_shared<int>(2)] {
-      if (--*steps == 0) {
-        announce_end(*run);
-      }
-    };
-    ask<pb::Done>(
-        std::exchange(run->pool, nullptr), pool_patience,
-        [step_done](const Result<pb::Done>&) { step_done(); }, pb::StopPool());
-    pb::CloseRun request;
-    *request.mutable_run() = record;
-    ask<pb::Done>(
-        store_, store_patience,
-        [run, step_done](const Result<pb::Done>& stored) {
-          // A success that is not on disk is none.
-          if (!stored && run->record.status() == pb::Run::SUCCEEDED) {
-            run->record.set_status(pb::Run::FAILED);
-            run->record.set_error(stored.error().message);
-          }
-          step_done();
-        },
-        std::move(request));
-  }
-
-  void announce_end(const ActiveRun& run) {
-    pb::RunEnded ended;
-    *ended.mutable_run() = run.record;
-    spdlog::info("{} {}{}{}", run.record.id(),
-                 lower_case(pb::Run::Status_Name(run.record.status())),
-                 run.record.error().empty() ? "" : ": ", run.record.error());
-    relay(run.record.id(), ended);
-    forget(series_of(run.record.spec()), ended);
+    spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
+                 record.error().empty() ? "" : ": ", record.error());
+    relay(record.id(), ended);
+    forget(series_of(record.spec()), ended);
   }
 
   void forget(const std::string& series, const Result<pb::RunEnded>& outcome) {
@@ -346,6 +313,7 @@ private:
   Scheduler scheduler_;
   Spawner spawner_;
   Agent agent_;
+  std::vector<std::string> join_command_;
   /// By series, since only one version of a name runs at a time.
   std::map<std::string, ActiveRun> runs_;
   /// Whoever has asked for a shutdown, and waits for it.

@@ -1,7 +1,6 @@
 #include "actors/coordinator/host.hpp"
 
 #include <cmath>
-#include <future>
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
@@ -22,21 +21,7 @@ constexpr Patience until_saved{.deadline = 1h, .tries = 1};
 /// A little more than an agent gives a process that ignores its request to end.
 constexpr Duration stop_limit = 5s;
 
-/// Calls `start` with an Answer, and blocks until that is called. If every copy of it is dropped
-/// instead, the actor that held it has ended.
-template <class Reply, class Start>
-Result<Reply> await(Start start) {
-  auto promise = std::make_shared<std::promise<Result<Reply>>>();
-  auto future = promise->get_future();
-  start(Answer<Reply>([promise = std::move(promise)](Result<Reply> reply) {
-    promise->set_value(std::move(reply));
-  }));
-  try {
-    return future.get();
-  } catch (const std::future_error&) {
-    return fail(Fault::unreachable, "the link to the coordinator is down");
-  }
-}
+constexpr const char* link_is_down = "the link to the coordinator is down";
 
 Result<NodeOptions> options_from_environment() {
   NodeOptions options;
@@ -62,7 +47,7 @@ struct Host::State {
   }
 
   Result<> link_to(Peer peer, Node::Liveness liveness) {
-    use(TRY(await<Coordinator>([&](Answer<Coordinator> answer) {
+    use(TRY(await<Coordinator>(link_is_down, [&](Answer<Coordinator> answer) {
       node.connect(make_socket_link(node.system(), std::move(peer)), liveness, std::move(answer));
     })));
     return {};
@@ -71,7 +56,7 @@ struct Host::State {
   /// Runs `start` inside the client, and blocks for the Answer that it is given.
   template <class Reply, class Start>
   Result<Reply> through_client(Start start) {
-    return await<Reply>([&](Answer<Reply> answer) {
+    return await<Reply>(link_is_down, [&](Answer<Reply> answer) {
       with_client(client,
                   [start, answer = std::move(answer)](ClientActor& self) { start(self, answer); });
     });
@@ -115,9 +100,7 @@ Result<Host*> Host::start(const Registry& registry, Inbox& inbox) {
 Result<> Host::become_coordinator(const Path& folder) {
   State& state = *state_;
   std::shared_ptr<RunStore> runs = TRY(open_disk_store(folder, state.node.services().registry));
-  auto launcher = state.launcher([&state](const pb::Ticket& ticket, Fd socket) {
-    pb::ProcessSetup setup;
-    *setup.mutable_ticket() = ticket;
+  auto launcher = state.launcher([&state](const pb::ProcessSetup& setup, Fd socket) {
     send_message(socket.get(), setup);
     state.node.serve(make_socket_link(state.node.system(), {Channel(std::move(socket))}),
                      state.own_coordinator);
@@ -154,11 +137,14 @@ Result<> Host::connect(const Address& address, const ClusterKey& key) {
   return {};
 }
 
-Result<> Host::report_for_work(Fd parent) {
-  pb::ProcessSetup setup;
-  if (!receive_message(parent.get(), setup)) {
-    return fail(Fault::unreachable, "the parent process is gone");
-  }
+void Host::advertise(const std::vector<std::string>& join_command) {
+  pb::Listening listening;
+  listening.mutable_join_command()->Assign(join_command.begin(), join_command.end());
+  caf::anon_send(state_->own_coordinator, std::move(listening));
+}
+
+Result<> Host::report_for_work(Fd parent, const pb::ProcessSetup& setup,
+                               const Result<>& plugins_loaded) {
   if (setup.coordinator().empty()) {
     // A silent parent is only paused, as by Ctrl-Z; a dead one closes the socket.
     TRY(state_->link_to({Channel(std::move(parent))}, Node::Liveness::by_closing));
@@ -168,15 +154,15 @@ Result<> Host::report_for_work(Fd parent) {
   state_->spawner = spawn_spawner(state_->node.services());
   pb::ProcessReady ready;
   *ready.mutable_ticket() = setup.ticket();
+  ready.set_error(plugins_loaded ? "" : plugins_loaded.error().message);
   TRY(state_->call<pb::Done>({}, ready, state_->spawner));
   return {};
 }
 
-Result<pb::Admission> Host::submit(const pb::Submit& request,
-                                   std::shared_ptr<const std::string> initial) {
+Result<pb::Admission> Host::submit(const pb::Submit& request, std::shared_ptr<const Blobs> blobs) {
   return state_->through_client<pb::Admission>(
-      [request, initial = std::move(initial)](ClientActor& self, Answer<pb::Admission> answer) {
-        self.submit(request, initial, std::move(answer));
+      [request, blobs = std::move(blobs)](ClientActor& self, Answer<pb::Admission> answer) {
+        self.submit(request, blobs, std::move(answer));
       });
 }
 
@@ -198,9 +184,8 @@ Result<> Host::join(const pb::NodeInfo& info) {
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   state.agent =
       spawn_agent(state.node.services(),
-                  state.launcher([route = state.route](const pb::Ticket& ticket, Fd socket) {
-                    pb::ProcessSetup setup = route;
-                    *setup.mutable_ticket() = ticket;
+                  state.launcher([route = state.route](pb::ProcessSetup& setup, Fd socket) {
+                    setup.MergeFrom(route);
                     send_message(socket.get(), setup);
                   }));
   pb::Join request;
@@ -224,8 +209,9 @@ void Host::stop() {
   }
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.spawner, caf::exit_reason::user_shutdown);
-  std::ignore =
-      await<void>([&](const Answer<void>& answer) { state.node.flush([answer] { answer({}); }); });
+  std::ignore = await<void>(link_is_down, [&](const Answer<void>& answer) {
+    state.node.flush([answer] { answer({}); });
+  });
   state.threads.wait_for_all(stop_limit);
 }
 

@@ -4,10 +4,11 @@
 #include <string>
 
 #include "actors/base/files.hpp"
-#include "actors/base/registry.hpp"
 #include "actors/coordinator/inbox.hpp"
+#include "actors/coordinator/submission.hpp"
 #include "actors/runtime/links/address.hpp"
 #include "actors/runtime/links/cluster_key.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
@@ -29,16 +30,18 @@ public:
   Result<> become_coordinator(const Path& folder);
   /// Lets other nodes reach this process's coordinator. Returns the address, with the actual port.
   Result<Address> listen(const Address& address, const ClusterKey& key);
+  /// Tells pool managers how to join a node to it.
+  void advertise(const std::vector<std::string>& join_command);
   /// May be called again once the link is down.
   Result<> connect(const Address& address, const ClusterKey& key);
   /// For a worker process: reaches the coordinator as its parent says, and offers itself to its
   /// pool.
-  Result<> report_for_work(Fd parent);
+  Result<> report_for_work(Fd parent, const pb::ProcessSetup& setup,
+                           const Result<>& plugins_loaded);
 
   // ---- Using it
 
-  Result<pb::Admission> submit(const pb::Submit& request,
-                               std::shared_ptr<const std::string> initial);
+  Result<pb::Admission> submit(const pb::Submit& request, std::shared_ptr<const Blobs> blobs);
   Result<pb::RunEnded> stop_run(const pb::StopRun& request);
   Result<std::string> fetch_parameters(const std::string& run);
   Result<pb::NodeList> list_nodes();

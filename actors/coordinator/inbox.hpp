@@ -6,8 +6,8 @@
 #include <optional>
 #include <variant>
 
-#include "actors/base/time.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

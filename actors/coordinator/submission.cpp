@@ -5,17 +5,22 @@
 
 #include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
 #include "actors/base/npy.hpp"
-#include "actors/base/objective.hpp"
-#include "actors/base/optimizer.hpp"
 #include "actors/base/schema_reader.hpp"
 #include "actors/base/text.hpp"
-#include "actors/pool/pool_manager.hpp"
+#include "actors/runtime/plugins.hpp"
+#include "actors/trainer/learner.hpp"
+#include "troupe/client_schedule.hpp"
+#include "troupe/objective.hpp"
+#include "troupe/optimizer.hpp"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::size_t max_name_size = 100;
+constexpr std::size_t max_dimension = 128'000'000;
 
 /// A name becomes a folder, and part of USER/NAME@VERSION.
 bool fits_in_name(unsigned char c) { return c >= ' ' && c != '/' && c != '@' && c != 0x7f; }
@@ -39,6 +44,11 @@ Result<T> at(const std::string& key, Result<T> result) {
 }
 
 Result<> check_settings(const pb::Experiment& experiment) {
+  if (experiment.has_train() == experiment.has_actor()) {
+    return experiment.has_train()
+               ? bad_setting("actor", "an experiment has `train` or `actor`, not both")
+               : bad_setting("train", "missing; add this key, or `actor`");
+  }
   const std::string& name = experiment.name();
   if (name.empty() || name.size() > max_name_size || name.starts_with('.') ||
       !std::ranges::all_of(name, fits_in_name)) {
@@ -86,24 +96,57 @@ Result<std::string> read_initial(pb::RunSpec& spec) {
   return std::string(bytes_of(*values));
 }
 
+Result<> add_sources(pb::RunSpec& spec, const std::string& part,
+                     const std::vector<Source>& sources) {
+  for (const auto& [key, path] : sources) {
+    add_digest(spec, path.string(),
+               TRY(at(fmt::format("{}.params.{}", part, key),
+                      sha256_of_file(Path(spec.folder()) / path))));
+  }
+  return {};
+}
+
+Result<> complete_training(Submission& submission, const Registry& registry) {
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  pb::Train& train = *spec.mutable_experiment()->mutable_train();
+  TRY(at("train.optimizer", registry.make<Optimizer>(train.optimizer())));
+  const auto objective = TRY(at("train.objective", registry.make<Objective>(train.objective())));
+  spec.set_dimension(objective->dimension());
+  if (spec.dimension() == 0 || spec.dimension() > max_dimension) {
+    return bad_setting("train.objective", "has dimension {}; it must be from 1 to {}",
+                       spec.dimension(), max_dimension);
+  }
+  TRY(add_sources(spec, "train.objective", objective->sources(spec.folder())));
+  if (train.has_initial()) {
+    submission.blobs["initial"] = TRY(at("train.initial", read_initial(spec)));
+  }
+
+  if (registry.parse_params(Schedule::kind, detail::client_schedule_name, "")) {
+    if (train.has_lr_schedule() && train.lr_schedule().type() != detail::client_schedule_name) {
+      submission.warnings.emplace_back(
+          "train.lr_schedule: the schedule passed in code wins over this one");
+    }
+    train.mutable_lr_schedule()->Clear();
+    train.mutable_lr_schedule()->set_type(std::string(detail::client_schedule_name));
+  }
+  std::vector<std::string> warnings;
+  if (const auto schedule =
+          TRY(at("train.lr_schedule", make_schedule(registry, train, &warnings)))) {
+    TRY(add_sources(spec, "train.lr_schedule", schedule->sources(spec.folder())));
+  }
+  for (const std::string& warning : warnings) {
+    submission.warnings.push_back("train.lr_schedule: " + warning);
+  }
+  return {};
+}
+
 /// Builds each part once, to learn what it needs and to hear its complaints now.
 Result<> complete(Submission& submission, const Registry& registry) {
-  pb::RunSpec& spec = *submission.request.mutable_spec();
-  const pb::Experiment& experiment = spec.experiment();
+  const pb::Experiment& experiment = submission.request.spec().experiment();
   TRY(check_settings(experiment));
-  TRY(at("train.optimizer", registry.make<Optimizer>(experiment.train().optimizer())));
   const auto manager = TRY(at("pool", registry.make<PoolManager>(experiment.pool())));
-  const auto objective =
-      TRY(at("train.objective", registry.make<Objective>(experiment.train().objective())));
-
-  spec.set_dimension(objective->dimension());
-  for (const auto& [key, path] : objective->sources(spec.folder())) {
-    add_digest(
-        spec, path.string(),
-        TRY(at("train.objective.params." + key, sha256_of_file(Path(spec.folder()) / path))));
-  }
-  if (experiment.train().has_initial()) {
-    submission.initial = TRY(at("train.initial", read_initial(spec)));
+  if (experiment.has_train()) {
+    TRY(complete_training(submission, registry));
   }
   submission.uses_other_nodes = manager->uses_other_nodes();
   if (!submission.uses_other_nodes) {
@@ -124,7 +167,26 @@ const std::string& locate(const yaml::Node& node, std::string_view path) {
   return dot == std::string_view::npos ? child->where : locate(*child, path.substr(dot + 1));
 }
 
-Result<Submission> read(const SubmissionOptions& options, const Registry& registry) {
+/// Before the rest of the file is read, since that may name the plugins' parts.
+Result<> add_plugins(const yaml::Node& listed, Submission& submission, Registry& registry) {
+  pb::Experiment only_plugins;
+  TRY(read_message({.kind = yaml::Node::Kind::map, .where = listed.where, .children = {listed}},
+                   only_plugins, registry, {}));
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  auto plugins = load_plugins(
+      spec.folder(), {only_plugins.plugins().begin(), only_plugins.plugins().end()}, registry);
+  if (!plugins) {
+    return bad_input("{}: plugins: {}", listed.where, plugins.error().message);
+  }
+  for (pb::Plugin& plugin : *plugins) {
+    add_digest(spec, plugin.name(), sha256({plugin.library()}));
+    *spec.add_plugins() = *spec.files().rbegin();
+    submission.blobs[spec.files().rbegin()->sha256()] = std::move(*plugin.mutable_library());
+  }
+  return {};
+}
+
+Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   const std::string text = TRY(read_file(options.file, yaml::max_file_size));
   yaml::Node root = TRY(yaml::parse(text, options.file.string()));
   for (const std::string& assignment : options.overrides) {
@@ -133,18 +195,24 @@ Result<Submission> read(const SubmissionOptions& options, const Registry& regist
 
   Submission submission;
   pb::RunSpec& spec = *submission.request.mutable_spec();
+  // A pipe, such as /dev/stdin, has no folder of its own.
+  spec.set_folder(
+      std::filesystem::is_regular_file(options.file) && options.file != "/dev/stdin"
+          ? std::filesystem::canonical(std::filesystem::absolute(options.file).parent_path())
+          : std::filesystem::current_path());
+  if (const yaml::Node* plugins = root.find("plugins")) {
+    TRY(add_plugins(*plugins, submission, registry));
+  }
+  submission.request.set_plugins_loaded(!options.standing);
   pb::Experiment& experiment = *spec.mutable_experiment();
+  // So that its defaults are listed.
+  experiment.mutable_pool()->mutable_resources();
   TRY(read_message(root, experiment, registry,
                    {{"optimizer", "adam"}, {"pool", options.standing ? "cluster" : "processes"}}));
   if (!experiment.has_name()) {
     experiment.set_name(name_from(options.file));
   }
   spec.set_user(options.standing ? user_name() : "");
-  // A pipe, such as /dev/stdin, has no folder of its own.
-  spec.set_folder(
-      std::filesystem::is_regular_file(options.file) && options.file != "/dev/stdin"
-          ? std::filesystem::canonical(std::filesystem::absolute(options.file).parent_path())
-          : std::filesystem::current_path());
   if (const Result<> checked = complete(submission, registry); !checked) {
     const Error& error = checked.error();
     return bad_input("{}: {}: {}", locate(root, error.key), error.key, error.message);
@@ -154,7 +222,25 @@ Result<Submission> read(const SubmissionOptions& options, const Registry& regist
 
 }  // namespace
 
-Result<Submission> read_submission(const SubmissionOptions& options, const Registry& registry) {
+Result<std::vector<pb::Plugin>> load_plugins(const Path& folder,
+                                             const std::vector<std::string>& names,
+                                             Registry& registry) {
+  std::vector<pb::Plugin> plugins;
+  plugins.reserve(names.size());
+  for (const std::string& name : names) {
+    if (std::ranges::count(names, name) > 1) {
+      return fail("{} is listed twice", name);
+    }
+    plugins.push_back(TRY(read_plugin(folder, name)));
+  }
+  TRY(probe_plugins(plugins));
+  for (const pb::Plugin& plugin : plugins) {
+    TRY(load_plugin(plugin, registry));
+  }
+  return plugins;
+}
+
+Result<Submission> read_submission(const SubmissionOptions& options, Registry& registry) {
   Result<Submission> submission = without_throwing([&] { return read(options, registry); });
   if (!submission) {
     submission.error().fault = Fault::bad_input;

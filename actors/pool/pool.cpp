@@ -12,12 +12,13 @@ namespace troupe {
 namespace {
 
 constexpr Duration process_start_limit = 30s;
-/// A dead process's link closes a moment before its agent can say how it died.
-constexpr Duration wait_for_exit_status = 250ms;
+constexpr Patience manager_patience{.deadline = 1h, .tries = 1};
 constexpr Duration first_reminder = 300ms;
 constexpr Duration later_reminders = 1min;
 
-class PoolActor final : public Actor<Pool>, private Places {
+using WorkerId = std::uint64_t;
+
+class PoolActor final : public Actor<Pool> {
 public:
   PoolActor(caf::actor_config& config, Services& node, PoolSetup setup)
       : Actor(config, node), setup_(std::move(setup)) {}
@@ -44,15 +45,10 @@ private:
   };
 
   Behavior make_behavior() override {
-    const std::optional<unsigned> fitting =
-        setup_.manager->default_workers(setup_.settings.resources().cpus());
-    grows_ = !setup_.settings.has_workers() && !fitting;
-    const unsigned count = setup_.settings.has_workers()
-                               ? setup_.settings.workers()
-                               : std::min(fitting.value_or(1), setup_.most_useful);
-    for (unsigned slot = 0; slot < count; ++slot) {
-      add_slot();
-    }
+    ask<pb::PoolShape>(
+        setup_.manager, manager_patience,
+        [this](const Result<pb::PoolShape>& shape) { open(shape); }, pb::DescribePool(),
+        ManagerOwner(handle()));
     return {
         [this](const pb::LeaseGranted& grant, const Agent& agent) { use_lease(grant, agent); },
         [this](const pb::LeaseUnplaceable& unplaceable) {
@@ -64,12 +60,19 @@ private:
         [this](const pb::LeaseRevoked& revoked) { withdraw(revoked.lease(), revoked.reason()); },
         [this](const pb::ProcessReady& ready, const Spawner& spawner) -> caf::result<pb::Done> {
           const WorkerId worker = ready.ticket().worker();
-          if (ready.ticket().attempt() != setup_.ticket.attempt() || !seats_.contains(worker)) {
+          if (ready.ticket().attempt() != setup_.process.ticket().attempt() ||
+              !seats_.contains(worker)) {
             return to_caf({Fault::rejected, "this worker is no longer wanted"});
           }
-          spawn_member(worker, spawner);
+          if (ready.error().empty()) {
+            spawn_member(worker, spawner);
+          } else {
+            fail_to_prepare(worker, {Fault::failed, ready.error()});
+          }
           return pb::Done();
         },
+        [this](const pb::NodeExited& exit) { replace_node(exit); },
+        [this](const pb::Fetch& fetch) { return delegate(setup_.libraries, fetch); },
         [this](const pb::ProcessExited& exit) {
           replace(exit.ticket().worker(), {Fault::lost, exit.how()});
         },
@@ -87,6 +90,20 @@ private:
 
   // ---- Bringing a worker up
 
+  void open(const Result<pb::PoolShape>& shape) {
+    if (!shape) {
+      fail_if_deserted("the pool manager failed: " + shape.error().text());
+      return;
+    }
+    grows_ = !setup_.settings.has_workers() && !shape->has_workers();
+    const unsigned count = setup_.settings.has_workers()
+                               ? setup_.settings.workers()
+                               : std::clamp(shape->workers(), 1U, setup_.most_useful);
+    for (unsigned slot = 0; slot < count && !stopped_; ++slot) {
+      add_slot();
+    }
+  }
+
   void add_slot() {
     budgets_.emplace_back(setup_.settings.max_restarts());
     fill(budgets_.size() - 1);
@@ -95,14 +112,28 @@ private:
   void fill(std::size_t slot, std::string moved_because = {}) {
     const WorkerId worker = ++last_worker_;
     seats_.emplace(worker, Seat{.slot = slot, .moved_because = std::move(moved_because)});
-    setup_.manager->place(worker, *this);
+    pb::PlaceWorker request;
+    request.set_slot(static_cast<std::uint32_t>(slot));
+    ask<pb::Placed>(
+        setup_.manager, manager_patience,
+        [this, worker](const Result<pb::Placed>& placed) {
+          if (!seats_.contains(worker)) {
+            return;
+          }
+          if (!placed) {
+            give_up(vacate(worker, true), "could not be placed: " + placed.error().text());
+          } else if (placed->place() == pb::Placed::THIS_PROCESS) {
+            spawn_member(worker, setup_.spawner);
+          } else if (placed->place() == pb::Placed::CHILD_PROCESS) {
+            start_process(worker, setup_.agent);
+          } else {
+            request_lease(worker);
+          }
+        },
+        request);
   }
 
-  void put_in_this_process(WorkerId worker) override { spawn_member(worker, setup_.spawner); }
-
-  void put_in_child_process(WorkerId worker) override { start_process(worker, setup_.agent); }
-
-  void put_on_leased_node(WorkerId worker) override {
+  void request_lease(WorkerId worker) {
     seats_.at(worker).stage = Stage::queued;
     pb::LeaseRequest request;
     request.set_lease(worker);
@@ -135,7 +166,7 @@ private:
     Seat& seat = seats_.at(worker);
     seat.stage = Stage::starting;
     seat.agent = agent;
-    pb::StartProcess request;
+    pb::StartProcess request = setup_.process;
     *request.mutable_ticket() = ticket_of(worker);
     // If the node is gone, its lease is revoked; whatever else goes wrong, the limit below catches.
     ask<pb::Done>(agent, {}, [](const Result<pb::Done>&) {}, request, ProcessOwner(handle()));
@@ -231,13 +262,29 @@ private:
     }
   }
 
+  void replace_node(const pb::NodeExited& exit) {
+    const auto seat =
+        std::ranges::find(seats_, exit.slot(), [](const auto& entry) { return entry.second.slot; });
+    if (seat == seats_.end()) {
+      return;
+    }
+    if (seat->second.stage == Stage::queued) {
+      replace(seat->first, {Fault::lost, exit.how()});
+    } else if (budgets_[exit.slot()].spend(now(), true)) {
+      // This slot's worker lives elsewhere, but whoever was on its node now needs one.
+      pb::PlaceWorker request;
+      request.set_slot(exit.slot());
+      ask<pb::Placed>(setup_.manager, manager_patience, [](const Result<pb::Placed>&) {}, request);
+    }
+  }
+
   /// Losing a lease is not the worker's doing, and spends no restart.
   void withdraw(WorkerId worker, const std::string& reason) {
     if (!seats_.contains(worker)) {
       return;
     }
     const Seat seat = vacate(worker, false);
-    tell_down(worker, seat, reason, false);
+    tell_down(worker, seat, "was withdrawn, as " + reason, false);
     notify(fmt::format("{}; worker {} moves to the next free node", reason, seat.slot + 1));
     fill(seat.slot);
   }
@@ -325,7 +372,7 @@ private:
 
   void notify(const std::string& text) {
     pb::Notice notice;
-    notice.set_run(setup_.ticket.run());
+    notice.set_run(setup_.process.ticket().run());
     notice.set_text(text);
     send(setup_.watcher, std::move(notice));
   }
@@ -364,7 +411,7 @@ private:
   }
 
   pb::Ticket ticket_of(WorkerId worker) const {
-    pb::Ticket ticket = setup_.ticket;
+    pb::Ticket ticket = setup_.process.ticket();
     ticket.set_worker(worker);
     return ticket;
   }

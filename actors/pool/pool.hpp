@@ -1,28 +1,30 @@
 #pragma once
 
-#include <memory>
-
 #include "actors/interfaces.hpp"
-#include "actors/pool/pool_manager.hpp"
+
 #include "actors/runtime/services.hpp"
 
 namespace troupe {
 
 struct PoolSetup {
-  /// The run and attempt that this pool serves.
-  pb::Ticket ticket;
+  /// How to start each worker's process, less the worker's number.
+  pb::StartProcess process;
   pb::Pool settings;
   /// More workers than this would have nothing to do.
   unsigned most_useful;
-  std::shared_ptr<PoolManager> manager;
+
   /// What to spawn for each worker. It must be a PoolMember.
   pb::Spawn member;
 
+  Manager manager;
   PoolUser user;
+  /// Serves the plugins.
+  BlobSource libraries;
   Watcher watcher;
   Scheduler scheduler;
-  /// Those of the pool's own node.
+  /// Of the coordinator's machine.
   Agent agent;
+  /// Of the user's process.
   Spawner spawner;
 };
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "actors/base/machine.hpp"
-#include "actors/pool/pool_manager.hpp"
-#include "messages/schema.pb.h"
+#include "actors/pool/manager.hpp"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
 namespace {
@@ -18,12 +18,16 @@ public:
 
 class ThreadsManager final : public LocalManager {
 public:
-  void place(WorkerId worker, Places& places) override { places.put_in_this_process(worker); }
+  Result<Place> place(unsigned /*slot*/, NodeStarter& /*nodes*/) override {
+    return Place::this_process;
+  }
 };
 
 class ProcessesManager final : public LocalManager {
 public:
-  void place(WorkerId worker, Places& places) override { places.put_in_child_process(worker); }
+  Result<Place> place(unsigned /*slot*/, NodeStarter& /*nodes*/) override {
+    return Place::child_process;
+  }
 };
 
 class ClusterManager final : public PoolManager {
@@ -32,20 +36,17 @@ public:
   [[nodiscard]] std::optional<unsigned> default_workers(double /*cpus_each*/) const override {
     return std::nullopt;
   }
-  void place(WorkerId worker, Places& places) override { places.put_on_leased_node(worker); }
+  Result<Place> place(unsigned /*slot*/, NodeStarter& /*nodes*/) override {
+    return Place::leased_node;
+  }
 };
-
-template <class Manager>
-std::unique_ptr<PoolManager> make(const pb::NoParams& /*params*/) {
-  return std::make_unique<Manager>();
-}
 
 }  // namespace
 
 void register_pool_managers(Registry& registry) {
-  registry.add<PoolManager, pb::NoParams>("threads", make<ThreadsManager>);
-  registry.add<PoolManager, pb::NoParams>("processes", make<ProcessesManager>);
-  registry.add<PoolManager, pb::NoParams>("cluster", make<ClusterManager>);
+  registry.add<PoolManager, NoParams, ThreadsManager>("threads");
+  registry.add<PoolManager, NoParams, ProcessesManager>("processes");
+  registry.add<PoolManager, NoParams, ClusterManager>("cluster");
 }
 
 }  // namespace troupe

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "actors/base/time.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

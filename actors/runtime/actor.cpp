@@ -1,5 +1,7 @@
 #include "actors/runtime/actor.hpp"
 
+#include "actors/runtime/hand_off.hpp"
+
 namespace troupe {
 namespace {
 
@@ -30,6 +32,12 @@ caf::error explain_exception(caf::scheduled_actor* self, std::exception_ptr& thr
 
 void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task) {
   actor->enqueue(as_mail(std::move(task)), current_execution_unit());
+}
+
+void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task) {
+  HandOff hand_off(actor->get()->home_system());
+  actor->enqueue(as_mail(std::move(task)), &hand_off);
+  hand_off.run_woken_actors();
 }
 
 Supervision::Supervision(caf::scheduled_actor& self) : self_(self) {

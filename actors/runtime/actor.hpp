@@ -8,9 +8,10 @@
 #include <set>
 #include <utility>
 
-#include "actors/base/time.hpp"
 #include "actors/runtime/caf.hpp"
+#include "actors/runtime/promise.hpp"
 #include "actors/runtime/services.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 
@@ -28,11 +29,20 @@ namespace troupe {
 /// Runs `task` inside `actor`, unless that has ended. Safe from any thread.
 void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task);
 
+/// The same, from a job that goes on to block, and so cannot leave the actor until it returns.
+void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task);
+
 /// How long to wait for each answer, and how often to ask.
 struct Patience {
   Duration deadline = 5s;
   unsigned tries = 3;
 };
+
+/// A large checkpoint on a slow disk takes minutes.
+inline constexpr Patience store_patience{.deadline = 30min, .tries = 1};
+
+/// A dead process's link closes a moment before its agent can say how it died.
+inline constexpr Duration wait_for_exit_status = 250ms;
 
 /// The part of an actor that does not depend on its interface: timers, and who is watched and
 /// asked. CAF never fails a request because a link went down, so that is done here.
@@ -162,8 +172,5 @@ private:
 /// What a handler returns after `answer_later`.
 template <class Reply>
 using Later = caf::delegated<Reply>;
-
-template <class Reply>
-using Answer = std::function<void(Result<Reply>)>;
 
 }  // namespace troupe

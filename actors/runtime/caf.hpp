@@ -8,7 +8,7 @@
 
 #include <type_traits>
 
-#include "actors/base/error.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 

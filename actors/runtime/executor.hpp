@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "actors/base/time.hpp"
+#include "troupe/time.hpp"
 
 namespace caf {
 class actor_system;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <vector>
 
 #include "actors/runtime/caf.hpp"
 
@@ -18,9 +18,8 @@ public:
   void run_woken_actors() {
     constexpr std::size_t longest_chain = 32;
     constexpr std::size_t messages_per_turn = 16;
-    for (std::size_t turns = 0; !woken_.empty(); ++turns) {
-      caf::resumable* actor = woken_.front();
-      woken_.pop_front();
+    for (std::size_t turns = 0; turns < woken_.size(); ++turns) {
+      caf::resumable* actor = woken_[turns];
       if (turns >= longest_chain ||
           actor->resume(this, messages_per_turn) == caf::resumable::resume_later) {
         system().scheduler().enqueue(actor);
@@ -28,10 +27,11 @@ public:
         intrusive_ptr_release(actor);
       }
     }
+    woken_.clear();
   }
 
 private:
-  std::deque<caf::resumable*> woken_;
+  std::vector<caf::resumable*> woken_;
 };
 
 }  // namespace troupe

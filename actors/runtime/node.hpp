@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "actors/base/time.hpp"
 #include "actors/interfaces.hpp"
 #include "actors/runtime/links/link.hpp"
 #include "actors/runtime/services.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

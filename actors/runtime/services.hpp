@@ -1,8 +1,8 @@
 #pragma once
 
-#include "actors/base/registry.hpp"
 #include "actors/runtime/executor.hpp"
 #include "actors/runtime/shared_parameters.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

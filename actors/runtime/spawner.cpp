@@ -32,7 +32,7 @@ private:
     Children& children = entry->second;
     if (!children.contains(request.id())) {
       const auto type = TRY(services().registry.make<ActorType>(request));
-      children.emplace(request.id(), type->spawn(services()));
+      children.emplace(request.id(), type->spawn(services(), owner));
     }
     return children.at(request.id());
   }

@@ -40,10 +40,11 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
         (key == "train.generations" && generations_of(after) > generations_of(before))) {
       continue;
     }
-    // Variables may hold secrets.
-    changes.push_back(key.starts_with("env.") ? key + " changed"
-                                              : fmt::format("{} was {} and is now {}", key,
-                                                            value(was, key), value(now, key)));
+    // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
+    changes.push_back(
+        key.starts_with("env.") || key.ends_with(".params")
+            ? key + " changed"
+            : fmt::format("{} was {} and is now {}", key, value(was, key), value(now, key)));
   }
   for (const pb::FileDigest& file : after.files()) {
     for (const pb::FileDigest& old : before.files()) {
@@ -67,15 +68,17 @@ bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Re
 Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit,
                          const Registry& registry) {
   const std::vector<std::string> changes = list_changes(latest.spec(), submit.spec(), registry);
-  const bool same_size = latest.spec().dimension() == submit.spec().dimension();
+  const bool same_size =
+      latest.spec().dimension() == submit.spec().dimension() &&
+      latest.spec().experiment().actor().type() == submit.spec().experiment().actor().type();
   if (same_size && (changes.empty() || submit.on_change() == pb::Submit::ACCEPT)) {
     return {};
   }
   return bad_input(
       "{} has made progress, and since then:\n  {}\n{}", latest.id(), fmt::join(changes, "\n  "),
       same_size ? "Use --fresh to start over, or --accept-changes to carry on with these."
-                : "The number of parameters differs, so --accept-changes cannot carry "
-                  "on. Use --fresh to start over.");
+                : "The number of parameters differs, or the driver does, so --accept-changes "
+                  "cannot carry on. Use --fresh to start over.");
 }
 
 }  // namespace troupe

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "actors/base/registry.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

@@ -126,6 +126,7 @@ public:
     run.set_status(pb::Run::RUNNING);
     run.clear_error();
     run.clear_train();
+    run.clear_actor_result();
     *run.mutable_train()->mutable_totals() = opened.checkpoint().totals();
     TRY(database_.transaction([&]() -> Result<> {
       TRY(put(run));
@@ -194,7 +195,7 @@ private:
       admission.add_warnings(warning);
     }
     // Generations in which everything failed are not progress.
-    if (checkpoint && checkpoint->totals().has_reward()) {
+    if (checkpoint && (checkpoint->totals().has_reward() || checkpoint->has_driver_state())) {
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "actors/base/files.hpp"
-#include "actors/base/registry.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

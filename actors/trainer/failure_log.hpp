@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/trainer/dispatcher.hpp"
+#include "actors/pool/dispatcher.hpp"
 
 namespace troupe {
 

@@ -2,15 +2,16 @@
 
 #include <optional>
 
-#include "actors/base/floats.hpp"
-#include "actors/base/objective.hpp"
 #include "actors/base/text.hpp"
+#include "actors/pool/dispatcher.hpp"
+#include "actors/pool/pool_client.hpp"
+#include "actors/runtime/spawner.hpp"
 #include "actors/runtime/transfer.hpp"
-#include "actors/trainer/dispatcher.hpp"
 #include "actors/trainer/failure_log.hpp"
 #include "actors/trainer/gradient.hpp"
+#include "actors/trainer/learner.hpp"
 #include "actors/trainer/publisher.hpp"
-#include "actors/worker/kernels/model.hpp"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 namespace {
@@ -19,31 +20,25 @@ constexpr Duration tick_interval = 100ms;
 constexpr Duration checkpoint_interval = 1s;
 /// A slow disk gets this many times as long to rest as it took to write.
 constexpr int checkpoint_rest_factor = 5;
-constexpr Patience store_patience{.deadline = 30min, .tries = 1};
+/// How long a run that is ending waits for its schedule, before it gives up the last checkpoint.
+constexpr Duration schedule_grace = 1s;
 constexpr Duration snapshot_lifetime = 30s;
 constexpr std::size_t max_unsaved_output = std::size_t{4} << 20;
 /// An update of up to this many multiplications takes less time than handing it to a thread.
 constexpr std::size_t max_inline_work = std::size_t{1} << 20;
 
-/// The model as a step of training leaves it.
-struct Stepped {
-  Parameters parameters;
-  std::uint64_t fingerprint;
-};
-
-Stepped describe(const Model& model) {
-  const bool replicated = model.parameters().values->size() > Publisher::max_sent_whole;
-  return {model.parameters(), replicated ? model.fingerprint() : 0};
-}
+using Stepped = Learner::Stepped;
 
 class TrainerActor final : public Actor<Trainer> {
 public:
-  TrainerActor(caf::actor_config& config, Services& node, TrainerSetup setup)
+  TrainerActor(caf::actor_config& config, Services& node, pb::OwnerParams params,
+               const caf::actor& host)
       : Actor(config, node),
-        setup_(std::move(setup)),
-        train_(setup_.run.spec().experiment().train()),
-        id_(training_id(setup_.run)),
-        totals_(setup_.checkpoint.totals()),
+        run_(params.run()),
+        work_(std::move(*params.mutable_work())),
+        train_(work_.experiment().train()),
+        host_(caf::actor_cast<RunHost>(host)),
+        totals_(run_.train().totals()),
         fruitful_totals_(totals_),
         failures_(train_.population(), totals_.has_reward()),
         saved_generations_(totals_.generations()) {}
@@ -65,21 +60,20 @@ private:
   };
 
   Behavior make_behavior() override {
-    const std::size_t dimension = setup_.run.spec().dimension();
-    if (dimension > Publisher::max_sent_whole ||
-        dimension * train_.population() / 2 > max_inline_work) {
-      thread_ = make_executor("update");
+    if (const Result<> begun = begin(); !begun) {
+      announce_end({pb::Run::FAILED, begun.error().text()}, pb::Saved());
     }
-    load_model();
     tick();
     return {
         [this](const pb::WorkerUp& up, const caf::actor& worker) {
           workers_.emplace(up.worker(), caf::actor_cast<Worker>(worker));
           dispatcher_.add_worker(up.worker());
+          send(schedule_pool_, up, worker);
           deal();
         },
         [this](const pb::WorkerDown& down) {
           workers_.erase(down.worker());
+          send(schedule_pool_, down);
           publisher_.forget_replica(down.worker());
           take(dispatcher_.remove_worker(down, now()));
         },
@@ -94,20 +88,31 @@ private:
   }
 
   void release() override {
-    services().shared_parameters.withdraw(id_);
+    services().shared_parameters.withdraw(work_.training());
+    cancel_schedule();
+    if (thread_) {
+      // Ending a schedule may wait for its process.
+      thread_->post([last_use = std::move(learner_)] {});
+    }
     thread_.reset();
+    learner_.reset();
     workers_.clear();
-    model_.reset();
     snapshot_.reset();
     publisher_ = {};
-    setup_.store = nullptr;
-    setup_.watcher = nullptr;
+    host_ = nullptr;
   }
 
-  /// Runs `work` on the model, then `then` with its Result. Such work happens strictly in order.
+  void cancel_schedule() {
+    send_exit(std::exchange(schedule_pool_, nullptr), caf::exit_reason::user_shutdown);
+    if (learner_) {
+      learner_->cancel();
+    }
+  }
+
+  /// Runs `work` on the learner, then `then` with its Result. Such work happens strictly in order.
   template <class Work, class Then>
-  void with_model(Work work, Then then) {
-    auto job = [model = model_, work = std::move(work)]() mutable { return work(*model); };
+  void with_learner(Work work, Then then) {
+    auto job = [learner = learner_, work = std::move(work)]() mutable { return work(*learner); };
     if (thread_) {
       offload(*thread_, std::move(job), std::move(then));
     } else {
@@ -117,38 +122,52 @@ private:
 
   // ---- Generations
 
-  void load_model() {
-    const auto objective = services().registry.make<Objective>(train_.objective());
-    has_report_ = objective && (*objective)->has_report();
-    with_model(
-        [&registry = services().registry, experiment = setup_.run.spec().experiment(),
-         state = std::move(*setup_.checkpoint.mutable_model())](
-            std::optional<Model>& model) mutable -> Result<Stepped> {
-          if (state.parameters().empty()) {
-            const auto chooser = TRY(registry.make<Objective>(experiment.train().objective()));
-            std::vector<float> initial(chooser->dimension());
-            chooser->initialize(experiment.seed(), initial);
-            state.set_parameters(std::string(bytes_of(initial)));
-          }
-          return describe(model.emplace(TRY(Model::restore(registry, experiment, state))));
+  Result<> begin() {
+    const Registry& registry = services().registry;
+    has_report_ = TRY(registry.make<Objective>(train_.objective()))->has_report();
+    auto schedule = TRY(make_schedule(registry, train_));
+    PoolAccess access;
+    if (schedule && schedule->blocks()) {
+      access = open_pool(services(),
+                         []() -> Result<> { return fail("only a driver takes checkpoints"); });
+      schedule_pool_ = access.user;
+    }
+    // Nothing is known about how long a plugin's code takes.
+    const std::size_t dimension = run_.spec().dimension();
+    if (schedule_pool_ || !run_.spec().plugins().empty() || dimension > Publisher::max_sent_whole ||
+        dimension * train_.population() / 2 > max_inline_work) {
+      thread_ = make_executor("update");
+    }
+    learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), access.pool);
+    ask<pb::Checkpoint>(
+        host_, store_patience,
+        [this](Result<pb::Checkpoint> checkpoint) {
+          with_learner(
+              [saved = std::move(checkpoint)](Learner& learner) mutable -> Result<Stepped> {
+                return learner.load(TRY(std::move(saved)));
+              },
+              [this](Result<Stepped> loaded) {
+                if (adopt(std::move(loaded))) {
+                  begin_round();
+                }
+              });
         },
-        [this](Result<Stepped> loaded) {
-          if (adopt(std::move(loaded), std::nullopt)) {
-            begin_round();
-          }
-        });
+        pb::TakeCheckpoint());
+    return {};
   }
 
   /// Publishes the model's new parameters, or ends the run if there are none.
-  bool adopt(Result<Stepped> stepped, std::optional<pb::Update> update) {
+  bool adopt(Result<Stepped> stepped) {
     model_is_sound_ = stepped.has_value();
     if (!stepped) {
       phase_ = Phase::evaluating;
-      end({pb::Run::FAILED, stepped.error().message});
+      end({pb::Run::FAILED, stepped.error().text()});
       return false;
     }
-    services().shared_parameters.publish(id_, stepped->parameters);
-    publisher_.publish(std::move(stepped->parameters), stepped->fingerprint, std::move(update));
+    keep_output(stepped->output);
+    services().shared_parameters.publish(work_.training(), stepped->parameters);
+    publisher_.publish(std::move(stepped->parameters), stepped->fingerprint,
+                       std::move(stepped->update));
     return true;
   }
 
@@ -197,14 +216,14 @@ private:
     publisher_.note_replica(result);
     keep_output(result.output());
     if (!result.report().empty()) {
-      *setup_.run.mutable_train()->mutable_report() = std::move(*result.mutable_report());
+      *run_.mutable_train()->mutable_report() = std::move(*result.mutable_report());
     }
     take(dispatcher_.record(result, now()));
   }
 
   void take(const Dispatcher::News& news) {
     if (phase_ == Phase::reporting && dispatcher_.complete()) {
-      for (const auto& [mishap, final] : news.setbacks) {
+      for (const auto& [mishap, final, evaluation] : news.setbacks) {
         notify("the objective's report failed: " +
                Error{Fault::failed, mishap.cause(), mishap.detail()}.text());
       }
@@ -240,19 +259,16 @@ private:
     }
     phase_ = Phase::computing;
     pb::Update update;
-    update.set_from_version(publisher_.version());
+
     update.set_generation(totals_.generations());
     update.mutable_weights()->Assign(weights->begin(), weights->end());
-    with_model(
-        [update](std::optional<Model>& model) -> Result<Stepped> {
-          TRY(model->apply(update));
-          return describe(*model);
-        },
-        [this, update, metrics](Result<Stepped> stepped) mutable {
-          if (adopt(std::move(stepped), std::move(update))) {
-            count_generation(metrics);
-          }
-        });
+    with_learner([update = std::move(update), mean = metrics.reward_mean()](
+                     Learner& learner) mutable { return learner.step(std::move(update), mean); },
+                 [this, metrics](Result<Stepped> stepped) {
+                   if (adopt(std::move(stepped))) {
+                     count_generation(metrics);
+                   }
+                 });
   }
 
   void count_generation(const pb::GenerationMetrics& metrics) {
@@ -264,7 +280,7 @@ private:
       fruitful_totals_ = totals_;
     }
     *unsaved_.add_metrics() = metrics;
-    setup_.run.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
+    run_.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
     begin_round();
   }
 
@@ -287,10 +303,10 @@ private:
       snapshot_.reset();
     }
     pb::Progress progress;
-    progress.set_run(setup_.run.id());
+    progress.set_run(run_.id());
     *progress.mutable_totals() = totals_;
     progress.set_workers(static_cast<std::uint32_t>(workers_.size()));
-    send(setup_.watcher, std::move(progress));
+    send(host_, std::move(progress));
     after(tick_interval, [this] { tick(); });
   }
 
@@ -314,10 +330,9 @@ private:
     if (snapshot_askers_.size() > 1) {
       return;
     }
-    with_model(
-        [](const std::optional<Model>& model) -> Result<Snapshot> {
-          pb::ModelState state;
-          model.value().save(state);
+    with_learner(
+        [](const Learner& learner) -> Result<Snapshot> {
+          const pb::ModelState state = learner.snapshot();
           return Snapshot{state.version(), state.SerializeAsString()};
         },
         [this](Result<Snapshot> made) {
@@ -353,24 +368,23 @@ private:
   /// Only between updates, when the totals and the model agree.
   void save(bool export_parameters, Answer<pb::Saved> then) {
     pb::SaveProgress request = std::exchange(unsaved_, {});
-    request.set_run(setup_.run.id());
+    request.set_run(run_.id());
     request.set_export_parameters(export_parameters);
     if (model_is_sound_ &&
         (export_parameters || fruitful_totals_.generations() != saved_generations_)) {
       *request.mutable_checkpoint()->mutable_totals() = fruitful_totals_;
       saved_generations_ = fruitful_totals_.generations();
     }
-    with_model(
-        [request = std::move(request)](
-            const std::optional<Model>& model) mutable -> Result<pb::SaveProgress> {
+    with_learner(
+        [request = std::move(request)](Learner& learner) mutable -> Result<pb::SaveProgress> {
           if (request.has_checkpoint()) {
-            model.value().save(*request.mutable_checkpoint()->mutable_model());
+            TRY(learner.save(*request.mutable_checkpoint()));
           }
           return std::move(request);
         },
         [this, then = std::move(then)](Result<pb::SaveProgress> filled) {
           if (filled) {
-            ask<pb::Saved>(setup_.store, store_patience, then, std::move(*filled));
+            ask<pb::Saved>(host_, store_patience, then, std::move(*filled));
           } else {
             then(Failure(filled.error()));
           }
@@ -379,6 +393,9 @@ private:
 
   /// The first reason to end stands. During an update, acting on it waits for the next round.
   void end(Ending ending) {
+    if (ending.status != pb::Run::SUCCEEDED) {
+      after(schedule_grace, [this] { cancel_schedule(); });
+    }
     if (!ending_) {
       ending_ = std::move(ending);
     }
@@ -393,7 +410,7 @@ private:
 
   void announce_end(const Ending& ending, const Result<pb::Saved>& saved) {
     pb::RunEnded ended;
-    pb::Run& run = *ended.mutable_run() = setup_.run;
+    pb::Run& run = *ended.mutable_run() = run_;
     run.set_status(ending.status);
     run.set_error(ending.error);
     if (saved) {
@@ -406,7 +423,7 @@ private:
     pb::TrainTotals& totals = *run.mutable_train()->mutable_totals() = totals_;
     totals.set_evaluations(totals.evaluations() + abandoned_failures_);
     totals.set_failed_evaluations(totals.failed_evaluations() + abandoned_failures_);
-    send(setup_.watcher, std::move(ended));
+    send(host_, std::move(ended));
     quit();
   }
 
@@ -416,20 +433,21 @@ private:
     }
     *unsaved_.mutable_output() += text;
     if (!std::exchange(told_of_output_, true)) {
-      notify("what the objective prints goes to output.log in the run's folder");
+      notify("what your code prints goes to output.log in the run's folder");
     }
   }
 
   void notify(const std::string& text) {
     pb::Notice notice;
-    notice.set_run(setup_.run.id());
+    notice.set_run(run_.id());
     notice.set_text(text);
-    send(setup_.watcher, std::move(notice));
+    send(host_, std::move(notice));
   }
 
-  TrainerSetup setup_;
+  pb::Run run_;
+  pb::WorkerParams work_;
   const pb::Train& train_;
-  std::string id_;
+  RunHost host_;
   bool has_report_ = false;
 
   Phase phase_ = Phase::computing;
@@ -441,8 +459,10 @@ private:
   std::uint64_t abandoned_failures_ = 0;
   std::optional<Instant> first_dealt_;
 
-  /// Touched only through `with_model`, on `thread_` unless updates are tiny.
-  std::shared_ptr<std::optional<Model>> model_ = std::make_shared<std::optional<Model>>();
+  /// Touched only through `with_learner`, on `thread_` unless updates are tiny.
+  std::shared_ptr<Learner> learner_;
+  /// Hears of the workers, for a schedule that runs on one.
+  PoolUser schedule_pool_;
   std::unique_ptr<Executor> thread_;
   bool model_is_sound_ = false;
 
@@ -466,12 +486,8 @@ private:
 
 }  // namespace
 
-std::string training_id(const pb::Run& run) {
-  return fmt::format("{}#{}", run.id(), run.attempt());
-}
-
-Trainer spawn_trainer(Services& services, TrainerSetup setup) {
-  return services.system.spawn<TrainerActor>(services, std::move(setup));
+void register_trainer(Registry& registry) {
+  add_actor_type<TrainerActor, pb::OwnerParams>(registry, trainer_type);
 }
 
 }  // namespace troupe

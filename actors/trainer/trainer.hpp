@@ -1,24 +1,13 @@
 #pragma once
 
-#include <string>
-
-#include "actors/interfaces.hpp"
-#include "actors/runtime/services.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
-struct TrainerSetup {
-  pb::Run run;
-  /// Without parameters, the objective chooses where to start.
-  pb::Checkpoint checkpoint;
-  Store store;
-  /// Gets progress and notices, and last of all the run with its status and result.
-  Watcher watcher;
-};
+/// The Owner of a run with a `train` section. Its params are `pb::OwnerParams`. Its owner is a
+/// RunHost, which gets progress and notices, and last of all the run with its status and result.
+inline constexpr const char* trainer_type = "troupe.trainer";
 
-/// What the trainer's workers need as `WorkerParams.training`.
-std::string training_id(const pb::Run& run);
-
-Trainer spawn_trainer(Services& services, TrainerSetup setup);
+void register_trainer(Registry& registry);
 
 }  // namespace troupe

@@ -1,6 +1,6 @@
 #include "actors/worker/agent.hpp"
 
-#include "actors/runtime/actor.hpp"
+#include "actors/runtime/transfer.hpp"
 
 namespace troupe {
 namespace {
@@ -17,17 +17,25 @@ public:
 
 private:
   struct Child {
-    /// Null once it has ended. The entry stays, so that a repeated request starts nothing.
+    /// Null until its plugins are here, and once it has ended. The entry stays, so that a repeated
+    /// request starts nothing.
     std::shared_ptr<WorkerProcess> process;
     std::vector<Answer<pb::Done>> waiting;
+    bool ended = false;
   };
 
   using Children = std::map<std::uint64_t, Child>;
 
+  /// An owner's plugins, fetched once for all of its processes.
+  struct Plugins {
+    google::protobuf::RepeatedPtrField<pb::Plugin> fetched;
+    std::vector<pb::StartProcess> waiting;
+  };
+
   Behavior make_behavior() override {
     return {
         [this](const pb::StartProcess& request, const ProcessOwner& owner) {
-          start(request.ticket(), owner);
+          start(request, owner);
           return pb::Done();
         },
         [this](const pb::StopProcess& request, const ProcessOwner& owner) -> Later<pb::Done> {
@@ -44,6 +52,7 @@ private:
   }
 
   void release() override {
+    plugins_.clear();
     for (const auto& [owner, children] : std::exchange(owners_, {})) {
       for (const auto& [worker, child] : children) {
         if (child.process) {
@@ -57,6 +66,7 @@ private:
     const auto [entry, first] = owners_.try_emplace(owner);
     if (first) {
       watch(owner, [this, owner](const Error&) {
+        plugins_.erase(owner);
         const auto gone = owners_.extract(owner);
         for (const auto& [worker, child] : gone.mapped()) {
           if (child.process) {
@@ -68,13 +78,58 @@ private:
     return entry->second;
   }
 
-  void start(const pb::Ticket& ticket, const ProcessOwner& owner) {
-    const auto [entry, fresh] = children_of(owner).try_emplace(ticket.worker());
-    if (!fresh) {
+  void start(const pb::StartProcess& request, const ProcessOwner& owner) {
+    if (!children_of(owner).try_emplace(request.ticket().worker()).second) {
       return;
     }
+    std::vector<pb::StartProcess>& waiting = plugins_[owner].waiting;
+    waiting.push_back(request);
+    if (waiting.size() == 1) {
+      fetch_plugins(owner);
+    }
+  }
+
+  void fetch_plugins(const ProcessOwner& owner) {
+    Plugins& plugins = plugins_.at(owner);
+    const auto& wanted = plugins.waiting.front().plugins();
+    if (plugins.fetched.size() == wanted.size()) {
+      for (const pb::StartProcess& request : std::exchange(plugins.waiting, {})) {
+        start_child(request.ticket(), owner, plugins);
+      }
+      return;
+    }
+    const pb::FileDigest& next = wanted[plugins.fetched.size()];
+    download(*this, owner, next.sha256(),
+             [this, owner, file = next.path()](Result<std::string> library) {
+               const auto entry = plugins_.find(owner);
+               if (entry == plugins_.end()) {
+                 return;
+               }
+               if (!library) {
+                 for (const pb::StartProcess& request : std::exchange(entry->second.waiting, {})) {
+                   report_exit(request.ticket(), owner,
+                               fmt::format("never ran: cannot fetch {}: {}", file,
+                                           library.error().message));
+                 }
+                 return;
+               }
+               pb::Plugin& plugin = *entry->second.fetched.Add();
+               plugin.set_name(file);
+               plugin.set_library(std::move(*library));
+               fetch_plugins(owner);
+             });
+  }
+
+  void start_child(const pb::Ticket& ticket, const ProcessOwner& owner, const Plugins& plugins) {
+    Child& child = children_of(owner).at(ticket.worker());
+    if (child.ended) {
+      return;
+    }
+    pb::ProcessSetup setup;
+    *setup.mutable_ticket() = ticket;
+    *setup.mutable_plugins() = plugins.fetched;
     const caf::strong_actor_ptr self = ctrl();
-    entry->second.process = launcher_->start(ticket, [=, this](const std::string& how) {
+    child.process = launcher_->start(std::move(setup), [=, this](const std::string& how) {
       post_to(self, [=, this] { report_exit(ticket, owner, how); });
     });
   }
@@ -93,6 +148,7 @@ private:
 
   static void mark_ended(Child& child) {
     child.process.reset();
+    child.ended = true;
     for (const auto& answer : std::exchange(child.waiting, {})) {
       answer(pb::Done());
     }
@@ -107,6 +163,7 @@ private:
 
   std::shared_ptr<Launcher> launcher_;
   std::map<ProcessOwner, Children> owners_;
+  std::map<ProcessOwner, Plugins> plugins_;
 };
 
 }  // namespace

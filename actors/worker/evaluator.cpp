@@ -6,8 +6,8 @@
 
 #include "actors/base/floats.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/process/workplace.hpp"
 #include "actors/worker/kernels/population.hpp"
-#include "actors/worker/workplace.hpp"
 
 namespace troupe {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "actors/base/objective.hpp"
 #include "actors/worker/kernels/model.hpp"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 

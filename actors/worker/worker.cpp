@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "actors/runtime/actor_host.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/runtime/transfer.hpp"
 #include "actors/worker/evaluator.hpp"
@@ -46,11 +47,17 @@ private:
           }
           return {};
         },
+        // A trainer's schedule may be one of the user's actors.
+        [this](pb::Calls& calls, CallOwner& owner) {
+          host_ = host_ ? host_ : spawn_actor_host(services());
+          send(host_, std::move(calls), std::move(owner));
+        },
         [this](pb::Batch& batch, BatchOwner& owner) { accept(std::move(batch), std::move(owner)); },
     };
   }
 
   void release() override {
+    send_exit(std::exchange(host_, nullptr), caf::exit_reason::user_shutdown);
     evaluator_->cancel();
     if (thread_) {
       // Ending the objective waits for its processes, so that too happens on its thread.
@@ -155,6 +162,7 @@ private:
 
   std::shared_ptr<Evaluator> evaluator_;
   std::unique_ptr<Executor> thread_;
+  ActorHost host_;
   std::optional<Result<>> prepared_;
   Answer<pb::Done> tell_prepared_;
   /// The first is being evaluated.
@@ -162,22 +170,10 @@ private:
   std::deque<pb::BatchResult> recent_;
 };
 
-class WorkerType final : public ActorType {
-public:
-  explicit WorkerType(pb::WorkerParams params) : params_(std::move(params)) {}
-
-  caf::actor spawn(Services& services) override {
-    return caf::actor_cast<caf::actor>(services.system.spawn<WorkerActor>(services, params_));
-  }
-
-private:
-  pb::WorkerParams params_;
-};
-
 }  // namespace
 
 void register_worker(Registry& registry) {
-  registry.add<ActorType, pb::WorkerParams, WorkerType>(worker_type);
+  add_actor_type<WorkerActor, pb::WorkerParams>(registry, worker_type);
 }
 
 }  // namespace troupe

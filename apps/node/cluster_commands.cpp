@@ -10,6 +10,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/helper.hpp"
 #include "apps/node/commands.hpp"
 #include "apps/node/run_report.hpp"
@@ -112,8 +113,16 @@ Result<int> run_worker_process(Process& process) {
   Fd parent = TRY(take_parent_socket());
   // Even if this process is stopped or stuck. Its keepers then end the user's programs.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  pb::ProcessSetup setup;
+  if (!receive_message(parent.get(), setup)) {
+    return 1;
+  }
+  Result<> loaded;
+  for (const pb::Plugin& plugin : std::exchange(*setup.mutable_plugins(), {})) {
+    loaded = loaded.and_then([&] { return load_plugin(plugin, process.registry()); });
+  }
   Host& host = *TRY(process.start_host());
-  if (const Result<> reported = host.report_for_work(std::move(parent)); !reported) {
+  if (const Result<> reported = host.report_for_work(std::move(parent), setup, loaded); !reported) {
     // Usually the run ended while this process was starting. If not, its pool says so.
     spdlog::debug("no work: {}", reported.error().message);
     return 1;

@@ -1,4 +1,4 @@
-#include "apps/node/command_line.hpp"
+
 
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
@@ -7,10 +7,13 @@
 #include <span>
 
 #include "actors/base/text.hpp"
-#include "actors/base/version.hpp"
+#include "actors/coordinator/builtins.hpp"
+#include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/keeper.hpp"
 #include "actors/runtime/process/launcher.hpp"
 #include "apps/node/commands.hpp"
+#include "troupe/troupe.hpp"
+#include "troupe/version.hpp"
 
 namespace troupe {
 namespace {
@@ -32,6 +35,10 @@ public:
     add_run();
     add_coordinator();
     add_worker();
+    add_schedule_command();
+    add("list", "Show every part, with its params and their defaults", [this] {
+      return list_parts(process_, plugins_);
+    }).add_option("PLUGIN", plugins_, "Libraries whose parts to show too");
     add("nodes", "List the workers that have joined",
         [this] { return list_nodes(process_, endpoint_); });
     add("cancel", "Stop a run on a standing coordinator; the same `troupe run` resumes it",
@@ -100,6 +107,24 @@ private:
     worker.add_option("--cpus", worker_.cpus, "How many CPUs to offer [all]");
   }
 
+  void add_schedule_command() {
+    CLI::App& schedule = add("lr-schedule", "Print the rates that a file's schedule gives",
+                             [this] { return show_schedule(process_, schedule_); });
+    schedule.add_option("FILE", schedule_.file, "An experiment, or a DeepSpeed configuration")
+        ->required();
+    schedule
+        .add_option("--base-lr", schedule_.base_rates,
+                    "The optimizer's rate; several for several groups [the file's]")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    schedule.add_option("--steps", schedule_.steps, "How many updates [the file's, or 100]");
+    schedule
+        .add_option("--metrics", schedule_.metrics,
+                    "The metric after each update; the last one repeats [0]")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  }
+
   int show_help(const CLI::Success& request) {
     std::ostringstream text;
     app_.exit(request, text, text);
@@ -128,20 +153,28 @@ private:
   RunOptions run_;
   CoordinatorOptions coordinator_;
   WorkerOptions worker_;
+  ScheduleOptions schedule_;
+  std::vector<std::string> plugins_;
   std::string run_name_;
 };
 
 }  // namespace
 
-void run_command_line(int argc, char** argv, const Registry& registry) {
+void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_parts) {
   const std::vector<std::string_view> words(argv + 1, argv + argc);
   const std::string_view role = words.size() == 1 ? words.front() : "";
   if (role == keeper_role) {
     std::_Exit(run_keeper());
   }
   // Looked for by hand, so that even an error in the arguments comes as JSON.
-  Process process(registry, std::ranges::count(words, "--json") > 0);
+  Process process(builtin_parts(), std::ranges::count(words, "--json") > 0);
   process.exit(without_throwing([&] {
+    if (add_parts) {
+      add_parts(process.registry());
+    }
+    if (role == plugin_probe_role) {
+      return run_plugin_probe(process.registry());
+    }
     return role == worker_process_role ? run_worker_process(process)
                                        : CommandLine(process).run(argc, argv);
   }));

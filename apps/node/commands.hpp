@@ -31,6 +31,15 @@ struct WorkerOptions {
   std::optional<double> cpus;
 };
 
+struct ScheduleOptions {
+  std::string file;
+  std::vector<double> base_rates;
+  std::optional<std::int64_t> steps;
+  std::vector<double> metrics;
+};
+
+Result<int> show_schedule(Process& process, const ScheduleOptions& options);
+Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options);
 Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,

@@ -1,5 +1,6 @@
 #include "apps/node/console.hpp"
 
+#include <fcntl.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
@@ -15,6 +16,15 @@ namespace {
 
 constexpr std::string_view erase_line = "\r\x1b[K";
 
+/// Otherwise the next file opened would take a closed stream's number, and receive its output.
+void fill_closed_streams() {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (::fcntl(stream, F_GETFD) < 0) {
+      ::open("/dev/null", O_RDWR);
+    }
+  }
+}
+
 void set_log_level(spdlog::level::level_enum level) {
   spdlog::set_level(environment_variable("TROUPE_DEBUG") ? spdlog::level::debug : level);
 }
@@ -24,6 +34,12 @@ void set_log_level(spdlog::level::level_enum level) {
 Console::Console(bool json)
     : json_(json),
       terminal_(::isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb") {
+  fill_closed_streams();
+  if (json_) {
+    // Whatever a plugin prints must not reach the real stdout.
+    json_output_ = Fd(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+    ::dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
   spdlog::set_default_logger(spdlog::stderr_logger_mt("troupe"));
   spdlog::set_pattern(fmt::format("{}%l: %v", terminal_ ? erase_line : ""));
   set_log_level(spdlog::level::warn);
@@ -31,9 +47,10 @@ Console::Console(bool json)
 
 void Console::print_result(const Json& json, std::string_view text) {
   set_status("");
-  write_all(json_ ? STDERR_FILENO : STDOUT_FILENO, text);
+  std::ignore = std::fflush(stdout);
+  write_all(STDOUT_FILENO, text);
   if (owes_json()) {
-    write_all(STDOUT_FILENO, json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+    write_all(json_output_.get(), json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
   }
   printed_result_ = true;
 }

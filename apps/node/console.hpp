@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "actors/base/files.hpp"
+
 namespace troupe {
 
 using Json = nlohmann::ordered_json;
@@ -29,6 +31,7 @@ public:
 
 private:
   bool json_;
+  Fd json_output_;
   bool terminal_;
   bool printed_result_ = false;
   std::string status_;

@@ -17,6 +17,13 @@ namespace {
 constexpr Duration first_pause = 50ms;
 constexpr Duration longest_pause = 2s;
 
+Address reachable(Address address) {
+  if (address.is_wildcard()) {
+    address.host = host_name();
+  }
+  return address;
+}
+
 Path state_folder() {
   const std::string home = environment_variable("HOME").value_or(".");
   return Path(environment_variable("XDG_STATE_HOME").value_or(home + "/.local/state")) / "troupe";
@@ -112,6 +119,9 @@ Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& 
           .lexically_normal();
   const ClusterKey key = TRY(ClusterKey::load_or_create(file));
   Endpoint endpoint{TRY(host.listen(wanted, key)), file};
+  host.advertise({std::filesystem::read_symlink("/proc/self/exe").string(), "worker",
+                  "--coordinator", reachable(endpoint.address).text(), "--key-file",
+                  file.string()});
   if (const Result<> noted = leave_note(kind, endpoint); !noted) {
     spdlog::warn("workers on this machine will need --coordinator and --key-file: {}",
                  noted.error().message);
@@ -120,11 +130,8 @@ Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& 
 }
 
 std::string join_command(const Endpoint& endpoint) {
-  Address address = endpoint.address;
-  if (address.is_wildcard()) {
-    address.host = host_name();
-  }
-  return fmt::format("troupe worker --coordinator {} --key-file {}", shell_word(address.text()),
+  return fmt::format("troupe worker --coordinator {} --key-file {}",
+                     shell_word(reachable(endpoint.address).text()),
                      shell_word(endpoint.key_file.string()));
 }
 

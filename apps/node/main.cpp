@@ -1,4 +1,3 @@
-#include "actors/coordinator/builtins.hpp"
-#include "apps/node/command_line.hpp"
+#include "troupe/troupe.hpp"
 
-int main(int argc, char** argv) { troupe::run_command_line(argc, argv, troupe::builtin_parts()); }
+int main(int argc, char** argv) { troupe::run_node(argc, argv); }

@@ -1,12 +1,13 @@
 #include "apps/node/process.hpp"
 
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include <csignal>
+#include <cstdio>
+#include <iostream>
 #include <thread>
 
 namespace troupe {
@@ -21,15 +22,6 @@ void raise_descriptor_limit() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
     limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
     ::setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
-
-/// Otherwise the next file opened would take a closed stream's number, and receive its output.
-void fill_closed_streams() {
-  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
-    if (::fcntl(stream, F_GETFD) < 0) {
-      ::open("/dev/null", O_RDWR);
-    }
   }
 }
 
@@ -59,8 +51,7 @@ void forward_signals(Inbox& inbox) {
 
 }  // namespace
 
-Process::Process(const Registry& registry, bool json) : registry_(registry), console_(json) {
-  fill_closed_streams();
+Process::Process(Registry registry, bool json) : registry_(std::move(registry)), console_(json) {
   // Failed writes are handled where they happen.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
@@ -84,6 +75,9 @@ void Process::exit(const Result<int>& outcome) {
   if (host_ != nullptr) {
     host_->stop();
   }
+  // Plugins may have printed.
+  std::cout.flush();
+  std::ignore = std::fflush(nullptr);
   // Not exit: static destructors would run under the feet of CAF's threads.
   std::_Exit(outcome.value_or(outcome || outcome.error().fault != Fault::bad_input ? 1 : 2));
 }

@@ -8,9 +8,10 @@ namespace troupe {
 /// What every command shares: the console, the signals, the node, and one way out.
 class Process {
 public:
-  Process(const Registry& registry, bool json);
+  Process(Registry registry, bool json);
 
-  [[nodiscard]] const Registry& registry() const { return registry_; }
+  /// Plugins may be loaded into it until the node starts.
+  Registry& registry() { return registry_; }
   Console& console() { return console_; }
   Inbox& inbox() { return inbox_; }
   /// Starts the node. From here on SIGINT, SIGTERM and SIGHUP arrive in the inbox.
@@ -20,7 +21,7 @@ public:
   [[noreturn]] void exit(const Result<int>& outcome);
 
 private:
-  const Registry& registry_;
+  Registry registry_;
   Console console_;
   Inbox inbox_;
   Host* host_ = nullptr;

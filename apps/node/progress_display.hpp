@@ -4,9 +4,9 @@
 #include <deque>
 #include <string>
 
-#include "actors/base/time.hpp"
 #include "apps/node/console.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

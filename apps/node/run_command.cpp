@@ -13,6 +13,11 @@
 namespace troupe {
 namespace {
 
+std::string describe_work(const pb::RunSpec& spec) {
+  return spec.experiment().has_actor() ? "the driver " + quote(spec.experiment().actor().type())
+                                       : count_of(spec.dimension(), "parameter");
+}
+
 int show_settings(Process& process, const pb::RunSpec& spec) {
   Json settings = Json::object();
   std::string text;
@@ -22,7 +27,7 @@ int show_settings(Process& process, const pb::RunSpec& spec) {
   }
   process.console().print_result(
       {{"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}},
-      text + fmt::format("# valid, with {}\n", count_of(spec.dimension(), "parameter")));
+      text + fmt::format("# valid: {}\n", describe_work(spec)));
   return 0;
 }
 
@@ -37,7 +42,7 @@ public:
         endpoint_(std::move(endpoint)),
         options_(options),
         request_(std::move(submission.request)),
-        initial_(std::make_shared<std::string>(std::move(submission.initial))),
+        blobs_(std::make_shared<Blobs>(std::move(submission.blobs))),
         needs_port_(submission.uses_other_nodes),
         folder_(options.folder.empty() ? Path("troupe-runs") / request_.spec().experiment().name()
                                        : Path(options.folder)),
@@ -90,7 +95,7 @@ private:
   }
 
   Result<> submit() {
-    const pb::Admission admission = TRY(host_.submit(request_, initial_));
+    const pb::Admission admission = TRY(host_.submit(request_, blobs_));
     run_ = admission.run();
     // Should the link drop, the next submission means this run, and no new version.
     request_.set_rejoin(run_.id());
@@ -102,15 +107,16 @@ private:
     evaluations_before_ = totals.evaluations();
     const std::string where = fmt::format("on the {} pool", run_.spec().experiment().pool().type());
     if (admission.kind() == pb::Admission::STARTED) {
-      console_.say(fmt::format("Starting {}: {} {}", run_.id(),
-                               count_of(run_.spec().dimension(), "parameter"), where));
+      console_.say(fmt::format("Starting {}: {} {}", run_.id(), describe_work(run_.spec()), where));
     } else if (admission.kind() == pb::Admission::ATTACHED) {
       console_.say(fmt::format("Following {}, which is already running {}", run_.id(), where));
     } else if (admission.kind() != pb::Admission::ALREADY_ENDED) {
-      console_.say(
-          fmt::format("{} {} from generation {} {}",
-                      admission.kind() == pb::Admission::RESUMED ? "Resuming" : "Extending",
-                      run_.id(), totals.generations(), where));
+      console_.say(fmt::format(
+          "{} {} from {} {}", admission.kind() == pb::Admission::RESUMED ? "Resuming" : "Extending",
+          run_.id(),
+          run_.spec().experiment().has_actor() ? "its checkpoint"
+                                               : fmt::format("generation {}", totals.generations()),
+          where));
     }
     return {};
   }
@@ -192,7 +198,7 @@ private:
   EndpointOptions endpoint_;
   const RunOptions& options_;
   pb::Submit request_;
-  std::shared_ptr<const std::string> initial_;
+  std::shared_ptr<const Blobs> blobs_;
   bool needs_port_;
   Path folder_;
   ProgressDisplay display_;
@@ -208,11 +214,14 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
   const bool standing = !endpoint.coordinator.empty();
   Submission submission =
       TRY(read_submission({options.file, options.overrides, standing}, process.registry()));
+  for (const std::string& warning : submission.warnings) {
+    process.console().say("warning: " + warning);
+  }
   if (!options.listen.empty()) {
     TRY(Address::parse(options.listen));
     if (standing || !submission.uses_other_nodes) {
       return bad_input(
-          "--listen is for a run that embeds its coordinator and has `pool.type: cluster`");
+          "--listen is for a run that embeds its coordinator and whose pool uses other nodes");
     }
   }
   if (options.dry_run) {

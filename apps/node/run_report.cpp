@@ -16,32 +16,39 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 }  // namespace
 
 Json run_as_json(const pb::Run& run) {
+  Json json{{"name", run.spec().experiment().name()},
+            {"id", run.id()},
+            {"status", status_of(run)},
+            {"error", text_or_null(run.error())}};
+  if (run.spec().experiment().has_actor()) {
+    json["actor"]["result"] = run.actor_result().empty() ? Json() : Json::parse(run.actor_result());
+    return json;
+  }
   const pb::TrainResult& train = run.train();
   Json report = Json::object();
   for (const pb::Figure& figure : train.report()) {
     report[figure.name()] = figure.value();
   }
-  return {
-      {"name", run.spec().experiment().name()},
-      {"id", run.id()},
-      {"status", status_of(run)},
-      {"error", text_or_null(run.error())},
-      {"train",
-       {
-           {"generations", train.totals().generations()},
-           {"evaluations", train.totals().evaluations()},
-           {"failed_evaluations", train.totals().failed_evaluations()},
-           {"skipped_generations", train.totals().skipped_generations()},
-           {"seconds", train.seconds()},
-           {"reward", train.totals().has_reward() ? Json(train.totals().reward()) : Json()},
-           {"parameters_file", text_or_null(train.parameters_file())},
-           {"parameters_sha256", text_or_null(train.parameters_sha256())},
-           {"report", report},
-       }},
+  json["train"] = {
+      {"generations", train.totals().generations()},
+      {"evaluations", train.totals().evaluations()},
+      {"failed_evaluations", train.totals().failed_evaluations()},
+      {"skipped_generations", train.totals().skipped_generations()},
+      {"seconds", train.seconds()},
+      {"reward", train.totals().has_reward() ? Json(train.totals().reward()) : Json()},
+      {"parameters_file", text_or_null(train.parameters_file())},
+      {"parameters_sha256", text_or_null(train.parameters_sha256())},
+      {"report", report},
   };
+  return json;
 }
 
 std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
+  if (run.spec().experiment().has_actor()) {
+    return fmt::format(
+        "{} {}\n{}", run.id(), status_of(run),
+        run.actor_result().empty() ? "" : indent(Json::parse(run.actor_result()).dump(2)) + '\n');
+  }
   const pb::TrainResult& train = run.train();
   const pb::TrainTotals& totals = train.totals();
   std::string text = fmt::format("{} {}: {}, {}", run.id(), status_of(run),

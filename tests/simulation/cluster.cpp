@@ -37,16 +37,17 @@ class Cluster::SimulatedLauncher final : public Launcher {
 public:
   SimulatedLauncher(Cluster& cluster, Machine& parent) : cluster_(cluster), parent_(parent) {}
 
-  std::shared_ptr<WorkerProcess> start(const pb::Ticket& ticket, OnExit on_exit) override {
+  std::shared_ptr<WorkerProcess> start(pb::ProcessSetup setup, OnExit on_exit) override {
     World& world = cluster_.world_;
     Machine& process = *cluster_.processes_.emplace_back(&world.add_machine());
     parent_.when_killed([&process] { process.kill(); });
     process.when_killed([&world, &parent = parent_, on_exit = std::move(on_exit)] {
       parent.at(world.now() + world.up_to(10ms), [on_exit] { on_exit("was killed"); });
     });
-    process.at(world.now() + world.up_to(50ms), [&cluster = cluster_, &process, ticket] {
-      cluster.report_for_work(process, ticket);
-    });
+    process.at(world.now() + world.up_to(50ms),
+               [&cluster = cluster_, &process, ticket = setup.ticket()] {
+                 cluster.report_for_work(process, ticket);
+               });
     return std::make_shared<SimulatedProcess>(process);
   }
 

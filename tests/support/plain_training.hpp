@@ -32,6 +32,7 @@ inline std::vector<float> train_plainly(const pb::Experiment& experiment) {
     }
     pb::Update update;
     update.set_generation(generation);
+    update.set_lr(model.base_step_size().lr);
     for (const float weight :
          pair_weights(rewards, train.shaping(), train.sigma()).value_or(std::vector<float>())) {
       update.add_weights(weight);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "actors/base/files.hpp"
+#include "actors/base/machine.hpp"
 #include "actors/coordinator/builtins.hpp"
 #include "actors/coordinator/submission.hpp"
 
@@ -25,8 +26,8 @@ std::string error_of(const Result<T>& result) {
   return result ? "(no error)" : result.error().message;
 }
 
-inline const Registry& parts() {
-  static const Registry registry = builtin_parts();
+inline Registry& parts() {
+  static Registry registry = builtin_parts();
   return registry;
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -11,7 +12,8 @@ import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-TROUPE = os.environ.get("TROUPE_BINARY", str(ROOT / "build/troupe"))
+BUILD = ROOT / "build"
+TROUPE = BUILD / "troupe"
 EXAMPLES = ROOT / "apps/examples"
 PATIENCE = 60
 
@@ -32,7 +34,7 @@ class Process:
         self.output = self.log.with_suffix(".stdout")
         with self.log.open("w") as stderr, self.output.open("w") as stdout:
             self.popen = subprocess.Popen(
-                [*prefix, TROUPE, *map(str, arguments)],
+                [*prefix, lab.binary, *map(str, arguments)],
                 cwd=lab.folder,
                 env=lab.environment,
                 stdin=subprocess.DEVNULL,
@@ -101,6 +103,7 @@ class Coordinator:
 class Lab:
     def __init__(self, folder):
         self.folder = folder
+        self.binary = TROUPE
         self.started = []
         # Every descendant inherits this, however it detaches itself.
         self.mark = uuid.uuid4().hex
@@ -119,6 +122,10 @@ class Lab:
     def experiment(self, objective, params, top=(), **train):
         train = {"objective": {"type": objective, "params": params}} | train
         self.write("test.json", json.dumps({"seed": 7, "train": train} | dict(top)))
+
+    def with_plugin(self, experiment):
+        shutil.copy(BUILD / "tests/libtest_plugin.so", self.folder / "plugin.so")
+        self.write("test.json", json.dumps({"plugins": ["plugin.so"]} | experiment))
 
     def python(self, source, params=(), top=(), **train):
         """An experiment around the function `f` in `source`."""
@@ -163,7 +170,7 @@ class Lab:
         finally:
             for pid in self.processes():
                 os.kill(pid, signal.SIGKILL)
-        assert not list((self.folder / "tmp").iterdir())
+        assert not list((self.folder / "tmp").glob("troupe*"))
 
 
 def sha(result):
@@ -189,10 +196,10 @@ def f(x, seed):
     return -float(np.sum((x - 1) ** 2)) + seed % 3
 """
 
-    def __init__(self, lab, dimension=5000):
+    def __init__(self, lab, top=(), **train):
         self.lab = lab
-        params = {"function": "objective.py:f", "dimension": dimension}
-        lab.python(self.SOURCE, params, generations=20)
+        params = {"function": "objective.py:f", "dimension": 5000}
+        lab.python(self.SOURCE, params, top, generations=20, **train)
         self.expected = sha(lab.run("--dir", "undisturbed", settings={"pool.type": "threads"}))
         (lab.folder / "calls").unlink()
         lab.write("gate", "")

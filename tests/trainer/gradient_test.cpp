@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "actors/base/optimizer.hpp"
 #include "tests/support/support.hpp"
+#include "troupe/optimizer.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -47,7 +47,7 @@ void replay(const nlohmann::json& reference) {
                        static_cast<float>(step["perturbations"][2 * pair][i].get<double>() / sigma);
       }
     }
-    optimizer->step(theta, gradient);
+    optimizer->step(theta, gradient, optimizer->base());
     for (std::size_t i = 0; i < theta.size(); ++i) {
       CHECK(std::abs(theta[i] - step["expected_theta"][i].get<double>()) <=
             reference["tolerance"].get<double>());

@@ -33,6 +33,7 @@ struct Replication {
     update.set_from_version(publisher.version());
     update.set_generation(publisher.version());
     update.add_weights(1);
+    update.set_lr(0.01);
     must(model.apply(update));
     publisher.publish(model.parameters(), model.fingerprint(), update);
   }

@@ -30,6 +30,10 @@ def training(task: str, pool: str, peer: str, target: float) -> Row:
     return Row(f"`{task}`, `{pool}`", unit, ours, peer, theirs, target)
 
 
+def calls(name: str, unit: str, mode: str, target: float) -> Row:
+    return Row(name, unit, ("actor_rate", mode), "Ray", ("peer_rate", "ray-calls", mode), target)
+
+
 ROWS = [
     training("rastrigin", "threads", "numpy", 5),
     training("rastrigin", "threads", "Ray", 20),
@@ -46,6 +50,9 @@ ROWS = [
     ),
     Row("launch to first result", "ms", ("troupe_launch_ms",), "Ray", ("ray_launch_ms",), 50, True),
     Row("idle memory", "MiB", ("troupe_idle_mib",), "Ray", ("ray_idle_mib",), 10, True),
+    calls("actor round trips", "calls/s", "round_trip", 5),
+    calls("pipelined calls to one actor", "calls/s", "pipelined", 12),
+    calls("mapped no-op items", "items/s", "map", 200),
 ]
 
 

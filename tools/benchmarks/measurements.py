@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,7 @@ class Bench:
     seconds: float
     generations: dict[tuple[str, str], int] = field(default_factory=dict)
 
-    @contextlib.contextmanager
-    def command(self, task: str, pool: str, generations: int) -> Iterator[list[str]]:
+    def command(self, task: str, pool: str, generations: int) -> AbstractContextManager[list[str]]:
         experiment = {
             "pool": {"type": pool, "workers": 2},
             "train": {
@@ -78,6 +78,10 @@ class Bench:
                 },
             },
         }
+        return self.command_for(experiment)
+
+    @contextlib.contextmanager
+    def command_for(self, experiment: Mapping[str, Any]) -> Iterator[list[str]]:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "bench.json")
             file.write_text(json.dumps(experiment))
@@ -103,6 +107,16 @@ class Bench:
             generations *= 4
         work, seconds = self.train(task, pool, self.generations[task, pool])
         return work / seconds
+
+    def actor_rate(self, mode: str) -> float:
+        experiment = {
+            "plugins": [str(self.troupe.parent / "tools/benchmarks/libactor_bench.so")],
+            "pool": {"type": "processes", "workers": 2},
+            "actor": {"type": "measure", "params": {"mode": mode, "seconds": self.seconds}},
+        }
+        with self.command_for(experiment) as command:
+            result = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        return float(result["actor"]["result"]["per_second"])
 
     def peer_rate(self, peer: str, task: str) -> float:
         with running(sys.executable, HERE / "peers.py", peer, task, str(self.seconds)) as process:

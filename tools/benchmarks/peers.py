@@ -154,6 +154,33 @@ def train_on_ray(task: str, seconds: float) -> float:
     return train(task, evaluate, seconds)
 
 
+class Echo:
+    def echo(self, value: int) -> int:
+        return value
+
+
+def calls_on_ray(mode: str, seconds: float) -> float:
+    """Calls or items per second, as actor_bench.cpp measures them.
+
+    Mapped items are tasks, thousands submitted at once, as Ray's users write a map.
+    """
+    ray = start_ray()
+    actor = ray.remote(Echo).remote()
+    task = ray.remote(lambda value: value)
+    rounds: dict[str, Callable[[], list[int]]] = {
+        "round_trip": lambda: [ray.get(actor.echo.remote(0))],
+        "pipelined": lambda: ray.get([actor.echo.remote(i) for i in range(1000)]),
+        "map": lambda: ray.get([task.remote(i) for i in range(2000)]),
+    }
+    warm_up = time.perf_counter()
+    while time.perf_counter() - warm_up < 1:
+        rounds[mode]()
+    done, start = 0, time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        done += len(rounds[mode]())
+    return done / (time.perf_counter() - start)
+
+
 def first_result_on_ray() -> None:
     """Prints one task's result, then idles with both workers up until stdin closes."""
     ray = start_ray()
@@ -167,6 +194,8 @@ def first_result_on_ray() -> None:
 def main(mode: str, task: str = "", seconds: str = "0") -> None:
     if mode == "first-result":
         first_result_on_ray()
+    elif mode == "ray-calls":
+        print(calls_on_ray(task, float(seconds)))
     elif mode == "ray":
         print(train_on_ray(task, float(seconds)))
     else:

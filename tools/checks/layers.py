@@ -8,6 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 RUNTIME = ("actors/base/", "actors/runtime/", "actors/interfaces.hpp")
 # A file belongs to the longest prefix here that it has, and may include that folder too.
 ALLOWED = {
+    "actors/sdk/": (),
     "actors/base/": (),
     "actors/interfaces.hpp": ("actors/runtime/caf.hpp",),
     "actors/runtime/": RUNTIME,
@@ -16,8 +17,9 @@ ALLOWED = {
     "actors/pool/": RUNTIME,
     "actors/worker/": RUNTIME,
     "actors/worker/kernels/": ("actors/base/", "actors/runtime/shared_parameters.hpp"),
-    "actors/trainer/": (*RUNTIME, "actors/worker/kernels/"),
+    "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
     "actors/coordinator/": ("actors/",),
+    "apps/examples/": (),
     "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/"),
 }
 
@@ -30,7 +32,7 @@ def violations(file: Path) -> list[str]:
     return [
         f"{name}: {layer} may not include {header}"
         for header in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE)
-        if not header.startswith((layer, "messages/", *ALLOWED[layer]))
+        if "/" in header and not header.startswith((layer, "messages/", "troupe/", *ALLOWED[layer]))
     ]
 
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "actors/base/error.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "actors/base/text.hpp"
-#include "actors/base/version.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/version.hpp"
 
 namespace troupe {
 

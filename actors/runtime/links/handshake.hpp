@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string>
 
-#include "actors/base/time.hpp"
 #include "actors/runtime/links/channel.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

@@ -40,9 +40,9 @@ void Link::receive(std::span<const char> bytes) {
     }
     consume(&network_, frame_.data(), frame_.size());
     frame_.clear();
-    if (frame_size_ > max_frame_size) {
+    if (frame_size_ > frame_limit()) {
       spdlog::warn("dropped a peer that announced a frame of {}; the limit is {}",
-                   format_bytes(frame_size_), format_bytes(max_frame_size));
+                   format_bytes(frame_size_), format_bytes(frame_limit()));
       cut();
     }
   }

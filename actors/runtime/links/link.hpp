@@ -17,11 +17,17 @@ class Link : public caf::io::scribe {
 public:
   /// Several times the largest honest message. Anything larger travels in chunks.
   static constexpr std::size_t max_frame_size = std::size_t{16} << 20;
+  /// A coordinator's own child may be a run's owner, which sends whole checkpoints.
+  static constexpr std::size_t max_local_frame_size = std::size_t{2} << 30;
 
-  /// `peer_node` is empty where a second link to the same node cannot happen.
+  /// `peer_node` is empty between a process and its own child.
   Link(caf::execution_unit& network, std::string peer_node);
 
   [[nodiscard]] const std::string& peer_node() const { return peer_node_; }
+
+  [[nodiscard]] std::size_t frame_limit() const {
+    return peer_node_.empty() ? max_local_frame_size : max_frame_size;
+  }
 
   /// Counts one heartbeat interval, and returns how many have passed since the last byte came.
   /// Counting ticks, not time, means that a process that was itself paused blames nobody.

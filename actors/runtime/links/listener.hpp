@@ -6,9 +6,9 @@
 #include <string>
 #include <thread>
 
-#include "actors/base/cancellation.hpp"
 #include "actors/runtime/links/address.hpp"
 #include "actors/runtime/links/handshake.hpp"
+#include "troupe/workplace.hpp"
 
 namespace troupe {
 

@@ -48,7 +48,7 @@ public:
   void flush() override {
     if (!blocked_) {
       write();
-    } else if (wr_buf().size() - sent_ > max_unsent) {
+    } else if (wr_buf().size() - sent_ > std::max(max_unsent, 2 * frame_limit())) {
       give_up();
     }
   }

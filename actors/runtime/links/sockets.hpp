@@ -4,8 +4,8 @@
 #include <string>
 
 #include "actors/base/files.hpp"
-#include "actors/base/time.hpp"
 #include "actors/runtime/links/address.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 

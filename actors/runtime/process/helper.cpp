@@ -19,7 +19,7 @@ namespace {
 
 constexpr int parent_socket = 3;
 constexpr std::size_t max_descriptors = 8;
-constexpr std::uint32_t max_message_size = 64U << 20;
+constexpr std::uint32_t max_message_size = 1U << 30;
 
 /// Room for the descriptors that travel with a message's length.
 struct Envelope {

@@ -22,13 +22,14 @@ public:
   }
 
   /// Runs on one thread from start to end, since the child dies with the thread that started it.
-  std::string live(const pb::Ticket& ticket, const ChildLauncher::Introduce& introduce) {
+  std::string live(pb::ProcessSetup& setup, const ChildLauncher::Introduce& introduce) {
     auto helper = start_helper(worker_process_role);
     if (!helper) {
       return "never ran: " + helper.error().message;
     }
     set_pid(helper->pid);
-    introduce(ticket, std::move(helper->socket));
+    introduce(setup, std::move(helper->socket));
+    setup = {};
     // Forget the pid before reaping frees it for another process.
     siginfo_t ended = {};
     TEMP_FAILURE_RETRY(::waitid(P_PID, static_cast<id_t>(helper->pid), &ended, WEXITED | WNOWAIT));
@@ -60,12 +61,11 @@ private:
 
 }  // namespace
 
-std::shared_ptr<WorkerProcess> ChildLauncher::start(const pb::Ticket& ticket, OnExit on_exit) {
+std::shared_ptr<WorkerProcess> ChildLauncher::start(pb::ProcessSetup setup, OnExit on_exit) {
   auto child = std::make_shared<Child>();
   executors_.make(system_, "child")
-      ->post([child, ticket, introduce = introduce_, on_exit = std::move(on_exit)] {
-        on_exit(child->live(ticket, introduce));
-      });
+      ->post([child, setup = std::move(setup), introduce = introduce_,
+              on_exit = std::move(on_exit)]() mutable { on_exit(child->live(setup, introduce)); });
   return child;
 }
 

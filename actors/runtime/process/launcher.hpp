@@ -28,19 +28,19 @@ public:
   using OnExit = std::function<void(std::string how)>;
 
   virtual ~Launcher() = default;
-  virtual std::shared_ptr<WorkerProcess> start(const pb::Ticket& ticket, OnExit on_exit) = 0;
+  virtual std::shared_ptr<WorkerProcess> start(pb::ProcessSetup setup, OnExit on_exit) = 0;
 };
 
 /// Starts real child processes.
 class ChildLauncher final : public Launcher {
 public:
   /// Tells a new child, over its socket, how to reach the coordinator.
-  using Introduce = std::function<void(const pb::Ticket& ticket, Fd socket)>;
+  using Introduce = std::function<void(pb::ProcessSetup& setup, Fd socket)>;
 
   ChildLauncher(caf::actor_system& system, Executors& executors, Introduce introduce)
       : system_(system), executors_(executors), introduce_(std::move(introduce)) {}
 
-  std::shared_ptr<WorkerProcess> start(const pb::Ticket& ticket, OnExit on_exit) override;
+  std::shared_ptr<WorkerProcess> start(pb::ProcessSetup setup, OnExit on_exit) override;
 
 private:
   caf::actor_system& system_;

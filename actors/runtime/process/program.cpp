@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/links/sockets.hpp"
 #include "actors/runtime/process/keeper.hpp"

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "actors/base/objective.hpp"
 #include "actors/runtime/process/exit_status.hpp"
 #include "actors/runtime/process/helper.hpp"
+#include "troupe/workplace.hpp"
 
 namespace troupe {
 

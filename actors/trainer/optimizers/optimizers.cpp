@@ -5,38 +5,33 @@
 #include <vector>
 
 #include "actors/base/floats.hpp"
-#include "actors/base/optimizer.hpp"
+#include "actors/base/portable_math.hpp"
 #include "actors/worker/kernels/kernels.hpp"
 #include "messages/parts.pb.h"
-#include "messages/state.pb.h"
+#include "troupe/optimizer.hpp"
 
 namespace troupe {
 namespace {
-
-/// std::pow differs between CPUs in its last bit.
-double power(double base, std::uint64_t exponent) {
-  double result = 1;
-  for (; exponent > 0; exponent /= 2, base *= base) {
-    result *= exponent % 2 == 1 ? base : 1;
-  }
-  return result;
-}
 
 /// An optimizer whose state is a step count and `count` running averages, which start at zero.
 template <std::size_t count>
 class Averaging : public Optimizer {
 public:
-  void save(pb::OptimizerState& state) const final {
-    state.set_steps(steps_);
+  /// The count as 8 bytes, then the averages as float32.
+  [[nodiscard]] std::string save() const final {
+    std::string state(reinterpret_cast<const char*>(&steps_), sizeof steps_);
+    state.reserve(sizeof steps_ + count * bytes_of(averages_[0]).size());
     for (const std::vector<float>& values : averages_) {
-      state.add_vectors(std::string(bytes_of(values)));
+      state += bytes_of(values);
     }
+    return state;
   }
 
-  void load(const pb::OptimizerState& state) final {
-    steps_ = state.steps();
-    for (int i = 0; i < std::min<int>(count, state.vectors_size()); ++i) {
-      averages_[i] = floats_from(state.vectors(i));
+  void restore(std::string_view state) final {
+    state.remove_prefix(state.copy(reinterpret_cast<char*>(&steps_), sizeof steps_));
+    const std::size_t size = state.size() / count;
+    for (std::size_t i = 0; i < count; ++i) {
+      averages_[i] = floats_from(state.substr(i * size, size));
     }
   }
 
@@ -58,9 +53,12 @@ class Sgd final : public Averaging<1> {
 public:
   explicit Sgd(pb::SgdParams params) : params_(std::move(params)) {}
 
-  void step(std::span<float> parameters, std::span<const float> gradient) override {
+  [[nodiscard]] StepSize base() const override { return {params_.lr()}; }
+
+  void step(std::span<float> parameters, std::span<const float> gradient,
+            const StepSize& size) override {
     count_step();
-    kernels::momentum_step({.rate = static_cast<float>(params_.lr()),
+    kernels::momentum_step({.rate = static_cast<float>(size.lr),
                             .momentum = static_cast<float>(params_.momentum()),
                             .gain = static_cast<float>(1 - params_.momentum())},
                            gradient.data(), average(0, parameters.size()), parameters);
@@ -74,13 +72,17 @@ class Adam final : public Averaging<2> {
 public:
   explicit Adam(pb::AdamParams params) : params_(std::move(params)) {}
 
-  void step(std::span<float> parameters, std::span<const float> gradient) override {
+  [[nodiscard]] StepSize base() const override { return {params_.lr(), params_.beta1()}; }
+
+  void step(std::span<float> parameters, std::span<const float> gradient,
+            const StepSize& size) override {
+    const double beta1 = size.momentum.value_or(params_.beta1());
     const std::uint64_t steps = count_step();
-    const double correction =
-        std::sqrt(1 - power(params_.beta2(), steps)) / (1 - power(params_.beta1(), steps));
-    kernels::adam_step({.rate = static_cast<float>(params_.lr() * correction),
-                        .beta1 = static_cast<float>(params_.beta1()),
-                        .gain1 = static_cast<float>(1 - params_.beta1()),
+    const double correction = std::sqrt(1 - portable::power(params_.beta2(), steps)) /
+                              (1 - portable::power(beta1, steps));
+    kernels::adam_step({.rate = static_cast<float>(size.lr * correction),
+                        .beta1 = static_cast<float>(beta1),
+                        .gain1 = static_cast<float>(1 - beta1),
                         .beta2 = static_cast<float>(params_.beta2()),
                         .gain2 = static_cast<float>(1 - params_.beta2()),
                         .epsilon = static_cast<float>(params_.epsilon())},

@@ -16,7 +16,7 @@ Result<Model> Model::restore(const Registry& registry, const pb::Experiment& exp
   model.optimizer_type_ = experiment.train().optimizer().type();
   model.optimizer_ = TRY(registry.make<Optimizer>(experiment.train().optimizer()));
   if (state.optimizer_type() == model.optimizer_type_) {
-    model.optimizer_->load(state.optimizer());
+    model.optimizer_->restore(state.optimizer_state());
   }
   return model;
 }
@@ -32,7 +32,9 @@ Result<> Model::apply(const pb::Update& update) {
                 gradient_);
   // Workers in this process may still be reading the old vector.
   auto next = std::make_shared<std::vector<float>>(*parameters_.values);
-  optimizer_->step(*next, gradient_);
+  optimizer_->step(*next, gradient_,
+                   {update.lr(), update.has_momentum() ? std::optional(update.momentum())
+                                                       : optimizer_->base().momentum});
   if (!kernels::all_finite(*next)) {
     return fail(
         "the parameters overflowed in generation {}; lower the learning rate, or use "
@@ -47,7 +49,7 @@ void Model::save(pb::ModelState& state) const {
   state.set_version(parameters_.version);
   state.set_parameters(std::string(bytes_of(*parameters_.values)));
   state.set_optimizer_type(optimizer_type_);
-  optimizer_->save(*state.mutable_optimizer());
+  state.set_optimizer_state(optimizer_->save());
 }
 
 }  // namespace troupe

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "actors/base/optimizer.hpp"
-#include "actors/base/registry.hpp"
 #include "actors/runtime/shared_parameters.hpp"
 #include "messages/wire.pb.h"
+#include "troupe/optimizer.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
@@ -21,6 +21,8 @@ public:
 
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
   [[nodiscard]] std::uint64_t fingerprint() const;
+
+  [[nodiscard]] StepSize base_step_size() const { return optimizer_->base(); }
 
   /// Fails if the result would not be finite. The model is then of no further use.
   Result<> apply(const pb::Update& update);

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "actors/base/objective.hpp"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 

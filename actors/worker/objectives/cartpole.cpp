@@ -5,10 +5,10 @@
 #include <numeric>
 #include <optional>
 
-#include "actors/base/objective.hpp"
 #include "actors/worker/kernels/noise.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 namespace {

@@ -6,9 +6,10 @@
 
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
-#include "actors/worker/objectives/losses.hpp"
+#include "actors/runtime/process/losses.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 namespace {
@@ -77,10 +78,8 @@ public:
     return {};
   }
 
-  void evaluate(const Candidates& candidates, Rewards& rewards) override {
-    vector_.resize(dimension_);
-    candidates.fill(0, 0, vector_);
-    rewards.push_back(run(candidates.seed(0)));
+  Result<double> reward(std::span<const float> x, std::uint32_t seed) override {
+    return run(x, seed);
   }
 
 private:
@@ -99,16 +98,16 @@ private:
     return words;
   }
 
-  Result<Path> write_vector() {
+  Result<Path> write_vector(std::span<const float> x) {
     Path file = TRY(program_->scratch_folder()) / "parameters.npy";
     // Truncating a file makes ext4 flush it to disk on close.
     ::unlink(file.c_str());
-    TRY(write_file(file, {npy_header(dimension_), bytes_of(vector_)}));
+    TRY(write_file(file, {npy_header(dimension_), bytes_of(x)}));
     return file;
   }
 
-  Result<double> run(std::uint32_t seed) {
-    const auto file = write_vector();
+  Result<double> run(std::span<const float> x, std::uint32_t seed) {
+    const auto file = write_vector(x);
     if (!file) {
       // This machine's trouble, not the candidate's: another worker may do better.
       return fail(Fault::lost, "{}", file.error().message);
@@ -143,7 +142,6 @@ private:
   std::size_t dimension_;
   const Workplace* workplace_ = nullptr;
   std::unique_ptr<Program> program_;
-  std::vector<float> vector_;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/base/registry.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

@@ -4,16 +4,20 @@
 #include <algorithm>
 #include <atomic>
 
+#include "actors/base/embed.hpp"
 #include "actors/base/text.hpp"
-#include "actors/worker/objectives/interpreter.hpp"
-#include "actors/worker/objectives/losses.hpp"
+#include "actors/runtime/process/losses.hpp"
+#include "actors/runtime/python/interpreter.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
+#include "troupe/objective.hpp"
+
+TROUPE_EMBED(troupe_python_objective, "python_objective.py");
 
 namespace troupe {
 namespace {
 
-/// Memory shared with the interpreter; python_worker.py lays it out the same way. Python works
+/// Memory shared with the interpreter; python_objective.py lays it out the same way. Python works
 /// through many vectors for one request, and notes its progress here. So an evaluation costs no
 /// system call, yet a crash or a timeout is pinned on the right one.
 class Exchange {
@@ -74,8 +78,8 @@ private:
 };
 
 /// The params that name Python code, by key.
-std::vector<std::pair<std::string, std::string>> references(const pb::PythonParams& params) {
-  std::vector<std::pair<std::string, std::string>> named;
+PythonReferences references(const pb::PythonParams& params) {
+  PythonReferences named;
   if (params.has_function()) {
     named.emplace_back("function", params.function());
   }
@@ -98,11 +102,7 @@ Result<> validate(const pb::PythonParams& params) {
     return bad_setting("args", "only a 'factory' takes arguments");
   }
   for (const auto& [key, reference] : references(params)) {
-    const std::size_t colon = reference.rfind(':');
-    if (colon == std::string::npos || colon == 0 || colon + 1 == reference.size()) {
-      return bad_setting(key, "expected file.py:name or package.module:name, found {}",
-                         quote(reference));
-    }
+    TRY(check_python_reference(key, reference));
   }
   return {};
 }
@@ -115,17 +115,7 @@ public:
   [[nodiscard]] bool has_report() const override { return params_.has_report(); }
 
   [[nodiscard]] std::vector<Source> sources(const Path& folder) const override {
-    std::vector<Source> files;
-    for (const auto& [key, reference] : references(params_)) {
-      const std::string where = reference.substr(0, reference.rfind(':'));
-      const std::string package = replace_all(where, ".", "/");
-      for (const std::string& file : {where, package + ".py", package + "/__init__.py"}) {
-        if (where.ends_with(".py") ? file == where : file != where && path_exists(folder / file)) {
-          files.push_back({key, file});
-        }
-      }
-    }
-    return files;
+    return python_sources(folder, references(params_));
   }
 
   Result<> prepare(const Workplace& workplace) override {
@@ -146,7 +136,7 @@ public:
       exchange_->set_seed(i, candidates.seed(i));
     }
     exchange_->begin();
-    auto reply = python_->call({{"evaluate", count}}, [this] {
+    auto reply = python_->call("evaluate", nlohmann::json::array({count}), [this] {
       return evaluation_deadline(*workplace_, exchange_->started());
     });
     const std::size_t finished = std::min(exchange_->finished(), count);
@@ -162,10 +152,11 @@ public:
     TRY(revive());
     std::ranges::copy(parameters, exchange_->vector(0).begin());
     const Instant deadline = setup_deadline();
-    const auto reply = TRY(within_setup_limit(
-        "the report", python_->call({{"report", true}}, [deadline] { return deadline; })));
+    const auto reply =
+        TRY(within_setup_limit("the report", python_->call("report", nlohmann::json::array(),
+                                                           [deadline] { return deadline; })));
     std::vector<Figure> figures;
-    for (const auto& figure : reply.at("figures")) {
+    for (const auto& figure : reply) {
       figures.push_back({figure.at(0).get<std::string>(), figure.at(1).get<double>()});
     }
     return figures;
@@ -192,14 +183,12 @@ private:
       request[key] = reference;
     }
     request["args"] = nlohmann::json::parse(params_.has_args() ? params_.args() : "{}");
-    Result<> ready = python_->start(params_.interpreter(), exchange_->fd(), deadline).and_then([&] {
-      return python_->call({{"load", request}}, [deadline] { return deadline; })
-          .map([](const auto&) {});
-    });
-    if (!ready) {
-      python_->close();
-    }
-    return within_setup_limit("Python's set-up", ready);
+    return within_setup_limit(
+        "Python's set-up", python_->start({params_.interpreter(),
+                                           {troupe_python_objective, troupe_python_objective_end},
+                                           request,
+                                           exchange_->fd()},
+                                          deadline));
   }
 
   /// Replaces an interpreter that crashed or was stopped.

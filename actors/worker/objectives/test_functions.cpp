@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
 
-#include "actors/base/objective.hpp"
 #include "actors/worker/kernels/kernels.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
+#include "troupe/objective.hpp"
 
 namespace troupe {
 namespace {

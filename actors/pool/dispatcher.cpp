@@ -1,0 +1,277 @@
+#include "actors/pool/dispatcher.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace troupe {
+namespace {
+
+// A batch should be long enough to hide its messages, and short enough to lose.
+constexpr double shortest_batch_seconds = 5e-3;
+constexpr double longest_batch_seconds = 0.25;
+constexpr double largest_batch = 4096;
+// A worker with batches shorter than this gets its next one early, to hide the round trip.
+constexpr double queue_ahead_seconds = 0.05;
+
+constexpr double straggler_factor = 4;
+constexpr Duration straggler_floor = 50ms;
+constexpr Duration resend_interval = 3s;
+// Workers often die together. Waiting for the news keeps one suspect from visiting them all.
+constexpr Duration settle_time = 50ms;
+
+std::uint32_t divide_up(std::uint32_t amount, std::size_t parts) {
+  return static_cast<std::uint32_t>((amount + parts - 1) / parts);
+}
+
+}  // namespace
+
+std::string describe_loss(const pb::WorkerDown& down) { return "its worker " + down.reason(); }
+
+void Dispatcher::add_worker(std::uint64_t worker) {
+  workers_.try_emplace(worker);
+  file_by_load(worker);
+  batches_left_of_size_ = 0;
+}
+
+Dispatcher::News Dispatcher::remove_worker(const pb::WorkerDown& down, Instant now) {
+  News news;
+  const auto entry = workers_.extract(down.worker());
+  if (entry.empty()) {
+    return news;
+  }
+  idle_.erase(down.worker());
+  busy_.erase(down.worker());
+  for (const Batch& batch : entry.mapped()) {
+    if (batch.round != round_) {
+      continue;
+    }
+    if (!down.crashed() || &batch != &entry.mapped().front()) {
+      give_back(batch.range);
+      continue;
+    }
+    suspects_held_until_ = now + settle_time;
+    if (batch.range.count == 1) {
+      pb::Mishap mishap;
+      mishap.set_lost(true);
+      mishap.set_cause(describe_loss(down));
+      suffer(batch.range.first, batch.id, mishap, news);
+    } else {
+      for (std::uint32_t i = 0; i < batch.range.count; ++i) {
+        suspects_.push_back(batch.range.first + i);
+      }
+    }
+  }
+  return news;
+}
+
+void Dispatcher::begin(std::uint32_t evaluations) {
+  ++round_;
+  rewards_.assign(evaluations, 0);
+  resolved_.assign(evaluations, 0);
+  unresolved_ = evaluations;
+  waiting_.assign(1, {0, evaluations});
+  waiting_count_ = evaluations;
+  suspects_.clear();
+  losses_.clear();
+  busy_.clear();
+  batches_left_of_size_ = 0;
+}
+
+std::vector<Dispatcher::Assignment> Dispatcher::assign(Instant now) {
+  std::vector<Assignment> assignments;
+  while (!complete() && (!idle_.empty() || (!busy_.empty() && worth_queueing_ahead()))) {
+    const std::optional<Range> range = next_range(now);
+    if (!range) {
+      break;
+    }
+    assignments.push_back(give(*(idle_.empty() ? busy_ : idle_).begin(), *range, now));
+  }
+  return assignments;
+}
+
+bool Dispatcher::worth_queueing_ahead() const {
+  // Near the end of a round, the work is better left for whoever is free first.
+  return seconds_each_ && *seconds_each_ * batch_size_ < queue_ahead_seconds &&
+         waiting_count_ > static_cast<double>(workers_.size()) *
+                              std::max(1.0, shortest_batch_seconds / *seconds_each_) &&
+         waiting_.front().copies == 0;
+}
+
+/// Suspects go last, so that an objective that always crashes shows it on many different inputs.
+std::optional<Dispatcher::Range> Dispatcher::next_range(Instant now) {
+  while (!waiting_.empty()) {
+    Range& front = waiting_.front();
+    const bool needed = resolved_[front.first] == 0;
+    const Range taken{front.first, needed ? std::min(front.count, next_batch_size()) : 1,
+                      front.copies};
+    front.first += taken.count;
+    front.count -= taken.count;
+    waiting_count_ -= taken.count;
+    if (front.count == 0) {
+      waiting_.pop_front();
+    }
+    if (needed) {
+      return taken;
+    }
+  }
+  while (!suspects_.empty() && now >= suspects_held_until_) {
+    const std::uint32_t evaluation = suspects_.front();
+    suspects_.pop_front();
+    if (resolved_[evaluation] == 0) {
+      return Range{evaluation, 1};
+    }
+  }
+  return std::nullopt;
+}
+
+/// Factoring: share half of what is left equally, then half of the rest, so that the batches shrink
+/// and the workers finish together. Once that would make them too short, share all of it.
+std::uint32_t Dispatcher::next_batch_size() {
+  if (!seconds_each_) {
+    return 1;
+  }
+  if (batches_left_of_size_ == 0) {
+    batches_left_of_size_ = workers_.size();
+    batch_size_ = divide_up(waiting_count_, 2 * workers_.size());
+    if (batch_size_ * *seconds_each_ < shortest_batch_seconds) {
+      batch_size_ = divide_up(waiting_count_, workers_.size());
+    }
+    const double most = std::clamp(longest_batch_seconds / *seconds_each_, 1.0, largest_batch);
+    batch_size_ = std::min(batch_size_, static_cast<std::uint32_t>(most));
+  }
+  --batches_left_of_size_;
+  return batch_size_;
+}
+
+Dispatcher::Assignment Dispatcher::give(std::uint64_t worker, Range range, Instant now) {
+  workers_.at(worker).push_back(
+      {.id = ++last_batch_, .round = round_, .range = range, .started = now, .sent = now});
+  file_by_load(worker);
+  return {last_batch_, worker, range.first, range.count};
+}
+
+void Dispatcher::file_by_load(std::uint64_t worker) {
+  const Batches& batches = workers_.at(worker);
+  idle_.erase(worker);
+  busy_.erase(worker);
+  if (batches.empty()) {
+    idle_.insert(worker);
+  } else if (batches.size() == 1 && batches.front().round == round_ && !batches.front().copied) {
+    busy_.insert(worker);
+  }
+}
+
+void Dispatcher::give_back(Range range) {
+  if (range.count > 0) {
+    waiting_.push_back(range);
+    waiting_count_ += range.count;
+  }
+}
+
+std::vector<Dispatcher::Assignment> Dispatcher::review(Instant now) {
+  std::vector<Assignment> repeats;
+  const bool may_copy = seconds_each_ && !idle_.empty() && waiting_.empty();
+  for (auto& [worker, batches] : workers_) {
+    double expected = 0;
+    for (Batch& batch : batches) {
+      const bool current = batch.round == round_;
+      expected += batch.range.count * seconds_each_.value_or(0);
+      // Each further copy waits longer, or one slow evaluation would soon occupy every worker.
+      const double patience = std::max(straggler_factor * expected, to_seconds(straggler_floor)) *
+                              std::pow(straggler_factor, batch.range.copies);
+      if (may_copy && current && !batch.copied && to_seconds(now - batch.started) > patience) {
+        batch.copied = true;
+        busy_.erase(worker);
+        give_back({batch.range.first, batch.range.count, batch.range.copies + 1});
+      }
+      if (now - batch.sent >= resend_interval) {
+        batch.sent = now;
+        repeats.push_back({batch.id, worker, batch.range.first, current ? batch.range.count : 0});
+      }
+    }
+  }
+  return repeats;
+}
+
+std::optional<Duration> Dispatcher::suspiciously_long_wait(Instant now) const {
+  const Duration limit =
+      seconds_each_ ? std::max<Duration>(10s, from_seconds(20 * *seconds_each_)) : 1min;
+  for (const auto& [worker, batches] : workers_) {
+    if (!batches.empty() && batches.front().round == round_ &&
+        now - batches.front().started > limit) {
+      return now - batches.front().started;
+    }
+  }
+  return std::nullopt;
+}
+
+Dispatcher::News Dispatcher::record(const pb::BatchResult& result, Instant now) {
+  News news;
+  const auto worker = workers_.find(result.worker());
+  if (worker == workers_.end()) {
+    return news;
+  }
+  Batches& batches = worker->second;
+  const auto found = std::ranges::find(batches, result.id(), &Batch::id);
+  if (found == batches.end()) {
+    return news;
+  }
+  const Batch batch = *found;
+  batches.erase(found);
+  if (!batches.empty()) {
+    batches.front().started = now;
+  }
+  file_by_load(result.worker());
+  if (batch.round != round_) {
+    return news;
+  }
+
+  const auto done = std::min(batch.range.count, static_cast<std::uint32_t>(result.rewards_size()));
+  auto mishap = result.mishaps().begin();
+  for (std::uint32_t offset = 0; offset < done; ++offset) {
+    const std::uint32_t evaluation = batch.range.first + offset;
+    if (mishap != result.mishaps().end() && mishap->offset() == offset) {
+      suffer(evaluation, batch.id, *mishap++, news);
+    } else if (resolved_[evaluation] == 0) {
+      resolve(evaluation, result.rewards(static_cast<int>(offset)));
+      news.rewarded = true;
+    }
+  }
+  give_back({batch.range.first + done, batch.range.count - done, batch.range.copies});
+  if (news.rewarded) {
+    const double measured = std::max(result.seconds() / done, 1e-9);
+    seconds_each_ = 0.75 * seconds_each_.value_or(measured) + 0.25 * measured;
+  }
+  return news;
+}
+
+void Dispatcher::resolve(std::uint32_t evaluation, double reward) {
+  rewards_[evaluation] = reward;
+  resolved_[evaluation] = 1;
+  --unresolved_;
+}
+
+void Dispatcher::suffer(std::uint32_t evaluation, std::uint64_t batch, const pb::Mishap& mishap,
+                        News& news) {
+  if (resolved_[evaluation] != 0) {
+    return;
+  }
+  bool final = true;
+  if (mishap.lost()) {
+    Losses& losses = losses_[evaluation];
+    if (batch <= losses.counted_through) {
+      return;
+    }
+    losses.counted_through = last_batch_;
+    final = ++losses.count >= max_losses;
+  }
+  if (final) {
+    resolve(evaluation, std::numeric_limits<double>::quiet_NaN());
+  } else {
+    suspects_.push_back(evaluation);
+  }
+  news.setbacks.push_back({mishap, final, evaluation});
+}
+
+}  // namespace troupe

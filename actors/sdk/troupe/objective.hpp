@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "troupe/error.hpp"
+#include "troupe/time.hpp"
+#include "troupe/workplace.hpp"
+
+namespace troupe {
+
+/// Parameter vectors to evaluate. They exist only as they are asked for.
+class Candidates {
+public:
+  virtual ~Candidates() = default;
+
+  [[nodiscard]] virtual std::size_t size() const = 0;
+  /// Both signs of a pair share their seed.
+  [[nodiscard]] virtual std::uint32_t seed(std::size_t index) const = 0;
+  /// Writes the coordinates from `offset` on.
+  virtual void fill(std::size_t index, std::size_t offset, std::span<float> out) const = 0;
+};
+
+/// A reward for each candidate, in order. An error of kind `Fault::lost` earns another try.
+using Rewards = std::vector<Result<double>>;
+
+struct Figure {
+  std::string name;
+  double value;
+};
+
+/// The function that training maximises. Constructing one is cheap and happens on every node that
+/// needs its description; only workers call `prepare` and what follows it, from one thread.
+class Objective {
+public:
+  static constexpr std::string_view kind = "objective";
+
+  virtual ~Objective() = default;
+
+  [[nodiscard]] virtual std::size_t dimension() const = 0;
+  /// Chooses where training starts unless the experiment does; `parameters` arrives as zeros.
+  virtual void initialize(std::uint64_t /*seed*/, std::span<float> /*parameters*/) const {}
+  /// The paths are relative to `folder`.
+  [[nodiscard]] virtual std::vector<Source> sources(const Path& /*folder*/) const { return {}; }
+  [[nodiscard]] virtual bool has_report() const { return false; }
+
+  virtual Result<> prepare(const Workplace& /*workplace*/) { return {}; }
+  /// Override this, or `evaluate` to take several candidates at a time.
+  virtual Result<double> reward(std::span<const float> /*x*/, std::uint32_t /*seed*/) {
+    return fail("the objective overrides neither reward nor evaluate");
+  }
+  /// Appends a reward for the first candidate and for as many of the rest as suits it.
+  virtual void evaluate(const Candidates& candidates, Rewards& rewards) {
+    candidate_.resize(dimension());
+    candidates.fill(0, 0, candidate_);
+    rewards.push_back(reward(candidate_, candidates.seed(0)));
+  }
+  /// Figures about the final parameters, such as a score on data that training never saw.
+  virtual Result<std::vector<Figure>> report(std::span<const float> /*parameters*/) { return {}; }
+
+private:
+  std::vector<float> candidate_;
+};
+
+}  // namespace troupe

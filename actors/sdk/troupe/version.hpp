@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#define TROUPE_RELEASE "0.1.0"
+
+namespace troupe {
+
+inline constexpr std::string_view release = TROUPE_RELEASE;
+
+/// Nodes link only if this matches. Raise it when a message, the noise or a kernel's bits change.
+inline constexpr std::uint32_t protocol_version = 1;
+
+}  // namespace troupe

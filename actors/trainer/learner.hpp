@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "actors/worker/kernels/model.hpp"
+#include "troupe/schedule.hpp"
+
+namespace troupe {
+
+/// The experiment's schedule, attached to its optimizer, or null if it has none.
+Result<std::unique_ptr<Schedule>> make_schedule(const Registry& registry, const pb::Train& train,
+                                                std::vector<std::string>* warnings = nullptr);
+
+/// The part of a trainer that computes or blocks: the model and its schedule. All of it but
+/// `cancel` runs on one thread at a time.
+class Learner {
+public:
+  /// The model as loading or a step leaves it.
+  struct Stepped {
+    Parameters parameters;
+    /// Only if workers keep replicas.
+    std::uint64_t fingerprint = 0;
+    /// What led here, with its step size filled in.
+    std::optional<pb::Update> update = {};
+    /// What the schedule printed.
+    std::string output = {};
+  };
+
+  Learner(const Registry& registry, pb::WorkerParams params, std::unique_ptr<Schedule> schedule,
+          std::shared_ptr<ActorPool> pool);
+
+  /// Without parameters in `checkpoint`, the objective chooses where to start.
+  Result<Stepped> load(pb::Checkpoint checkpoint);
+  /// Applies the update at the scheduled step size, then advances the schedule.
+  Result<Stepped> step(pb::Update update, double mean_reward);
+
+  Result<> save(pb::Checkpoint& checkpoint);
+  [[nodiscard]] pb::ModelState snapshot() const;
+
+  void cancel() { workplace_.cancellation.request(); }
+
+private:
+  Result<> start_schedule(const pb::Checkpoint& checkpoint);
+  Stepped describe(std::optional<pb::Update> update);
+
+  const Registry& registry_;
+  pb::WorkerParams params_;
+  std::shared_ptr<ActorPool> pool_;
+  std::string output_;
+  Workplace workplace_;
+  std::unique_ptr<Schedule> schedule_;
+  std::unique_ptr<Model> model_;
+  StepSize step_size_;
+};
+
+}  // namespace troupe

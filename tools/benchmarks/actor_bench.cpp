@@ -1,0 +1,68 @@
+// Troupe's side of the actor rows. peers.py does the same on Ray.
+
+#include <troupe/troupe.hpp>
+
+#include "actor_bench.pb.h"
+
+namespace {
+
+using Echoes = troupe::Interface<troupe::Repeatable<bench::Item, bench::Item>>;
+
+constexpr std::size_t pipelined_calls = 1000;
+constexpr std::size_t mapped_items = 10'000;
+
+struct Echo {
+  bench::Item handle(const bench::Item& item) const { return item; }
+};
+
+class Measure {
+public:
+  explicit Measure(bench::Params params) : params_(std::move(params)) {}
+
+  troupe::Result<bench::Rate> run(troupe::ActorPool& pool) const {
+    pool.wait_for_workers(2).value();
+    const auto echo = pool.spawn<Echoes>("echo").value();
+    const bool mapped = params_.mode() == "map";
+    std::vector<bench::Item> items(mapped ? mapped_items
+                                          : (params_.mode() == "pipelined" ? pipelined_calls : 1));
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      items[i].set_value(i);
+    }
+
+    std::size_t done = 0;
+    const auto check = [&](const troupe::Result<bench::Item>& reply) {
+      if (reply.value().value() != done++ % items.size()) {
+        throw std::runtime_error("a reply came out of order");
+      }
+    };
+    std::vector<troupe::Future<bench::Item>> futures;
+    const troupe::Instant start = troupe::Clock::now();
+    while (troupe::to_seconds(troupe::Clock::now() - start) < params_.seconds()) {
+      if (mapped) {
+        TROUPE_TRY(pool.map_each<Echoes>("echo", troupe::NoParams(), items, check));
+        continue;
+      }
+      futures.clear();
+      for (const bench::Item& item : items) {
+        futures.push_back(echo.request(item));
+      }
+      for (const auto& future : futures) {
+        check(future.get());
+      }
+    }
+    bench::Rate rate;
+    rate.set_per_second(static_cast<double>(done) /
+                        troupe::to_seconds(troupe::Clock::now() - start));
+    return rate;
+  }
+
+private:
+  bench::Params params_;
+};
+
+}  // namespace
+
+TROUPE_PLUGIN(registry) {
+  troupe::add_actor<Echo, Echoes>(registry, "echo");
+  troupe::add_driver<Measure, bench::Params>(registry, "measure");
+}

@@ -1,0 +1,16 @@
+# troupe_add_plugin(NAME FILE...) builds libNAME.so from C++ sources and .proto files.
+function(troupe_add_plugin name)
+  set(sources ${ARGN})
+  set(protos ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "\\.proto$")
+  list(FILTER protos INCLUDE REGEX "\\.proto$")
+  if(protos)
+    protobuf_generate_cpp(generated_sources generated_headers ${protos})
+    set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -w)
+  endif()
+  add_library(${name} MODULE ${sources} ${generated_sources})
+  target_include_directories(${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE troupe::troupe)
+  # Better a link error now than a failure to load on some node.
+  target_link_options(${name} PRIVATE LINKER:--no-undefined)
+endfunction()

@@ -79,7 +79,7 @@ def describe(row: Row, rounds: list[tuple[float, float]]) -> tuple[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="of each timed run")
     parser.add_argument(
         "words", nargs="*", help="measure only the rows whose name has one of these"

@@ -18,6 +18,8 @@ Array = NDArray[Any]
 TABLE_SIZE = 50_000_000
 SIGMA = np.float32(0.1)
 LEARNING_RATES = {"rastrigin": 0.01, "sphere": 0.01, "cartpole": 0.3}
+# Large vectors go a block at a time, so that they stay in cache.
+BLOCK = 40_000
 # Dimension and population.
 SHAPES = {"rastrigin": (1000, 256), "sphere": (1_000_000, 64), "cartpole": (114, 64)}
 
@@ -31,7 +33,7 @@ class Learner:
         self.windows = np.lib.stride_tricks.sliding_window_view(table, self.dimension)
         self.theta = np.random.default_rng(0).standard_normal(self.dimension, np.float32)
         self.score = getattr(self, task)
-        self.buffers = np.empty((2, self.dimension), np.float32)
+        self.buffers = np.empty((2, BLOCK), np.float32)
         if task == "cartpole":
             import gymnasium
 
@@ -49,9 +51,11 @@ class Learner:
         if self.task != "sphere":
             self.theta += weights @ self.windows[offsets]
             return
-        # Gathering whole rows of this size would cost more than it saves.
-        for offset, weight in zip(offsets, weights, strict=True):
-            self.theta += np.multiply(self.windows[offset], weight, out=self.buffers[0])
+        for start in range(0, self.dimension, BLOCK):
+            theta = self.theta[start : start + BLOCK]
+            for offset, weight in zip(offsets, weights, strict=True):
+                noise = self.windows[offset, start : start + BLOCK]
+                theta += np.multiply(noise, weight, out=self.buffers[0])
 
     def candidates(self, offsets: Array) -> Array:
         noise = self.windows[offsets]
@@ -73,14 +77,16 @@ class Learner:
         return np.concatenate(parts, axis=1)
 
     def sphere(self, offsets: Array) -> Array:
-        rewards = np.empty((2, len(offsets)))
+        rewards = np.zeros((2, len(offsets)))
         noise, x = self.buffers
-        for pair, offset in enumerate(offsets):
-            np.multiply(self.windows[offset], SIGMA, out=noise)
-            np.add(self.theta, noise, out=x)
-            rewards[0, pair] = -(x @ x)
-            np.subtract(self.theta, noise, out=x)
-            rewards[1, pair] = -(x @ x)
+        for start in range(0, self.dimension, BLOCK):
+            theta = self.theta[start : start + BLOCK]
+            for pair, offset in enumerate(offsets):
+                np.multiply(self.windows[offset, start : start + BLOCK], SIGMA, out=noise)
+                np.add(theta, noise, out=x)
+                rewards[0, pair] -= x @ x
+                np.subtract(theta, noise, out=x)
+                rewards[1, pair] -= x @ x
         return rewards
 
     def cartpole(self, offsets: Array) -> Array:

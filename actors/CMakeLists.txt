@@ -2,8 +2,8 @@
 
 troupe_library(troupe_base
   SOURCES base/cancellation.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
-          base/npy.cpp base/registry.cpp base/schedule.cpp base/schema_reader.cpp
-          base/settings.cpp base/text.cpp base/yaml.cpp
+          base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp base/schedule.cpp
+          base/schema_reader.cpp base/settings.cpp base/text.cpp base/yaml.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
        OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
 target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR} sdk)
@@ -43,11 +43,17 @@ troupe_library(troupe_kernels
 target_link_libraries(troupe_kernels PRIVATE hwy::hwy)
 troupe_embed(worker/kernels/noise.cpp ${noise_table})
 
+troupe_library(troupe_inlining
+  SOURCES worker/inlining/channel.cpp worker/inlining/compiler.cpp worker/inlining/elf.cpp
+          worker/inlining/extraction.cpp worker/inlining/modules.cpp worker/inlining/policy.cpp
+  USES troupe_kernels troupe_runtime)
+
 troupe_library(troupe_worker
   SOURCES worker/evaluator.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
+          worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
   ACTOR_SOURCES worker/agent.cpp worker/worker.cpp
-  USES troupe_kernels troupe_runtime)
+  USES troupe_inlining troupe_kernels troupe_runtime)
 troupe_embed(worker/objectives/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
 
@@ -67,16 +73,21 @@ troupe_library(troupe_pool
   USES troupe_runtime)
 
 troupe_library(troupe_trainer
-  SOURCES trainer/failure_log.cpp trainer/gradient.cpp trainer/learner.cpp
-          trainer/optimizers/optimizers.cpp trainer/publisher.cpp trainer/schedules/actor.cpp
-          trainer/schedules/deepspeed.cpp trainer/schedules/python.cpp trainer/schedules/pytorch.cpp
+  SOURCES trainer/corpus.cpp trainer/course.cpp trainer/failure_log.cpp trainer/learner.cpp
+          trainer/optimizers/optimizers.cpp trainer/publisher.cpp trainer/rewards.cpp
+          trainer/round.cpp trainer/schedules/actor.cpp trainer/schedules/deepspeed.cpp
+          trainer/schedules/python.cpp trainer/schedules/pytorch.cpp trainer/standings.cpp
+          trainer/strategies/cma_es.cpp trainer/strategies/gradient.cpp
+          trainer/strategies/linear_algebra.cpp trainer/strategies/snes.cpp
+          trainer/strategies/trust_region.cpp
   ACTOR_SOURCES trainer/trainer.cpp
   USES troupe_kernels troupe_pool)
+target_link_libraries(troupe_trainer PRIVATE Eigen3::Eigen)
 troupe_embed(trainer/schedules/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/trainer/schedules/python_schedule.py)
 
 troupe_library(troupe_coordinator
-  SOURCES coordinator/builtins.cpp coordinator/submission.cpp
+  SOURCES coordinator/builtins.cpp coordinator/submission.cpp coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
                 coordinator/supervisor.cpp
   USES troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)

@@ -90,17 +90,20 @@ std::size_t column_major(std::size_t index, const std::vector<std::size_t>& shap
   return position;
 }
 
-}  // namespace
-
-std::string npy_header(std::size_t count) {
+std::string header_for(std::string_view type, std::string_view shape) {
   constexpr std::size_t dictionary_size = 118;
   const std::string dictionary =
-      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({},), }}", count);
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type, shape);
   return std::string(magic) + std::string{1, 0, dictionary_size, 0} +
          fmt::format("{:<{}}\n", dictionary, dictionary_size - 1);
 }
 
-Result<std::vector<float>> parse_npy(std::string_view file) {
+struct Array {
+  std::string_view header;
+  std::string_view data;
+};
+
+Result<Array> split_array(std::string_view file) {
   if (!file.starts_with(magic) || file.size() < 12) {
     return fail("it is not a .npy file; write it with numpy.save{}",
                 file.starts_with("PK") ? ", not numpy.savez or torch.save" : "");
@@ -112,9 +115,19 @@ Result<std::vector<float>> parse_npy(std::string_view file) {
   if (header_size > file.size()) {
     return fail("it ends inside its header");
   }
-  const std::string_view header = file.substr(0, header_size);
-  const std::string_view data = file.substr(header_size);
+  return Array{file.substr(0, header_size), file.substr(header_size)};
+}
 
+}  // namespace
+
+std::string npy_header(std::size_t count) { return header_for("<f4", fmt::format("{},", count)); }
+
+std::string npy_note(std::string_view text) {
+  return header_for(fmt::format("|S{}", text.size()), "") + std::string(text);
+}
+
+Result<std::vector<float>> parse_npy(std::string_view file, std::string* note) {
+  const auto [header, data] = TRY(split_array(file));
   const std::string_view type = entry(header, "descr");
   const auto* element = std::ranges::find_if(elements, [&](const Element& known) {
     return type.size() > 4 && type.substr(2, 2) == known.code && type[4] == '\'';
@@ -129,8 +142,13 @@ Result<std::vector<float>> parse_npy(std::string_view file) {
       return fail("it is shorter than its header says");
     }
   }
-  if (data.size() != count * element->size) {
-    return fail("its length does not match its header");
+  if (const std::string_view rest = data.substr(count * element->size); !rest.empty()) {
+    const auto second = split_array(rest);
+    if (note == nullptr || !second ||
+        !entry(second->header, "descr").starts_with(fmt::format("'|S{}'", second->data.size()))) {
+      return fail("its length does not match its header");
+    }
+    *note = second->data;
   }
 
   const bool transposed = entry(header, "fortran_order").starts_with("True");

@@ -1,7 +1,7 @@
 #pragma once
 
-// glibc's pow, log and cos choose their code by the CPU, and differ in the last bit. These use only
-// operations that IEEE 754 fixes, and are within a few units in the last place.
+// glibc's pow, exp, log and cos choose their code by the CPU, and differ in the last bit. These use
+// only operations that IEEE 754 fixes, and are within a few units in the last place.
 
 #include <cmath>
 #include <cstdint>
@@ -17,7 +17,7 @@ inline double power(double base, std::uint64_t exponent) {
   return result;
 }
 
-/// For x >= 1, from the series of 2 atanh((m - 1) / (m + 1)) for its mantissa m in [1, 2).
+/// For x > 0, from the series of 2 atanh((m - 1) / (m + 1)) for its mantissa m in [1, 2).
 inline double log(double x) {
   int exponent = 0;
   const double mantissa = 2 * std::frexp(x, &exponent);
@@ -27,6 +27,18 @@ inline double log(double x) {
     sum = sum * ratio * ratio + 1.0 / odd;
   }
   return (exponent - 1) * std::numbers::ln2 + 2 * ratio * sum;
+}
+
+/// For |x| < 700, as 2^k exp(r) with |r| <= ln(2) / 2.
+inline double exp(double x) {
+  const double halvings = std::round(x / std::numbers::ln2);
+  // ln 2 in two parts, of which the first times `halvings` is exact.
+  const double rest = x - halvings * 0x1.62e42fee00000p-1 - halvings * 0x1.a39ef35793c76p-33;
+  double sum = 1;
+  for (int order = 14; order > 0; --order) {
+    sum = 1 + sum * rest / order;
+  }
+  return std::ldexp(sum, static_cast<int>(halvings));
 }
 
 /// (1 + cos(pi x)) / 2 for x in [0, 1], as sin^2(pi (1 - x) / 2), which is exact at its zero.

@@ -75,10 +75,6 @@ Result<> check_bounds(double value, const pb::Rule& rule, const Node& node,
   if (rule.has_below() && value >= rule.below()) {
     return beyond("less than", rule.below());
   }
-  if (rule.even() && value > 0 && std::fmod(value, 2) != 0) {
-    return wrong(node, path, "must be even, as evaluations come in antithetic pairs; try {}",
-                 value + 1);
-  }
   if (rule.has_min() && value < rule.min()) {
     return beyond("at least", rule.min());
   }

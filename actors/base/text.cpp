@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace troupe {
@@ -61,6 +62,45 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
     text.replace(at, from.size(), to);
   }
   return text;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  while (!text.empty()) {
+    pieces.emplace_back(text.substr(0, text.find(separator)));
+    text.remove_prefix(std::min(text.size(), pieces.back().size() + 1));
+  }
+  return pieces;
+}
+
+std::vector<std::string> shell_words(std::string_view line, std::string_view breaks) {
+  const auto among = [](std::string_view set, char c) { return set.find(c) != std::string::npos; };
+  std::vector<std::string> words;
+  bool in_word = false;
+  char open_quote = 0;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    const char c = line[i];
+    if (open_quote == 0 && (among(" \t\r\n", c) || among(breaks, c))) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) {
+      words.emplace_back();
+    }
+    if (open_quote == 0 ? among("\"'", c) : c == open_quote) {
+      open_quote = open_quote == 0 ? c : '\0';
+    } else if (c == '\\' && i + 1 < line.size() &&
+               (open_quote == 0 || (open_quote == '"' && among("\"\\$`", line[i + 1])))) {
+      words.back() += line[++i];
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
+std::string_view json_complaint(std::string_view what) {
+  return trim(what.substr(what.find(']') + 1, 200));
 }
 
 std::string_view last_line(std::string_view text) {

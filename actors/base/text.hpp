@@ -6,12 +6,16 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace troupe {
 
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
+/// A separator at the end starts no further piece.
+std::vector<std::string> split(std::string_view text, char separator);
 
 /// The last line that is not blank. A carriage return ends a line too.
 std::string_view last_line(std::string_view text);
@@ -21,6 +25,13 @@ std::string quote(std::string_view text);
 
 /// `text` as one word of a shell command.
 std::string shell_word(std::string_view text);
+
+/// The words of a simple command, with quotes and backslashes resolved and nothing expanded. Each
+/// of `breaks` ends a word, as blank space does.
+std::vector<std::string> shell_words(std::string_view line, std::string_view breaks = "");
+
+/// The message of nlohmann-json's exception, without its code.
+std::string_view json_complaint(std::string_view what);
 
 /// Puts two spaces before each line, and drops trailing blank space.
 std::string indent(std::string_view text);

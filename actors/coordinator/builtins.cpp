@@ -5,6 +5,7 @@
 #include "actors/runtime/actor_host.hpp"
 #include "actors/trainer/optimizers/optimizers.hpp"
 #include "actors/trainer/schedules/schedules.hpp"
+#include "actors/trainer/strategies/strategies.hpp"
 #include "actors/trainer/trainer.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "actors/worker/worker.hpp"
@@ -17,6 +18,10 @@ Registry builtin_parts() {
   register_cartpole(registry);
   register_python_objective(registry);
   register_command_objective(registry);
+  register_inlining_objective(registry);
+  register_gradient_strategy(registry);
+  register_snes(registry);
+  register_cma_es(registry);
   register_optimizers(registry);
   register_pool_managers(registry);
   register_deepspeed_schedules(registry);

@@ -137,16 +137,16 @@ private:
       return !setup->libraries.contains(plugin.sha256());
     });
     const bool last = missing == spec.plugins().end();
-    if (last && !spec.experiment().train().has_initial()) {
+    if (last && !spec.experiment().train().has_initial() && spec.corpus_sha256().empty()) {
       open(setup->request, "", then);
       return;
     }
-    const std::string blob = last ? "initial" : missing->sha256();
+    const std::string blob = last ? "start" : missing->sha256();
     download(*this, client, blob, [=, this](Result<std::string> bytes) {
       if (!bytes) {
         then(Failure(bytes.error()));
       } else if (last) {
-        open(setup->request, std::move(*bytes), then);
+        open(setup->request, *bytes, then);
       } else {
         setup->libraries.emplace(blob, std::move(*bytes));
         fetch_and_open(setup, client, then);
@@ -154,18 +154,20 @@ private:
     });
   }
 
-  void open(const pb::Submit& request, std::string initial, Answer<pb::OpenedRun> then) {
+  void open(const pb::Submit& request, const std::string& start, Answer<pb::OpenedRun> then) {
     pb::OpenRun message;
     *message.mutable_submit() = request;
-    message.set_initial(std::move(initial));
+    if (!message.mutable_start()->ParseFromString(start)) {
+      then(fail("what the run starts from arrived damaged"));
+      return;
+    }
     ask<pb::OpenedRun>(store_, store_patience, std::move(then), std::move(message));
   }
 
   Result<pb::Admission> follow(ActiveRun& run, const pb::Submit& request, const Client& client) {
     const auto changes = list_changes(run.record.spec(), request.spec(), services().registry);
     if (request.on_change() == pb::Submit::FRESH || !changes.empty() ||
-        request.spec().experiment().train().generations() !=
-            run.record.spec().experiment().train().generations()) {
+        raises_budget(run.record.spec(), request.spec())) {
       return bad_input(
           "{} is running, and cannot be changed or restarted meanwhile; stop it with "
           "`troupe cancel {}`, or choose another name",

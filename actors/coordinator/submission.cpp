@@ -3,24 +3,18 @@
 #include <algorithm>
 #include <cctype>
 
-#include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/base/npy.hpp"
 #include "actors/base/schema_reader.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/training_setup.hpp"
 #include "actors/runtime/plugins.hpp"
-#include "actors/trainer/learner.hpp"
-#include "troupe/client_schedule.hpp"
-#include "troupe/objective.hpp"
-#include "troupe/optimizer.hpp"
 #include "troupe/pool_manager.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::size_t max_name_size = 100;
-constexpr std::size_t max_dimension = 128'000'000;
 
 /// A name becomes a folder, and part of USER/NAME@VERSION.
 bool fits_in_name(unsigned char c) { return c >= ' ' && c != '/' && c != '@' && c != 0x7f; }
@@ -32,15 +26,6 @@ std::string name_from(const Path& file) {
   std::ranges::replace_if(
       name, [&](unsigned char c) { return !fits_in_name(c) || (c > 0x7f && !utf8); }, '_');
   return name.starts_with('.') ? '_' + name.substr(1) : name;
-}
-
-/// Points an error from a part's params, or about the part as a whole, at `key` in the experiment.
-template <class T>
-Result<T> at(const std::string& key, Result<T> result) {
-  if (!result) {
-    result.error().key = result.error().key.empty() ? key : key + ".params." + result.error().key;
-  }
-  return result;
 }
 
 Result<> check_settings(const pb::Experiment& experiment) {
@@ -65,88 +50,19 @@ Result<> check_settings(const pb::Experiment& experiment) {
     return bad_setting("pool.resources.gpus",
                        "this version does not assign GPUs; set CUDA_VISIBLE_DEVICES under `env`");
   }
-  if (static_cast<float>(experiment.train().sigma()) < 1e-30F) {
-    return bad_setting("train.sigma", "is too small for float32; use at least 1e-30");
-  }
-  return {};
-}
-
-void add_digest(pb::RunSpec& spec, const std::string& path, const std::string& digest) {
-  if (std::ranges::count(spec.files(), path, &pb::FileDigest::path) == 0) {
-    pb::FileDigest& file = *spec.add_files();
-    file.set_path(path);
-    file.set_sha256(to_hex(digest));
-  }
-}
-
-Result<std::string> read_initial(pb::RunSpec& spec) {
-  const std::string& name = spec.experiment().train().initial();
-  const Path file = Path(spec.folder()) / name;
-  // Large enough to tell a somewhat wrong size, without reading any file whole.
-  const std::string content = TRY(read_file(file, 16 * spec.dimension() + (std::size_t{64} << 20)));
-  const auto values = parse_npy(content);
-  if (!values) {
-    return fail("cannot use {}: {}", file.string(), values.error().message);
-  }
-  if (values->size() != spec.dimension()) {
-    return fail("{} holds {}, but the objective has dimension {}; save a vector of that size", name,
-                count_of(values->size(), "value"), spec.dimension());
-  }
-  add_digest(spec, name, sha256({bytes_of(*values)}));
-  return std::string(bytes_of(*values));
-}
-
-Result<> add_sources(pb::RunSpec& spec, const std::string& part,
-                     const std::vector<Source>& sources) {
-  for (const auto& [key, path] : sources) {
-    add_digest(spec, path.string(),
-               TRY(at(fmt::format("{}.params.{}", part, key),
-                      sha256_of_file(Path(spec.folder()) / path))));
-  }
-  return {};
-}
-
-Result<> complete_training(Submission& submission, const Registry& registry) {
-  pb::RunSpec& spec = *submission.request.mutable_spec();
-  pb::Train& train = *spec.mutable_experiment()->mutable_train();
-  TRY(at("train.optimizer", registry.make<Optimizer>(train.optimizer())));
-  const auto objective = TRY(at("train.objective", registry.make<Objective>(train.objective())));
-  spec.set_dimension(objective->dimension());
-  if (spec.dimension() == 0 || spec.dimension() > max_dimension) {
-    return bad_setting("train.objective", "has dimension {}; it must be from 1 to {}",
-                       spec.dimension(), max_dimension);
-  }
-  TRY(add_sources(spec, "train.objective", objective->sources(spec.folder())));
-  if (train.has_initial()) {
-    submission.blobs["initial"] = TRY(at("train.initial", read_initial(spec)));
-  }
-
-  if (registry.parse_params(Schedule::kind, detail::client_schedule_name, "")) {
-    if (train.has_lr_schedule() && train.lr_schedule().type() != detail::client_schedule_name) {
-      submission.warnings.emplace_back(
-          "train.lr_schedule: the schedule passed in code wins over this one");
-    }
-    train.mutable_lr_schedule()->Clear();
-    train.mutable_lr_schedule()->set_type(std::string(detail::client_schedule_name));
-  }
-  std::vector<std::string> warnings;
-  if (const auto schedule =
-          TRY(at("train.lr_schedule", make_schedule(registry, train, &warnings)))) {
-    TRY(add_sources(spec, "train.lr_schedule", schedule->sources(spec.folder())));
-  }
-  for (const std::string& warning : warnings) {
-    submission.warnings.push_back("train.lr_schedule: " + warning);
-  }
   return {};
 }
 
 /// Builds each part once, to learn what it needs and to hear its complaints now.
-Result<> complete(Submission& submission, const Registry& registry) {
+Result<> complete(Submission& submission, const Registry& registry,
+                  const std::optional<ScoringOptions>& scoring) {
   const pb::Experiment& experiment = submission.request.spec().experiment();
   TRY(check_settings(experiment));
   const auto manager = TRY(at("pool", registry.make<PoolManager>(experiment.pool())));
   if (experiment.has_train()) {
-    TRY(complete_training(submission, registry));
+    TRY(complete_training(submission, registry, scoring));
+  } else if (scoring) {
+    return bad_setting("train", "missing; its objective is what scores a policy");
   }
   submission.uses_other_nodes = manager->uses_other_nodes();
   if (!submission.uses_other_nodes) {
@@ -208,14 +124,23 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   // So that its defaults are listed.
   experiment.mutable_pool()->mutable_resources();
   TRY(read_message(root, experiment, registry,
-                   {{"optimizer", "adam"}, {"pool", options.standing ? "cluster" : "processes"}}));
+                   {{"optimizer", "adam"},
+                    {"strategy", "gradient"},
+                    {"pool", options.standing ? "cluster" : "processes"}}));
   if (!experiment.has_name()) {
     experiment.set_name(name_from(options.file));
   }
   spec.set_user(options.standing ? user_name() : "");
-  if (const Result<> checked = complete(submission, registry); !checked) {
+  if (const Result<> checked = complete(submission, registry, options.scoring); !checked) {
     const Error& error = checked.error();
-    return bad_input("{}: {}: {}", locate(root, error.key), error.key, error.message);
+    return error.key.empty()
+               ? Failure(error)
+               : bad_input("{}: {}: {}", locate(root, error.key), error.key, error.message);
+  }
+  if (options.scoring) {
+    // A run of its own, so that it can go on beside the training.
+    experiment.set_name(experiment.name() + "-evaluation");
+    submission.request.set_on_change(pb::Submit::FRESH);
   }
   return submission;
 }

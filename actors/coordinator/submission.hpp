@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,15 +11,24 @@
 
 namespace troupe {
 
+/// Scores a saved policy under the experiment's objective, in place of training.
+struct ScoringOptions {
+  Path policy;
+  /// "train", "validation", "test" or "all". By default the test items if there are any, or all.
+  std::string split = {};
+  std::optional<std::uint32_t> episodes = {};
+};
+
 struct SubmissionOptions {
   Path file;
   /// KEY=VALUE, applied in order.
   std::vector<std::string> overrides = {};
   /// For a standing coordinator, runs belong to a user and the default pool is `cluster`.
   bool standing = false;
+  std::optional<ScoringOptions> scoring = {};
 };
 
-/// What a coordinator fetches from its client: `train.initial` as float32 under "initial", and each
+/// What a coordinator fetches from its client: `OpenRun.start` under "start", and each
 /// plugin's library under its SHA-256.
 using Blobs = std::map<std::string, std::string>;
 

@@ -122,7 +122,9 @@ private:
     PoolSetup pool;
     pool.process = process_request();
     pool.settings = experiment.pool();
-    pool.most_useful = experiment.has_train() ? experiment.train().population() : most_workers;
+    pool.most_useful = experiment.has_train() && run_.spec().corpus_sha256().empty()
+                           ? experiment.train().population()
+                           : most_workers;
     pool.member.set_type(experiment.has_train() ? worker_type : actor_host_type);
     pool.member.set_params(experiment.has_train() ? work.SerializeAsString() : "");
     pool.watcher = handle();

@@ -20,8 +20,8 @@ constexpr Duration resend_interval = 3s;
 // Workers often die together. Waiting for the news keeps one suspect from visiting them all.
 constexpr Duration settle_time = 50ms;
 
-std::uint32_t divide_up(std::uint32_t amount, std::size_t parts) {
-  return static_cast<std::uint32_t>((amount + parts - 1) / parts);
+double divide_up(double amount, std::size_t parts) {
+  return std::ceil(amount / static_cast<double>(parts));
 }
 
 }  // namespace
@@ -65,13 +65,18 @@ Dispatcher::News Dispatcher::remove_worker(const pb::WorkerDown& down, Instant n
   return news;
 }
 
-void Dispatcher::begin(std::uint32_t evaluations) {
+void Dispatcher::begin(std::uint32_t evaluations, std::span<const double> weights) {
   ++round_;
   rewards_.assign(evaluations, 0);
   resolved_.assign(evaluations, 0);
   unresolved_ = evaluations;
-  waiting_.assign(1, {0, evaluations});
-  waiting_count_ = evaluations;
+  weight_before_.assign(weights.empty() ? 0 : weights.size() + 1, 0);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    weight_before_[i + 1] = weight_before_[i] + weights[i];
+  }
+  waiting_.clear();
+  waiting_weight_ = 0;
+  give_back({0, evaluations});
   suspects_.clear();
   losses_.clear();
   busy_.clear();
@@ -92,9 +97,10 @@ std::vector<Dispatcher::Assignment> Dispatcher::assign(Instant now) {
 
 bool Dispatcher::worth_queueing_ahead() const {
   // Near the end of a round, the work is better left for whoever is free first.
-  return seconds_each_ && *seconds_each_ * batch_size_ < queue_ahead_seconds &&
-         waiting_count_ > static_cast<double>(workers_.size()) *
-                              std::max(1.0, shortest_batch_seconds / *seconds_each_) &&
+  return seconds_each_ && *seconds_each_ * batch_weight_ < queue_ahead_seconds &&
+         !waiting_.empty() &&
+         waiting_weight_ > static_cast<double>(workers_.size()) *
+                               std::max(1.0, shortest_batch_seconds / *seconds_each_) &&
          waiting_.front().copies == 0;
 }
 
@@ -103,11 +109,10 @@ std::optional<Dispatcher::Range> Dispatcher::next_range(Instant now) {
   while (!waiting_.empty()) {
     Range& front = waiting_.front();
     const bool needed = resolved_[front.first] == 0;
-    const Range taken{front.first, needed ? std::min(front.count, next_batch_size()) : 1,
-                      front.copies};
+    const Range taken = cut(front, needed ? next_batch_weight() : 0);
     front.first += taken.count;
     front.count -= taken.count;
-    waiting_count_ -= taken.count;
+    waiting_weight_ -= weight_of(taken);
     if (front.count == 0) {
       waiting_.pop_front();
     }
@@ -127,26 +132,48 @@ std::optional<Dispatcher::Range> Dispatcher::next_range(Instant now) {
 
 /// Factoring: share half of what is left equally, then half of the rest, so that the batches shrink
 /// and the workers finish together. Once that would make them too short, share all of it.
-std::uint32_t Dispatcher::next_batch_size() {
+double Dispatcher::next_batch_weight() {
   if (!seconds_each_) {
-    return 1;
+    return 0;
   }
   if (batches_left_of_size_ == 0) {
     batches_left_of_size_ = workers_.size();
-    batch_size_ = divide_up(waiting_count_, 2 * workers_.size());
-    if (batch_size_ * *seconds_each_ < shortest_batch_seconds) {
-      batch_size_ = divide_up(waiting_count_, workers_.size());
+    batch_weight_ = divide_up(waiting_weight_, 2 * workers_.size());
+    if (batch_weight_ * *seconds_each_ < shortest_batch_seconds) {
+      batch_weight_ = divide_up(waiting_weight_, workers_.size());
     }
     const double most = std::clamp(longest_batch_seconds / *seconds_each_, 1.0, largest_batch);
-    batch_size_ = std::min(batch_size_, static_cast<std::uint32_t>(most));
+    batch_weight_ = std::min(batch_weight_, std::floor(most));
   }
   --batches_left_of_size_;
-  return batch_size_;
+  return batch_weight_;
+}
+
+double Dispatcher::weight_of(Range range) const {
+  return weight_before_.empty()
+             ? range.count
+             : weight_before_[range.first + range.count] - weight_before_[range.first];
+}
+
+Dispatcher::Range Dispatcher::cut(Range range, double weight) const {
+  if (weight_before_.empty()) {
+    return {range.first, std::clamp(static_cast<std::uint32_t>(weight), 1U, range.count),
+            range.copies};
+  }
+  Range taken{range.first, 1, range.copies};
+  while (taken.count < range.count && weight_of({range.first, taken.count + 1}) <= weight) {
+    ++taken.count;
+  }
+  return taken;
 }
 
 Dispatcher::Assignment Dispatcher::give(std::uint64_t worker, Range range, Instant now) {
-  workers_.at(worker).push_back(
-      {.id = ++last_batch_, .round = round_, .range = range, .started = now, .sent = now});
+  workers_.at(worker).push_back({.id = ++last_batch_,
+                                 .round = round_,
+                                 .range = range,
+                                 .weight = weight_of(range),
+                                 .started = now,
+                                 .sent = now});
   file_by_load(worker);
   return {last_batch_, worker, range.first, range.count};
 }
@@ -165,7 +192,7 @@ void Dispatcher::file_by_load(std::uint64_t worker) {
 void Dispatcher::give_back(Range range) {
   if (range.count > 0) {
     waiting_.push_back(range);
-    waiting_count_ += range.count;
+    waiting_weight_ += weight_of(range);
   }
 }
 
@@ -176,7 +203,7 @@ std::vector<Dispatcher::Assignment> Dispatcher::review(Instant now) {
     double expected = 0;
     for (Batch& batch : batches) {
       const bool current = batch.round == round_;
-      expected += batch.range.count * seconds_each_.value_or(0);
+      expected += batch.weight * seconds_each_.value_or(0);
       // Each further copy waits longer, or one slow evaluation would soon occupy every worker.
       const double patience = std::max(straggler_factor * expected, to_seconds(straggler_floor)) *
                               std::pow(straggler_factor, batch.range.copies);
@@ -227,6 +254,7 @@ Dispatcher::News Dispatcher::record(const pb::BatchResult& result, Instant now) 
     return news;
   }
 
+  news.first = batch.range.first;
   const auto done = std::min(batch.range.count, static_cast<std::uint32_t>(result.rewards_size()));
   auto mishap = result.mishaps().begin();
   for (std::uint32_t offset = 0; offset < done; ++offset) {
@@ -240,7 +268,7 @@ Dispatcher::News Dispatcher::record(const pb::BatchResult& result, Instant now) 
   }
   give_back({batch.range.first + done, batch.range.count - done, batch.range.copies});
   if (news.rewarded) {
-    const double measured = std::max(result.seconds() / done, 1e-9);
+    const double measured = std::max(result.seconds() / weight_of({batch.range.first, done}), 1e-9);
     seconds_each_ = 0.75 * seconds_each_.value_or(measured) + 0.25 * measured;
   }
   return news;

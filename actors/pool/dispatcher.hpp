@@ -43,6 +43,8 @@ public:
     /// Whether any evaluation got its reward.
     bool rewarded = false;
     std::vector<Setback> setbacks;
+    /// Where the result's batch starts, if it belongs to this round.
+    std::optional<std::uint32_t> first = {};
   };
 
   void add_worker(std::uint64_t worker);
@@ -50,7 +52,8 @@ public:
   [[nodiscard]] std::size_t workers() const { return workers_.size(); }
 
   /// Starts a round. Batches of earlier rounds keep their workers busy until they are answered.
-  void begin(std::uint32_t evaluations);
+  /// `weights` says how their times compare, if they differ.
+  void begin(std::uint32_t evaluations, std::span<const double> weights = {});
   /// Says that the next round's cost has nothing to do with the last one's.
   void forget_cost() { seconds_each_.reset(); }
 
@@ -80,6 +83,7 @@ private:
     std::uint64_t id;
     std::uint64_t round;
     Range range;
+    double weight;
     /// When its worker got to it, as far as we know.
     Instant started;
     Instant sent;
@@ -95,7 +99,10 @@ private:
   using Batches = std::deque<Batch>;
 
   std::optional<Range> next_range(Instant now);
-  std::uint32_t next_batch_size();
+  double next_batch_weight();
+  [[nodiscard]] double weight_of(Range range) const;
+  /// As much of the front of `range` as `weight` allows, and at least one evaluation.
+  [[nodiscard]] Range cut(Range range, double weight) const;
   [[nodiscard]] bool worth_queueing_ahead() const;
   Assignment give(std::uint64_t worker, Range range, Instant now);
   void file_by_load(std::uint64_t worker);
@@ -107,6 +114,7 @@ private:
   /// Workers with no batch, and those with one batch of this round.
   std::set<std::uint64_t> idle_;
   std::set<std::uint64_t> busy_;
+  /// For an evaluation of weight 1.
   std::optional<double> seconds_each_;
   std::uint64_t last_batch_ = 0;
 
@@ -115,12 +123,14 @@ private:
   std::vector<char> resolved_;
   std::size_t unresolved_ = 0;
   std::deque<Range> waiting_;
-  std::uint32_t waiting_count_ = 0;
+  double waiting_weight_ = 0;
+  /// The weight of all the evaluations before each, and of all. Empty if each weighs 1.
+  std::vector<double> weight_before_;
   /// Evaluations that may have caused a crash, and so go out one to a batch.
   std::deque<std::uint32_t> suspects_;
   Instant suspects_held_until_;
   std::map<std::uint32_t, Losses> losses_;
-  std::uint32_t batch_size_ = 1;
+  double batch_weight_ = 1;
   std::size_t batches_left_of_size_ = 0;
 };
 

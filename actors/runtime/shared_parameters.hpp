@@ -10,10 +10,16 @@
 
 namespace troupe {
 
-/// One version of a parameter vector. It never changes, so any number of threads may read it.
+/// One version of the distribution that candidates are drawn from: `values` + `sigma` * `spread` *
+/// z for a standard normal z. It never changes, so any number of threads may read it.
 struct Parameters {
   std::uint64_t version = 0;
   std::shared_ptr<const std::vector<float>> values;
+  float sigma = 0;
+  /// Null for 1, or a factor for each coordinate, or a square matrix by rows.
+  std::shared_ptr<const std::vector<float>> spread = {};
+  /// Candidates come in pairs with opposite z. Otherwise each has its own.
+  bool antithetic = true;
 };
 
 /// The latest parameters of each trainer in this process. A worker that finds its trainer's here

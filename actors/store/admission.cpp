@@ -7,8 +7,15 @@
 namespace troupe {
 namespace {
 
-std::uint64_t generations_of(const pb::RunSpec& spec) {
-  return spec.experiment().train().generations();
+/// Whether this setting is a budget that now lets the run go on for longer.
+bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec& after) {
+  const pb::Train& was = before.experiment().train();
+  const pb::Train& now = after.experiment().train();
+  if (key == "train.stop.time") {
+    return was.stop().has_time() &&
+           (!now.stop().has_time() || now.stop().time() > was.stop().time());
+  }
+  return key == "train.generations" && now.generations() > was.generations();
 }
 
 }  // namespace
@@ -37,7 +44,7 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
   std::vector<std::string> changes;
   for (const auto& [key, unused] : either) {
     if (value(was, key) == value(now, key) || key.starts_with("pool.") ||
-        (key == "train.generations" && generations_of(after) > generations_of(before))) {
+        raised(key, before, after)) {
       continue;
     }
     // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
@@ -53,14 +60,21 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
       }
     }
   }
+  if (before.corpus_sha256() != after.corpus_sha256()) {
+    changes.emplace_back("the items of the corpus changed");
+  }
   return changes;
+}
+
+bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
+  return raised("train.generations", before, after) || raised("train.stop.time", before, after);
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
   if (submit.on_change() == pb::Submit::FRESH) {
     return true;
   }
-  const bool extends = generations_of(submit.spec()) > generations_of(latest.spec()) &&
+  const bool extends = raises_budget(latest.spec(), submit.spec()) &&
                        list_changes(latest.spec(), submit.spec(), registry).empty();
   return latest.status() == pb::Run::SUCCEEDED && !extends;
 }

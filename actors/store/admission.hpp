@@ -15,9 +15,12 @@ std::string series_of(const pb::RunSpec& spec);
 std::string series_of(const std::string& run_id);
 
 /// What differs between two specs, in words. The pool never counts, as it cannot change the answer;
-/// nor does asking for more generations.
+/// nor does a raised budget.
 std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSpec& after,
                                       const Registry& registry);
+
+/// Whether `after` allows more generations or more time.
+bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after);
 
 /// Whether `submit` starts a new version rather than going on with `latest`.
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);

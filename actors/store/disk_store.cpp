@@ -8,6 +8,7 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/npy.hpp"
+#include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/admission.hpp"
 #include "actors/store/checkpoints.hpp"
@@ -36,6 +37,11 @@ constexpr const char* schema = R"(
     reward_max REAL,
     failed INTEGER NOT NULL,
     PRIMARY KEY (run, generation)) WITHOUT ROWID;
+  CREATE TABLE validations (
+    run INTEGER NOT NULL REFERENCES runs,
+    generations INTEGER NOT NULL,
+    reward REAL,
+    PRIMARY KEY (run, generations)) WITHOUT ROWID;
 )";
 
 /// The kernel drops the lock however its holder dies, so a stale file is harmless.
@@ -90,6 +96,23 @@ Result<> append_output(const Path& file, std::string_view text) {
   return {};
 }
 
+/// Returns the file's hash.
+Result<std::string> write_policy(const Path& file, const std::string& values,
+                                 const std::string& note) {
+  const std::string header = npy_header(values.size() / sizeof(float));
+  TRY(replace_file(file, {header, values, note}));
+  return to_hex(sha256({header, values, note}));
+}
+
+/// What was measured against another objective or corpus does not compare with what will be.
+void forget_scores(pb::Checkpoint& checkpoint, const pb::Checkpoint& start) {
+  *checkpoint.mutable_corpus() = start.corpus();
+  checkpoint.clear_best();
+  checkpoint.mutable_totals()->clear_best();
+  checkpoint.mutable_totals()->clear_gain();
+  checkpoint.mutable_totals()->clear_validation();
+}
+
 class DiskStore final : public RunStore {
 public:
   DiskStore(Path folder, Fd lock, Database database, const Registry& registry)
@@ -113,13 +136,14 @@ public:
 
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
-      TRY(recover(submit, opened));
+      TRY(recover(request, opened));
     } else {
       run.set_version(latest ? latest->version() + 1 : 1);
       run.set_id(fmt::format("{}@{}", series_of(submit.spec()), run.version()));
     }
     if (admission.kind() == pb::Admission::STARTED) {
-      TRY(begin_afresh(run, request.initial(), *opened.mutable_checkpoint()));
+      *opened.mutable_checkpoint() = request.start();
+      TRY(begin_afresh(run));
     }
     *run.mutable_spec() = submit.spec();
     run.set_attempt(run.attempt() + 1);
@@ -131,9 +155,12 @@ public:
     TRY(database_.transaction([&]() -> Result<> {
       TRY(put(run));
       // Generations after the checkpoint will be computed again.
-      return database_.run(
-          "DELETE FROM metrics WHERE run = ? AND generation >= ?",
-          {TRY(key_of(run.id())), static_cast<std::int64_t>(run.train().totals().generations())});
+      const std::int64_t key = TRY(key_of(run.id()));
+      const auto generations = static_cast<std::int64_t>(run.train().totals().generations());
+      TRY(database_.run("DELETE FROM validations WHERE run = ? AND generations > ?",
+                        {key, generations}));
+      return database_.run("DELETE FROM metrics WHERE run = ? AND generation >= ?",
+                           {key, generations});
     }));
     return opened;
   }
@@ -142,7 +169,7 @@ public:
     const std::int64_t key = TRY(key_of(progress.run()));
     const Path folder = folder_of(progress.run());
     // Metrics first: a resumed run can trim extra ones, but could not fill a gap.
-    if (!progress.metrics().empty()) {
+    if (!progress.metrics().empty() || !progress.validations().empty()) {
       TRY(database_.transaction([&] { return put_metrics(key, progress); }));
     }
     if (progress.has_checkpoint()) {
@@ -151,22 +178,18 @@ public:
     if (!progress.output().empty()) {
       TRY(append_output(folder / "output.log", progress.output()));
     }
-    pb::Saved saved;
-    if (progress.export_parameters()) {
-      const std::string& values = progress.checkpoint().model().parameters();
-      const std::string header = npy_header(values.size() / sizeof(float));
-      TRY(replace_file(parameters_of(progress.run()), {header, values}));
-      saved.set_parameters_file(parameters_of(progress.run()).string());
-      saved.set_parameters_sha256(to_hex(sha256({header, values})));
-    }
-    return saved;
+    return progress.export_parameters() ? export_policies(progress.run(), progress.checkpoint())
+                                        : pb::Saved();
   }
 
   Result<> close(const pb::Run& run) override { return put(run); }
 
   Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
-    TRY(key_of(request.blob()));
-    const Path file = parameters_of(request.blob());
+    const bool best = request.blob().ends_with(best_blob_suffix);
+    const std::string id =
+        request.blob().substr(0, request.blob().size() - (best ? best_blob_suffix.size() : 0));
+    TRY(key_of(id));
+    const Path file = best ? best_of(id) : parameters_of(id);
     pb::Chunk chunk;
     chunk.set_data(TRY(read_range(file, request.offset(), size)));
     chunk.set_total_size(std::filesystem::file_size(file));
@@ -183,8 +206,25 @@ private:
     return folder_of(id) / "parameters.npy";
   }
 
+  [[nodiscard]] Path best_of(const std::string& id) const { return folder_of(id) / "best.npy"; }
+
+  Result<pb::Saved> export_policies(const std::string& id, const pb::Checkpoint& checkpoint) {
+    pb::Saved saved;
+    saved.set_parameters_file(parameters_of(id).string());
+    saved.set_parameters_sha256(
+        TRY(write_policy(parameters_of(id), checkpoint.model().parameters(),
+                         policy_note(checkpoint.layout(), checkpoint.observations()))));
+    if (const pb::Policy& best = checkpoint.best(); checkpoint.has_best()) {
+      saved.set_best_file(best_of(id).string());
+      saved.set_best_sha256(TRY(write_policy(
+          best_of(id), best.parameters(), policy_note(checkpoint.layout(), best.observations()))));
+    }
+    return saved;
+  }
+
   /// Takes up the run's checkpoint, unless it holds no progress.
-  Result<> recover(const pb::Submit& submit, pb::OpenedRun& opened) {
+  Result<> recover(const pb::OpenRun& request, pb::OpenedRun& opened) {
+    const pb::Submit& submit = request.submit();
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
     auto [checkpoint, warning] = TRY(load_checkpoint(folder_of(run.id())));
@@ -199,13 +239,15 @@ private:
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
+      if (checkpoint->yardstick() != submit.spec().yardstick()) {
+        forget_scores(*checkpoint, request.start());
+      }
       *opened.mutable_checkpoint() = std::move(*checkpoint);
     }
     return {};
   }
 
-  Result<> begin_afresh(const pb::Run& run, const std::string& initial,
-                        pb::Checkpoint& checkpoint) {
+  Result<> begin_afresh(const pb::Run& run) {
     const Path folder = folder_of(run.id());
     if (run.attempt() == 0 && path_exists(parameters_of(run.id()))) {
       return bad_input(
@@ -214,11 +256,7 @@ private:
     }
     TRY(make_folders(folder));
     remove_checkpoints(folder);
-    if (initial.empty()) {
-      return {};
-    }
-    checkpoint.mutable_model()->set_parameters(initial);
-    return write_checkpoint(folder, checkpoint);
+    return {};
   }
 
   Result<std::optional<pb::Run>> latest_of(const std::string& series) {
@@ -256,6 +294,11 @@ private:
           "INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?, ?, ?)",
           {key, static_cast<std::int64_t>(row.generation()), reward(row.reward_mean()),
            reward(row.reward_min()), reward(row.reward_max()), std::int64_t{row.failed()}}));
+    }
+    for (const pb::Mark& row : progress.validations()) {
+      TRY(database_.run("INSERT OR REPLACE INTO validations VALUES (?, ?, ?)",
+                        {key, static_cast<std::int64_t>(row.generations()),
+                         row.has_reward() ? Database::Value(row.reward()) : nullptr}));
     }
     return {};
   }

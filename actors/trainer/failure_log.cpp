@@ -24,19 +24,25 @@ std::string likeness(const pb::Mishap& mishap) {
 
 }  // namespace
 
-std::vector<std::string> FailureLog::record(const Dispatcher::News& news) {
-  std::vector<std::string> explanations;
+void FailureLog::count(const Dispatcher::News& news) {
   for (const Dispatcher::Setback& setback : news.setbacks) {
     // A crash or a timeout is slow to wait for, so fewer of them suffice.
     streak_ += setback.mishap.lost() ? 2 : 1;
     last_cause_ = setback.mishap.cause();
-    if (auto explanation = explain(setback)) {
-      explanations.push_back(std::move(*explanation));
-    }
   }
   if (news.rewarded) {
     ever_rewarded_ = true;
     streak_ = 0;
+  }
+}
+
+std::vector<std::string> FailureLog::explain(const Dispatcher::News& news) {
+  std::vector<std::string> explanations;
+  for (const Dispatcher::Setback& setback : news.setbacks) {
+    last_cause_ = setback.mishap.cause();
+    if (auto explanation = explain(setback)) {
+      explanations.push_back(std::move(*explanation));
+    }
   }
   return explanations;
 }
@@ -46,7 +52,8 @@ std::optional<std::string> FailureLog::explain(const Dispatcher::Setback& setbac
   if (explained_.size() >= max_explanations || !explained_.insert(likeness(mishap)).second) {
     return std::nullopt;
   }
-  std::string text = mishap.lost() ? "an evaluation was lost:" : "an evaluation failed:";
+  std::string text = fmt::format("an evaluation{}{} {}:", mishap.item().empty() ? "" : " on ",
+                                 mishap.item(), mishap.lost() ? "was lost" : "failed");
   // A traceback ends with its cause.
   if (mishap.detail().find(mishap.cause()) == std::string::npos) {
     text += ' ' + mishap.cause();

@@ -17,8 +17,10 @@ public:
       : population_(population), ever_rewarded_(ever_rewarded) {}
 
   /// Returns an explanation for each cause not seen before.
-  std::vector<std::string> record(const Dispatcher::News& news);
+  std::vector<std::string> explain(const Dispatcher::News& news);
 
+  void count(const Dispatcher::News& news);
+  [[nodiscard]] bool ever_rewarded() const { return ever_rewarded_; }
   /// Whether so many attempts in a row have failed that the next is sure to.
   [[nodiscard]] bool hopeless() const;
   /// The error for a run that ends on its objective's failures.

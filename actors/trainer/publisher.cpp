@@ -7,7 +7,7 @@ namespace {
 
 // All the updates kept must fit in one batch.
 constexpr std::size_t max_updates = 4096;
-constexpr std::size_t max_weights = std::size_t{1} << 20;
+constexpr std::size_t max_rewards = std::size_t{1} << 19;
 
 }  // namespace
 
@@ -18,9 +18,9 @@ void Publisher::publish(Parameters parameters, std::uint64_t fingerprint,
   if (!update || parameters_.values->size() <= max_sent_whole) {
     return;
   }
-  const auto pairs = static_cast<std::size_t>(update->weights_size());
+  const auto rewards = static_cast<std::size_t>(update->rewards_size());
   updates_.push_back(std::move(*update));
-  if (updates_.size() > max_updates || updates_.size() * pairs > max_weights) {
+  if (updates_.size() > max_updates || updates_.size() * rewards > max_rewards) {
     updates_.pop_front();
   }
 }
@@ -35,6 +35,11 @@ void Publisher::describe(pb::Batch& batch) const {
   batch.set_version(parameters_.version);
   if (parameters_.values->size() <= max_sent_whole) {
     batch.set_parameters(std::string(bytes_of(*parameters_.values)));
+    batch.set_sigma(parameters_.sigma);
+    batch.set_antithetic(parameters_.antithetic);
+    if (parameters_.spread) {
+      batch.set_spread(std::string(bytes_of(*parameters_.spread)));
+    }
     return;
   }
   batch.set_fingerprint(fingerprint_);

@@ -20,7 +20,7 @@ public:
   /// `update` is what led here from the previous version.
   void publish(Parameters parameters, std::uint64_t fingerprint, std::optional<pb::Update> update);
 
-  [[nodiscard]] std::uint64_t version() const { return parameters_.version; }
+  [[nodiscard]] const Parameters& parameters() const { return parameters_; }
 
   void note_replica(const pb::BatchResult& result);
   void forget_replica(std::uint64_t worker) { replica_versions_.erase(worker); }

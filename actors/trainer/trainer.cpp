@@ -6,11 +6,9 @@
 #include "actors/pool/dispatcher.hpp"
 #include "actors/pool/pool_client.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/runtime/transfer.hpp"
-#include "actors/trainer/failure_log.hpp"
-#include "actors/trainer/gradient.hpp"
+#include "actors/trainer/course.hpp"
 #include "actors/trainer/learner.hpp"
-#include "actors/trainer/publisher.hpp"
+#include "actors/trainer/snapshots.hpp"
 #include "troupe/objective.hpp"
 
 namespace troupe {
@@ -22,7 +20,6 @@ constexpr Duration checkpoint_interval = 1s;
 constexpr int checkpoint_rest_factor = 5;
 /// How long a run that is ending waits for its schedule, before it gives up the last checkpoint.
 constexpr Duration schedule_grace = 1s;
-constexpr Duration snapshot_lifetime = 30s;
 constexpr std::size_t max_unsaved_output = std::size_t{4} << 20;
 /// An update of up to this many multiplications takes less time than handing it to a thread.
 constexpr std::size_t max_inline_work = std::size_t{1} << 20;
@@ -37,33 +34,24 @@ public:
         run_(params.run()),
         work_(std::move(*params.mutable_work())),
         train_(work_.experiment().train()),
-        host_(caf::actor_cast<RunHost>(host)),
-        totals_(run_.train().totals()),
-        fruitful_totals_(totals_),
-        failures_(train_.population(), totals_.has_reward()),
-        saved_generations_(totals_.generations()) {}
+        host_(caf::actor_cast<RunHost>(host)) {}
 
   const char* name() const override { return "trainer"; }
 
 private:
-  enum class Phase : std::uint8_t { computing, evaluating, reporting, ending };
+  enum class Phase : std::uint8_t { computing, evaluating, ending };
 
   struct Ending {
     pb::Run::Status status;
     std::string error = {};
   };
 
-  /// The serialised model, for workers that have no replica yet.
-  struct Snapshot {
-    std::uint64_t version;
-    std::string bytes;
-  };
-
   Behavior make_behavior() override {
     if (const Result<> begun = begin(); !begun) {
       announce_end({pb::Run::FAILED, begun.error().text()}, pb::Saved());
+    } else {
+      tick();
     }
-    tick();
     return {
         [this](const pb::WorkerUp& up, const caf::actor& worker) {
           workers_.emplace(up.worker(), caf::actor_cast<Worker>(worker));
@@ -77,7 +65,7 @@ private:
           publisher_.forget_replica(down.worker());
           take(dispatcher_.remove_worker(down, now()));
         },
-        [this](pb::BatchResult& result) { take_result(result); },
+        [this](const pb::BatchResult& result) { take_result(result); },
         [this](const pb::Fetch& request) -> Later<pb::Chunk> {
           serve_snapshot(request.offset(), answer_later<pb::Chunk>());
           return {};
@@ -97,7 +85,8 @@ private:
     thread_.reset();
     learner_.reset();
     workers_.clear();
-    snapshot_.reset();
+    snapshots_ = {};
+    course_.reset();
     publisher_ = {};
     host_ = nullptr;
   }
@@ -120,11 +109,15 @@ private:
     }
   }
 
-  // ---- Generations
+  // ---- Rounds
 
   Result<> begin() {
     const Registry& registry = services().registry;
-    has_report_ = TRY(registry.make<Objective>(train_.objective()))->has_report();
+    const auto objective = TRY(registry.make<Objective>(train_.objective()));
+    course_ = std::make_unique<Course>(
+        run_, Course::Subject{objective->has_report(), objective->observation_size(),
+                              objective->layout()});
+    const bool light = TRY(registry.make<Strategy>(train_.strategy()))->traits().light;
     auto schedule = TRY(make_schedule(registry, train_));
     PoolAccess access;
     if (schedule && schedule->blocks()) {
@@ -134,7 +127,8 @@ private:
     }
     // Nothing is known about how long a plugin's code takes.
     const std::size_t dimension = run_.spec().dimension();
-    if (schedule_pool_ || !run_.spec().plugins().empty() || dimension > Publisher::max_sent_whole ||
+    if (!light || schedule_pool_ || !run_.spec().plugins().empty() ||
+        dimension > Publisher::max_sent_whole ||
         dimension * train_.population() / 2 > max_inline_work) {
       thread_ = make_executor("update");
     }
@@ -142,6 +136,9 @@ private:
     ask<pb::Checkpoint>(
         host_, store_patience,
         [this](Result<pb::Checkpoint> checkpoint) {
+          if (checkpoint) {
+            course_->restore(*checkpoint);
+          }
           with_learner(
               [saved = std::move(checkpoint)](Learner& learner) mutable -> Result<Stepped> {
                 return learner.load(TRY(std::move(saved)));
@@ -173,23 +170,24 @@ private:
 
   void begin_round() {
     phase_ = Phase::evaluating;
+    run_.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
+    const auto round = course_->next_round(publisher_.parameters(), run_.train().seconds());
     if (ending_) {
       end(*ending_);
-    } else if (totals_.generations() < train_.generations()) {
-      dispatcher_.begin(train_.population());
-    } else if (!totals_.has_reward()) {
-      end({pb::Run::FAILED, failures_.verdict()});
-    } else if (has_report_) {
-      phase_ = Phase::reporting;
-      dispatcher_.forget_cost();
-      dispatcher_.begin(1);
-    } else {
+    } else if (!round) {
+      end({pb::Run::FAILED, round.error().text()});
+    } else if (*round == nullptr) {
       end({pb::Run::SUCCEEDED});
+    } else {
+      if ((*round)->purpose == Round::Purpose::report) {
+        dispatcher_.forget_cost();
+      }
+      dispatcher_.begin((*round)->size, (*round)->weights);
+      take({});
     }
-    deal();
   }
 
-  bool dealing() const { return phase_ == Phase::evaluating || phase_ == Phase::reporting; }
+  bool dealing() const { return phase_ == Phase::evaluating; }
 
   void deal() {
     if (dealing()) {
@@ -202,91 +200,57 @@ private:
       pb::Batch batch;
       batch.set_id(id);
       batch.set_worker(worker);
-      batch.set_generation(totals_.generations());
       batch.set_first(first);
       batch.set_count(count);
-      batch.set_report(phase_ == Phase::reporting && count > 0);
+      course_->describe(batch);
       publisher_.describe(batch);
       send(workers_.at(worker), std::move(batch), BatchOwner(handle()));
       first_dealt_ = first_dealt_ ? first_dealt_ : now();
     }
   }
 
-  void take_result(pb::BatchResult& result) {
+  void take_result(const pb::BatchResult& result) {
     publisher_.note_replica(result);
     keep_output(result.output());
-    if (!result.report().empty()) {
-      *run_.mutable_train()->mutable_report() = std::move(*result.mutable_report());
+    Dispatcher::News news = dispatcher_.record(result, now());
+    if (news.first && dealing()) {
+      course_->note_result(result, *news.first);
     }
-    take(dispatcher_.record(result, now()));
+    take(std::move(news));
   }
 
-  void take(const Dispatcher::News& news) {
-    if (phase_ == Phase::reporting && dispatcher_.complete()) {
-      for (const auto& [mishap, final, evaluation] : news.setbacks) {
-        notify("the objective's report failed: " +
-               Error{Fault::failed, mishap.cause(), mishap.detail()}.text());
-      }
-      end({pb::Run::SUCCEEDED});
-    } else if (phase_ == Phase::evaluating) {
-      for (const std::string& explanation : failures_.record(news)) {
-        notify(explanation);
-      }
-      if (failures_.hopeless()) {
-        count_abandoned_evaluations();
-        end({pb::Run::FAILED, failures_.verdict()});
-      } else if (dispatcher_.complete()) {
-        finish_generation();
-        return;
-      }
-    }
-    deal();
-  }
-
-  void finish_generation() {
-    const pb::GenerationMetrics metrics = summarize(totals_.generations(), dispatcher_.rewards());
-    const auto weights = pair_weights(dispatcher_.rewards(), train_.shaping(), train_.sigma());
-    if (!weights) {
-      if (metrics.has_reward_mean() && !std::exchange(told_of_skipping_, true)) {
-        notify(fmt::format(
-            "generation {} leaves the parameters as they are, as will any other in which "
-            "fewer than 40% of the pairs succeed",
-            totals_.generations() + 1));
-      }
-      totals_.set_skipped_generations(totals_.skipped_generations() + 1);
-      count_generation(metrics);
+  void take(Dispatcher::News news) {
+    if (!dealing()) {
       return;
     }
-    phase_ = Phase::computing;
-    pb::Update update;
-
-    update.set_generation(totals_.generations());
-    update.mutable_weights()->Assign(weights->begin(), weights->end());
-    with_learner([update = std::move(update), mean = metrics.reward_mean()](
-                     Learner& learner) mutable { return learner.step(std::move(update), mean); },
-                 [this, metrics](Result<Stepped> stepped) {
-                   if (adopt(std::move(stepped))) {
-                     count_generation(metrics);
-                   }
-                 });
-  }
-
-  void count_generation(const pb::GenerationMetrics& metrics) {
-    totals_.set_generations(totals_.generations() + 1);
-    totals_.set_evaluations(totals_.evaluations() + train_.population());
-    totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
-    if (metrics.has_reward_mean()) {
-      totals_.set_reward(metrics.reward_mean());
-      fruitful_totals_ = totals_;
+    const Result<> promising = course_->note_news(std::move(news));
+    pass_on_notices();
+    if (!promising) {
+      end({pb::Run::FAILED, promising.error().text()});
+    } else if (dispatcher_.complete()) {
+      finish_round();
+    } else {
+      deal();
     }
-    *unsaved_.add_metrics() = metrics;
-    run_.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
-    begin_round();
   }
 
-  /// The failures that end a run show in its result, though their generation will be repeated.
-  void count_abandoned_evaluations() {
-    abandoned_failures_ = summarize(0, dispatcher_.rewards()).failed();
+  void finish_round() {
+    auto update = course_->conclude(dispatcher_.rewards());
+    pass_on_notices();
+    if (!update) {
+      end({pb::Run::FAILED, update.error().text()});
+    } else if (std::optional<pb::Update>& lesson = *update) {
+      phase_ = Phase::computing;
+      with_learner([step = std::move(*lesson), mean = course_->totals().reward()](
+                       Learner& learner) mutable { return learner.step(std::move(step), mean); },
+                   [this](Result<Stepped> stepped) {
+                     if (adopt(std::move(stepped))) {
+                       begin_round();
+                     }
+                   });
+    } else {
+      begin_round();
+    }
   }
 
   void tick() {
@@ -299,12 +263,10 @@ private:
       save_if_due();
       warn_of_hanging();
     }
-    if (snapshot_ && now() - snapshot_used_ > snapshot_lifetime) {
-      snapshot_.reset();
-    }
+    snapshots_.drop_if_unused(now());
     pb::Progress progress;
     progress.set_run(run_.id());
-    *progress.mutable_totals() = totals_;
+    *progress.mutable_totals() = course_->totals();
     progress.set_workers(static_cast<std::uint32_t>(workers_.size()));
     send(host_, std::move(progress));
     after(tick_interval, [this] { tick(); });
@@ -318,40 +280,23 @@ private:
     }
   }
 
-  // ---- Snapshots for workers
-
   void serve_snapshot(std::uint64_t offset, Answer<pb::Chunk> answer) {
-    snapshot_used_ = now();
-    if (snapshot_ && publisher_.can_update_from(snapshot_->version)) {
-      answer(cut_chunk(snapshot_->bytes, offset, snapshot_->version));
-      return;
+    using Snapshot = Snapshots::Snapshot;
+    if (snapshots_.serve(offset, std::move(answer), publisher_, now())) {
+      with_learner(
+          [](const Learner& learner) -> Result<Snapshot> {
+            const pb::ModelState state = learner.snapshot();
+            return Snapshot{state.version(), state.SerializeAsString()};
+          },
+          [this](Result<Snapshot> made) { snapshots_.supply(std::move(made)); });
     }
-    snapshot_askers_.emplace_back(offset, std::move(answer));
-    if (snapshot_askers_.size() > 1) {
-      return;
-    }
-    with_learner(
-        [](const Learner& learner) -> Result<Snapshot> {
-          const pb::ModelState state = learner.snapshot();
-          return Snapshot{state.version(), state.SerializeAsString()};
-        },
-        [this](Result<Snapshot> made) {
-          for (const auto& [from, tell] : std::exchange(snapshot_askers_, {})) {
-            tell(made.map([&, start = from](const Snapshot& snapshot) {
-              return cut_chunk(snapshot.bytes, start, snapshot.version);
-            }));
-          }
-          if (made) {
-            snapshot_ = std::move(*made);
-          }
-        });
   }
 
   // ---- Saving and ending
 
   void save_if_due() {
     if (saving_ || now() < next_save_ ||
-        (fruitful_totals_.generations() == saved_generations_ && unsaved_.output().empty())) {
+        (course_->revision() == saved_revision_ && unsaved_output_.empty())) {
       return;
     }
     saving_ = true;
@@ -367,18 +312,26 @@ private:
 
   /// Only between updates, when the totals and the model agree.
   void save(bool export_parameters, Answer<pb::Saved> then) {
-    pb::SaveProgress request = std::exchange(unsaved_, {});
+    pb::SaveProgress request;
     request.set_run(run_.id());
     request.set_export_parameters(export_parameters);
-    if (model_is_sound_ &&
-        (export_parameters || fruitful_totals_.generations() != saved_generations_)) {
-      *request.mutable_checkpoint()->mutable_totals() = fruitful_totals_;
-      saved_generations_ = fruitful_totals_.generations();
+    request.set_output(std::exchange(unsaved_output_, {}));
+    if (model_is_sound_) {
+      course_->take_metrics(request);
     }
+    if (model_is_sound_ && !run_.spec().has_scoring() &&
+        (export_parameters || course_->revision() != saved_revision_)) {
+      course_->save(*request.mutable_checkpoint());
+    }
+    saved_revision_ = course_->revision();
     with_learner(
-        [request = std::move(request)](Learner& learner) mutable -> Result<pb::SaveProgress> {
+        [request = std::move(request),
+         best = course_->best()](Learner& learner) mutable -> Result<pb::SaveProgress> {
           if (request.has_checkpoint()) {
             TRY(learner.save(*request.mutable_checkpoint()));
+            if (best) {
+              *request.mutable_checkpoint()->mutable_best() = best->policy();
+            }
           }
           return std::move(request);
         },
@@ -403,8 +356,9 @@ private:
       return;
     }
     phase_ = Phase::ending;
+    const bool has_result = ending_->status == pb::Run::SUCCEEDED || course_->totals().has_reward();
     save(
-        model_is_sound_ && totals_.has_reward(),
+        model_is_sound_ && has_result && !run_.spec().has_scoring(),
         [this, reason = *ending_](const Result<pb::Saved>& saved) { announce_end(reason, saved); });
   }
 
@@ -416,24 +370,32 @@ private:
     if (saved) {
       run.mutable_train()->set_parameters_file(saved->parameters_file());
       run.mutable_train()->set_parameters_sha256(saved->parameters_sha256());
+      run.mutable_train()->set_best_file(saved->best_file());
+      run.mutable_train()->set_best_sha256(saved->best_sha256());
     } else if (run.status() != pb::Run::FAILED) {
       run.set_status(pb::Run::FAILED);
       run.set_error(saved.error().message);
     }
-    pb::TrainTotals& totals = *run.mutable_train()->mutable_totals() = totals_;
-    totals.set_evaluations(totals.evaluations() + abandoned_failures_);
-    totals.set_failed_evaluations(totals.failed_evaluations() + abandoned_failures_);
+    if (course_) {
+      course_->fill_result(*run.mutable_train());
+    }
     send(host_, std::move(ended));
     quit();
   }
 
   void keep_output(const std::string& text) {
-    if (text.empty() || unsaved_.output().size() >= max_unsaved_output) {
+    if (text.empty() || unsaved_output_.size() >= max_unsaved_output) {
       return;
     }
-    *unsaved_.mutable_output() += text;
+    unsaved_output_ += text;
     if (!std::exchange(told_of_output_, true)) {
       notify("what your code prints goes to output.log in the run's folder");
+    }
+  }
+
+  void pass_on_notices() {
+    for (const std::string& text : course_->take_notices()) {
+      notify(text);
     }
   }
 
@@ -448,15 +410,10 @@ private:
   pb::WorkerParams work_;
   const pb::Train& train_;
   RunHost host_;
-  bool has_report_ = false;
 
   Phase phase_ = Phase::computing;
   std::optional<Ending> ending_;
-  pb::TrainTotals totals_;
-  /// As of the last generation with any reward. Checkpoints leave out the barren ones since, so
-  /// that a run that is resumed after an outage repeats them.
-  pb::TrainTotals fruitful_totals_;
-  std::uint64_t abandoned_failures_ = 0;
+  std::unique_ptr<Course> course_;
   std::optional<Instant> first_dealt_;
 
   /// Touched only through `with_learner`, on `thread_` unless updates are tiny.
@@ -469,17 +426,12 @@ private:
   std::map<std::uint64_t, Worker> workers_;
   Dispatcher dispatcher_;
   Publisher publisher_;
-  FailureLog failures_;
-  bool told_of_skipping_ = false;
+  Snapshots snapshots_;
   bool told_of_output_ = false;
   bool told_of_hanging_ = false;
 
-  std::optional<Snapshot> snapshot_;
-  Instant snapshot_used_;
-  std::vector<std::pair<std::uint64_t, Answer<pb::Chunk>>> snapshot_askers_;
-
-  pb::SaveProgress unsaved_;
-  std::uint64_t saved_generations_;
+  std::string unsaved_output_;
+  std::uint64_t saved_revision_ = 0;
   bool saving_ = false;
   Instant next_save_;
 };

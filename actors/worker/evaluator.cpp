@@ -2,12 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "actors/base/floats.hpp"
+#include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/workplace.hpp"
-#include "actors/worker/kernels/population.hpp"
 
 namespace troupe {
 namespace {
@@ -15,6 +16,30 @@ namespace {
 constexpr std::size_t max_output_per_batch = std::size_t{64} << 10;
 /// Past this, a batch reports what it has and gives the rest back, which bounds a result's size.
 constexpr int max_mishaps_per_batch = 32;
+constexpr std::size_t max_observed_per_batch = std::size_t{1} << 16;
+
+/// The unperturbed parameters, as the only candidate.
+class Center final : public Candidates {
+public:
+  Center(std::span<const float> values, std::uint32_t seed) : values_(values), seed_(seed) {}
+
+  [[nodiscard]] std::size_t size() const override { return 1; }
+  [[nodiscard]] std::uint32_t seed(std::size_t /*index*/) const override { return seed_; }
+  void fill(std::size_t /*index*/, std::size_t offset, std::span<float> out) const override {
+    std::ranges::copy(values_.subspan(offset, out.size()), out.begin());
+  }
+
+private:
+  std::span<const float> values_;
+  std::uint32_t seed_;
+};
+
+Result<double> finite(std::string_view what, Result<double> value) {
+  if (value && !std::isfinite(*value)) {
+    return fail("the {} is {}", what, std::isnan(*value) ? "NaN" : "infinite");
+  }
+  return value;
+}
 
 void add_mishap(pb::BatchResult& result, const Error& error) {
   pb::Mishap& mishap = *result.add_mishaps();
@@ -26,13 +51,10 @@ void add_mishap(pb::BatchResult& result, const Error& error) {
 }
 
 void add_reward(pb::BatchResult& result, const Result<double>& reward) {
-  if (!reward) {
-    add_mishap(result, reward.error());
-  } else if (!std::isfinite(*reward)) {
-    add_mishap(result, {Fault::failed,
-                        std::isnan(*reward) ? "the reward is NaN" : "the reward is infinite"});
-  } else {
+  if (reward && std::isfinite(*reward)) {
     result.add_rewards(*reward);
+  } else {
+    add_mishap(result, finite("reward", reward).error());
   }
 }
 
@@ -70,10 +92,11 @@ std::optional<pb::BatchResult> Evaluator::evaluate(const pb::Batch& batch) {
     return result;
   }
   const Instant start = now_();
+  objective_->normalizer().use(moments_from(batch.observations()));
   if (batch.report()) {
     report(*parameters->values, result);
   } else {
-    score(batch, *parameters->values, result);
+    score(batch, *parameters, result);
   }
   result.set_seconds(to_seconds(now_() - start));
   result.set_output(take_output());
@@ -104,8 +127,11 @@ std::optional<Parameters> Evaluator::parameters_for(const pb::Batch& batch) {
     return shared;
   }
   if (!batch.parameters().empty()) {
-    return Parameters{batch.version(),
-                      std::make_shared<std::vector<float>>(floats_from(batch.parameters()))};
+    const auto unpack = [](const std::string& bytes) {
+      return bytes.empty() ? nullptr : std::make_shared<std::vector<float>>(floats_from(bytes));
+    };
+    return Parameters{batch.version(), unpack(batch.parameters()), batch.sigma(),
+                      unpack(batch.spread()), batch.antithetic()};
   }
   if (!advance_replica(batch)) {
     replica_.reset();
@@ -134,19 +160,17 @@ bool Evaluator::advance_replica(const pb::Batch& batch) {
   return replica.parameters().version >= batch.version();
 }
 
-void Evaluator::score(const pb::Batch& batch, std::span<const float> center,
+void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
                       pb::BatchResult& result) {
-  const pb::Experiment& experiment = params_.experiment();
-  const Population::Generation generation{center, experiment.seed(), batch.generation(),
-                                          static_cast<float>(experiment.train().sigma())};
+  const std::size_t observation_size = objective_->observation_size();
   result.mutable_rewards()->Reserve(static_cast<int>(batch.count()));
   for (std::size_t done = 0; done < batch.count() && !workplace_.cancellation.requested();) {
     rewards_.clear();
-    Result<> ran = without_throwing([&]() -> Result<> {
-      objective_->evaluate(Population(generation, batch.first() + done, batch.count() - done),
-                           rewards_);
-      return rewards_.empty() ? fail("the objective gave no reward") : Result<>();
-    });
+    Result<> ran = without_throwing([&] { return attempt(batch, parameters, done); });
+    if (observation_size > 0) {
+      Result<> observed = take_observations(result);
+      ran = ran ? std::move(observed) : std::move(ran);
+    }
     if (!ran) {
       rewards_.assign(1, Failure(std::move(ran.error())));
     }
@@ -156,10 +180,58 @@ void Evaluator::score(const pb::Batch& batch, std::span<const float> center,
     done += rewards_.size();
     // After a crash or a timeout, other workers need not wait while this one recovers.
     if (result.mishaps_size() >= max_mishaps_per_batch ||
+        done * observation_size >= max_observed_per_batch ||
         (!rewards_.back() && rewards_.back().error().fault == Fault::lost)) {
       return;
     }
   }
+}
+
+Result<> Evaluator::attempt(const pb::Batch& batch, const Parameters& parameters,
+                            std::size_t index) {
+  const Population::Generation generation{parameters, params_.experiment().seed(),
+                                          batch.generation()};
+  if (batch.tasks().empty()) {
+    // Observations are told apart by evaluation, so that their sum does not depend on the batches.
+    const std::size_t count = objective_->observation_size() > 0 ? 1 : batch.count() - index;
+    objective_->evaluate(Population(generation, batch.first() + index, count), rewards_);
+  } else {
+    TRY(perform(batch.tasks(static_cast<int>(index)), generation));
+  }
+  return rewards_.empty() ? fail("the objective gave no reward") : Result<>();
+}
+
+Result<> Evaluator::perform(const pb::Task& task, const Population::Generation& generation) {
+  const std::vector<float>& center = *generation.parameters.values;
+  if (!task.has_item()) {
+    objective_->evaluate(Center(center, task.center_seed()), rewards_);
+  } else if (task.has_baseline()) {
+    const double baseline = TRY(finite("baseline", objective_->baseline(task.item())));
+    rewards_.push_back(baseline < 0 ? fail("the baseline is negative: {}", baseline)
+                                    : Result<double>(baseline));
+  } else if (task.has_center_seed()) {
+    rewards_.push_back(finite("cost", objective_->cost(center, task.item(), task.center_seed())));
+  } else {
+    const Population one(generation, task.candidate(), 1);
+    candidate_.resize(center.size());
+    one.fill(0, 0, candidate_);
+    rewards_.push_back(finite("cost", objective_->cost(candidate_, task.item(), one.seed(0))));
+  }
+  return {};
+}
+
+Result<> Evaluator::take_observations(pb::BatchResult& result) {
+  const Moments seen = objective_->normalizer().take_recorded();
+  pb::Observations& sent = *result.add_observations();
+  if (seen.count > 0 && seen.mean.size() != objective_->observation_size()) {
+    return fail("an observation has {}, and the objective declares {}",
+                count_of(seen.mean.size(), "value"), objective_->observation_size());
+  }
+  if (!std::ranges::all_of(seen.deviation, [](double value) { return std::isfinite(value); })) {
+    return fail("an observation is not finite");
+  }
+  sent = as_message(seen);
+  return {};
 }
 
 void Evaluator::report(std::span<const float> parameters, pb::BatchResult& result) {

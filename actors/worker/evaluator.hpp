@@ -35,7 +35,12 @@ private:
   /// The batch's version of the parameters, or a later one if the batch is stale.
   std::optional<Parameters> parameters_for(const pb::Batch& batch);
   bool advance_replica(const pb::Batch& batch);
-  void score(const pb::Batch& batch, std::span<const float> center, pb::BatchResult& result);
+  void score(const pb::Batch& batch, const Parameters& parameters, pb::BatchResult& result);
+  /// Appends to `rewards_` for the batch's evaluation `index`, and perhaps for later ones.
+  Result<> attempt(const pb::Batch& batch, const Parameters& parameters, std::size_t index);
+  Result<> perform(const pb::Task& task, const Population::Generation& generation);
+  /// Moves what the last evaluation observed into the result.
+  Result<> take_observations(pb::BatchResult& result);
   void report(std::span<const float> parameters, pb::BatchResult& result);
   void keep_output(std::string_view text);
 
@@ -49,6 +54,7 @@ private:
   std::unique_ptr<Objective> objective_;
   std::optional<Model> replica_;
   Rewards rewards_;
+  std::vector<float> candidate_;
 };
 
 }  // namespace troupe

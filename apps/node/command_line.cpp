@@ -1,5 +1,3 @@
-
-
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
@@ -33,9 +31,12 @@ public:
     app_.require_subcommand(0, 1);
     app_.footer("Every command also takes --json, --coordinator HOST:PORT and --key-file FILE.");
     add_run();
+    add_evaluate();
     add_coordinator();
     add_worker();
     add_schedule_command();
+    add_corpus();
+    add_compile();
     add("list", "Show every part, with its params and their defaults", [this] {
       return list_parts(process_, plugins_);
     }).add_option("PLUGIN", plugins_, "Libraries whose parts to show too");
@@ -47,9 +48,11 @@ public:
         ->required();
   }
 
-  Result<int> run(int argc, char** argv) {
+  /// The first `own` of the words are Troupe's, and a "--" parts them from a command's.
+  Result<int> run(std::span<const std::string> words, std::size_t own) {
+    compile_.command.assign(words.begin() + std::min(own + 1, words.size()), words.end());
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector(words.rend() - own, words.rend()));
     } catch (const CLI::Success& request) {
       return show_help(request);
     } catch (const CLI::ParseError& error) {
@@ -70,21 +73,67 @@ private:
   void add_run() {
     CLI::App& run = add("run", "Run an experiment file, or resume it",
                         [this] { return run_experiment(process_, endpoint_, run_); });
-    run.add_option("FILE", run_.file, "The experiment, in YAML or JSON")->required();
-    run.add_option("--set", run_.overrides, "Override one key, such as train.sigma=0.2")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false);
-    run.add_option("--dir", run_.folder, "Where the run lives [troupe-runs/NAME]")
-        ->type_name("DIR");
+    add_experiment_options(run, "troupe-runs/NAME");
     CLI::Option* fresh =
         run.add_flag("--fresh", run_.fresh, "Start a new version instead of resuming");
     run.add_flag("--accept-changes", run_.accept_changes,
                  "Resume although settings or scripts changed")
         ->excludes(fresh);
     run.add_flag("--dry-run", run_.dry_run, "Check the file, and print its settings");
-    run.add_option("--listen", run_.listen,
-                   "Where workers join an embedded `cluster` run [127.0.0.1:7470]")
+  }
+
+  void add_evaluate() {
+    CLI::App& evaluate =
+        add("evaluate", "Score a saved policy under an experiment's objective", [this] {
+          run_.scoring = scoring_;
+          return run_experiment(process_, endpoint_, run_);
+        });
+    add_experiment_options(evaluate, "troupe-runs/NAME-evaluation");
+    evaluate.add_option("--policy", scoring_.policy, "A .npy file, such as a run's best.npy")
+        ->type_name("FILE")
+        ->required();
+    evaluate.add_option("--split", scoring_.split, "Which items of a corpus [test if any, or all]")
+        ->check(CLI::IsMember({"train", "validation", "test", "all"}));
+    evaluate.add_option("--episodes", scoring_.episodes, "How many seeds, without a corpus [100]")
+        ->check(CLI::Range(1, 1'000'000));
+  }
+
+  void add_experiment_options(CLI::App& command, const std::string& default_folder) {
+    command.add_option("FILE", run_.file, "The experiment, in YAML or JSON")->required();
+    command.add_option("--set", run_.overrides, "Override one key, such as train.sigma=0.2")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    command
+        .add_option("--dir", run_.folder, fmt::format("Where the run lives [{}]", default_folder))
+        ->type_name("DIR");
+    command
+        .add_option("--listen", run_.listen,
+                    "Where workers join an embedded `cluster` run [127.0.0.1:7470]")
         ->type_name("HOST:PORT");
+  }
+
+  void add_corpus() {
+    CLI::App& extract = *add("corpus", "Make a corpus for llvm_inlining",
+                             [this] { return extract_corpus(process_, corpus_); })
+                             .require_subcommand(1)
+                             ->add_subcommand("extract", "From a project's compile_commands.json");
+    extract.add_option("BUILD", corpus_.database, "That file, or its folder [.]");
+    extract.add_option("-o,--output", corpus_.output, "Where the corpus goes [corpus]")
+        ->type_name("DIR");
+    extract.add_option("--clang", corpus_.clang, "The compiler [each entry's clang, or clang-19]");
+    extract.add_option("-j,--jobs", corpus_.jobs, "How many compile at once [one for each CPU]")
+        ->check(CLI::Range(1, 4096));
+  }
+
+  void add_compile() {
+    CLI::App& compile = add("cc", "Run clang with a trained inlining policy",
+                            [this] { return compile_with_policy(process_, compile_); });
+    compile.add_option("--policy", compile_.policy, "A .npy file that llvm_inlining trained")
+        ->type_name("FILE")
+        ->required();
+    compile.footer(
+        "The compiler's command follows --, as in:\n"
+        "  troupe cc --policy best.npy -- clang-19 -Oz -c a.c");
   }
 
   void add_coordinator() {
@@ -151,6 +200,9 @@ private:
   std::function<Result<int>()> command_;
   EndpointOptions endpoint_;
   RunOptions run_;
+  ScoringOptions scoring_;
+  CorpusOptions corpus_;
+  CompileOptions compile_;
   CoordinatorOptions coordinator_;
   WorkerOptions worker_;
   ScheduleOptions schedule_;
@@ -161,13 +213,15 @@ private:
 }  // namespace
 
 void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_parts) {
-  const std::vector<std::string_view> words(argv + 1, argv + argc);
-  const std::string_view role = words.size() == 1 ? words.front() : "";
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const std::string role = words.size() == 1 ? words.front() : "";
   if (role == keeper_role) {
     std::_Exit(run_keeper());
   }
+  const auto dashes = std::ranges::find(words, "--");
+  const auto own_end = std::find(words.begin(), dashes, "cc") != dashes ? dashes : words.end();
   // Looked for by hand, so that even an error in the arguments comes as JSON.
-  Process process(builtin_parts(), std::ranges::count(words, "--json") > 0);
+  Process process(builtin_parts(), std::count(words.begin(), own_end, "--json") > 0);
   process.exit(without_throwing([&] {
     if (add_parts) {
       add_parts(process.registry());
@@ -176,7 +230,7 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
       return run_plugin_probe(process.registry());
     }
     return role == worker_process_role ? run_worker_process(process)
-                                       : CommandLine(process).run(argc, argv);
+                                       : CommandLine(process).run(words, own_end - words.begin());
   }));
 }
 

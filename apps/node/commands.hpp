@@ -19,6 +19,20 @@ struct RunOptions {
   bool fresh = false;
   bool accept_changes = false;
   bool dry_run = false;
+  /// For `troupe evaluate`.
+  std::optional<ScoringOptions> scoring;
+};
+
+struct CorpusOptions {
+  std::string database = ".";
+  std::string output = "corpus";
+  std::string clang;
+  std::optional<unsigned> jobs;
+};
+
+struct CompileOptions {
+  std::string policy;
+  std::vector<std::string> command;
 };
 
 struct CoordinatorOptions {
@@ -39,6 +53,8 @@ struct ScheduleOptions {
 };
 
 Result<int> show_schedule(Process& process, const ScheduleOptions& options);
+Result<int> extract_corpus(Process& process, const CorpusOptions& options);
+Result<int> compile_with_policy(Process& process, const CompileOptions& options);
 Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options);

@@ -57,6 +57,9 @@ std::string ProgressDisplay::figures(const pb::Progress& progress) const {
   if (totals.has_reward()) {
     text += fmt::format("  reward {:.5g}", totals.reward());
   }
+  if (totals.validation().has_reward()) {
+    text += fmt::format("  validation {:.5g}", totals.validation().reward());
+  }
   if (progress.workers() == 0) {
     return text + "  waiting for workers";
   }

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "actors/base/hash.hpp"
+#include "actors/base/policy_file.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/submission.hpp"
@@ -55,7 +56,9 @@ public:
       Event event = process_.inbox().next();
       if (const auto* progress = std::get_if<pb::Progress>(&event)) {
         *run_.mutable_train()->mutable_totals() = progress->totals();
-        display_.show(*progress, Clock::now());
+        if (!options_.scoring) {
+          display_.show(*progress, Clock::now());
+        }
       } else if (const auto* notice = std::get_if<pb::Notice>(&event)) {
         console_.say(notice->text());
       } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
@@ -144,31 +147,34 @@ private:
   }
 
   /// A standing coordinator's folder may be on another machine.
-  Result<> bring_parameters_here() {
-    pb::TrainResult& train = *run_.mutable_train();
-    const auto digest = sha256_of_file(train.parameters_file());
-    if (digest && to_hex(*digest) == train.parameters_sha256()) {
-      return {};
-    }
-    const std::string content = TRY(host_.fetch_parameters(run_.id()));
-    if (to_hex(sha256({content})) != train.parameters_sha256()) {
-      return fail("the file has changed since the run ended");
+  void bring_here(std::string& file, const std::string& sha, const std::string& blob) {
+    if (file.empty() || sha256_of_file(file).map(to_hex).value_or("") == sha) {
+      return;
     }
     // Not where an embedded run of this name would keep its own.
-    const Path file = std::filesystem::absolute(folder_ / "fetched" / Path(run_.id()).filename() /
-                                                "parameters.npy");
-    TRY(make_folders(file.parent_path()));
-    TRY(replace_file(file, {content}));
-    train.set_parameters_file(file.string());
-    return {};
+    const Path copy = std::filesystem::absolute(folder_ / "fetched" / Path(run_.id()).filename() /
+                                                Path(file).filename());
+    const auto brought =
+        host_.fetch_parameters(blob).and_then([&](const auto& content) -> Result<> {
+          if (to_hex(sha256({content})) != sha) {
+            return fail("the file has changed since the run ended");
+          }
+          TRY(make_folders(copy.parent_path()));
+          return replace_file(copy, {content});
+        });
+    if (brought) {
+      file = copy.string();
+    } else {
+      console_.say(fmt::format("warning: {} is on the coordinator's machine only: {}", file,
+                               brought.error().message));
+    }
   }
 
   int conclude() {
-    if (!embedded() && !run_.train().parameters_file().empty()) {
-      if (const Result<> brought = bring_parameters_here(); !brought) {
-        console_.say("warning: the parameters are on the coordinator's machine only: " +
-                     brought.error().message);
-      }
+    if (pb::TrainResult& train = *run_.mutable_train(); !embedded()) {
+      bring_here(*train.mutable_parameters_file(), train.parameters_sha256(), run_.id());
+      bring_here(*train.mutable_best_file(), train.best_sha256(),
+                 run_.id() + std::string(best_blob_suffix));
     }
     const std::uint64_t evaluations = run_.train().totals().evaluations();
     console_.print_result(
@@ -180,7 +186,8 @@ private:
     if (!run_.error().empty()) {
       console_.say("error: " + run_.error());
     }
-    if (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward()) {
+    if (!options_.scoring &&
+        (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
       console_.say(fmt::format("To resume, run {}.", same_command()));
     }
     return run_.status() == pb::Run::INTERRUPTED
@@ -212,8 +219,8 @@ private:
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options) {
   const bool standing = !endpoint.coordinator.empty();
-  Submission submission =
-      TRY(read_submission({options.file, options.overrides, standing}, process.registry()));
+  Submission submission = TRY(read_submission(
+      {options.file, options.overrides, standing, options.scoring}, process.registry()));
   for (const std::string& warning : submission.warnings) {
     process.console().say("warning: " + warning);
   }

@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <map>
+
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -12,6 +14,105 @@ namespace {
 std::string status_of(const pb::Run& run) { return lower_case(pb::Run::Status_Name(run.status())); }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Message>
+Json reward_of(const Message& message) {
+  return message.has_reward() ? Json(message.reward()) : Json();
+}
+
+Json mark_as_json(const pb::Mark& mark) {
+  return {{"generations", mark.generations()}, {"reward", reward_of(mark)}};
+}
+
+std::string split_of(const pb::Scoring& scoring) {
+  return scoring.has_split() ? lower_case(pb::CorpusItem::Split_Name(scoring.split())) : "all";
+}
+
+Json scoring_as_json(const pb::Run& run, const Json& report) {
+  const pb::TrainResult& result = run.train();
+  Json json{{"reward", reward_of(result.totals())},
+            {"evaluations", result.totals().evaluations()},
+            {"failed_evaluations", result.totals().failed_evaluations()},
+            {"report", report}};
+  if (run.spec().corpus_sha256().empty()) {
+    return json;
+  }
+  Json items = Json::array();
+  for (const pb::CorpusItem& item : result.items()) {
+    items.push_back({{"name", item.name()},
+                     {"cost", item.has_cost() ? Json(item.cost()) : Json()},
+                     {"baseline", item.has_baseline() ? Json(item.baseline()) : Json()},
+                     {"error", text_or_null(item.trouble())}});
+  }
+  json.update({{"split", split_of(run.spec().scoring())},
+               {"cost", result.cost()},
+               {"baseline", result.baseline()},
+               {"items", items}});
+  return json;
+}
+
+/// The costs against their baselines, for each folder at the top of the items' names.
+std::string cost_table(const pb::TrainResult& result) {
+  struct Row {
+    std::uint64_t items = 0;
+    double baseline = 0;
+    double cost = 0;
+  };
+  constexpr std::size_t most_rows = 40;
+  std::map<std::string, Row> folders;
+  for (const pb::CorpusItem& item : result.items()) {
+    if (item.has_cost()) {
+      Row& row = folders[item.name().substr(0, item.name().find('/', 1))];
+      row = {row.items + 1, row.baseline + item.baseline(), row.cost + item.cost()};
+    }
+  }
+  std::string text =
+      fmt::format("  {:<28}{:>7}{:>14}{:>14}{:>10}\n", "", "items", "baseline", "cost", "change");
+  const auto add = [&](const std::string& name, const Row& row) {
+    text +=
+        fmt::format("  {:<28}{:>7}{:>14.10g}{:>14.10g}{:>+9.2f}%\n", name, row.items, row.baseline,
+                    row.cost, row.baseline > 0 ? 100 * (row.cost / row.baseline - 1) : 0.0);
+  };
+  if (folders.size() > 1 && folders.size() <= most_rows) {
+    for (const auto& [name, row] : folders) {
+      add(name, row);
+    }
+  }
+  const pb::TrainTotals& totals = result.totals();
+  add("total",
+      {totals.evaluations() - totals.failed_evaluations(), result.baseline(), result.cost()});
+  return text;
+}
+
+std::string figures_as_text(const pb::TrainResult& result) {
+  std::string text = result.totals().has_reward()
+                         ? fmt::format("  reward: {:.6g}\n", result.totals().reward())
+                         : "";
+  for (const pb::Figure& figure : result.report()) {
+    text += fmt::format("  {}: {:.6g}\n", replace_all(figure.name(), "_", " "), figure.value());
+  }
+  return text;
+}
+
+std::string scoring_as_text(const pb::Run& run) {
+  const pb::TrainTotals& totals = run.train().totals();
+  const bool corpus = !run.spec().corpus_sha256().empty();
+  const std::string split = split_of(run.spec().scoring());
+  const std::string noun = split == "all" ? "item" : split + " item";
+  return fmt::format("{} {}: {}{}\n{}{}", run.id(), status_of(run),
+                     count_of(totals.evaluations(), corpus ? noun : "episode"),
+                     totals.failed_evaluations() > 0
+                         ? fmt::format(" ({} failed, and left out)", totals.failed_evaluations())
+                         : "",
+                     corpus && totals.has_reward() ? cost_table(run.train()) : "",
+                     figures_as_text(run.train()));
+}
+
+std::string mark_as_text(const pb::Mark& mark) {
+  return fmt::format("{} after {}",
+                     mark.has_reward() ? fmt::format("{:.6g}", mark.reward()) : "failed",
+                     count_of(mark.generations(), "generation"));
+}
 
 }  // namespace
 
@@ -29,16 +130,35 @@ Json run_as_json(const pb::Run& run) {
   for (const pb::Figure& figure : train.report()) {
     report[figure.name()] = figure.value();
   }
+  if (run.spec().has_scoring()) {
+    json["evaluate"] = scoring_as_json(run, report);
+    return json;
+  }
+  Json best;
+  if (!train.best_file().empty()) {
+    best = mark_as_json(train.totals().best());
+    best.update(
+        {{"parameters_file", train.best_file()}, {"parameters_sha256", train.best_sha256()}});
+  }
+  Json set_aside = Json::array();
+  for (const pb::CorpusItem& item : train.items()) {
+    set_aside.push_back({{"name", item.name()}, {"error", item.trouble()}});
+  }
   json["train"] = {
       {"generations", train.totals().generations()},
       {"evaluations", train.totals().evaluations()},
       {"failed_evaluations", train.totals().failed_evaluations()},
       {"skipped_generations", train.totals().skipped_generations()},
       {"seconds", train.seconds()},
-      {"reward", train.totals().has_reward() ? Json(train.totals().reward()) : Json()},
+      {"reward", reward_of(train.totals())},
       {"parameters_file", text_or_null(train.parameters_file())},
       {"parameters_sha256", text_or_null(train.parameters_sha256())},
       {"report", report},
+      {"stopped_by", text_or_null(train.stopped_by())},
+      {"validation",
+       train.totals().has_validation() ? mark_as_json(train.totals().validation()) : Json()},
+      {"best", best},
+      {"set_aside", set_aside},
   };
   return json;
 }
@@ -48,6 +168,9 @@ std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
     return fmt::format(
         "{} {}\n{}", run.id(), status_of(run),
         run.actor_result().empty() ? "" : indent(Json::parse(run.actor_result()).dump(2)) + '\n');
+  }
+  if (run.spec().has_scoring()) {
+    return scoring_as_text(run);
   }
   const pb::TrainResult& train = run.train();
   const pb::TrainTotals& totals = train.totals();
@@ -66,11 +189,19 @@ std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
     text += fmt::format("  skipped: {} with too many failures to make an update\n",
                         count_of(totals.skipped_generations(), "generation"));
   }
-  if (totals.has_reward()) {
-    text += fmt::format("  reward: {:.6g}\n", totals.reward());
+  if (train.stopped_by().starts_with("stop.")) {
+    text += fmt::format("  stopped by train.{}\n", train.stopped_by());
   }
-  for (const pb::Figure& figure : train.report()) {
-    text += fmt::format("  {}: {:.6g}\n", replace_all(figure.name(), "_", " "), figure.value());
+  if (train.set_aside() > 0) {
+    text += fmt::format("  set aside: {}, such as {}\n", count_of(train.set_aside(), "item"),
+                        train.items(0).name());
+  }
+  text += figures_as_text(train);
+  if (totals.has_validation()) {
+    text += fmt::format("  validation: {}\n", mark_as_text(totals.validation()));
+  }
+  if (!train.best_file().empty()) {
+    text += fmt::format("  best: {}, in {}\n", mark_as_text(totals.best()), train.best_file());
   }
   if (!train.parameters_file().empty()) {
     text += fmt::format("  parameters: {}\n  sha256: {}\n", train.parameters_file(),

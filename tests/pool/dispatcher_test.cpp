@@ -53,6 +53,29 @@ struct Dealing {
   Instant now{1h};
 };
 
+TEST_CASE_FIXTURE(Dealing, "heavy evaluations go out alone, and are not taken for stragglers") {
+  round(4, 0.05);
+  std::vector<double> weights(42, 0.5);
+  weights[0] = 40;
+  weights[1] = 5;
+  dispatcher.begin(42, weights);
+  Sizes sizes;
+  for (auto batches = dispatcher.assign(now); !batches.empty(); batches = dispatcher.assign(now)) {
+    for (const Assignment& batch : batches) {
+      sizes.push_back(batch.count);
+      if (batch.first > 0) {
+        dispatcher.record(result_of(batch, 0.05 * weights[batch.first]), now);
+      }
+    }
+  }
+  CHECK(Sizes(sizes.begin(), sizes.begin() + 2) == Sizes{1, 1});
+  CHECK(sizes[2] >= 8);
+  dispatcher.review(now + 4s);
+  CHECK(dispatcher.assign(now + 4s).empty());
+  dispatcher.review(now + 9s);
+  CHECK(dispatcher.assign(now + 9s).size() == 1);
+}
+
 TEST_CASE_FIXTURE(Dealing, "batches are large for a cheap objective, and shrink for a dear one") {
   SUBCASE("cheap") {
     CHECK(round(256, 1e-6) == Sizes{1, 1, 127, 127});
@@ -172,19 +195,23 @@ TEST_CASE("a cause is explained once, and only an unbroken streak is hopeless") 
     return news;
   };
   FailureLog log(64, false);
-  CHECK(log.record(failure("ValueError: 1")).size() == 1);
-  CHECK(log.record(failure("KeyError: 1")).size() == 1);
+  const auto record = [&](const Dispatcher::News& news) {
+    log.count(news);
+    return log.explain(news);
+  };
+  CHECK(record(failure("ValueError: 1")).size() == 1);
+  CHECK(record(failure("KeyError: 1")).size() == 1);
   for (int count = 2; count < 32; ++count) {
     CHECK(!log.hopeless());
-    CHECK(log.record(failure("ValueError: " + std::to_string(count))).empty());
+    CHECK(record(failure("ValueError: " + std::to_string(count))).empty());
   }
   CHECK(log.hopeless());
   CHECK(log.verdict() == "every evaluation failed: ValueError: 31");
 
-  log.record({.rewarded = true, .setbacks = {}});
+  record({.rewarded = true, .setbacks = {}});
   for (int count = 0; count < 3 * 64; ++count) {
     CHECK(!log.hopeless());
-    log.record(failure("KeyError"));
+    record(failure("KeyError"));
   }
   CHECK(log.hopeless());
 }

@@ -10,13 +10,13 @@ using testing::must;
 
 struct Scenario {
   Scenario(std::uint64_t seed, double loss, std::string_view pool, std::size_t dimension,
-           unsigned generations)
+           unsigned generations, std::string_view strategy = "gradient")
       : cluster(testing::parts(), seed, loss, folder.path() / "state"),
         request(must(folder.submission(fmt::format(
                          "{{seed: {}, pool: {{type: {}, workers: 3}}, train: {{generations: {}, "
-                         "population: 12, "
+                         "population: 12, strategy: {}, "
                          "objective: {{type: rastrigin, params: {{dimension: {}}}}}}}}}",
-                         seed, pool, generations, dimension)))
+                         seed, pool, generations, strategy, dimension)))
                     .request) {
     cluster.run(request);
   }
@@ -55,7 +55,14 @@ struct Scenario {
 World::Counts train_through_every_fault(std::uint64_t seed) {
   INFO("replay with: TROUPE_SIMULATION_SEEDS=", seed, "-", seed,
        " build/troupe_tests -tc='*lossy*'");
-  Scenario scenario(seed, 0.03, "cluster", seed % 2 == 0 ? 50 : 5000, 120);
+  constexpr std::array strategies{"gradient",
+                                  "cma_es",
+                                  "snes",
+                                  "{params: {differences: forward, top_directions: 4}}",
+                                  "{params: {estimator: ridge, scale_by_initial: true}}",
+                                  "{params: {trust_region: {reject_threshold: 0}}}"};
+  Scenario scenario(seed, 0.03, "cluster", seed % 2 == 0 ? 50 : 5000, 120,
+                    strategies[seed / 2 % strategies.size()]);
   Cluster& cluster = scenario.cluster;
   World& world = cluster.world();
   Machine& first_node = cluster.add_node(2);

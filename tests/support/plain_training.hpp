@@ -3,43 +3,65 @@
 #include <vector>
 
 #include "actors/base/floats.hpp"
-#include "actors/trainer/gradient.hpp"
 #include "actors/worker/kernels/model.hpp"
-#include "actors/worker/kernels/population.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::testing {
 
-/// Training as one loop with no actors: the answer that every pool must give.
-inline std::vector<float> train_plainly(const pb::Experiment& experiment) {
-  const pb::Train& train = experiment.train();
-  const auto objective = must(parts().make<Objective>(train.objective()));
-  std::vector<float> initial(objective->dimension());
-  objective->initialize(experiment.seed(), initial);
+inline Model model_at(const pb::Experiment& experiment, std::span<const float> parameters) {
   pb::ModelState state;
-  state.set_parameters(std::string(bytes_of(initial)));
-  Model model = must(Model::restore(parts(), experiment, state));
+  state.set_parameters(std::string(bytes_of(parameters)));
+  return must(Model::restore(parts(), experiment, state));
+}
 
-  for (std::uint64_t generation = 0; generation < train.generations(); ++generation) {
-    Rewards results;
-    objective->evaluate(Population({*model.parameters().values, experiment.seed(), generation,
-                                    static_cast<float>(train.sigma())},
-                                   0, train.population()),
-                        results);
-    std::vector<double> rewards;
-    for (const auto& result : results) {
-      rewards.push_back(must(result));
-    }
-    pb::Update update;
-    update.set_generation(generation);
-    update.set_lr(model.base_step_size().lr);
-    for (const float weight :
-         pair_weights(rewards, train.shaping(), train.sigma()).value_or(std::vector<float>())) {
-      update.add_weights(weight);
-    }
-    must(model.apply(update));
+inline pb::Update update_for(const Model& model, std::span<const double> rewards) {
+  pb::Update update;
+  update.set_generation(model.parameters().version);
+  update.set_lr(model.base_step_size().lr);
+  update.mutable_rewards()->Assign(rewards.begin(), rewards.end());
+  return update;
+}
+
+/// Training as one loop with no actors: the answer that every pool must give.
+struct PlainTraining {
+  explicit PlainTraining(pb::Experiment settings)
+      : experiment(std::move(settings)),
+        objective(must(parts().make<Objective>(experiment.train().objective()))),
+        model(model_at(experiment, initial())) {}
+
+  [[nodiscard]] std::vector<float> initial() const {
+    std::vector<float> values(objective->dimension());
+    objective->initialize(experiment.seed(), values);
+    return values;
   }
-  return *model.parameters().values;
+
+  [[nodiscard]] Population population() const {
+    return {{model.parameters(), experiment.seed(), model.parameters().version},
+            0,
+            experiment.train().population()};
+  }
+
+  /// Returns the generation's rewards.
+  std::vector<double> step() {
+    Rewards results;
+    objective->evaluate(population(), results);
+    std::vector<double> rewards(results.size());
+    std::ranges::transform(results, rewards.begin(), must<double>);
+    must(model.apply(update_for(model, rewards)));
+    return rewards;
+  }
+
+  pb::Experiment experiment;
+  std::unique_ptr<Objective> objective;
+  Model model;
+};
+
+inline std::vector<float> train_plainly(const pb::Experiment& experiment) {
+  PlainTraining training(experiment);
+  for (std::uint64_t generation = 0; generation < experiment.train().generations(); ++generation) {
+    training.step();
+  }
+  return *training.model.parameters().values;
 }
 
 }  // namespace troupe::testing

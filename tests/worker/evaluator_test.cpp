@@ -1,7 +1,7 @@
 #include "actors/worker/evaluator.hpp"
 
 #include "actors/trainer/publisher.hpp"
-#include "tests/support/support.hpp"
+#include "tests/support/plain_training.hpp"
 
 namespace troupe::testing {
 namespace {
@@ -22,18 +22,9 @@ struct Replication {
     return params;
   }
 
-  static Model model_of_zeros() {
-    pb::ModelState state;
-    state.set_parameters(std::string(dimension * sizeof(float), '\0'));
-    return must(Model::restore(parts(), params().experiment(), state));
-  }
-
   void update() {
-    pb::Update update;
-    update.set_from_version(publisher.version());
-    update.set_generation(publisher.version());
-    update.add_weights(1);
-    update.set_lr(0.01);
+    pb::Update update = update_for(model, std::vector<double>{1, 0});
+    update.set_from_version(model.parameters().version);
     must(model.apply(update));
     publisher.publish(model.parameters(), model.fingerprint(), update);
   }
@@ -58,20 +49,20 @@ struct Replication {
     return result ? result->rewards_size() : -1;
   }
 
-  Model model = model_of_zeros();
+  Model model = model_at(params().experiment(), std::vector<float>(dimension));
   Publisher publisher;
   SharedParameters shared;
   Evaluator worker{parts(), shared, Clock::now, params()};
 };
 
-TEST_CASE_FIXTURE(Replication, "large parameters travel once, and then only as weights") {
+TEST_CASE_FIXTURE(Replication, "large parameters travel once, and then only as rewards") {
   update();
   CHECK(rewards_for(batch()) == -1);
   send_snapshot();
   const pb::Batch old = batch();
   update();
   update();
-  CHECK(batch().ByteSizeLong() < 64);
+  CHECK(batch().ByteSizeLong() < 100);
   CHECK(rewards_for(batch()) == 2);
   CHECK(rewards_for(old) == 0);
 }
@@ -80,7 +71,7 @@ TEST_CASE_FIXTURE(Replication, "a replica that has drifted is dropped, not used"
   send_snapshot();
   update();
   pb::Batch wrong = batch();
-  wrong.mutable_updates(0)->set_weights(0, -1);
+  wrong.mutable_updates(0)->set_rewards(0, -1);
   CHECK(rewards_for(wrong) == -1);
   CHECK(rewards_for(batch()) == -1);
 }

@@ -18,6 +18,10 @@ std::vector<float> normals(std::size_t count, float scale) {
   return values;
 }
 
+Parameters around(const std::vector<float>& center, float sigma) {
+  return {0, std::make_shared<std::vector<float>>(center), sigma};
+}
+
 std::vector<float> candidate(const Population& population, std::size_t index,
                              std::size_t dimension) {
   std::vector<float> values(dimension);
@@ -35,6 +39,7 @@ double dot(std::span<const float> a, std::span<const float> b) {
 
 // The hashes are also what keeps a stored run's future the same in every release.
 TEST_CASE("every Highway target trains to the same pinned bits") {
+  const std::string small = "objective: {type: rosenbrock, params: {dimension: 70}}, strategy: ";
   const std::vector<std::pair<std::string, std::string>> runs{
       {"objective: {type: sphere, params: {dimension: 9001}}, shaping: none, optimizer: sgd",
        "d4d93f7a923b9076"},
@@ -47,6 +52,14 @@ TEST_CASE("every Highway target trains to the same pinned bits") {
       {"objective: {type: cartpole, params: {hidden: [7, 5], episodes: 3}}, sigma: 0.5, shaping: "
        "none",
        "29eae321ce596227"},
+      {small + "{params: {differences: forward, top_directions: 9}}", "45a73dd0e0be47e2"},
+      {small + "{params: {estimator: linear, scale_by_initial: true}}", "f0d1f76cac81c6fd"},
+      {small + "{params: {estimator: ridge, weight_decay: 1}}", "e5e3985428987439"},
+      {small + "{params: {estimator: lasso}}", "11c09c0c6680b2af"},
+      {small + "{params: {trust_region: {}}}", "41919cb6b96b6c10"},
+      {small + "snes", "cdeefb88fbf13222"},
+      {small + "cma_es", "099ac864c69ee4e8"},
+      {small + "{type: cma_es, params: {covariance: diagonal}}", "cdaf2cbe389356b5"},
   };
   const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
   CHECK(targets.size() >= 2);
@@ -82,15 +95,14 @@ TEST_CASE("the noise is standard normal") {
 
 TEST_CASE("a pair mirrors one perturbation, which the update finds again") {
   constexpr std::size_t dimension = 10'000;
-  const std::vector<float> zeros(dimension);
-  const Population population({zeros, 1, 5, 1.0F}, 0, 4);
+  const Parameters zeros = around(std::vector<float>(dimension), 1);
+  const Population population({zeros, 1, 5}, 0, 4);
   const auto plus = candidate(population, 2, dimension);
   CHECK(dot(plus, candidate(population, 3, dimension)) == -dot(plus, plus));
   CHECK(population.seed(2) == population.seed(3));
   CHECK(population.seed(1) != population.seed(2));
-  for (const Population& other :
-       {Population({zeros, 1, 5, 1.0F}, 0, 1), Population({zeros, 1, 6, 1.0F}, 2, 1),
-        Population({zeros, 2, 5, 1.0F}, 2, 1)}) {
+  for (const Population& other : {Population({zeros, 1, 5}, 0, 1), Population({zeros, 1, 6}, 2, 1),
+                                  Population({zeros, 2, 5}, 2, 1)}) {
     CHECK(std::abs(dot(plus, candidate(other, 0, dimension))) < 0.05 * dimension);
   }
 
@@ -98,7 +110,7 @@ TEST_CASE("a pair mirrors one perturbation, which the update finds again") {
   population.fill(2, 4000, piece);
   CHECK(std::ranges::equal(piece, std::span(plus).subspan(4000, 200)));
   std::vector<float> combined(dimension);
-  combine_noise(1, 5, std::vector<float>{0, 1, 0, 0, 0}, combined);
+  NoiseDirections(1).combine(5, std::vector<float>{0, 1, 0, 0, 0}, combined);
   CHECK(combined == plus);
 }
 
@@ -118,7 +130,7 @@ TEST_CASE("the test functions match their formulas") {
           "train: {{objective: {{type: {}, params: {{dimension: {}}}}}}}", name, dimension));
       Rewards rewards;
       must(parts().make<Objective>(experiment.train().objective()))
-          ->evaluate(Population({x, 0, 0, 0.0F}, 0, 1), rewards);
+          ->evaluate(Population({around(x, 0), 0, 0}, 0, 1), rewards);
       CHECK_MESSAGE(must(rewards.at(0)) == doctest::Approx(value).epsilon(3e-6), name, " ",
                     dimension);
     }
@@ -129,12 +141,12 @@ TEST_CASE("a CartPole episode does not depend on its neighbours") {
   const auto experiment =
       experiment_from("train: {objective: {type: cartpole, params: {hidden: [8], episodes: 2}}}");
   const auto objective = must(parts().make<Objective>(experiment.train().objective()));
-  const std::vector<float> center = normals(objective->dimension(), 0.5F);
+  const Parameters center = around(normals(objective->dimension(), 0.5F), 1);
   Rewards together;
   Rewards alone;
-  objective->evaluate(Population({center, 1, 0, 1.0F}, 0, 50), together);
+  objective->evaluate(Population({center, 1, 0}, 0, 50), together);
   for (std::size_t i = 0; i < 50; ++i) {
-    objective->evaluate(Population({center, 1, 0, 1.0F}, i, 1), alone);
+    objective->evaluate(Population({center, 1, 0}, i, 1), alone);
     CHECK(must(alone.at(i)) == must(together.at(i)));
   }
 }

@@ -20,7 +20,7 @@ ALLOWED = {
     "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
     "actors/coordinator/": ("actors/",),
     "apps/examples/": (),
-    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/"),
+    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/", "actors/worker/inlining/"),
 }
 
 

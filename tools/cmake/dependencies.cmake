@@ -1,5 +1,6 @@
 # tools/packages.sh names the Debian package of each.
 find_package(CLI11 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(OpenSSL 3 REQUIRED)
 find_package(Protobuf 3.21 REQUIRED)
 find_package(SQLite3 REQUIRED)

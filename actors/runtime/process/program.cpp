@@ -83,6 +83,9 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
     ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
     descriptors.push_back(write_ends.emplace_back(ends[1]).get());
   }
+  if (shares_streams_) {
+    descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+  }
   descriptors.insert(descriptors.end(), extra.begin(), extra.end());
 
   pb::KeeperOrder order;

@@ -41,6 +41,9 @@ public:
   /// Leaves the last line of stdout out of what goes to the workplace, as it is a result.
   void hold_back_last_line() { holds_back_last_line_ = true; }
 
+  /// Gives programs this process's stdin, stdout and stderr. Nothing of their output is then kept.
+  void share_streams() { shares_streams_ = true; }
+
   [[nodiscard]] bool running() const { return pid_ > 0; }
   [[nodiscard]] const ExitStatus& status() const { return status_; }
   [[nodiscard]] const std::string& stdout_tail() const { return streams_[0].tail; }
@@ -66,6 +69,7 @@ private:
   pid_t pid_ = -1;
   ExitStatus status_;
   std::array<Stream, 2> streams_;
+  bool shares_streams_ = false;
   bool holds_back_last_line_ = false;
   std::string held_back_;
 };

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "troupe/error.hpp"
+#include "troupe/normalizer.hpp"
 #include "troupe/time.hpp"
 #include "troupe/workplace.hpp"
 
@@ -35,6 +36,15 @@ struct Figure {
   double value;
 };
 
+/// One member of a corpus.
+struct Item {
+  std::string name;
+  /// Any measure that grows with the time that an evaluation takes.
+  double size = 1;
+  /// Changes with its content, so that a resumed run can tell.
+  std::uint64_t revision = 0;
+};
+
 /// The function that training maximises. Constructing one is cheap and happens on every node that
 /// needs its description; only workers call `prepare` and what follows it, from one thread.
 class Objective {
@@ -49,6 +59,14 @@ public:
   /// The paths are relative to `folder`.
   [[nodiscard]] virtual std::vector<Source> sources(const Path& /*folder*/) const { return {}; }
   [[nodiscard]] virtual bool has_report() const { return false; }
+  /// An objective that lists any items is asked for `cost` and `baseline` instead of rewards.
+  [[nodiscard]] virtual Result<std::vector<Item>> corpus(const Path& /*folder*/) const {
+    return {};
+  }
+  /// The length of the vectors that it passes to `normalizer()`.
+  [[nodiscard]] virtual std::size_t observation_size() const { return 0; }
+  /// What the parameters mean. It is saved with them, and a file with another layout is refused.
+  [[nodiscard]] virtual std::string layout() const { return ""; }
 
   virtual Result<> prepare(const Workplace& /*workplace*/) { return {}; }
   /// Override this, or `evaluate` to take several candidates at a time.
@@ -64,7 +82,22 @@ public:
   /// Figures about the final parameters, such as a score on data that training never saw.
   virtual Result<std::vector<Figure>> report(std::span<const float> /*parameters*/) { return {}; }
 
+  /// Lower is better.
+  virtual Result<double> cost(std::span<const float> /*x*/, const std::string& /*item*/,
+                              std::uint32_t /*seed*/) {
+    return fail("the objective lists a corpus, but does not override cost");
+  }
+  /// The cost without a policy, which is not negative. A run asks once for each item.
+  virtual Result<double> baseline(const std::string& item) {
+    candidate_.assign(dimension(), 0);
+    return cost(candidate_, item, 0);
+  }
+
+  /// Holds the run's statistics during each evaluation.
+  Normalizer& normalizer() { return normalizer_; }
+
 private:
+  Normalizer normalizer_;
   std::vector<float> candidate_;
 };
 

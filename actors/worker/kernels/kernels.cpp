@@ -88,6 +88,14 @@ HWY_FLATTEN void perturb(const float* center, noise::Term term, std::span<float>
   });
 }
 
+HWY_FLATTEN void perturb_scaled(const float* center, const float* scale, noise::Term term,
+                                std::span<float> out) {
+  for_each_vector(out.size(), [=](auto d, std::size_t i) HWY_ATTR {
+    const auto step = hn::Mul(hn::LoadU(d, scale + i), load_term(d, term, i));
+    hn::StoreU(hn::Add(hn::LoadU(d, center + i), step), d, out.data() + i);
+  });
+}
+
 HWY_FLATTEN void sum_terms(std::span<const noise::Term> terms, std::span<float> out) {
   std::ranges::fill(out, 0.0F);
   // Four terms for each pass over `out`, still added one after another.
@@ -179,6 +187,7 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::kernels {
 
 HWY_EXPORT(perturb);
+HWY_EXPORT(perturb_scaled);
 HWY_EXPORT(sum_terms);
 HWY_EXPORT(all_finite);
 HWY_EXPORT(momentum_step);
@@ -189,6 +198,11 @@ HWY_EXPORT(rosenbrock);
 
 void perturb(const float* center, noise::Term term, std::span<float> out) {
   HWY_DYNAMIC_DISPATCH(perturb)(center, term, out);
+}
+
+void perturb_scaled(const float* center, const float* scale, noise::Term term,
+                    std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(perturb_scaled)(center, scale, term, out);
 }
 
 void sum_terms(std::span<const noise::Term> terms, std::span<float> out) {

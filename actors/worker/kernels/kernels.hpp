@@ -16,6 +16,10 @@ namespace troupe::kernels {
 /// out = center + term. `out` may be `center` itself.
 void perturb(const float* center, noise::Term term, std::span<float> out);
 
+/// out = center + scale * term, coordinate by coordinate.
+void perturb_scaled(const float* center, const float* scale, noise::Term term,
+                    std::span<float> out);
+
 /// out = the terms added up, first to last.
 void sum_terms(std::span<const noise::Term> terms, std::span<float> out);
 

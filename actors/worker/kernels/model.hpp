@@ -4,18 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "actors/runtime/shared_parameters.hpp"
+#include "actors/worker/kernels/strategy.hpp"
 #include "messages/wire.pb.h"
-#include "troupe/optimizer.hpp"
 #include "troupe/registry.hpp"
 
 namespace troupe {
 
-/// The parameters with their optimizer. The trainer has the original. When they are too large to
-/// send, each worker process keeps a replica, and applies the same updates to get the same bits.
+/// The parameters with their strategy and optimizer. The trainer has the original. When they are
+/// too large to send, each worker process keeps a replica, and applies the same updates to get the
+/// same bits.
 class Model {
 public:
-  /// The optimizer starts afresh if `state` was saved by another type.
+  /// A strategy or an optimizer starts afresh if `state` was saved by another type.
   static Result<Model> restore(const Registry& registry, const pb::Experiment& experiment,
                                const pb::ModelState& state);
 
@@ -25,7 +25,8 @@ public:
   [[nodiscard]] StepSize base_step_size() const { return optimizer_->base(); }
 
   /// Fails if the result would not be finite. The model is then of no further use.
-  Result<> apply(const pb::Update& update);
+  Result<> apply(const pb::Update& update, const Directions& directions);
+  Result<> apply(const pb::Update& update) { return apply(update, NoiseDirections(seed_)); }
   void save(pb::ModelState& state) const;
 
 private:
@@ -35,7 +36,8 @@ private:
   Parameters parameters_;
   std::string optimizer_type_;
   std::unique_ptr<Optimizer> optimizer_;
-  std::vector<float> gradient_;
+  std::string strategy_type_;
+  std::unique_ptr<Strategy> strategy_;
 };
 
 }  // namespace troupe

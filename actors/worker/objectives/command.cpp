@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <map>
 
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
+#include "actors/base/policy_file.hpp"
 #include "actors/runtime/process/losses.hpp"
+#include "actors/worker/objectives/items.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
 #include "troupe/objective.hpp"
@@ -27,39 +30,60 @@ bool is_code(const Path& folder, const Path& named) {
           std::ranges::count(suffixes, lower_case(file.extension().string())) > 0);
 }
 
-/// Near enough to the shell's own splitting to find the names of files.
-std::vector<std::string> words_of(std::string_view line) {
-  std::vector<std::string> words(1);
-  char open_quote = 0;
-  for (const char c : line) {
-    if (c == open_quote || (open_quote == 0 && (c == '"' || c == '\''))) {
-      open_quote = open_quote == 0 ? c : '\0';
-    } else if (open_quote == 0 &&
-               std::string_view(" \t\n;|&()").find(c) != std::string_view::npos) {
-      words.emplace_back();
+using Placeholders = std::map<std::string, std::string, std::less<>>;
+
+/// In one pass, so that an item's name may itself hold braces.
+std::string fill_in(std::string_view text, const Placeholders& values, bool for_shell) {
+  std::string filled;
+  while (!text.empty()) {
+    const auto found =
+        text.starts_with('{') ? values.find(text.substr(0, text.find('}') + 1)) : values.end();
+    if (found == values.end()) {
+      filled += text.front();
+      text.remove_prefix(1);
     } else {
-      words.back() += c;
+      filled += for_shell ? shell_word(found->second) : found->second;
+      text.remove_prefix(found->first.size());
     }
+  }
+  return filled;
+}
+
+std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values) {
+  if (command.has_shell()) {
+    return {"/bin/sh", "-c", fill_in(command.shell(), values, true)};
+  }
+  std::vector<std::string> words;
+  for (const std::string& word : command.argv()) {
+    words.push_back(fill_in(word, values, false));
   }
   return words;
 }
 
-/// Runs a command for each evaluation, and reads the reward from the last line of its stdout.
+/// Runs a command for each evaluation, and reads a number from the last line of its stdout.
 class CommandObjective final : public Objective {
 public:
-  explicit CommandObjective(const pb::CommandParams& params)
-      : command_(params.command()), dimension_(params.dimension()) {}
+  explicit CommandObjective(pb::CommandParams params) : params_(std::move(params)) {}
 
-  [[nodiscard]] std::size_t dimension() const override { return dimension_; }
+  [[nodiscard]] std::size_t dimension() const override { return params_.dimension(); }
+  [[nodiscard]] std::size_t observation_size() const override { return params_.observations(); }
+
+  [[nodiscard]] Result<std::vector<Item>> corpus(const Path& folder) const override {
+    return list_items(folder, params_.items());
+  }
 
   [[nodiscard]] std::vector<Source> sources(const Path& folder) const override {
     std::vector<Source> found;
-    for (const std::string& word :
-         command_.has_shell() ? words_of(command_.shell()) : argv("", "")) {
-      if (is_code(folder, word)) {
-        found.push_back({"command", word});
+    const auto add = [&](const char* key, const pb::Command& command) {
+      for (const std::string& word :
+           command.has_shell() ? shell_words(command.shell(), ";|&()") : argv_of(command, {})) {
+        if (is_code(folder, word)) {
+          found.push_back({key, word});
+        }
       }
-    }
+    };
+    add("command", params_.command());
+    add("baseline", params_.baseline());
     return found;
   }
 
@@ -68,9 +92,30 @@ public:
     program_ = std::make_unique<Program>(workplace);
     program_->hold_back_last_line();
     TRY(program_->scratch_folder());
-    // On a node that lacks the folder or the program, evaluations would fail faster than other
-    // nodes could take them.
-    const std::string name = command_.has_shell() ? "true" : command_.argv(0);
+    TRY(find_program(params_.command()));
+    return params_.has_baseline() ? find_program(params_.baseline()) : Result<>();
+  }
+
+  Result<double> reward(std::span<const float> x, std::uint32_t seed) override {
+    return evaluate_with(params_.command(), x, {{"{seed}", std::to_string(seed)}});
+  }
+
+  Result<double> cost(std::span<const float> x, const std::string& item,
+                      std::uint32_t seed) override {
+    return evaluate_with(params_.command(), x,
+                         {{"{seed}", std::to_string(seed)}, {"{item}", item}});
+  }
+
+  Result<double> baseline(const std::string& item) override {
+    return evaluate_with(params_.has_baseline() ? params_.baseline() : params_.command(),
+                         std::vector<float>(dimension()), {{"{seed}", "0"}, {"{item}", item}});
+  }
+
+private:
+  /// On a node that lacks the folder or the program, evaluations would fail faster than other nodes
+  /// could take them.
+  Result<> find_program(const pb::Command& command) {
+    const std::string name = command.has_shell() ? "true" : command.argv(0);
     TRY(program_->start({"/bin/sh", "-c", R"(command -v -- "$0")", name}));
     if (program_->wait(Instant::max()) == Program::Event::exited && program_->status().code != 0) {
       return fail("cannot run {}: no such program", quote(name));
@@ -78,41 +123,56 @@ public:
     return {};
   }
 
-  Result<double> reward(std::span<const float> x, std::uint32_t seed) override {
-    return run(x, seed);
-  }
-
-private:
-  [[nodiscard]] std::vector<std::string> argv(const std::string& file,
-                                              const std::string& seed) const {
-    const auto fill_in = [&](const std::string& text, const std::string& path) {
-      return replace_all(replace_all(text, "{seed}", seed), "{parameters}", path);
-    };
-    if (command_.has_shell()) {
-      return {"/bin/sh", "-c", fill_in(command_.shell(), shell_word(file))};
-    }
-    std::vector<std::string> words;
-    for (const std::string& word : command_.argv()) {
-      words.push_back(fill_in(word, file));
-    }
-    return words;
-  }
-
-  Result<Path> write_vector(std::span<const float> x) {
-    Path file = TRY(program_->scratch_folder()) / "parameters.npy";
-    // Truncating a file makes ext4 flush it to disk on close.
-    ::unlink(file.c_str());
-    TRY(write_file(file, {npy_header(dimension_), bytes_of(x)}));
-    return file;
-  }
-
-  Result<double> run(std::span<const float> x, std::uint32_t seed) {
-    const auto file = write_vector(x);
-    if (!file) {
+  Result<double> evaluate_with(const pb::Command& command, std::span<const float> x,
+                               Placeholders values) {
+    if (const Result<> written = write_inputs(x, values); !written) {
       // This machine's trouble, not the candidate's: another worker may do better.
-      return fail(Fault::lost, "{}", file.error().message);
+      return fail(Fault::lost, "{}", written.error().message);
     }
-    TRY(program_->start(argv(file->string(), std::to_string(seed))));
+    const double number = TRY(run(argv_of(command, values)));
+    if (params_.has_observations()) {
+      TRY(read_observations(values.at("{observations}")));
+    }
+    return number;
+  }
+
+  Result<> write_inputs(std::span<const float> x, Placeholders& values) {
+    const Path folder = TRY(program_->scratch_folder());
+    const auto fresh_file = [&](const std::string& name) {
+      const std::string& file = values['{' + name + '}'] = folder / (name + ".npy");
+      // Truncating a file makes ext4 flush it to disk on close.
+      ::unlink(file.c_str());
+      return file;
+    };
+    TRY(write_file(fresh_file("parameters"), {npy_header(x.size()), bytes_of(x)}));
+    if (!params_.has_observations()) {
+      return {};
+    }
+    fresh_file("observations");
+    const std::vector<float> rows =
+        shifts_and_factors(normalizer().statistics(), observation_size());
+    return write_file(fresh_file("normalization"), {npy_header(rows.size()), bytes_of(rows)});
+  }
+
+  Result<> read_observations(const Path& file) {
+    if (!path_exists(file)) {
+      return {};
+    }
+    const auto seen = parse_npy(TRY(read_file(file, std::size_t{1} << 30)));
+    if (!seen || seen->size() % observation_size() != 0) {
+      return fail("cannot use the command's {{observations}}: {}",
+                  seen ? fmt::format("its {} are not rows of {}", count_of(seen->size(), "value"),
+                                     observation_size())
+                       : seen.error().message);
+    }
+    for (std::size_t start = 0; start < seen->size(); start += observation_size()) {
+      normalizer().record(std::span(*seen).subspan(start, observation_size()));
+    }
+    return {};
+  }
+
+  Result<double> run(const std::vector<std::string>& argv) {
+    TRY(program_->start(argv));
     const auto event = program_->wait(evaluation_deadline(*workplace_, Clock::now()));
     if (event != Program::Event::exited) {
       return stop_overdue(*program_, *workplace_, event);
@@ -138,8 +198,7 @@ private:
            std::ranges::count(fatal, program_->status().code - 128) > 0;
   }
 
-  pb::Command command_;
-  std::size_t dimension_;
+  pb::CommandParams params_;
   const Workplace* workplace_ = nullptr;
   std::unique_ptr<Program> program_;
 };
@@ -147,7 +206,13 @@ private:
 }  // namespace
 
 void register_command_objective(Registry& registry) {
-  registry.add<Objective, pb::CommandParams, CommandObjective>("command");
+  registry.add<Objective, pb::CommandParams>(
+      "command", [](const pb::CommandParams& params) -> Result<std::unique_ptr<Objective>> {
+        if (params.has_baseline() && params.items().empty()) {
+          return bad_setting("baseline", "needs 'items' to be the baseline of");
+        }
+        return std::make_unique<CommandObjective>(params);
+      });
 }
 
 }  // namespace troupe

@@ -5,9 +5,12 @@
 #include <atomic>
 
 #include "actors/base/embed.hpp"
+#include "actors/base/hash.hpp"
+#include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/losses.hpp"
 #include "actors/runtime/python/interpreter.hpp"
+#include "actors/worker/objectives/items.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
 #include "troupe/objective.hpp"
@@ -89,6 +92,9 @@ PythonReferences references(const pb::PythonParams& params) {
   if (params.has_report()) {
     named.emplace_back("report", params.report());
   }
+  if (params.has_baseline()) {
+    named.emplace_back("baseline", params.baseline());
+  }
   return named;
 }
 
@@ -100,6 +106,9 @@ Result<> validate(const pb::PythonParams& params) {
   }
   if (params.has_args() && !params.has_factory()) {
     return bad_setting("args", "only a 'factory' takes arguments");
+  }
+  if (params.has_baseline() && params.items().empty()) {
+    return bad_setting("baseline", "needs 'items' to be the baseline of");
   }
   for (const auto& [key, reference] : references(params)) {
     TRY(check_python_reference(key, reference));
@@ -113,6 +122,11 @@ public:
 
   [[nodiscard]] std::size_t dimension() const override { return params_.dimension(); }
   [[nodiscard]] bool has_report() const override { return params_.has_report(); }
+  [[nodiscard]] std::size_t observation_size() const override { return params_.observations(); }
+
+  [[nodiscard]] Result<std::vector<Item>> corpus(const Path& folder) const override {
+    return list_items(folder, params_.items());
+  }
 
   [[nodiscard]] std::vector<Source> sources(const Path& folder) const override {
     return python_sources(folder, references(params_));
@@ -126,6 +140,11 @@ public:
   }
 
   void evaluate(const Candidates& candidates, Rewards& rewards) override {
+    if (params_.has_observations()) {
+      candidates.fill(0, 0, exchange_->vector(0));
+      rewards.push_back(call_once("evaluate_one", {candidates.seed(0)}));
+      return;
+    }
     if (Result<> revived = revive(); !revived) {
       rewards.emplace_back(Failure(std::move(revived.error())));
       return;
@@ -148,8 +167,20 @@ public:
     }
   }
 
+  Result<double> cost(std::span<const float> x, const std::string& item,
+                      std::uint32_t seed) override {
+    std::ranges::copy(x, exchange_->vector(0).begin());
+    return call_once("evaluate_one", {seed, to_hex(item)});
+  }
+
+  Result<double> baseline(const std::string& item) override {
+    return params_.has_baseline() ? call_once("baseline", {to_hex(item)})
+                                  : Objective::baseline(item);
+  }
+
   Result<std::vector<Figure>> report(std::span<const float> parameters) override {
     TRY(revive());
+    TRY(send_statistics());
     std::ranges::copy(parameters, exchange_->vector(0).begin());
     const Instant deadline = setup_deadline();
     const auto reply =
@@ -163,6 +194,30 @@ public:
   }
 
 private:
+  /// The slower way, for evaluations that take an item or return what they observed. An item's name
+  /// travels in hex, since a file's name need not be UTF-8.
+  Result<double> call_once(std::string_view method, const std::vector<nlohmann::json>& arguments) {
+    TRY(revive());
+    TRY(send_statistics());
+    const Instant deadline = evaluation_deadline(*workplace_, Clock::now());
+    const auto seen = TRY(python_->call(method, arguments, [deadline] { return deadline; }));
+    if (!seen.is_null()) {
+      normalizer().record(Moments{seen.at(0), seen.at(1), seen.at(2)});
+    }
+    return exchange_->reward(0);
+  }
+
+  Result<> send_statistics() {
+    auto rows = shifts_and_factors(normalizer().statistics(), observation_size());
+    if (rows != sent_statistics_) {
+      const Instant deadline = setup_deadline();
+      TRY(python_->call("use_statistics", nlohmann::json::array({rows}),
+                        [deadline] { return deadline; }));
+      sent_statistics_ = std::move(rows);
+    }
+    return {};
+  }
+
   [[nodiscard]] Instant setup_deadline() const {
     return Clock::now() + from_seconds(params_.setup_timeout());
   }
@@ -178,7 +233,10 @@ private:
 
   Result<> set_up() {
     const Instant deadline = setup_deadline();
-    nlohmann::json request{{"dimension", dimension()}, {"slots", exchange_->slots()}};
+    sent_statistics_.clear();
+    nlohmann::json request{{"dimension", dimension()},
+                           {"slots", exchange_->slots()},
+                           {"observations", observation_size()}};
     for (const auto& [key, reference] : references(params_)) {
       request[key] = reference;
     }
@@ -204,6 +262,7 @@ private:
   const Workplace* workplace_ = nullptr;
   std::unique_ptr<Exchange> exchange_;
   std::unique_ptr<Interpreter> python_;
+  std::vector<float> sent_statistics_;
 };
 
 }  // namespace

@@ -234,6 +234,22 @@ struct Crasher : Objective {
   }
 };
 
+/// Each item's cost is least where the parameter equals its normalised length.
+struct Words : Objective {
+  std::size_t dimension() const override { return 1; }
+  std::size_t observation_size() const override { return 1; }
+  Result<std::vector<Item>> corpus(const Path& /*folder*/) const override {
+    return std::vector<Item>{{"a"}, {"abc"}};
+  }
+  Result<double> cost(std::span<const float> x, const std::string& item,
+                      std::uint32_t /*seed*/) override {
+    std::array length{static_cast<float>(item.size())};
+    normalizer().normalize(length);
+    return 1 + std::abs(x[0] - std::abs(length[0]));
+  }
+  Result<double> baseline(const std::string& /*item*/) override { return 2; }
+};
+
 /// The same rule as an object, a factory's product and an actor: halve the rate every third update.
 struct Halving {
   double rate = 0.1;
@@ -283,6 +299,7 @@ TROUPE_PLUGIN(registry) {
   add_driver<EchoParams, TypedParams>(registry, "echo_params");
   registry.add<Optimizer, NoParams, SignOptimizer>("sign");
   registry.add<Objective, NoParams, Crasher>("crasher");
+  registry.add<Objective, NoParams, Words>("words");
   add_schedule(registry, "object", Halving());
   add_schedule(registry, "factory", [](StepSize& optimizer) { return Halving{optimizer.lr}; });
   add_schedule(registry, "moody", [](StepSize& optimizer) { return Moody{&optimizer}; });

@@ -1,0 +1,37 @@
+#pragma once
+
+// A policy is a .npy file of parameters. If they need more to be used, a note follows them: JSON
+// with the objective's `layout`, and the `observations` that normalise its inputs.
+
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/state.pb.h"
+#include "troupe/normalizer.hpp"
+
+namespace troupe {
+
+/// The store serves a run's final policy under the run's id, and its best one with this added.
+inline constexpr std::string_view best_blob_suffix = "/best";
+
+struct PolicyFile {
+  std::vector<float> parameters;
+  std::string layout = {};
+  Moments observations = {};
+};
+
+/// What follows the parameters in the file, which may be nothing.
+std::string policy_note(const std::string& layout, const pb::Observations& observations);
+
+/// `dimension` bounds how much is read, generously enough to tell a somewhat wrong size.
+Result<PolicyFile> read_policy(const Path& file, std::size_t dimension);
+
+/// For user code that normalises by itself, as (value - shift) * factor: `size` shifts, then `size`
+/// factors.
+std::vector<float> shifts_and_factors(const Moments& statistics, std::size_t size);
+
+Moments moments_from(const pb::Observations& observations);
+pb::Observations as_message(const Moments& moments);
+
+}  // namespace troupe

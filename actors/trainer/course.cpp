@@ -1,0 +1,464 @@
+#include "actors/trainer/course.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "actors/base/policy_file.hpp"
+#include "actors/base/text.hpp"
+#include "actors/trainer/rewards.hpp"
+#include "actors/worker/kernels/population.hpp"
+
+namespace troupe {
+namespace {
+
+/// A round of baselines is filled up to this many, since each round ends with workers waiting.
+constexpr std::size_t baselines_at_once = 256;
+/// If this many baselines all fail, the items are not to blame.
+constexpr std::size_t outage_size = 16;
+constexpr std::size_t max_items_told = 20;
+/// A result must fit in one message.
+constexpr std::size_t max_listed_bytes = std::size_t{8} << 20;
+
+bool failed(double value) { return std::isnan(value); }
+
+}  // namespace
+
+Course::Course(const pb::Run& run, Subject subject)
+    : spec_(run.spec()),
+      train_(spec_.experiment().train()),
+      subject_(std::move(subject)),
+      totals_(run.train().totals()),
+      fruitful_totals_(totals_),
+      earlier_seconds_(totals_.seconds()),
+      standings_(spec_, totals_),
+      failures_(train_.population(), totals_.has_reward()) {}
+
+// ---- Saving
+
+void Course::restore(pb::Checkpoint& checkpoint) {
+  corpus_ = Corpus(std::move(*checkpoint.mutable_corpus()));
+  if (static_cast<std::size_t>(checkpoint.observations().mean_size()) ==
+      subject_.observation_size) {
+    observations_ = checkpoint.observations();
+  }
+  standings_.restore(checkpoint.best());
+  checkpoint.clear_best();
+}
+
+void Course::save(pb::Checkpoint& checkpoint) const {
+  pb::TrainTotals& totals = *checkpoint.mutable_totals() = totals_;
+  totals.set_generations(fruitful_totals_.generations());
+  totals.set_evaluations(fruitful_totals_.evaluations());
+  totals.set_failed_evaluations(fruitful_totals_.failed_evaluations());
+  totals.set_skipped_generations(fruitful_totals_.skipped_generations());
+  if (totals.validation().generations() > totals.generations()) {
+    totals.mutable_validation()->set_generations(totals.generations());
+  }
+  *checkpoint.mutable_corpus() = corpus_.state();
+  *checkpoint.mutable_observations() = observations_;
+  checkpoint.set_layout(subject_.layout);
+  checkpoint.set_yardstick(spec_.yardstick());
+}
+
+void Course::take_metrics(pb::SaveProgress& progress) {
+  progress.mutable_metrics()->Swap(unsaved_.mutable_metrics());
+  progress.mutable_validations()->Swap(unsaved_.mutable_validations());
+}
+
+void Course::fill_result(pb::TrainResult& result) const {
+  result.MergeFrom(result_);
+  pb::TrainTotals& totals = *result.mutable_totals() = totals_;
+  if (!round_concluded_ && round_.purpose == Purpose::generation && failures_.hopeless()) {
+    // The failures that end a run show in its result, though their generation will be repeated.
+    totals.set_evaluations(totals.evaluations() + round_.failures.size());
+    totals.set_failed_evaluations(totals.failed_evaluations() + round_.failures.size());
+  }
+  if (spec_.has_scoring()) {
+    return;
+  }
+  std::size_t listed_bytes = 0;
+  for (const pb::CorpusItem& item : corpus_.state().items()) {
+    if (!item.trouble().empty()) {
+      result.set_set_aside(result.set_aside() + 1);
+      if ((listed_bytes += item.ByteSizeLong()) < max_listed_bytes) {
+        *result.add_items() = item;
+      }
+    }
+  }
+}
+
+// ---- Planning
+
+Result<const Round*> Course::next_round(const Parameters& parameters, double seconds) {
+  parameters_ = parameters;
+  totals_.set_seconds(earlier_seconds_ + seconds);
+  std::optional<Round> round = TRY(plan());
+  if (!round) {
+    return nullptr;
+  }
+  round_ = std::move(*round);
+  round_has_success_ = false;
+  round_concluded_ = false;
+  return &round_;
+}
+
+Result<std::optional<Round>> Course::plan() {
+  if (spec_.has_scoring()) {
+    if (!scored_) {
+      return plan_center(Purpose::scoring);
+    }
+  } else if (standings_.validation_due()) {
+    return plan_center(Purpose::validation);
+  } else if (const std::string_view reason = standings_.stop_reason(); reason.empty()) {
+    if (!corpus_.empty() && corpus_.training().empty()) {
+      return fail("every training item has been set aside");
+    }
+    return plan_generation();
+  } else if (totals_.generations() > 0 && !totals_.has_reward()) {
+    return fail("{}", failures_.verdict());
+  } else {
+    result_.set_stopped_by(std::string(reason));
+  }
+  if (subject_.has_report && !reported_) {
+    return Round::plain(Purpose::report, 1);
+  }
+  return std::nullopt;
+}
+
+Round Course::plan_generation() {
+  if (corpus_.empty()) {
+    return Round::plain(Purpose::generation, train_.population());
+  }
+  const bool whole = train_.corpus().whole();
+  const std::size_t groups =
+      whole ? 1 : group_of(train_.population() - 1, parameters_.antithetic) + 1;
+  const Corpus::Items items = whole
+                                  ? corpus_.training()
+                                  : corpus_.sample(spec_.experiment().seed(), totals_.generations(),
+                                                   groups, train_.corpus().buckets());
+  if (auto baselines = plan_baselines(items)) {
+    return std::move(*baselines);
+  }
+  const std::size_t each = items.size() / groups;
+  std::vector<Round::Task> tasks;
+  tasks.reserve(train_.population() * each);
+  for (std::uint32_t candidate = 0; candidate < train_.population(); ++candidate) {
+    const std::size_t group = whole ? 0 : group_of(candidate, parameters_.antithetic);
+    for (const std::uint32_t item : std::span(items).subspan(group * each, each)) {
+      tasks.push_back({candidate, item});
+    }
+  }
+  return Round::of(Purpose::generation, std::move(tasks), corpus_);
+}
+
+Corpus::Items Course::scored_items() const {
+  if (!spec_.has_scoring()) {
+    return corpus_.members(pb::CorpusItem::VALIDATION);
+  }
+  const pb::Scoring& scoring = spec_.scoring();
+  return corpus_.members(scoring.has_split() ? std::optional(scoring.split()) : std::nullopt);
+}
+
+/// The seeds are the same each time, so that scores compare.
+Round Course::plan_center(Purpose purpose) const {
+  const auto seed = [&](std::uint32_t number) {
+    return draw_seed(spec_.experiment().seed(),
+                     purpose == Purpose::scoring ? Stream::scoring_seed : Stream::validation_seed,
+                     number);
+  };
+  std::vector<Round::Task> tasks;
+  if (corpus_.empty()) {
+    tasks.resize(purpose == Purpose::scoring ? spec_.scoring().episodes()
+                                             : train_.validation().episodes());
+    for (std::uint32_t episode = 0; episode < tasks.size(); ++episode) {
+      tasks[episode] = {seed(episode)};
+    }
+  }
+  const Corpus::Items items = scored_items();
+  if (auto baselines = plan_baselines(items)) {
+    return std::move(*baselines);
+  }
+  for (const std::uint32_t item : items) {
+    if (corpus_.usable(item)) {
+      // As in validation, so that scoring the best policy on those items gives its reward again.
+      tasks.push_back({draw_seed(spec_.experiment().seed(), Stream::validation_seed, item), item});
+    }
+  }
+  return Round::of(purpose, std::move(tasks), corpus_);
+}
+
+std::optional<Round> Course::plan_baselines(std::span<const std::uint32_t> wanted) const {
+  Corpus::Items items = corpus_.without_baseline(wanted);
+  if (items.empty()) {
+    return std::nullopt;
+  }
+  if (!spec_.has_scoring()) {
+    const Corpus::Items others = corpus_.without_baseline(corpus_.training());
+    const std::size_t added = std::min(others.size(), baselines_at_once);
+    for (std::size_t i = 0; i < added; ++i) {
+      items.push_back(others[i * others.size() / added]);
+    }
+  }
+  std::vector<Round::Task> tasks;
+  std::ranges::transform(corpus_.without_baseline(items), std::back_inserter(tasks),
+                         [](std::uint32_t item) { return Round::Task{0, item}; });
+  return Round::of(Purpose::baselines, std::move(tasks), corpus_);
+}
+
+void Course::describe(pb::Batch& batch) const {
+  batch.set_generation(totals_.generations());
+  round_.describe(batch, corpus_);
+  // A baseline must not depend on when it is computed.
+  if (observations_.count() > 0 && round_.purpose != Purpose::baselines) {
+    *batch.mutable_observations() = observations_;
+  }
+}
+
+// ---- While a round runs
+
+void Course::note_result(const pb::BatchResult& result, std::uint32_t first) {
+  if (!result.report().empty()) {
+    *result_.mutable_report() = result.report();
+  }
+  for (const pb::Observations& seen : result.observations()) {
+    if (seen.count() > 0) {
+      round_.observed.try_emplace(first, moments_from(seen));
+    }
+    ++first;
+  }
+}
+
+Result<> Course::note_news(Dispatcher::News news) {
+  round_has_success_ |= news.rewarded;
+  for (auto& [mishap, final, evaluation] : news.setbacks) {
+    const Error error{Fault::failed, mishap.cause(), mishap.detail()};
+    if (round_.purpose == Purpose::report && final) {
+      notices_.push_back("the objective's report failed: " + error.text());
+    } else if (final) {
+      // Only items are explained later, and a round may have a great many failures.
+      round_.failures[evaluation] =
+          round_.failures.size() < 1000 ? error : Error{.message = error.message};
+    }
+    if (const auto item = round_.tasks.empty() ? std::nullopt : round_.tasks[evaluation].item) {
+      mishap.set_item(corpus_[*item].name());
+    }
+  }
+  if (round_.purpose == Purpose::report) {
+    return {};
+  }
+  if (round_.purpose != Purpose::baselines) {
+    std::ranges::move(failures_.explain(news), std::back_inserter(notices_));
+  }
+  // Failures that follow the items, or the validation's seeds, say nothing about the objective.
+  if (round_.tasks.empty() || news.rewarded ||
+      (!round_has_success_ &&
+       (round_.purpose == Purpose::generation || !failures_.ever_rewarded()))) {
+    failures_.count(news);
+  }
+  return failures_.hopeless() ? fail("{}", failures_.verdict()) : Result<>();
+}
+
+// ---- Conclusions
+
+Result<std::optional<pb::Update>> Course::conclude(std::span<const double> values) {
+  round_concluded_ = true;
+  switch (round_.purpose) {
+    case Purpose::generation:
+      return conclude_generation(values);
+    case Purpose::baselines:
+      TRY(conclude_baselines(values));
+      break;
+    case Purpose::validation:
+      conclude_validation(values);
+      break;
+    case Purpose::scoring:
+      TRY(conclude_scoring(values));
+      break;
+    case Purpose::report:
+      reported_ = true;
+      break;
+  }
+  return std::nullopt;
+}
+
+Result<> Course::conclude_baselines(std::span<const double> costs) {
+  if (!round_has_success_ && (costs.size() >= outage_size || !failures_.ever_rewarded())) {
+    const auto& [task, trouble] = *round_.failures.begin();
+    return Failure(Error{Fault::failed,
+                         fmt::format("every baseline failed; for {}: {}",
+                                     corpus_[round_.item(task)].name(), trouble.message),
+                         trouble.detail});
+  }
+  for (std::uint32_t task = 0; task < costs.size(); ++task) {
+    if (failed(costs[task])) {
+      set_aside(round_.item(task), round_.failures[task]);
+    } else {
+      corpus_.set_baseline(round_.item(task), costs[task]);
+    }
+  }
+  // What the baselines saw is the first guess at what the policy will.
+  if (!spec_.has_scoring()) {
+    learn_observations(costs);
+  }
+  ++revision_;
+  return {};
+}
+
+std::optional<pb::Update> Course::conclude_generation(std::span<const double> values) {
+  pb::Update update;
+  update.set_generation(totals_.generations());
+  if (corpus_.empty()) {
+    update.mutable_rewards()->Assign(values.begin(), values.end());
+  } else {
+    std::vector<Tally> tallies(train_.population());
+    for (std::uint32_t task = 0; task < values.size(); ++task) {
+      tallies[round_.tasks[task].subject].add(values[task], corpus_[round_.item(task)]);
+    }
+    for (const Tally& tally : tallies) {
+      update.add_rewards(std::isfinite(tally.reward()) ? tally.reward()
+                                                       : std::numeric_limits<double>::quiet_NaN());
+    }
+    count_failures_against_items(values);
+  }
+
+  const std::span<const double> rewards(update.rewards().data(), train_.population());
+  const pb::GenerationMetrics& metrics = *unsaved_.add_metrics() =
+      summarize(totals_.generations(), rewards);
+  const bool usable = enough_survive(rewards, parameters_.antithetic);
+  totals_.set_generations(totals_.generations() + 1);
+  totals_.set_evaluations(totals_.evaluations() + rewards.size());
+  totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
+  totals_.set_skipped_generations(totals_.skipped_generations() + (usable ? 0 : 1));
+  if (metrics.has_reward_mean()) {
+    totals_.set_reward(metrics.reward_mean());
+  }
+  standings_.note_generation(rewards, metrics, parameters_, observations_);
+  if (round_has_success_) {
+    fruitful_totals_ = totals_;
+    ++revision_;
+  }
+  if (usable) {
+    learn_observations(values);
+    return update;
+  }
+  if (round_has_success_ && !std::exchange(told_of_skipping_, true)) {
+    notices_.push_back(
+        fmt::format("generation {} leaves the parameters as they are, as will any other in which "
+                    "fewer than 40% "
+                    "of the {} succeed",
+                    totals_.generations(), parameters_.antithetic ? "pairs" : "evaluations"));
+  }
+  return std::nullopt;
+}
+
+void Course::conclude_validation(std::span<const double> values) {
+  std::optional<double> reward;
+  if (corpus_.empty()) {
+    if (enough_survive(values, false)) {
+      reward = mean_of(Survivors(values, false).values);
+    }
+  } else {
+    count_failures_against_items(values);
+    // An item that was set aside counts as its baseline, so that earlier scores still compare. Any
+    // other failure leaves no score: a policy must not win by breaking its worst item.
+    Tally tally;
+    for (const std::uint32_t item : scored_items()) {
+      tally.add(corpus_.usable(item) ? 0 : corpus_[item].baseline(), corpus_[item]);
+    }
+    for (std::uint32_t task = 0; task < values.size(); ++task) {
+      tally.cost += corpus_.usable(round_.item(task)) ? values[task] : 0;
+    }
+    if (round_has_success_ && std::isfinite(tally.reward())) {
+      reward = tally.reward();
+    }
+  }
+  if (!reward && (!totals_.has_validation() || totals_.validation().has_reward())) {
+    notices_.push_back(fmt::format("the validation after {} has no score, as too much of it failed",
+                                   count_of(totals_.generations(), "generation")));
+  }
+  standings_.note_validation(reward, parameters_, observations_);
+  *unsaved_.add_validations() = totals_.validation();
+  ++revision_;
+}
+
+Result<> Course::conclude_scoring(std::span<const double> values) {
+  scored_ = true;
+  if (!round_has_success_) {
+    return fail("{}", failures_.verdict());
+  }
+  const Survivors survivors(values, false);
+  const Corpus::Items items = scored_items();
+  totals_.set_evaluations(corpus_.empty() ? values.size() : items.size());
+  totals_.set_failed_evaluations(totals_.evaluations() - survivors.values.size());
+  if (corpus_.empty()) {
+    totals_.set_reward(mean_of(survivors.values));
+    return {};
+  }
+  Tally tally;
+  std::size_t listed_bytes = 0;
+  // The tasks are the usable items, from the last to the first.
+  auto task = static_cast<std::uint32_t>(values.size());
+  for (const std::uint32_t number : items) {
+    pb::CorpusItem item = corpus_[number];
+    if (corpus_.usable(number) && failed(values[--task])) {
+      item.set_trouble(round_.failures[task].message);
+    } else if (corpus_.usable(number)) {
+      item.set_cost(values[task]);
+      tally.add(values[task], item);
+    }
+    if ((listed_bytes += item.ByteSizeLong()) < max_listed_bytes) {
+      *result_.add_items() = std::move(item);
+    }
+  }
+  totals_.set_reward(tally.reward());
+  result_.set_cost(tally.cost);
+  result_.set_baseline(tally.baseline);
+  return {};
+}
+
+void Course::count_failures_against_items(std::span<const double> costs) {
+  if (!round_has_success_) {
+    return;
+  }
+  for (const auto& [task, trouble] : round_.failures) {
+    corpus_.note_failure(round_.item(task));
+  }
+  for (std::uint32_t task = 0; task < costs.size(); ++task) {
+    if (!failed(costs[task])) {
+      corpus_.note_success(round_.item(task));
+    }
+  }
+  for (const auto& [task, trouble] : round_.failures) {
+    const std::uint32_t item = round_.item(task);
+    if (corpus_.usable(item) && corpus_[item].failures() >= Corpus::max_failures) {
+      set_aside(item, trouble);
+    }
+  }
+}
+
+void Course::set_aside(std::uint32_t item, const Error& trouble) {
+  corpus_.set_aside(item, trouble.message);
+  if (++told_of_items_ <= max_items_told) {
+    notices_.push_back(fmt::format("{} is set aside: {}", corpus_[item].name(), trouble.text()));
+  } else if (told_of_items_ == max_items_told + 1) {
+    notices_.emplace_back("more items are set aside; the result of --json lists them all");
+  }
+}
+
+/// Only from training items, so that nothing held out shapes the policy.
+void Course::learn_observations(std::span<const double> values) {
+  if (round_.observed.empty()) {
+    return;
+  }
+  Moments moments = moments_from(observations_);
+  for (const auto& [task, seen] : round_.observed) {
+    if (!failed(values[task]) &&
+        (corpus_.empty() || corpus_[round_.item(task)].split() == pb::CorpusItem::TRAIN)) {
+      moments.merge(seen);
+    }
+  }
+  observations_ = as_message(moments);
+}
+
+}  // namespace troupe

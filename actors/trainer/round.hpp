@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "actors/trainer/corpus.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// Evaluations that are dealt together, all against one version of the parameters.
+struct Round {
+  enum class Purpose : std::uint8_t { baselines, generation, validation, scoring, report };
+
+  struct Task {
+    /// A generation's candidate, or the seed for the unperturbed parameters.
+    std::uint32_t subject = 0;
+    std::optional<std::uint32_t> item = {};
+  };
+
+  /// Of a generation's candidates, or a report, which need no tasks.
+  static Round plain(Purpose purpose, std::uint32_t size) { return {purpose, size}; }
+  /// The largest items go first, so that the workers finish together.
+  static Round of(Purpose purpose, std::vector<Task> tasks, const Corpus& corpus);
+
+  /// For a round whose tasks have items.
+  [[nodiscard]] std::uint32_t item(std::uint32_t task) const {
+    return tasks[task].item.value_or(0);
+  }
+
+  /// Adds the tasks to a batch whose range is set.
+  void describe(pb::Batch& batch, const Corpus& corpus) const;
+
+  Purpose purpose = Purpose::report;
+  std::uint32_t size = 0;
+  std::vector<Task> tasks = {};
+  /// For the dispatcher, if tasks have items.
+  std::vector<double> weights = {};
+
+  // By evaluation, as results come in.
+  std::map<std::uint32_t, Moments> observed = {};
+  std::map<std::uint32_t, Error> failures = {};
+};
+
+}  // namespace troupe

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+
+#include "troupe/registry.hpp"
+
+namespace troupe {
+
+/// With state beyond an optimizer's, more parameters than this would not fit in a checkpoint.
+inline constexpr std::size_t max_dimension_with_state = 32'000'000;
+
+void register_gradient_strategy(Registry& registry);
+void register_snes(Registry& registry);
+void register_cma_es(Registry& registry);
+
+}  // namespace troupe

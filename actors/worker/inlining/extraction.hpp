@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+
+namespace troupe::inlining {
+
+struct ExtractionOptions {
+  /// compile_commands.json, or the folder that holds it.
+  Path database;
+  Path output;
+  /// For every entry. By default an entry keeps its own compiler if that is a clang.
+  std::string clang = {};
+  unsigned jobs = 1;
+};
+
+struct Extraction {
+  struct Skipped {
+    std::string source;
+    Error why;
+  };
+
+  std::vector<std::string> modules;
+  std::vector<Skipped> skipped;
+  /// How many entries asked for no optimisation, and were given -Oz.
+  std::size_t given_oz = 0;
+};
+
+/// Compiles each entry once more, with its bitcode embedded, and writes those as a corpus. The
+/// project's own build is not touched. `progress` gets the entries done and their number.
+Result<Extraction> extract_corpus(const ExtractionOptions& options,
+                                  const std::function<void(std::size_t, std::size_t)>& progress);
+
+}  // namespace troupe::inlining

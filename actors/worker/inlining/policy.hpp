@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "actors/base/policy_file.hpp"
+
+namespace troupe::inlining {
+
+/// The input that stands for the stock inliner's own decision.
+inline constexpr std::string_view default_feature = "inlining_default";
+
+/// What a policy's parameters mean.
+struct Shape {
+  /// Over all the features of LLVM 19 that can be relied on.
+  static Shape standard(std::vector<std::size_t> hidden);
+  static Result<Shape> parse(std::string_view layout);
+
+  [[nodiscard]] std::string layout() const;
+  [[nodiscard]] std::size_t dimension() const;
+  /// Leaves the parameters' output at zero, so that training starts from the stock inliner.
+  void initialize(std::uint64_t seed, std::span<float> parameters) const;
+
+  std::vector<std::string> features;
+  std::vector<std::size_t> hidden;
+};
+
+/// Inlines where the stock inliner's vote of 1 or -1, a linear term and an optional ReLU network
+/// add up to more than zero. Parameters of zero therefore echo the stock inliner.
+class Policy {
+public:
+  /// All three must outlive it.
+  Policy(const Shape& shape, std::span<const float> parameters, Normalizer& normalizer);
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  /// `values` follow the shape's features.
+  bool inlines(std::span<const std::int64_t> values, bool by_default);
+
+private:
+  const Shape& shape_;
+  std::span<const float> parameters_;
+  Normalizer& normalizer_;
+  std::vector<float> inputs_;
+  std::vector<float> outputs_;
+};
+
+/// A policy that training saved, for use outside a run.
+struct SavedPolicy {
+  static Result<SavedPolicy> read(const Path& file);
+
+  Shape shape;
+  std::vector<float> parameters;
+  Normalizer normalizer = {};
+};
+
+}  // namespace troupe::inlining

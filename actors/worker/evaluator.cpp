@@ -168,8 +168,9 @@ void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
     rewards_.clear();
     Result<> ran = without_throwing([&] { return attempt(batch, parameters, done); });
     if (observation_size > 0) {
-      Result<> observed = take_observations(result);
-      ran = ran ? std::move(observed) : std::move(ran);
+      if (Result<> observed = take_observations(result); ran) {
+        ran = std::move(observed);
+      }
     }
     if (!ran) {
       rewards_.assign(1, Failure(std::move(ran.error())));

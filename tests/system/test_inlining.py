@@ -207,11 +207,11 @@ def test_a_policy_from_another_feature_set(lab, experiment):
     experiment(generations=1)
     with open(lab.run()["train"]["parameters_file"], "rb") as file:
         content = file.read()
-    (lab.folder / "other.npy").write_bytes(content.replace(b"num_loops", b"num_hoops"))
+    (lab.folder / "other.npy").write_bytes(content.replace(b"caller_users", b"caller_likes"))
     error = lab.start("evaluate", "test.json", "--policy", "other.npy").finish(2)["error"]
-    assert "it has 'num_hoops' where the objective has 'num_loops'" in error
+    assert "it has 'caller_likes' where the objective has 'caller_users'" in error
     np.save(lab.folder / "bare.npy", np.load(lab.folder / "other.npy"))
-    for policy, message in [("other.npy", "it needs 'num_hoops'"), ("bare.npy", "which features")]:
+    for policy, message in [("other.npy", "it needs 'caller_likes'"), ("bare.npy", "which features")]:
         refused = compile_with(lab, policy, "clang-19", "--version")
         assert (refused.returncode, refused.stdout) == (2, "")
         assert message in refused.stderr
@@ -233,7 +233,7 @@ def test_cc_behaves_as_the_compiler_does(lab, words):
     source = SOURCES["lib/sums.c"]
     lab.write("a.c", source)
     lab.write("b.c", "static int one(void) { return 1; } int two(void) { return one() + one(); }")
-    np.save(lab.folder / "zeros.npy", np.zeros(39))
+    np.save(lab.folder / "zeros.npy", np.zeros(14))
     ours = compile_with(lab, "zeros.npy", "clang-19", *words, input=source)
     stock = subprocess.run(
         ["clang-19", *words], cwd=lab.folder, input=source, capture_output=True, text=True, check=False

@@ -104,6 +104,9 @@ Result<> Compiler::probe(const std::string& clang, const Shape& shape) {
 Result<std::vector<std::size_t>> Compiler::locate(const Shape& shape,
                                                   const std::vector<std::string>& offered) const {
   std::vector<std::string> wanted = shape.features;
+  if (default_holder_ == overwritten_feature && std::ranges::count(wanted, default_holder_) > 0) {
+    return fail("the policy needs {}, which {} overwrites", quote(default_holder_), clang_);
+  }
   std::ranges::replace(wanted, std::string(default_feature), default_holder_);
   wanted.push_back(default_holder_);
   std::vector<std::size_t> places;

@@ -14,18 +14,13 @@
 namespace troupe::inlining {
 namespace {
 
-// Without callee_basic_block_count, which LLVM 19 overwrites with the default decision.
+// The features that vary at most call sites. A rare one, such as a switch's cost, gets no steady
+// gradient, so its weight wanders, and then ruins the odd module that has it.
 constexpr std::string_view standard_features =
-    "sroa_savings,sroa_losses,load_elimination,call_penalty,call_argument_setup,"
-    "load_relative_intrinsic,lowered_call_arg_setup,indirect_call_penalty,jump_table_penalty,"
-    "case_cluster_penalty,switch_default_dest_penalty,switch_penalty,"
-    "unsimplified_common_instructions,num_loops,dead_blocks,simplified_instructions,constant_args,"
-    "constant_offset_ptr_args,callsite_cost,cold_cc_penalty,last_call_to_static_bonus,"
-    "is_multiple_blocks,nested_inlines,nested_inline_cost_estimate,threshold,callsite_height,"
-    "node_count,nr_ctant_params,cost_estimate,edge_count,caller_users,"
-    "caller_conditionally_executed_blocks,caller_basic_block_count,"
-    "callee_conditionally_executed_blocks,callee_users,is_callee_avail_external,"
-    "is_caller_avail_external,inlining_default";
+    "call_penalty,unsimplified_common_instructions,cost_estimate,callee_users,is_multiple_blocks,"
+    "callee_conditionally_executed_blocks,simplified_instructions,constant_offset_ptr_args,"
+    "lowered_call_arg_setup,caller_users,caller_basic_block_count,is_callee_avail_external,"
+    "inlining_default";
 
 /// In standard deviations. A rare feature would otherwise outvote all the rest.
 constexpr float input_limit = 3;

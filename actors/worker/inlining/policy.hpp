@@ -14,7 +14,6 @@ inline constexpr std::string_view default_feature = "inlining_default";
 
 /// What a policy's parameters mean.
 struct Shape {
-  /// Over all the features of LLVM 19 that can be relied on.
   static Shape standard(std::vector<std::size_t> hidden);
   static Result<Shape> parse(std::string_view layout);
 

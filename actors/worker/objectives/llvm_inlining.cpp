@@ -23,7 +23,11 @@ class InliningObjective final : public Objective {
 public:
   explicit InliningObjective(pb::InliningParams params)
       : params_(std::move(params)),
-        shape_(inlining::Shape::standard({params_.hidden().begin(), params_.hidden().end()})) {}
+        shape_(inlining::Shape::standard({params_.hidden().begin(), params_.hidden().end()})) {
+    if (!params_.features().empty()) {
+      shape_.features.assign(params_.features().begin(), params_.features().end());
+    }
+  }
 
   [[nodiscard]] std::size_t dimension() const override { return shape_.dimension(); }
   [[nodiscard]] std::size_t observation_size() const override { return shape_.features.size(); }
@@ -108,7 +112,15 @@ private:
 }  // namespace
 
 void register_inlining_objective(Registry& registry) {
-  registry.add<Objective, pb::InliningParams, InliningObjective>("llvm_inlining");
+  registry.add<Objective, pb::InliningParams>(
+      "llvm_inlining", [](const pb::InliningParams& params) -> Result<std::unique_ptr<Objective>> {
+        for (const std::string& name : params.features()) {
+          if (name.empty() || name.find_first_of(" ,=[]") != std::string::npos) {
+            return bad_setting("features", "{} is not the name of a feature", quote(name));
+          }
+        }
+        return std::make_unique<InliningObjective>(params);
+      });
 }
 
 }  // namespace troupe

@@ -1,5 +1,7 @@
 #include "actors/coordinator/training_setup.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "actors/base/floats.hpp"
@@ -112,13 +114,19 @@ private:
   void measure_yardstick() {
     pb::RunSpec relevant;
     *relevant.mutable_files() = spec_.files();
+    relevant.mutable_experiment()->set_seed(spec_.experiment().seed());
+    relevant.mutable_experiment()->set_setup(spec_.experiment().setup());
+    std::map<std::string, std::string> env;
+    for (const auto& [name, value] : spec_.experiment().env()) {
+      env[name] = value;
+    }
     pb::Train& train = *relevant.mutable_experiment()->mutable_train();
     *train.mutable_objective() = train_.objective();
     if (validates(train_)) {
       train.mutable_validation()->set_episodes(train_.validation().episodes());
     }
-    spec_.set_yardstick(sha256({relevant.SerializeAsString(), spec_.corpus_sha256(),
-                                start_.corpus().SerializeAsString()}));
+    spec_.set_yardstick(sha256({relevant.SerializeAsString(), fmt::format("{}", env),
+                                spec_.corpus_sha256(), start_.corpus().SerializeAsString()}));
   }
 
   [[nodiscard]] std::size_t count_items(pb::CorpusItem::Split split) const {

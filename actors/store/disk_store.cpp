@@ -235,7 +235,12 @@ private:
       admission.add_warnings(warning);
     }
     // Generations in which everything failed are not progress.
-    if (checkpoint && (checkpoint->totals().has_reward() || checkpoint->has_driver_state())) {
+    // Baselines alone are worth keeping, but not worth refusing a change for.
+    const bool has_baselines = checkpoint && !checkpoint->corpus().items().empty() &&
+                               run.status() != pb::Run::FAILED &&
+                               list_changes(run.spec(), submit.spec(), registry_).empty();
+    if (checkpoint &&
+        (checkpoint->totals().has_reward() || checkpoint->has_driver_state() || has_baselines)) {
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);

@@ -22,7 +22,7 @@ class Corpus {
 public:
   using Items = std::vector<std::uint32_t>;
 
-  /// An item that fails this many evaluations in a row, while others succeed, is set aside.
+  /// An item that fails this many evaluations in a row is set aside.
   static constexpr unsigned max_failures = 4;
 
   explicit Corpus(pb::CorpusState state = {});

@@ -16,6 +16,8 @@ namespace {
 constexpr std::size_t baselines_at_once = 256;
 /// If this many baselines all fail, the items are not to blame.
 constexpr std::size_t outage_size = 16;
+/// Over a corpus, one such generation may only have drawn bad items.
+constexpr std::uint64_t max_barren_generations = 5;
 constexpr std::size_t max_items_told = 20;
 /// A result must fit in one message.
 constexpr std::size_t max_listed_bytes = std::size_t{8} << 20;
@@ -29,7 +31,6 @@ Course::Course(const pb::Run& run, Subject subject)
       train_(spec_.experiment().train()),
       subject_(std::move(subject)),
       totals_(run.train().totals()),
-      fruitful_totals_(totals_),
       earlier_seconds_(totals_.seconds()),
       standings_(spec_, totals_),
       failures_(train_.population(), totals_.has_reward()) {}
@@ -47,14 +48,14 @@ void Course::restore(pb::Checkpoint& checkpoint) {
 }
 
 void Course::save(pb::Checkpoint& checkpoint) const {
-  pb::TrainTotals& totals = *checkpoint.mutable_totals() = totals_;
-  totals.set_generations(fruitful_totals_.generations());
-  totals.set_evaluations(fruitful_totals_.evaluations());
-  totals.set_failed_evaluations(fruitful_totals_.failed_evaluations());
-  totals.set_skipped_generations(fruitful_totals_.skipped_generations());
-  if (totals.validation().generations() > totals.generations()) {
-    totals.mutable_validation()->set_generations(totals.generations());
+  if (before_barren_) {
+    checkpoint = *before_barren_;
+    if (totals_.has_best()) {
+      *checkpoint.mutable_totals()->mutable_best() = totals_.best();
+    }
+    return;
   }
+  *checkpoint.mutable_totals() = totals_;
   *checkpoint.mutable_corpus() = corpus_.state();
   *checkpoint.mutable_observations() = observations_;
   checkpoint.set_layout(subject_.layout);
@@ -111,8 +112,10 @@ Result<std::optional<Round>> Course::plan() {
   } else if (standings_.validation_due()) {
     return plan_center(Purpose::validation);
   } else if (const std::string_view reason = standings_.stop_reason(); reason.empty()) {
-    if (!corpus_.empty() && corpus_.training().empty()) {
-      return fail("every training item has been set aside");
+    const std::uint64_t barren =
+        before_barren_ ? totals_.generations() - before_barren_->totals().generations() : 0;
+    if (!corpus_.empty() && (corpus_.training().empty() || barren >= max_barren_generations)) {
+      return fail("{}", failures_.verdict());
     }
     return plan_generation();
   } else if (totals_.generations() > 0 && !totals_.has_reward()) {
@@ -247,13 +250,12 @@ Result<> Course::note_news(Dispatcher::News news) {
   if (round_.purpose == Purpose::report) {
     return {};
   }
+  // A baseline's failure is told when its item is set aside.
   if (round_.purpose != Purpose::baselines) {
     std::ranges::move(failures_.explain(news), std::back_inserter(notices_));
   }
   // Failures that follow the items, or the validation's seeds, say nothing about the objective.
-  if (round_.tasks.empty() || news.rewarded ||
-      (!round_has_success_ &&
-       (round_.purpose == Purpose::generation || !failures_.ever_rewarded()))) {
+  if (news.rewarded || round_.tasks.empty() || (corpus_.empty() && !failures_.ever_rewarded())) {
     failures_.count(news);
   }
   return failures_.hopeless() ? fail("{}", failures_.verdict()) : Result<>();
@@ -306,6 +308,14 @@ Result<> Course::conclude_baselines(std::span<const double> costs) {
 }
 
 std::optional<pb::Update> Course::conclude_generation(std::span<const double> values) {
+  if (round_has_success_) {
+    before_barren_.reset();
+    ++revision_;
+  } else if (!before_barren_) {
+    pb::Checkpoint state;
+    save(state);
+    before_barren_ = std::move(state);
+  }
   pb::Update update;
   update.set_generation(totals_.generations());
   if (corpus_.empty()) {
@@ -334,10 +344,6 @@ std::optional<pb::Update> Course::conclude_generation(std::span<const double> va
     totals_.set_reward(metrics.reward_mean());
   }
   standings_.note_generation(rewards, metrics, parameters_, observations_);
-  if (round_has_success_) {
-    fruitful_totals_ = totals_;
-    ++revision_;
-  }
   if (usable) {
     learn_observations(values);
     return update;
@@ -418,7 +424,8 @@ Result<> Course::conclude_scoring(std::span<const double> values) {
 }
 
 void Course::count_failures_against_items(std::span<const double> costs) {
-  if (!round_has_success_) {
+  // A barren generation is taken back if it turns out to be an outage, but a validation is not.
+  if (!round_has_success_ && round_.purpose != Purpose::generation) {
     return;
   }
   for (const auto& [task, trouble] : round_.failures) {
@@ -439,6 +446,7 @@ void Course::count_failures_against_items(std::span<const double> costs) {
 
 void Course::set_aside(std::uint32_t item, const Error& trouble) {
   corpus_.set_aside(item, trouble.message);
+  failures_.note_cause(trouble.message);
   if (++told_of_items_ <= max_items_told) {
     notices_.push_back(fmt::format("{} is set aside: {}", corpus_[item].name(), trouble.text()));
   } else if (told_of_items_ == max_items_told + 1) {

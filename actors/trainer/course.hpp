@@ -76,9 +76,9 @@ private:
   const pb::Train& train_;
   Subject subject_;
   pb::TrainTotals totals_;
-  /// The counts as of the last generation in which anything succeeded. Checkpoints leave out the
-  /// barren ones since, so that a run that is resumed after an outage repeats them.
-  pb::TrainTotals fruitful_totals_;
+  /// As things stood before the latest generations, if nothing succeeded in those. Checkpoints
+  /// leave them out, so that a run that is resumed after an outage repeats them.
+  std::optional<pb::Checkpoint> before_barren_;
   double earlier_seconds_;
   std::uint64_t revision_ = 0;
 

@@ -20,6 +20,7 @@ public:
   std::vector<std::string> explain(const Dispatcher::News& news);
 
   void count(const Dispatcher::News& news);
+  void note_cause(const std::string& cause) { last_cause_ = cause; }
   [[nodiscard]] bool ever_rewarded() const { return ever_rewarded_; }
   /// Whether so many attempts in a row have failed that the next is sure to.
   [[nodiscard]] bool hopeless() const;

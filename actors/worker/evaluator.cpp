@@ -175,6 +175,10 @@ void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
     if (!ran) {
       rewards_.assign(1, Failure(std::move(ran.error())));
     }
+    if (observation_size > 0 && !rewards_.back()) {
+      // How far it got is chance, and its next try will see it all.
+      result.mutable_observations()->rbegin()->Clear();
+    }
     for (const Result<double>& reward : rewards_) {
       add_reward(result, reward);
     }

@@ -50,19 +50,21 @@ Result<int> compile_with_policy(Process& process, const CompileOptions& options)
     return bad_input(
         "name the compiler after --, as in: troupe cc --policy FILE -- clang-19 -Oz -c a.c");
   }
+  std::vector<std::string> command = options.command;
+  inlining::drop_launchers(command);
   inlining::SavedPolicy saved = TRY(as_bad_input(inlining::SavedPolicy::read(options.policy)));
   Workplace workplace;
   workplace.folder = ".";
   workplace.environment = current_environment();
   inlining::Compiler compiler(workplace);
-  TRY(as_bad_input(compiler.probe(options.command.front(), saved.shape)));
+  TRY(as_bad_input(compiler.probe(command.front(), saved.shape)));
 
   compiler.program().share_streams();
   inlining::Policy policy(saved.shape, saved.parameters, saved.normalizer);
-  TRY(compiler.run(options.command, policy, Instant::max()));
+  TRY(compiler.run(command, policy, Instant::max()));
   const ExitStatus& status = compiler.program().status();
   if (status.signal != 0) {
-    process.console().say(fmt::format("error: {} {}", options.command.front(), status.describe()));
+    process.console().say(fmt::format("error: {} {}", command.front(), status.describe()));
   }
   const int code = status.signal != 0 ? 128 + status.signal : status.code;
   process.console().print_result({{"exit_code", code}}, "");

@@ -129,6 +129,55 @@ def f(x, seed, item):
     assert train["skipped_generations"] <= 1
 
 
+@pytest.mark.parametrize("train", [{"strategy": "cma_es"}, {"corpus": {"whole": True}}])
+def test_large_items_that_crash_under_every_candidate_do_not_end_the_run(lab, corpus, train):
+    source = """
+def f(x, seed, item):
+    if item in ("data/10", "data/11"):
+        os._exit(1)
+    return 5 - float(x.sum())
+"""
+    corpus(source, generations=60 if "strategy" in train else 3, population=4, **train)
+    assert [item["name"] for item in lab.run()["train"]["set_aside"]] == ["data/10", "data/11"]
+
+
+def test_an_outage_blames_no_item(lab, corpus):
+    source = """
+healthy = f
+def f(x, seed, item):
+    assert not os.path.exists("outage") or len(open("calls").readlines()) < 12 + 3 * 16, "disk gone"
+    return healthy(x, seed, item)
+"""
+    corpus(source, generations=12)
+    expected = sha(lab.run("--dir", "undisturbed"))
+    (lab.folder / "calls").unlink()
+    lab.write("outage", "")
+    assert "disk gone" in lab.run(status=1)["error"]
+    (lab.folder / "outage").unlink()
+    result = lab.run()
+    assert (sha(result), result["train"]["set_aside"]) == (expected, [])
+
+
+def test_baselines_outlast_an_interruption_of_the_first_generation(lab, corpus):
+    source = """
+healthy = f
+def f(x, seed, item):
+    while os.path.exists("gate"):
+        open("held", "w").close()
+        time.sleep(0.005)
+    return healthy(x, seed, item)
+"""
+    corpus(source)
+    lab.write("gate", "")
+    run = lab.start_run()
+    wait_until((lab.folder / "held").exists, "the first generation")
+    run.send(2)
+    run.finish(130)
+    (lab.folder / "gate").unlink()
+    lab.run()
+    assert len(calls(lab, "base")) == 12
+
+
 def test_a_policy_cannot_be_the_best_by_failing_a_validation_item(lab, corpus):
     source = """
 def f(x, seed, item):

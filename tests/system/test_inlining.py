@@ -140,6 +140,32 @@ def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment)
     assert outputs.pop().startswith("it's a b 3 ")
 
 
+def test_a_compiler_that_is_killed_half_way_changes_nothing(lab, experiment):
+    experiment(wrap_clang(lab, ""), generations=1, population=4)
+    expected = sha(lab.run())
+    # A stand-in that asks about one call site, and dies.
+    lab.write(
+        "dies.py",
+        """
+import json, os, sys
+base = next(word for word in sys.argv if "channel-base" in word).partition("=")[2]
+names = open("features").read().split(",") + ["callee_basic_block_count"]
+features = [{"name": name, "type": "int64_t", "shape": [1]} for name in names]
+with open(base + ".out", "wb", 0) as out:
+    out.write(json.dumps({"features": features}).encode() + b'\\n{"observation":0}\\n')
+    out.write(bytes(8 * len(names)) + b"\\n")
+open(base + ".in", "rb", 0).read(8)
+os.kill(os.getpid(), 9)
+""",
+    )
+    with open(lab.folder / "troupe-runs/test/test@1/parameters.npy", "rb") as file:
+        np.load(file)
+        lab.write("features", json.loads(np.load(file).item())["layout"].rpartition("=")[2])
+    wrap_clang(lab, 'case "$*" in *sums.bc*) mkdir once && exec python3 dies.py "$@";; esac')
+    assert sha(lab.run()) == expected
+    assert (lab.folder / "once").exists()
+
+
 def test_bad_modules_are_named_and_set_aside(lab, experiment):
     corpus = lab.folder / "corpus"
     command = (corpus / "lib/sums.cmd").read_bytes()
@@ -234,7 +260,7 @@ def test_cc_behaves_as_the_compiler_does(lab, words):
     lab.write("a.c", source)
     lab.write("b.c", "static int one(void) { return 1; } int two(void) { return one() + one(); }")
     np.save(lab.folder / "zeros.npy", np.zeros(14))
-    ours = compile_with(lab, "zeros.npy", "clang-19", *words, input=source)
+    ours = compile_with(lab, "zeros.npy", "ccache", "clang-19", *words, input=source)
     stock = subprocess.run(
         ["clang-19", *words], cwd=lab.folder, input=source, capture_output=True, text=True, check=False
     )
@@ -266,22 +292,27 @@ def test_no_clang_outlives_its_worker(lab, experiment, victim):
 
 @pytest.mark.usefixtures("project")
 def test_extraction_from_another_build_system(lab):
-    for name in ("a.c", "a.cpp", "broken.c"):
+    for name in ("a.c", "a.cpp", "arm.c", "broken.c"):
         lab.write(name, SOURCES["lib/sums.c"] + ("}" if name == "broken.c" else ""))
     lab.write("start.s", "nop\n")
+    lab.write("flags", "-Os")
     commands = {
         "a.c": ["ccache", "gcc", "-O2", "-flto", "-MD", "-MF", "a.d", "-c", "a.c", "-o", "a.o"],
         "a.cpp": ["g++", "-c", "a.cpp"],
+        "arm.c": ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "@flags", "-c", "arm.c"],
         "broken.c": ["cc", "-Os", "-c", "broken.c"],
         "start.s": ["cc", "-Os", "-c", "start.s"],
     }
     entries = [{"directory": ".", "file": f, "arguments": words} for f, words in commands.items()]
     lab.write("compile_commands.json", json.dumps(entries * 2))
     result = lab.start("corpus", "extract").finish()
-    assert result["modules"] == ["a", "a-2"]
+    assert result["modules"] == ["a", "a-2", "arm"]
     assert [os.path.basename(entry["file"]) for entry in result["skipped"]] == ["broken.c", "start.s"]
     assert "added -Oz to 1 command" in lab.stderr
     assert not list(lab.folder.glob("*.[od]"))
+    assert b"thumbv7em" in (lab.folder / "corpus/arm.cmd").read_bytes()
+    lab.experiment("llvm_inlining", {"corpus": "corpus"}, generations=1, population=2)
+    assert lab.run()["train"]["set_aside"] == []
 
     lab.write("compile_commands.json", "{}")
     assert "not a compilation database" in lab.start("corpus", "extract").finish(2)["error"]

@@ -53,6 +53,15 @@ std::size_t place_of(std::string_view name, const std::vector<std::string>& name
 
 }  // namespace
 
+void drop_launchers(std::vector<std::string>& argv) {
+  constexpr std::array<std::string_view, 5> launchers{"ccache", "sccache", "distcc", "icecc",
+                                                      "buildcache"};
+  while (argv.size() > 1 &&
+         std::ranges::count(launchers, Path(argv.front()).filename().string()) > 0) {
+    argv.erase(argv.begin());
+  }
+}
+
 Result<> Compiler::probe(const std::string& clang, const Shape& shape) {
   clang_ = clang;
   const Path folder = TRY(program_.scratch_folder());

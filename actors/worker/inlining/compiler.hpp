@@ -9,6 +9,10 @@
 
 namespace troupe::inlining {
 
+/// Takes ccache and its like off the front of a command. They would cache objects that a policy has
+/// shaped, or send the compiler where its channel is not.
+void drop_launchers(std::vector<std::string>& argv);
+
 /// Runs a stock clang, and answers its inliner's questions over a pair of FIFOs. Clang spins for
 /// ever if they close while it waits, so it runs under a keeper, which ends it with this process.
 class Compiler {

@@ -11,6 +11,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/runtime/process/losses.hpp"
+#include "actors/worker/inlining/compiler.hpp"
 #include "actors/worker/inlining/elf.hpp"
 #include "actors/worker/inlining/modules.hpp"
 
@@ -20,8 +21,6 @@ namespace {
 constexpr std::size_t max_file_size = std::size_t{2} << 30;
 constexpr Duration compile_limit = 30min;
 
-constexpr std::array<std::string_view, 5> launchers{"ccache", "sccache", "distcc", "icecc",
-                                                    "buildcache"};
 // These would write into the project's build, or leave bitcode in place of an object.
 constexpr std::array<std::string_view, 7> dropped_with_value{
     "-o", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics", "--output"};
@@ -58,13 +57,22 @@ Result<std::vector<Entry>> read_entries(const Path& file) {
                          : Result<std::vector<Entry>>(entries);
 }
 
-/// Returns whether it had to ask for optimisation.
-bool rewrite(std::vector<std::string>& argv, const std::string& clang) {
-  auto word = argv.begin();
-  while (word + 1 != argv.end() &&
-         std::ranges::count(launchers, Path(*word).filename().string()) > 0) {
-    ++word;
+/// The triple in a cross compiler's name, such as arm-none-eabi-gcc.
+std::string target_of(const std::string& compiler) {
+  for (const std::string_view name : {"-gcc", "-g++", "-clang", "-cc", "-c++"}) {
+    const std::string prefix = compiler.substr(0, compiler.rfind(name));
+    if (prefix != compiler && prefix.find('-') != std::string::npos) {
+      return prefix;
+    }
   }
+  return "";
+}
+
+/// Returns whether it had to ask for optimisation.
+bool rewrite(Entry& entry, const std::string& clang) {
+  std::vector<std::string>& argv = entry.argv;
+  drop_launchers(argv);
+  auto word = argv.begin();
   const std::string compiler = Path(*word).filename();
   std::vector<std::string> kept{clang};
   if (clang.empty()) {
@@ -73,9 +81,18 @@ bool rewrite(std::vector<std::string>& argv, const std::string& clang) {
   if (kept.front() != *word && compiler.find("++") != std::string::npos) {
     kept.emplace_back("--driver-mode=g++");
   }
+  if (const std::string target = target_of(compiler); kept.front() != *word && !target.empty()) {
+    kept.push_back("--target=" + target);
+  }
   std::string level = "-O0";
   for (++word; word != argv.end(); ++word) {
-    level = word->starts_with("-O") ? *word : level;
+    const bool response_file = word->starts_with('@');
+    for (const std::string& flag :
+         response_file
+             ? shell_words(read_file(entry.folder / word->substr(1), max_file_size).value_or(""))
+             : std::vector{*word}) {
+      level = flag.starts_with("-O") ? flag : level;
+    }
     if (std::ranges::count(dropped_with_value, *word) > 0 && word + 1 != argv.end()) {
       ++word;
     } else if (*word != "--" &&
@@ -201,7 +218,7 @@ Result<Extraction> extract_corpus(const ExtractionOptions& options,
                                 : std::filesystem::absolute(options.clang).string();
   Extraction extraction;
   for (Entry& entry : *entries) {
-    extraction.given_oz += rewrite(entry.argv, clang) ? 1 : 0;
+    extraction.given_oz += rewrite(entry, clang) ? 1 : 0;
   }
   CorpusDescription corpus{std::filesystem::absolute(options.output)};
   TRY(make_folders(corpus.folder));

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "actors/base/hash.hpp"
@@ -45,12 +46,15 @@ public:
     }
     std::vector<Item> items;
     for (const std::string& module : corpus->modules) {
-      const std::string bitcode =
-          read_file(corpus->file(module, ".bc"), max_file_size).value_or("");
-      const std::string command =
-          read_file(corpus->file(module, ".cmd"), max_file_size).value_or("");
-      items.push_back({module, static_cast<double>(bitcode.size()),
-                       fingerprint(bitcode) + fingerprint(command)});
+      const auto content = [&](const char* suffix) {
+        return read_file(corpus->file(module, suffix), max_file_size).value_or("");
+      };
+      const std::string bitcode = content(".bc");
+      const std::string rest =
+          fmt::format("{}{}{}", fmt::join(corpus->global_command, " "), content(".cmd"),
+                      corpus->has_thinlto ? content(".thinlto.bc") : "");
+      items.push_back(
+          {module, static_cast<double>(bitcode.size()), fingerprint(bitcode) + fingerprint(rest)});
     }
     return items;
   }

@@ -1,7 +1,7 @@
 # One target for each folder; its USES are the only folders that it may include.
 
 troupe_library(troupe_base
-  SOURCES base/cancellation.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
+  SOURCES base/cancellation.cpp base/command.cpp base/resources.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
           base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp base/schedule.cpp
           base/schema_reader.cpp base/settings.cpp base/text.cpp base/yaml.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
@@ -18,7 +18,10 @@ target_precompile_headers(troupe_precompiled PRIVATE
   <google/protobuf/map_field_inl.h> <google/protobuf/message.h> <spdlog/spdlog.h> <tl/expected.hpp>)
 
 troupe_library(troupe_runtime
-  SOURCES runtime/links/address.cpp runtime/links/channel.cpp runtime/links/cluster_key.cpp
+  SOURCES runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
+          runtime/files/snapshot.cpp runtime/process/exec.cpp runtime/process/memory_guard.cpp
+          runtime/process/process_tree.cpp
+          runtime/links/address.cpp runtime/links/channel.cpp runtime/links/cluster_key.cpp
           runtime/links/handshake.cpp runtime/links/listener.cpp runtime/links/sockets.cpp
           runtime/process/exit_status.cpp runtime/process/helper.cpp runtime/process/keeper.cpp
           runtime/process/launcher.cpp runtime/process/program.cpp runtime/process/workplace.cpp
@@ -52,19 +55,27 @@ troupe_library(troupe_worker
   SOURCES worker/evaluator.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
-  ACTOR_SOURCES worker/agent.cpp worker/worker.cpp
+          worker/node/devices.cpp worker/node/site.cpp worker/node/spool.cpp
+          worker/node/task_work.cpp
+  ACTOR_SOURCES worker/agent.cpp worker/node/runner.cpp worker/worker.cpp
   USES troupe_inlining troupe_kernels troupe_runtime)
 troupe_embed(worker/objectives/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
 
 troupe_library(troupe_store
-  SOURCES store/admission.cpp store/checkpoints.cpp store/database.cpp store/disk_store.cpp
-  ACTOR_SOURCES store/store.cpp
+  SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp store/database.cpp
+          store/depot_files.cpp store/disk_store.cpp store/run_folders.cpp
+  ACTOR_SOURCES store/depot.cpp store/store.cpp
   USES troupe_runtime SQLite::SQLite3)
 
 troupe_library(troupe_scheduler
-  SOURCES scheduler/placement.cpp
+  SOURCES scheduler/capacity.cpp scheduler/fitting.cpp scheduler/placement.cpp
   ACTOR_SOURCES scheduler/scheduler.cpp
+  USES troupe_runtime)
+
+troupe_library(troupe_job
+  SOURCES job/attempt.cpp job/job_board.cpp job/job_plan.cpp job/job_run.cpp job/sweep.cpp
+  ACTOR_SOURCES job/foreman.cpp
   USES troupe_runtime)
 
 troupe_library(troupe_pool
@@ -87,7 +98,8 @@ troupe_embed(trainer/schedules/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/trainer/schedules/python_schedule.py)
 
 troupe_library(troupe_coordinator
-  SOURCES coordinator/builtins.cpp coordinator/submission.cpp coordinator/training_setup.cpp
+  SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/job_setup.cpp
+          coordinator/submission.cpp coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
-                coordinator/supervisor.cpp
-  USES troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)
+                coordinator/intake.cpp coordinator/supervisor.cpp
+  USES troupe_job troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)

@@ -31,24 +31,47 @@ using ProcessOwner = BlobSource::extend<On<pb::ProcessExited>>;
 using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>,
                                Answers<pb::Done, pb::StopProcess, ProcessOwner>>;
 
+/// Runs jobs' processes on its own machine. It outlives its links, and keeps each task's result
+/// until it is told to forget it.
+using Runner = caf::typed_actor<On<pb::Orders>>;
+
 // ---- Sharing the nodes
 
+/// The agent beside a grant is that of its first node.
 using LeaseHolder =
     caf::typed_actor<On<pb::LeaseGranted, Agent>, On<pb::LeaseUnplaceable>, On<pb::LeaseRevoked>>;
 
-/// Who is in the cluster.
+/// Who is in the cluster, and what they have room for.
 using Roster =
-    caf::typed_actor<Answers<pb::Done, pb::Join, Agent>, Answers<pb::Done, pb::Leave, Agent>,
-                     Answers<pb::NodeList, pb::ListNodes>>;
+    caf::typed_actor<Answers<pb::Done, pb::Leave, Agent>, Answers<pb::NodeList, pb::ListNodes>,
+                     Answers<pb::NodeList, pb::Drain>>;
 
-/// Leases the nodes' CPUs, and takes leases back.
+/// Leases the nodes' resources, and takes leases back. The holder beside a join has the leases that
+/// the node brings along.
 using Scheduler =
-    Roster::extend<On<pb::LeaseRequest, LeaseHolder>, On<pb::LeaseRelease, LeaseHolder>>;
+    Roster::extend<On<pb::Join, Agent, LeaseHolder>, On<pb::LeaseRequest, LeaseHolder>,
+                   On<pb::LeaseRelease, LeaseHolder>, Answers<pb::Obstacle, pb::ExplainLease>>;
+
+// ---- Jobs
+
+/// What nodes need of whoever runs the jobs.
+using JobDesk = caf::typed_actor<Answers<pb::Welcome, pb::Join, Agent, Runner>,
+                                 Answers<pb::Done, pb::Renew>, On<pb::TaskNews>>;
+
+/// Sees every job and sweep through. A shutdown is answered once what it knows is stored.
+using Foreman = JobDesk::extend<On<pb::StartJob>, On<pb::StopRun>,
+                                Answers<pb::Done, pb::Shutdown>>::extend_with<LeaseHolder>;
+
+/// The runs' logs and outputs, and the chunks of their snapshots.
+using Depot =
+    caf::typed_actor<Answers<pb::Done, pb::WriteFiles>, Answers<pb::FileList, pb::ListFiles>,
+                     Answers<pb::Chunk, pb::ReadFile>, Answers<pb::Digests, pb::PutChunks>,
+                     Answers<pb::Chunks, pb::Digests>, Answers<pb::Done, pb::KeepChunks>>;
 
 // ---- Pools
 
 /// What a pool needs of the actors that it keeps alive.
-using PoolMember = caf::typed_actor<Answers<pb::Done, pb::Prepare>>;
+using PoolMember = caf::typed_actor<Answers<pb::Prepared, pb::Prepare>>;
 
 /// Learns which workers it may use, and nothing of where they live.
 using PoolUser =
@@ -93,7 +116,10 @@ using Watcher = caf::typed_actor<On<pb::Progress>, On<pb::Notice>, On<pb::RunEnd
 /// Answers once the change is on disk. Its blobs are runs' final parameters, by run id.
 using Store =
     BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
-                       Answers<pb::Done, pb::CloseRun>>;
+                       Answers<pb::Done, pb::CloseRun>, Answers<pb::Done, pb::SaveUnits>,
+                       Answers<pb::Done, pb::SaveSummary>, Answers<pb::Done, pb::Drain>,
+                       Answers<pb::Recalled, pb::Recall>, Answers<pb::RunList, pb::ListRuns>,
+                       Answers<pb::KeepChunks, pb::RemoveRun>>;
 
 /// What an Owner reports to, and saves through.
 using RunHost = Watcher::extend<Answers<pb::Checkpoint, pb::TakeCheckpoint>,
@@ -108,9 +134,10 @@ using Supervisor =
 using Client = Watcher::extend_with<BlobSource>;
 
 /// The one actor that other nodes can reach by dialling.
-using Coordinator =
-    caf::typed_actor<Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
-                     Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>,
-                     Answers<pb::Done, pb::Shutdown>>::extend_with<Roster, Watcher, BlobSource>;
+using Coordinator = caf::typed_actor<
+    Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
+    Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>, Answers<pb::Done, pb::Open>,
+    Answers<pb::RunList, pb::ListRuns>, Answers<pb::Done, pb::RemoveRun>,
+    Answers<pb::Done, pb::Shutdown>>::extend_with<Roster, JobDesk, Depot, Watcher, BlobSource>;
 
 }  // namespace troupe

@@ -3,7 +3,7 @@ troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
 troupe_library(troupe_test_cases
   SOURCES base/formats_test.cpp coordinator/submission_test.cpp pool/restart_budget_test.cpp
-          pool/dispatcher_test.cpp pool/remote_actors_test.cpp
+          job/job_board_test.cpp pool/dispatcher_test.cpp pool/remote_actors_test.cpp
           runtime/program_test.cpp scheduler/placement_test.cpp store/disk_store_test.cpp
           trainer/corpus_test.cpp trainer/gradient_test.cpp trainer/schedules_test.cpp
           trainer/strategies_test.cpp worker/evaluator_test.cpp worker/inlining_test.cpp
@@ -28,3 +28,7 @@ set(troupe_DIR ${CMAKE_CURRENT_BINARY_DIR})
 foreach(example objective parameter_server pool_manager schedule)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/examples/${example} examples/${example})
 endforeach()
+
+add_library(nvml_stand_in SHARED system/plugins/nvml_stand_in.cpp)
+set_target_properties(nvml_stand_in PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                                               LIBRARY_OUTPUT_DIRECTORY nvml)

@@ -1,12 +1,14 @@
 #include "actors/base/files.hpp"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <span>
 
 #include "actors/base/text.hpp"
 
@@ -155,6 +157,23 @@ Result<> make_folders(const Path& folder) {
     return fail("cannot create the folder {}: {}", folder.string(), error.message());
   }
   return {};
+}
+
+std::vector<std::string> matching_files(const Path& folder, const std::string& pattern) {
+  const std::string prefix = pattern.starts_with('/') ? "" : (folder / "").string();
+  std::string escaped;
+  for (const char c : prefix) {
+    escaped += c == '/' ? std::string{c} : std::string{'\\', c};
+  }
+  glob_t found = {};
+  ::glob((escaped + pattern).c_str(), 0, nullptr, &found);  // NOLINT(concurrency-mt-unsafe)
+  std::vector<std::string> names;
+  names.reserve(found.gl_pathc);
+  for (const std::string_view path : std::span(found.gl_pathv, found.gl_pathc)) {
+    names.emplace_back(path.substr(prefix.size()));
+  }
+  ::globfree(&found);
+  return names;
 }
 
 bool path_exists(const Path& path) { return ::access(path.c_str(), F_OK) == 0; }

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "troupe/error.hpp"
 #include "troupe/workplace.hpp"
@@ -58,5 +59,7 @@ Result<> rename_file(const Path& from, const Path& to);
 Result<> sync_folder(const Path& folder);
 Result<> make_folders(const Path& folder);
 bool path_exists(const Path& path);
+/// As the pattern spells them: relative to `folder` unless it is absolute.
+std::vector<std::string> matching_files(const Path& folder, const std::string& pattern);
 
 }  // namespace troupe

@@ -18,6 +18,9 @@ std::optional<std::string> environment_variable(const char* name);
 /// The CPUs that this process may use, given its affinity mask and its cgroup's quota.
 unsigned usable_cpus();
 
+/// In seconds since 1970, for people to read.
+double wall_time();
+
 std::string host_name();
 std::string user_name();
 

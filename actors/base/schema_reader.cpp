@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
 #include "messages/schema.pb.h"
 
@@ -99,6 +100,13 @@ Result<double> read_real(const Node& node, const pb::Rule& rule, const std::stri
 
 template <class Integer>
 Result<Integer> read_integer(const Node& node, const pb::Rule& rule, const std::string& path) {
+  if (rule.size()) {
+    const auto bytes = node.kind == Kind::scalar ? parse_bytes(node.text) : std::nullopt;
+    if (!bytes || *bytes < rule.min() || *bytes > rule.max()) {
+      return mismatch(node, path, "a size such as 512MiB or 2GB");
+    }
+    return static_cast<Integer>(*bytes);
+  }
   if (node.kind != Kind::scalar || node.quoted) {
     return mismatch(node, path, "a whole number");
   }
@@ -205,6 +213,42 @@ Result<> read_command(const Node& node, pb::Command& command, const std::string&
   return {};
 }
 
+Result<> read_scalar(const Node& node, pb::Value& value, const std::string& path) {
+  value.set_text(TRY(read_text(node, path)));
+  value.set_json(to_json(node).dump());
+  return {};
+}
+
+Result<> read_point(const Node& node, pb::Point& point, const std::string& path) {
+  if (node.kind != Kind::map) {
+    return mismatch(node, path, "keys with values");
+  }
+  for (const Node& child : node.children) {
+    pb::Value& value = *point.add_values();
+    value.set_name(child.key);
+    TRY(read_scalar(child, value, yaml::key_path(path, child.key)));
+  }
+  return {};
+}
+
+Result<> read_devices(const Node& node, pb::Devices& devices, const std::string& path) {
+  const auto parsed = node.kind == Kind::scalar ? parse_devices(node.text) : std::nullopt;
+  if (!parsed) {
+    return mismatch(node, path, "a whole number, or a kind and a number such as a100:2");
+  }
+  devices = *parsed;
+  return {};
+}
+
+/// `{KEY: node}`, for a section that is written as the value of its main key.
+Node under(const std::vector<std::string>& keys, const Node& node) {
+  Node section{.kind = Kind::map, .where = node.where};
+  for (const std::string& key : keys) {
+    section.children.emplace_back(node).key = key;
+  }
+  return section;
+}
+
 /// The path to a field named `key` in a section below `type`, for a key that is indented wrongly.
 std::optional<std::string> find_below(const Descriptor& type, const std::string& key) {
   for (int i = 0; i < type.field_count(); ++i) {
@@ -271,8 +315,11 @@ private:
          (node.kind == Kind::scalar || (rule_of(field).required() && node.children.empty())))) {
       return read_value(node, message, field, path);
     }
-    if (node.kind != Kind::null && node.kind != (field.is_map() ? Kind::map : Kind::list)) {
-      return mismatch(node, path, field.is_map() ? "keys with values" : "a list such as [1, 2]");
+    const bool keyed = rule_of(field).keyed();
+    if (node.kind != Kind::null &&
+        node.kind != (field.is_map() || keyed ? Kind::map : Kind::list)) {
+      return mismatch(node, path,
+                      field.is_map() || keyed ? "keys with values" : "a list such as [1, 2]");
     }
     for (const Node& child : node.children) {
       if (field.is_map()) {
@@ -281,6 +328,14 @@ private:
                        *field.message_type()->map_key(), path));
         TRY(read_value(child, entry, *field.message_type()->map_value(),
                        yaml::key_path(path, child.key)));
+      } else if (keyed) {
+        Message& entry = *message.GetReflection()->AddMessage(&message, &field);
+        const bool choices =
+            child.kind == Kind::list && field.message_type()->FindFieldByName("choices") != nullptr;
+        TRY(read(choices ? under({"choices"}, child) : child, entry,
+                 yaml::key_path(path, child.key)));
+        entry.GetReflection()->SetString(&entry, field.message_type()->FindFieldByName("name"),
+                                         child.key);
       } else {
         TRY(read_value(child, message, field, path));
       }
@@ -334,8 +389,21 @@ private:
 
   Result<> read_section(const Node& node, Message& section, const pb::Rule& rule,
                         const std::string& path) {
-    if (auto* command = google::protobuf::DynamicCastToGenerated<pb::Command>(&section)) {
+    using google::protobuf::DynamicCastToGenerated;
+    if (auto* command = DynamicCastToGenerated<pb::Command>(&section)) {
       return read_command(node, *command, path);
+    }
+    if (auto* value = DynamicCastToGenerated<pb::Value>(&section)) {
+      return read_scalar(node, *value, path);
+    }
+    if (auto* point = DynamicCastToGenerated<pb::Point>(&section)) {
+      return read_point(node, *point, path);
+    }
+    if (auto* devices = DynamicCastToGenerated<pb::Devices>(&section)) {
+      return read_devices(node, *devices, path);
+    }
+    if (DynamicCastToGenerated<pb::Range>(&section) != nullptr && node.kind == Kind::scalar) {
+      return read(under({"min", "max"}, node), section, path);
     }
     return rule.has_part() ? read_part(node, section, rule.part(), path)
                            : read(node, section, path);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/base/hash.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
 #include "actors/base/yaml.hpp"
 #include "messages/schema.pb.h"
@@ -79,7 +80,34 @@ bool has_value(const Message& message, const FieldDescriptor& field) {
          message.GetReflection()->HasField(message, &field);
 }
 
+/// For the messages that are written as something else than their fields.
+std::optional<nlohmann::json> as_written(const Message& message) {
+  using google::protobuf::DynamicCastToGenerated;
+  if (const auto* command = DynamicCastToGenerated<pb::Command>(&message)) {
+    return command->has_shell() ? nlohmann::json(command->shell())
+                                : nlohmann::json(command->argv());
+  }
+  if (const auto* value = DynamicCastToGenerated<pb::Value>(&message)) {
+    return nlohmann::json::parse(value->json(), nullptr, false);
+  }
+  if (const auto* devices = DynamicCastToGenerated<pb::Devices>(&message)) {
+    return devices->has_kind() || devices->has_topology() ? nlohmann::json(format_devices(*devices))
+                                                          : nlohmann::json(devices->count());
+  }
+  if (const auto* point = DynamicCastToGenerated<pb::Point>(&message)) {
+    auto object = nlohmann::json::object();
+    for (const pb::Value& value : point->values()) {
+      object[value.name()] = to_json(value);
+    }
+    return object;
+  }
+  return std::nullopt;
+}
+
 nlohmann::json to_json(const Message& message) {
+  if (auto written = as_written(message)) {
+    return *written;
+  }
   auto object = nlohmann::json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor& field = *message.GetDescriptor()->field(i);
@@ -121,13 +149,10 @@ private:
   void add(const std::string& key, const nlohmann::json& value) { settings_[key] = dump(value); }
 
   void add_message(const Message& message, const FieldDescriptor& field, const std::string& key) {
-    const auto* command = google::protobuf::DynamicCastToGenerated<pb::Command>(&message);
-    if (command == nullptr) {
-      add_section(message, key, field.options().GetExtension(pb::rule).part());
-    } else if (command->has_shell()) {
-      add(key, command->shell());
+    if (const auto written = as_written(message)) {
+      add(key, *written);
     } else {
-      add(key, std::vector(command->argv().begin(), command->argv().end()));
+      add_section(message, key, field.options().GetExtension(pb::rule).part());
     }
   }
 
@@ -147,7 +172,13 @@ private:
 
   void add_repeated(const Message& message, const FieldDescriptor& field, const std::string& key) {
     const nlohmann::json values = values_of(message, field);
-    if (field.is_map()) {
+    if (field.options().GetExtension(pb::rule).keyed()) {
+      for (int i = 0; i < static_cast<int>(values.size()); ++i) {
+        const std::string entry = yaml::key_path(key, values[i]["name"].get<std::string>());
+        add_section(message.GetReflection()->GetRepeatedMessage(message, &field, i), entry, "");
+        settings_.erase(entry + ".name");
+      }
+    } else if (field.is_map()) {
       for (const auto& entry : values.items()) {
         add(yaml::key_path(key, entry.key()), entry.value());
       }
@@ -166,6 +197,14 @@ Settings list_settings(const Message& message, const Registry& registry) {
   Lister lister(registry);
   lister.add_section(message, "", "");
   return lister.take();
+}
+
+std::string settings_as_json(const Settings& settings) {
+  std::string text;
+  for (const auto& [key, value] : settings) {
+    text += fmt::format("{}\n  {}: {}", text.empty() ? "" : ",", dump(key), value);
+  }
+  return '{' + text + "\n}\n";
 }
 
 std::string message_as_json(const Message& message) { return dump(to_json(message)); }

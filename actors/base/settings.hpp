@@ -14,6 +14,9 @@ using Settings = std::map<std::string, std::string>;
 /// Every setting that has a value or a default, the params of parts included.
 Settings list_settings(const google::protobuf::Message& message, const Registry& registry);
 
+/// One object, with a line for each key path.
+std::string settings_as_json(const Settings& settings);
+
 /// Every field by its own name, with all integers as numbers, and `null` for an absent message.
 std::string message_as_json(const google::protobuf::Message& message);
 

@@ -189,6 +189,22 @@ std::optional<double> parse_seconds(std::string_view text) {
   return amount ? std::optional(*amount * unit.seconds) : std::nullopt;
 }
 
+std::optional<double> parse_bytes(std::string_view text) {
+  const std::size_t unit_start = text.find_last_of("0123456789.") + 1;
+  const std::string unit = lower_case(trim(text.substr(unit_start)));
+  const auto number = parse_number(text.substr(0, unit_start));
+  if (!number || unit.empty() || unit == "b") {
+    return number;
+  }
+  const std::size_t power = std::string_view("kmgtp").find(unit.front());
+  const std::string rest = unit.substr(1);
+  if (power == std::string_view::npos ||
+      (!rest.empty() && rest != "i" && rest != "ib" && rest != "b")) {
+    return std::nullopt;
+  }
+  return *number * std::pow(rest == "b" ? 1000 : 1024, power + 1);
+}
+
 std::string format_seconds(double seconds) {
   if (seconds < 0.9995) {
     return fmt::format("{:.3g} ms", seconds * 1e3);

@@ -48,6 +48,9 @@ std::optional<double> parse_number(std::string_view text);
 /// Reads `90`, `1.5s`, `200ms`, `2m`, `1h` and `1d` as seconds.
 std::optional<double> parse_seconds(std::string_view text);
 
+/// Reads `1048576`, `512MiB`, `512Mi`, `1.5GB` and `2G`, where a bare letter is binary.
+std::optional<double> parse_bytes(std::string_view text);
+
 /// "250 ms", "4.2 s", "3m07s", "2h05m".
 std::string format_seconds(double seconds);
 std::string format_bytes(std::uint64_t bytes);

@@ -1,5 +1,6 @@
 #include "actors/coordinator/builtins.hpp"
 
+#include "actors/job/sweep.hpp"
 #include "actors/pool/driver.hpp"
 #include "actors/pool/manager.hpp"
 #include "actors/runtime/actor_host.hpp"
@@ -23,6 +24,7 @@ Registry builtin_parts() {
   register_snes(registry);
   register_cma_es(registry);
   register_optimizers(registry);
+  register_searchers(registry);
   register_pool_managers(registry);
   register_deepspeed_schedules(registry);
   register_pytorch_schedules(registry);

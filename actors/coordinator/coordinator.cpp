@@ -5,53 +5,75 @@
 #include <algorithm>
 #include <optional>
 
+#include "actors/base/machine.hpp"
+#include "actors/base/resources.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
-
+#include "actors/coordinator/intake.hpp"
 #include "actors/coordinator/supervisor.hpp"
+#include "actors/job/foreman.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/runtime/transfer.hpp"
 #include "actors/scheduler/scheduler.hpp"
 #include "actors/store/admission.hpp"
+#include "actors/store/depot.hpp"
 #include "actors/store/store.hpp"
-
 #include "actors/worker/agent.hpp"
 
 namespace troupe {
 namespace {
 
+/// Within this time of its start, a coordinator has heard from the nodes that were redialling it.
+constexpr Duration joining_time = 3s;
+constexpr Duration summary_interval = 250ms;
+
 class CoordinatorActor final : public Actor<Coordinator> {
 public:
-  CoordinatorActor(caf::actor_config& config, Services& node, std::shared_ptr<RunStore> runs,
-                   std::shared_ptr<Launcher> launcher)
+  CoordinatorActor(caf::actor_config& config, Services& node, const CoordinatorSetup& setup)
       : Actor(config, node),
-        store_(spawn_store(node, std::move(runs))),
+        store_(spawn_store(node, setup.runs)),
+        depot_(spawn_depot(node, setup.folder)),
         scheduler_(spawn_scheduler(node)),
         spawner_(spawn_spawner(node)),
-        agent_(spawn_agent(node, std::move(launcher))) {}
+        agent_(spawn_agent(node, setup.launcher)),
+        foreman_setup_{
+            setup.lease_seconds, setup.first_token, setup.folder, scheduler_, store_, {}} {}
 
   const char* name() const override { return "coordinator"; }
 
 private:
   /// A run from its submission until its end is stored.
   struct ActiveRun {
+    /// Without an id while the run is being opened. It follows the run's progress.
     pb::Run record;
-    /// Null while the run is being opened.
+    /// Kept until the runs that it comes after have succeeded.
+    std::shared_ptr<SupervisorSetup> setup;
+    /// The foreman has it, or this supervisor.
+    bool started = false;
     Supervisor supervisor;
     std::vector<Watcher> watchers;
     std::optional<pb::StopRun> stop;
     std::vector<Answer<pb::RunEnded>> awaiting_end;
     /// Submissions of the same name that came while it was being opened or stopped.
     std::vector<std::function<void()>> deferred;
+    bool summary_due = false;
   };
 
   Behavior make_behavior() override {
+    foreman_setup_.watcher = handle();
+    foreman_ = spawn_foreman(services(), std::exchange(foreman_setup_, {}));
+    watch(foreman_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
-          submit(request, client, answer_later<pb::Admission>());
+          once_open(request.spec().user().empty(),
+                    [=, this, answer = answer_later<pb::Admission>()] {
+                      submit(request, client, answer);
+                    });
           return {};
         },
         [this](const pb::StopRun& request) -> Later<pb::RunEnded> {
-          stop_by_name(request, answer_later<pb::RunEnded>());
+          once_open(false, [=, this, answer = answer_later<pb::RunEnded>()] {
+            stop_by_name(request, answer);
+          });
           return {};
         },
         [this](const pb::ProcessReady& ready, const Spawner& spawner) -> Later<pb::Done> {
@@ -62,23 +84,51 @@ private:
           answer_later<pb::Done>()(fail(Fault::rejected, "this worker's run has ended"));
           return {};
         },
+        [this](const pb::Open& request) -> Later<pb::Done> {
+          open(request.recover(), answer_later<pb::Done>());
+          return {};
+        },
         [this](const pb::Shutdown&) -> Later<pb::Done> {
           shut_down(answer_later<pb::Done>());
           return {};
         },
-        [this](const pb::Join& join, const Agent& agent) {
-          return delegate(scheduler_, join, agent);
+        [this](const pb::Join& join, const Agent& agent,
+               const Runner& runner) -> Later<pb::Welcome> {
+          once_open(join.node().local(), [=, this, answer = answer_later<pb::Welcome>()] {
+            ask<pb::Welcome>(foreman_, store_patience, answer, join, agent, runner);
+          });
+          return {};
+        },
+        [this](const pb::ListRuns& request) -> Later<pb::RunList> {
+          once_open(false, [=, this, answer = answer_later<pb::RunList>()] {
+            list_runs(request, answer);
+          });
+          return {};
+        },
+        [this](const pb::RemoveRun& request) -> Later<pb::Done> {
+          once_open(false,
+                    [=, this, answer = answer_later<pb::Done>()] { remove_run(request, answer); });
+          return {};
+        },
+        [this](const pb::Drain& request) -> Later<pb::NodeList> {
+          drain(request, answer_later<pb::NodeList>());
+          return {};
         },
         [this](const pb::Leave& leave, const Agent& agent) {
           return delegate(scheduler_, leave, agent);
         },
         [this](const pb::ListNodes& list) { return delegate(scheduler_, list); },
         [this](const pb::Fetch& fetch) { return delegate(store_, fetch); },
-        [this](const pb::Progress& progress) { relay(progress.run(), progress); },
-        [this](const pb::Notice& notice) {
-          spdlog::info("{}: {}", notice.run(), notice.text());
-          relay(notice.run(), notice);
-        },
+        [this](const pb::Renew& renewal) { return delegate(foreman_, renewal); },
+        [this](pb::TaskNews& news) { send(foreman_, std::move(news)); },
+        [this](pb::WriteFiles& request) { return delegate(depot_, std::move(request)); },
+        [this](const pb::ListFiles& request) { return delegate(depot_, request); },
+        [this](const pb::ReadFile& request) { return delegate(depot_, request); },
+        [this](pb::PutChunks& request) { return delegate(depot_, std::move(request)); },
+        [this](const pb::Digests& request) { return delegate(depot_, request); },
+        [this](const pb::KeepChunks& request) { return delegate(depot_, request); },
+        [this](const pb::Progress& progress) { note_progress(progress); },
+        [this](const pb::Notice& notice) { note(notice); },
         [this](const pb::RunEnded& ended) { announce_end(ended); },
         [this](const pb::Listening& listening) {
           join_command_.assign(listening.join_command().begin(), listening.join_command().end());
@@ -87,17 +137,70 @@ private:
   }
 
   void release() override {
-    const auto end = [this](const auto& actor) {
-      send_exit(actor, caf::exit_reason::user_shutdown);
+    const auto end = [this](const auto&... actors) {
+      (send_exit(actors, caf::exit_reason::user_shutdown), ...);
     };
     for (const auto& [series, run] : std::exchange(runs_, {})) {
       end(run.supervisor);
     }
-    end(store_);
-    end(scheduler_);
-    end(spawner_);
-    end(agent_);
+    end(foreman_, store_, depot_, scheduler_, spawner_, agent_);
     shutdown_.clear();
+    before_open_.clear();
+  }
+
+  // ---- Opening
+
+  void once_open(bool at_once, std::function<void()> task) {
+    if (at_once || opened_) {
+      task();
+    } else {
+      before_open_.push_back(std::move(task));
+    }
+  }
+
+  void open(bool recover, const Answer<pb::Done>& answer) {
+    const auto finish = [this, answer] {
+      opened_ = now();
+      std::ranges::for_each(std::exchange(before_open_, {}), [](const auto& task) { task(); });
+      answer(pb::Done());
+    };
+    if (!recover) {
+      finish();
+      return;
+    }
+    ask<pb::Recalled>(
+        store_, store_patience,
+        [=, this](Result<pb::Recalled> recalled) {
+          if (!recalled) {
+            answer(Failure(recalled.error()));
+            return;
+          }
+          for (const std::string& node : recalled->drained()) {
+            pb::Drain request;
+            request.set_node(node);
+            request.set_remembered(true);
+            ask<pb::NodeList>(scheduler_, {}, [](const Result<pb::NodeList>&) {}, request);
+          }
+          const auto left = std::make_shared<int>(recalled->runs_size() + 1);
+          const auto one_done = [=] { --*left == 0 ? finish() : void(); };
+          for (pb::OpenRun& request : *recalled->mutable_runs()) {
+            take_up(std::move(request), one_done);
+          }
+          one_done();
+        },
+        pb::Recall());
+  }
+
+  void take_up(pb::OpenRun request, const std::function<void()>& then) {
+    const std::string id = request.submit().rejoin();
+    runs_.try_emplace(series_of(id));
+    store_and_start(series_of(id), std::move(request), Client(),
+                    [id, then](const Result<pb::Admission>& admission) {
+                      if (!admission) {
+                        spdlog::error("{} cannot be resumed: {}", id, admission.error().message);
+                      }
+                      then();
+                    });
   }
 
   // ---- Starting runs
@@ -111,57 +214,47 @@ private:
     const std::string series = series_of(request.spec());
     const auto [entry, fresh] = runs_.try_emplace(series);
     if (!fresh) {
-      if (entry->second.supervisor && !entry->second.stop) {
+      if (!entry->second.record.id().empty() && !entry->second.stop) {
         answer(follow(entry->second, request, client));
       } else {
         entry->second.deferred.emplace_back([=, this] { submit(request, client, answer); });
       }
       return;
     }
-    auto setup = std::make_shared<SupervisorSetup>();
-    setup->request = request;
-    fetch_and_open(setup, client, [=, this](Result<pb::OpenedRun> opened) {
-      answer(opened.map(
-          [&](pb::OpenedRun& stored) { return start(setup, std::move(stored), client); }));
-      if (!runs_.at(series).supervisor) {
+    const auto wait_for_joins = [this](std::function<void()> again) {
+      const bool early = now() - opened_.value_or(now()) < joining_time;
+      early ? after(50ms, std::move(again)) : void();
+      return early;
+    };
+    Intake::take({*this, store_, scheduler_, wait_for_joins}, request, client,
+                 [=, this](Result<pb::OpenRun> complete) {
+                   store_and_start(series, std::move(complete), client, answer);
+                 });
+  }
+
+  void store_and_start(const std::string& series, Result<pb::OpenRun> request, const Client& client,
+                       const Answer<pb::Admission>& answer) {
+    const auto setup = std::make_shared<SupervisorSetup>();
+    const auto then = [=, this](Result<pb::OpenedRun> opened) {
+      const Result<pb::Admission> admission =
+          opened.map([](const auto& stored) { return stored.admission(); });
+      if (admission && admission->kind() != pb::Admission::ALREADY_ENDED) {
+        setup->opened = std::move(*opened);
+        admit(series, setup, client);
+      } else {
         forget(series, fail("{} is not running", series));
       }
-    });
-  }
-
-  /// Fetches all that the run needs from its client, so that the client may then go, and opens it.
-  void fetch_and_open(const std::shared_ptr<SupervisorSetup>& setup, const Client& client,
-                      const Answer<pb::OpenedRun>& then) {
-    const pb::RunSpec& spec = setup->request.spec();
-    const auto missing = std::ranges::find_if(spec.plugins(), [&](const pb::FileDigest& plugin) {
-      return !setup->libraries.contains(plugin.sha256());
-    });
-    const bool last = missing == spec.plugins().end();
-    if (last && !spec.experiment().train().has_initial() && spec.corpus_sha256().empty()) {
-      open(setup->request, "", then);
+      answer(admission);
+    };
+    if (!request) {
+      then(Failure(request.error()));
       return;
     }
-    const std::string blob = last ? "start" : missing->sha256();
-    download(*this, client, blob, [=, this](Result<std::string> bytes) {
-      if (!bytes) {
-        then(Failure(bytes.error()));
-      } else if (last) {
-        open(setup->request, *bytes, then);
-      } else {
-        setup->libraries.emplace(blob, std::move(*bytes));
-        fetch_and_open(setup, client, then);
-      }
-    });
-  }
-
-  void open(const pb::Submit& request, const std::string& start, Answer<pb::OpenedRun> then) {
-    pb::OpenRun message;
-    *message.mutable_submit() = request;
-    if (!message.mutable_start()->ParseFromString(start)) {
-      then(fail("what the run starts from arrived damaged"));
-      return;
+    setup->request = request->submit();
+    for (const auto& [digest, library] : request->libraries()) {
+      setup->libraries.emplace(digest, library);
     }
-    ask<pb::OpenedRun>(store_, store_patience, std::move(then), std::move(message));
+    ask<pb::OpenedRun>(store_, store_patience, then, std::move(*request));
   }
 
   Result<pb::Admission> follow(ActiveRun& run, const pb::Submit& request, const Client& client) {
@@ -180,19 +273,70 @@ private:
     return admission;
   }
 
-  pb::Admission start(const std::shared_ptr<SupervisorSetup>& setup, pb::OpenedRun opened,
-                      const Client& client) {
-    pb::Admission admission = opened.admission();
-    if (admission.kind() == pb::Admission::ALREADY_ENDED) {
-      return admission;
-    }
-    ActiveRun& run = runs_.at(series_of(admission.run().spec()));
-    run.record = admission.run();
-    spdlog::info("{} started on the {} pool", run.record.id(),
+  void admit(const std::string& series, const std::shared_ptr<SupervisorSetup>& setup,
+             const Client& client) {
+    ActiveRun& run = runs_.at(series);
+    run.record = setup->opened.admission().run();
+    run.setup = setup;
+    spdlog::info("{} {} on the {} pool", run.record.id(), client ? "started" : "goes on",
                  run.record.spec().experiment().pool().type());
-    add_watcher(run, client);
+    if (client) {
+      add_watcher(run, client);
+    }
+    const auto deferred = std::exchange(run.deferred, {});
+    // A job that may have tasks out there has done its waiting, and must be there to adopt them.
+    await_predecessors(run,
+                       setup->opened.roll().nodes().empty() ? 0 : run.record.spec().after_size());
+    if (run.stop) {
+      stop(series, run.stop->status());
+    }
+    std::ranges::for_each(deferred, [](const auto& submission) { submission(); });
+  }
 
-    setup->opened = std::move(opened);
+  void await_predecessors(ActiveRun& run, int from) {
+    if (from == run.record.spec().after_size()) {
+      start(run);
+      return;
+    }
+    pb::ListRuns question;
+    question.set_run(run.record.spec().after(from));
+    ask<pb::RunList>(
+        store_, store_patience,
+        [this, from, id = run.record.id(),
+         other = question.run()](const Result<pb::RunList>& found) {
+          ActiveRun* waiting = find(id);
+          if (waiting == nullptr || !waiting->setup) {
+            return;
+          }
+          const auto status = found ? found->runs(0).status() : pb::Run::FAILED;
+          if (status == pb::Run::SUCCEEDED) {
+            await_predecessors(*waiting, from + 1);
+          } else if (status == pb::Run::FAILED || status == pb::Run::CANCELLED) {
+            end_unstarted(*waiting, pb::Run::FAILED,
+                          fmt::format("it was to run after {}, which did not succeed", other));
+          } else {
+            pb::Progress progress;
+            progress.set_run(id);
+            progress.set_queued(true);
+            progress.set_waiting(fmt::format("it runs after {}", other));
+            note_progress(progress);
+          }
+        },
+        question);
+  }
+
+  void start(ActiveRun& run) {
+    const auto setup = std::exchange(run.setup, nullptr);
+    run.started = true;
+    run.record.clear_waiting();
+    if (run.record.spec().experiment().has_job()) {
+      pb::StartJob request;
+      *request.mutable_opened() = std::move(setup->opened);
+      *request.mutable_environment() = setup->request.environment();
+      send(foreman_, std::move(request));
+      return;
+    }
+    run.record.set_status(pb::Run::RUNNING);
     setup->join_command = join_command_;
     setup->watcher = handle();
     setup->store = store_;
@@ -207,13 +351,6 @@ private:
       failed.set_error(error.message);
       announce_end(ended);
     });
-    if (run.stop) {
-      send(run.supervisor, *run.stop);
-    }
-    for (const auto& submission : std::exchange(run.deferred, {})) {
-      submission();
-    }
-    return admission;
   }
 
   // ---- Watching them
@@ -233,12 +370,70 @@ private:
   }
 
   template <class Message>
-  void relay(const std::string& id, const Message& message) {
-    if (const ActiveRun* run = find(id)) {
-      for (const Watcher& watcher : run->watchers) {
-        send(watcher, message);
-      }
+  void relay(const ActiveRun& run, const Message& message) {
+    for (const Watcher& watcher : run.watchers) {
+      send(watcher, message);
     }
+  }
+
+  void note(const pb::Notice& notice) {
+    if (ActiveRun* run = find(notice.run()); run != nullptr && notice.has_place()) {
+      note_place(*run->record.mutable_places(), notice.place());
+    } else if (run != nullptr) {
+      spdlog::info("{}: {}", notice.run(), notice.text());
+      relay(*run, notice);
+    }
+  }
+
+  void note_progress(const pb::Progress& progress) {
+    ActiveRun* run = find(progress.run());
+    if (run == nullptr) {
+      return;
+    }
+    apply_progress(progress, run->record);
+    relay(*run, progress);
+    if (run->record.spec().user().empty() && !std::exchange(run->summary_due, true)) {
+      after(summary_interval, [this, id = progress.run()] {
+        if (ActiveRun* still = find(id)) {
+          still->summary_due = false;
+          pb::SaveSummary request;
+          *request.mutable_run() = still->record;
+          ask<pb::Done>(store_, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
+        }
+      });
+    }
+  }
+
+  void list_runs(const pb::ListRuns& request, const Answer<pb::RunList>& answer) {
+    ask<pb::RunList>(
+        store_, store_patience,
+        [this, answer](Result<pb::RunList> list) {
+          for (int i = 0; list && i < list->runs_size(); ++i) {
+            if (const ActiveRun* run = find(list->runs(i).id())) {
+              *list->mutable_runs(i) = run->record;
+            }
+          }
+          answer(std::move(list));
+        },
+        request);
+  }
+
+  void drain(const pb::Drain& request, const Answer<pb::NodeList>& answer) {
+    ask<pb::NodeList>(
+        scheduler_, {},
+        [=, this](const Result<pb::NodeList>& nodes) {
+          if (!nodes) {
+            answer(nodes);
+            return;
+          }
+          ask<pb::Done>(
+              store_, store_patience,
+              [=](const Result<pb::Done>& stored) {
+                answer(stored ? nodes : Failure(stored.error()));
+              },
+              request);
+        },
+        request);
   }
 
   // ---- Ending them
@@ -250,54 +445,101 @@ private:
       if (found != runs_.end() &&
           (series == request.run() || found->second.record.id() == owner + request.run())) {
         found->second.awaiting_end.push_back(answer);
-        stop(found->second, request.status());
+        stop(owner + series, request.status());
         return;
       }
     }
     std::vector<std::string> running;
-    running.reserve(runs_.size());
-    for (const auto& [other, run] : runs_) {
-      running.push_back(other);
+    for (auto run = runs_.begin(); run != runs_.end() && running.size() < 20; ++run) {
+      running.push_back(run->first);
     }
     answer(bad_input(
         "{} is not running; {}", quote(request.run()),
         running.empty() ? "nothing is" : fmt::format("these are: {}", fmt::join(running, ", "))));
   }
 
-  void stop(ActiveRun& run, pb::Run::Status status) {
+  void stop(const std::string& series, pb::Run::Status status) {
+    ActiveRun& run = runs_.at(series);
     run.stop.emplace().set_status(status);
-    if (run.supervisor) {
+    run.stop->set_run(run.record.id());
+    const pb::RunSpec& spec = run.record.spec();
+    if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !spec.user().empty()) {
+      // Its nodes carry on, and the next coordinator adopts it.
+      forget(series, fail(Fault::unreachable, "the coordinator is shutting down"));
+    } else if (run.supervisor) {
       send(run.supervisor, *run.stop);
+    } else if (run.started) {
+      send(foreman_, *run.stop);
+    } else if (run.setup) {
+      end_unstarted(run, status, "");
     }
+  }
+
+  void end_unstarted(ActiveRun& run, pb::Run::Status status, const std::string& error) {
+    run.setup = nullptr;
+    pb::CloseRun request;
+    pb::Run& record = *request.mutable_run() = run.record;
+    record.set_status(status);
+    record.set_error(error);
+    record.clear_waiting();
+    record.set_ended(wall_time());
+    pb::RunEnded ended;
+    *ended.mutable_run() = record;
+    ask<pb::Done>(
+        store_, store_patience, [this, ended](const Result<pb::Done>&) { announce_end(ended); },
+        std::move(request));
+  }
+
+  void remove_run(const pb::RemoveRun& request, const Answer<pb::Done>& answer) {
+    if (find(request.run()) != nullptr) {
+      answer(bad_input("{} has not ended; cancel it first", request.run()));
+      return;
+    }
+    ask<pb::KeepChunks>(
+        store_, store_patience,
+        [this, answer](const Result<pb::KeepChunks>& kept) {
+          kept ? ask<pb::Done>(depot_, store_patience, answer, *kept)
+               : answer(Failure(kept.error()));
+        },
+        request);
   }
 
   void shut_down(Answer<pb::Done> answer) {
     shutdown_.push_back(std::move(answer));
-    for (auto& [series, run] : runs_) {
-      stop(run, pb::Run::INTERRUPTED);
+    for (auto run = runs_.begin(); run != runs_.end();) {
+      stop(std::string((run++)->first), pb::Run::INTERRUPTED);
     }
     finish_shutdown_if_idle();
   }
 
   void finish_shutdown_if_idle() {
     if (runs_.empty() && !shutdown_.empty()) {
-      for (const auto& answer : shutdown_) {
-        answer(pb::Done());
-      }
-      quit();
+      ask<pb::Done>(
+          foreman_, {.tries = 1},
+          [this](const Result<pb::Done>&) {
+            std::ranges::for_each(std::exchange(shutdown_, {}),
+                                  [](const auto& answer) { answer(pb::Done()); });
+            quit();
+          },
+          pb::Shutdown());
     }
   }
 
   void announce_end(const pb::RunEnded& ended) {
     const pb::Run& record = ended.run();
-    if (const ActiveRun* run = find(record.id());
-        run == nullptr || run->record.attempt() != record.attempt()) {
+    const ActiveRun* run = find(record.id());
+    if (run == nullptr || run->record.attempt() != record.attempt()) {
       return;
     }
     spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
                  record.error().empty() ? "" : ": ", record.error());
-    relay(record.id(), ended);
+    relay(*run, ended);
     forget(series_of(record.spec()), ended);
+    for (auto& [series, other] : runs_) {
+      if (other.setup && std::ranges::count(other.record.spec().after(), record.id()) > 0) {
+        await_predecessors(other, 0);
+      }
+    }
   }
 
   void forget(const std::string& series, const Result<pb::RunEnded>& outcome) {
@@ -312,10 +554,15 @@ private:
   }
 
   Store store_;
+  Depot depot_;
   Scheduler scheduler_;
   Spawner spawner_;
   Agent agent_;
+  ForemanSetup foreman_setup_;
+  Foreman foreman_;
   std::vector<std::string> join_command_;
+  std::optional<Instant> opened_;
+  std::vector<std::function<void()>> before_open_;
   /// By series, since only one version of a name runs at a time.
   std::map<std::string, ActiveRun> runs_;
   /// Whoever has asked for a shutdown, and waits for it.
@@ -324,9 +571,8 @@ private:
 
 }  // namespace
 
-Coordinator spawn_coordinator(Services& services, std::shared_ptr<RunStore> runs,
-                              std::shared_ptr<Launcher> launcher) {
-  return services.system.spawn<CoordinatorActor>(services, std::move(runs), std::move(launcher));
+Coordinator spawn_coordinator(Services& services, const CoordinatorSetup& setup) {
+  return services.system.spawn<CoordinatorActor>(services, setup);
 }
 
 }  // namespace troupe

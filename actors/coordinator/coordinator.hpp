@@ -9,9 +9,17 @@
 
 namespace troupe {
 
-/// Starts the coordinator with its store, scheduler, spawner and agent, which end when it does.
-/// `launcher` starts the worker processes of local pools.
-Coordinator spawn_coordinator(Services& services, std::shared_ptr<RunStore> runs,
-                              std::shared_ptr<Launcher> launcher);
+struct CoordinatorSetup {
+  std::shared_ptr<RunStore> runs;
+  /// The store's.
+  Path folder;
+  /// Starts the worker processes of local pools.
+  std::shared_ptr<Launcher> launcher;
+  double lease_seconds = 60;
+  std::uint64_t first_token = 0;
+};
+
+/// Other machines' nodes, and standing runs, wait until it has had `Open`.
+Coordinator spawn_coordinator(Services& services, const CoordinatorSetup& setup);
 
 }  // namespace troupe

@@ -1,7 +1,10 @@
 #include "actors/coordinator/host.hpp"
 
+#include <unistd.h>
+
 #include <cmath>
 
+#include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/client.hpp"
@@ -13,6 +16,7 @@
 #include "actors/runtime/process/helper.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/worker/agent.hpp"
+#include "actors/worker/node/runner.hpp"
 
 namespace troupe {
 namespace {
@@ -41,7 +45,8 @@ struct Host::State {
   State(const Registry& registry, Inbox& events, const NodeOptions& options)
       : inbox(events), node(registry, threads, options) {}
 
-  void use(const Coordinator& coordinator) {
+  void use(const Coordinator& reached) {
+    coordinator = reached;
     client = spawn_client(node.services(), coordinator,
                           [this](Event event) { inbox.push(std::move(event)); });
   }
@@ -76,14 +81,19 @@ struct Host::State {
   Inbox& inbox;
   Threads threads;
   Node node;
+  Coordinator coordinator;
   Client client;
   /// Set if this process is the coordinator.
   Coordinator own_coordinator;
+  std::shared_ptr<Launcher> local_launcher;
   std::unique_ptr<Listener> listener;
   /// How this process reached its coordinator, which its worker processes will repeat.
   pb::ProcessSetup route;
   Agent agent;
+  Runner runner;
   Spawner spawner;
+  /// A worker process's copy of its run's files.
+  Path own_copy;
 };
 
 Host::Host(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -97,17 +107,26 @@ Result<Host*> Host::start(const Registry& registry, Inbox& inbox) {
   return host;
 }
 
-Result<> Host::become_coordinator(const Path& folder) {
+Result<> Host::become_coordinator(const Path& folder, double lease_seconds) {
   State& state = *state_;
   std::shared_ptr<RunStore> runs = TRY(open_disk_store(folder, state.node.services().registry));
-  auto launcher = state.launcher([&state](const pb::ProcessSetup& setup, Fd socket) {
+  state.local_launcher = state.launcher([&state](const pb::ProcessSetup& setup, Fd socket) {
     send_message(socket.get(), setup);
     state.node.serve(make_socket_link(state.node.system(), {Channel(std::move(socket))}),
                      state.own_coordinator);
   });
   state.own_coordinator =
-      spawn_coordinator(state.node.services(), std::move(runs), std::move(launcher));
+      spawn_coordinator(state.node.services(),
+                        {std::move(runs), std::filesystem::absolute(folder).lexically_normal(),
+                         state.local_launcher, lease_seconds, fingerprint(random_bytes(8)) / 2});
   state.use(state.own_coordinator);
+  return {};
+}
+
+Result<> Host::open(bool recover) {
+  pb::Open request;
+  request.set_recover(recover);
+  TRY(state_->call<pb::Done>(until_saved, request));
   return {};
 }
 
@@ -154,7 +173,15 @@ Result<> Host::report_for_work(Fd parent, const pb::ProcessSetup& setup,
   state_->spawner = spawn_spawner(state_->node.services());
   pb::ProcessReady ready;
   *ready.mutable_ticket() = setup.ticket();
-  ready.set_error(plugins_loaded ? "" : plugins_loaded.error().message);
+  Result<> usable = plugins_loaded;
+  if (usable && !setup.files().chunks().empty()) {
+    const Path site = setup.node_folder();
+    state_->own_copy = site / "work" / fmt::format("worker-{}", ::getpid());
+    ready.set_folder(state_->own_copy);
+    usable = unpack(setup.files(), state_->own_copy, ChunkStore(site / "chunks"),
+                    setup.cache_size(), depot().fetch);
+  }
+  ready.set_error(usable ? "" : usable.error().message);
   TRY(state_->call<pb::Done>({}, ready, state_->spawner));
   return {};
 }
@@ -178,20 +205,65 @@ Result<std::string> Host::fetch_parameters(const std::string& run) {
 
 Result<pb::NodeList> Host::list_nodes() { return state_->call<pb::NodeList>({}, pb::ListNodes()); }
 
-Result<> Host::join(const pb::NodeInfo& info) {
+Result<pb::NodeList> Host::drain(const pb::Drain& request) {
+  return state_->call<pb::NodeList>(until_saved, request);
+}
+
+Result<pb::RunList> Host::list_runs(const pb::ListRuns& request) {
+  return state_->call<pb::RunList>(until_saved, request);
+}
+
+Result<> Host::remove_run(const std::string& id) {
+  pb::RemoveRun request;
+  request.set_run(id);
+  TRY(state_->call<pb::Done>(until_saved, request));
+  return {};
+}
+
+Result<> Host::upload(const Snapshot& snapshot) {
+  return snapshot.upload([this](const pb::PutChunks& request) {
+    return state_->call<pb::Digests>(until_saved, request);
+  });
+}
+
+DepotCalls Host::depot() {
+  State& state = *state_;
+  return {.list =
+              [&state](const pb::ListFiles& request) {
+                return state.call<pb::FileList>(until_saved, request);
+              },
+          .read =
+              [&state](const pb::ReadFile& request) {
+                return state.call<pb::Chunk>(until_saved, request);
+              },
+          .fetch =
+              [&state](const pb::Digests& request) {
+                return state.call<pb::Chunks>(until_saved, request);
+              }};
+}
+
+Result<> Host::become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size) {
+  std::shared_ptr<Site> site = TRY(Site::open(folder, cache_size));
+  state_->route.set_node_folder(site->folder);
+  state_->route.set_cache_size(cache_size);
+  state_->runner = spawn_runner(state_->node.services(), info, std::move(site));
+  return {};
+}
+
+Result<> Host::join() {
   State& state = *state_;
   // A new agent for each link, so that nothing sent to the old one can be mistaken for new.
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
+  const auto introduce = [route = state.route](pb::ProcessSetup& setup, Fd socket) {
+    setup.MergeFrom(route);
+    send_message(socket.get(), setup);
+  };
   state.agent =
       spawn_agent(state.node.services(),
-                  state.launcher([route = state.route](pb::ProcessSetup& setup, Fd socket) {
-                    setup.MergeFrom(route);
-                    send_message(socket.get(), setup);
-                  }));
-  pb::Join request;
-  *request.mutable_node() = info;
-  TRY(state.call<pb::Done>({}, request, state.agent));
-  return {};
+                  state.own_coordinator ? state.local_launcher : state.launcher(introduce));
+  return await<void>(link_is_down, [&](Answer<void> answer) {
+    join_with(state.runner, state.coordinator, state.agent, std::move(answer));
+  });
 }
 
 void Host::shut_down_coordinator() {
@@ -204,15 +276,20 @@ void Host::stop() {
   State& state = *state_;
   state.listener.reset();
   shut_down_coordinator();
-  if (state.agent) {
+  if (state.agent && !state.own_coordinator) {
     std::ignore = state.call<pb::Done>({.deadline = 1s, .tries = 1}, pb::Leave(), state.agent);
+    std::ignore = await<void>(
+        link_is_down, [&](Answer<void> answer) { retire(state.runner, std::move(answer)); });
   }
+  caf::anon_send_exit(state.runner, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.spawner, caf::exit_reason::user_shutdown);
   std::ignore = await<void>(link_is_down, [&](const Answer<void>& answer) {
     state.node.flush([answer] { answer({}); });
   });
   state.threads.wait_for_all(stop_limit);
+  std::error_code ignored;
+  std::filesystem::remove_all(state.own_copy, ignored);
 }
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include "actors/base/files.hpp"
 #include "actors/coordinator/inbox.hpp"
 #include "actors/coordinator/submission.hpp"
+#include "actors/runtime/files/remote_folder.hpp"
 #include "actors/runtime/links/address.hpp"
 #include "actors/runtime/links/cluster_key.hpp"
 #include "troupe/registry.hpp"
@@ -27,7 +28,9 @@ public:
 
   // ---- Getting a coordinator
 
-  Result<> become_coordinator(const Path& folder);
+  Result<> become_coordinator(const Path& folder, double lease_seconds);
+  /// Lets other machines' nodes join, after taking up the stored runs if `recover` says so.
+  Result<> open(bool recover);
   /// Lets other nodes reach this process's coordinator. Returns the address, with the actual port.
   Result<Address> listen(const Address& address, const ClusterKey& key);
   /// Tells pool managers how to join a node to it.
@@ -45,8 +48,16 @@ public:
   Result<pb::RunEnded> stop_run(const pb::StopRun& request);
   Result<std::string> fetch_parameters(const std::string& run);
   Result<pb::NodeList> list_nodes();
-  /// Offers this machine's CPUs, until the link goes down or `stop` is called.
-  Result<> join(const pb::NodeInfo& info);
+  Result<pb::NodeList> drain(const pb::Drain& request);
+  Result<pb::RunList> list_runs(const pb::ListRuns& request);
+  Result<> remove_run(const std::string& id);
+  Result<> upload(const Snapshot& snapshot);
+  DepotCalls depot();
+
+  /// Makes this machine a node, which keeps what it needs in `folder`. Call it once.
+  Result<> become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size);
+  /// Offers the node, until the link goes down or `stop` is called. Its jobs outlast the link.
+  Result<> join();
 
   /// If this process is the coordinator: interrupts its runs, and waits until they are saved.
   void shut_down_coordinator();

@@ -36,9 +36,12 @@ public:
     arrived_.notify_one();
   }
 
-  Event next() {
+  /// Nothing if the deadline comes first.
+  std::optional<Event> next(Instant deadline = Instant::max()) {
     std::unique_lock lock(mutex_);
-    arrived_.wait(lock, [this] { return !events_.empty(); });
+    if (!arrived_.wait_until(lock, deadline, [this] { return !events_.empty(); })) {
+      return std::nullopt;
+    }
     Event event = std::move(events_.front());
     events_.pop_front();
     return event;

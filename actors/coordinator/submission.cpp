@@ -6,9 +6,12 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/schema_reader.hpp"
+#include "actors/base/settings.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/job_setup.hpp"
 #include "actors/coordinator/training_setup.hpp"
 #include "actors/runtime/plugins.hpp"
+#include "actors/runtime/process/program.hpp"
 #include "troupe/pool_manager.hpp"
 
 namespace troupe {
@@ -29,10 +32,14 @@ std::string name_from(const Path& file) {
 }
 
 Result<> check_settings(const pb::Experiment& experiment) {
-  if (experiment.has_train() == experiment.has_actor()) {
-    return experiment.has_train()
-               ? bad_setting("actor", "an experiment has `train` or `actor`, not both")
-               : bad_setting("train", "missing; add this key, or `actor`");
+  const std::array sections{experiment.has_train(), experiment.has_job(), experiment.has_actor()};
+  if (const auto count = std::ranges::count(sections, true); count != 1) {
+    return count > 1 ? bad_setting(experiment.has_actor() ? "actor" : "job",
+                                   "an experiment has only one of `train`, `job` and `actor`")
+                     : bad_setting("train", "missing; add this key, or `job` or `actor`");
+  }
+  if (experiment.has_tune() && !experiment.has_job()) {
+    return bad_setting("tune", "this version sweeps only a `job`");
   }
   const std::string& name = experiment.name();
   if (name.empty() || name.size() > max_name_size || name.starts_with('.') ||
@@ -46,25 +53,76 @@ Result<> check_settings(const pb::Experiment& experiment) {
       return bad_setting("env." + variable, "is not the name of a variable; write NAME: value");
     }
   }
-  if (experiment.pool().resources().gpus() > 0) {
-    return bad_setting("pool.resources.gpus",
-                       "this version does not assign GPUs; set CUDA_VISIBLE_DEVICES under `env`");
+  return {};
+}
+
+/// Only if the folder is in a repository, as git takes milliseconds to start.
+std::string git_commit_of(const Path& folder) {
+  Path root = folder;
+  while (!path_exists(root / ".git") && root.has_relative_path()) {
+    root = root.parent_path();
+  }
+  if (!path_exists(root / ".git")) {
+    return "";
+  }
+  Workplace workplace;
+  workplace.folder = folder;
+  workplace.environment = current_environment();
+  Program git(workplace);
+  const bool ran = git.start({"git", "--no-optional-locks", "describe", "--always", "--dirty",
+                              "--abbrev=40", "--exclude=*"}) &&
+                   git.wait(Clock::now() + 5s) == Program::Event::exited &&
+                   git.status().succeeded();
+  return ran ? std::string(last_line(git.stdout_tail())) : "";
+}
+
+Result<> add_files(Submission& submission, const Path& state_folder) {
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  const auto& patterns = spec.experiment().files();
+  if (patterns.empty()) {
+    return {};
+  }
+  Snapshot snapshot = TRY(
+      at("files", Snapshot::take(spec.folder(), {patterns.begin(), patterns.end()}, state_folder)));
+  *spec.mutable_tree() = snapshot.tree();
+  if (spec.experiment().has_job() || submission.uses_other_nodes) {
+    submission.snapshot = std::move(snapshot);
   }
   return {};
 }
 
+void warn_of_device_variables(Submission& submission) {
+  for (const char* name : {"CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS"}) {
+    if (submission.request.spec().experiment().env().contains(name)) {
+      submission.warnings.push_back(
+          fmt::format("env.{} has no effect; ask for devices under `resources`", name));
+    }
+  }
+}
+
 /// Builds each part once, to learn what it needs and to hear its complaints now.
 Result<> complete(Submission& submission, const Registry& registry,
-                  const std::optional<ScoringOptions>& scoring) {
-  const pb::Experiment& experiment = submission.request.spec().experiment();
+                  const SubmissionOptions& options) {
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  pb::Experiment& experiment = *spec.mutable_experiment();
   TRY(check_settings(experiment));
   const auto manager = TRY(at("pool", registry.make<PoolManager>(experiment.pool())));
-  if (experiment.has_train()) {
-    TRY(complete_training(submission, registry, scoring));
-  } else if (scoring) {
+  submission.uses_other_nodes = manager->uses_other_nodes();
+  spec.set_local(!submission.uses_other_nodes);
+  if (options.scoring && !experiment.has_train()) {
     return bad_setting("train", "missing; its objective is what scores a policy");
   }
-  submission.uses_other_nodes = manager->uses_other_nodes();
+  if (experiment.has_job()) {
+    TRY(complete_job(submission));
+  } else {
+    TRY(complete_resources("pool.resources", *experiment.mutable_pool()->mutable_resources(), 1));
+  }
+  if (experiment.has_train()) {
+    TRY(complete_training(submission, registry, options.scoring));
+  }
+  TRY(add_files(submission, options.state_folder));
+  warn_of_device_variables(submission);
+  spec.set_git_commit(git_commit_of(spec.folder()));
   if (!submission.uses_other_nodes) {
     for (std::string& variable : current_environment()) {
       submission.request.add_environment(std::move(variable));
@@ -131,7 +189,7 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
     experiment.set_name(name_from(options.file));
   }
   spec.set_user(options.standing ? user_name() : "");
-  if (const Result<> checked = complete(submission, registry, options.scoring); !checked) {
+  if (const Result<> checked = complete(submission, registry, options); !checked) {
     const Error& error = checked.error();
     return error.key.empty()
                ? Failure(error)
@@ -142,6 +200,7 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
     experiment.set_name(experiment.name() + "-evaluation");
     submission.request.set_on_change(pb::Submit::FRESH);
   }
+  submission.request.set_resolved(settings_as_json(list_settings(experiment, registry)));
   return submission;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
+#include "actors/runtime/files/snapshot.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/registry.hpp"
 
@@ -26,6 +27,8 @@ struct SubmissionOptions {
   /// For a standing coordinator, runs belong to a user and the default pool is `cluster`.
   bool standing = false;
   std::optional<ScoringOptions> scoring = {};
+  /// Where the run will live, which is no part of its `files`.
+  Path state_folder = "troupe-runs";
 };
 
 /// What a coordinator fetches from its client: `OpenRun.start` under "start", and each
@@ -35,6 +38,8 @@ using Blobs = std::map<std::string, std::string>;
 struct Submission {
   pb::Submit request;
   Blobs blobs;
+  /// Of `files`, if anything will run from a copy of them.
+  std::optional<Snapshot> snapshot;
   bool uses_other_nodes = false;
   std::vector<std::string> warnings;
 };

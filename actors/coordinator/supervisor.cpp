@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "actors/base/machine.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/pool/driver.hpp"
 #include "actors/pool/manager.hpp"
 #include "actors/pool/pool.hpp"
@@ -23,7 +25,10 @@ class SupervisorActor final : public Actor<Supervisor> {
 public:
   SupervisorActor(caf::actor_config& config, Services& node,
                   const std::shared_ptr<SupervisorSetup>& setup)
-      : Actor(config, node), setup_(std::move(*setup)), run_(setup_.opened.admission().run()) {}
+      : Actor(config, node),
+        setup_(std::move(*setup)),
+        run_(setup_.opened.admission().run()),
+        places_(run_.places()) {}
 
   const char* name() const override { return "supervisor"; }
 
@@ -48,7 +53,14 @@ private:
         },
         [this](pb::SaveProgress& progress) { return delegate(setup_.store, std::move(progress)); },
         [this](const pb::Progress& progress) { send(setup_.watcher, progress); },
-        [this](const pb::Notice& notice) { send(setup_.watcher, notice); },
+        [this](pb::Notice& notice) {
+          if (notice.has_place() && notice.place().host().empty()) {
+            notice.mutable_place()->set_host(host_name());
+          }
+          if (!notice.has_place() || note_place(places_, notice.place())) {
+            send(setup_.watcher, notice);
+          }
+        },
         [this](const pb::RunEnded& ended) { close(ended.run()); },
         [this](const pb::ProcessExited& exit) {
           close_as(pb::Run::FAILED,
@@ -121,7 +133,10 @@ private:
 
     PoolSetup pool;
     pool.process = process_request();
+    *pool.process.mutable_files() = run_.spec().tree();
     pool.settings = experiment.pool();
+    pool.claimant = claimant_of(run_.spec());
+    pool.member_is_worker = experiment.has_train();
     pool.most_useful = experiment.has_train() && run_.spec().corpus_sha256().empty()
                            ? experiment.train().population()
                            : most_workers;
@@ -200,6 +215,8 @@ private:
       return;
     }
     run_ = run;
+    *run_.mutable_places() = places_;
+    run_.set_ended(wall_time());
     const auto step_done = [this, steps = std::make_shared<int>(pool_ ? 2 : 1)] {
       if (--*steps == 0) {
         pb::RunEnded ended;
@@ -214,7 +231,7 @@ private:
           pb::StopPool());
     }
     pb::CloseRun request;
-    *request.mutable_run() = run;
+    *request.mutable_run() = run_;
     ask<pb::Done>(
         setup_.store, store_patience,
         [this, step_done](const Result<pb::Done>& stored) {
@@ -230,6 +247,7 @@ private:
 
   SupervisorSetup setup_;
   pb::Run run_;
+  google::protobuf::RepeatedPtrField<pb::Place> places_;
   Owner owner_;
   Pool pool_;
   std::uint64_t children_ = 0;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <optional>
 
+#include "actors/base/resources.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/pool/restart_budget.hpp"
 #include "actors/runtime/actor.hpp"
@@ -12,6 +14,7 @@ namespace troupe {
 namespace {
 
 constexpr Duration process_start_limit = 30s;
+constexpr Duration start_limit_with_files = 1h;
 constexpr Patience manager_patience{.deadline = 1h, .tries = 1};
 constexpr Duration first_reminder = 300ms;
 constexpr Duration later_reminders = 1min;
@@ -33,9 +36,9 @@ private:
   struct Seat {
     std::size_t slot;
     Stage stage = Stage::starting;
-    /// The leased node, if any.
-    std::string node = {};
-    std::string node_id = {};
+    pb::Placed::Place place = pb::Placed::LEASED_NODE;
+    /// Empty without a lease.
+    pb::Allocation allocation = {};
     /// Why the slot was moved off its last node, if it was. With nowhere to go, the run fails of
     /// this.
     std::string moved_because = {};
@@ -65,7 +68,7 @@ private:
             return to_caf({Fault::rejected, "this worker is no longer wanted"});
           }
           if (ready.error().empty()) {
-            spawn_member(worker, spawner);
+            spawn_member(worker, spawner, ready.folder());
           } else {
             fail_to_prepare(worker, {Fault::failed, ready.error()});
           }
@@ -95,10 +98,15 @@ private:
       fail_if_deserted("the pool manager failed: " + shape.error().text());
       return;
     }
-    grows_ = !setup_.settings.has_workers() && !shape->has_workers();
+    grows_ = !setup_.settings.has_workers() &&
+             (!shape->has_workers() || needs_local_lease(setup_.settings.resources()));
+    if (shape->has_workers() && setup_.settings.resources().gpus().count() == 0 &&
+        setup_.settings.resources().tpus().count() == 0) {
+      setup_.most_useful = std::clamp(shape->workers(), 1U, setup_.most_useful);
+    }
     const unsigned count = setup_.settings.has_workers()
                                ? setup_.settings.workers()
-                               : std::clamp(shape->workers(), 1U, setup_.most_useful);
+                               : std::clamp(grows_ ? 1 : shape->workers(), 1U, setup_.most_useful);
     for (unsigned slot = 0; slot < count && !stopped_; ++slot) {
       add_slot();
     }
@@ -122,12 +130,14 @@ private:
           }
           if (!placed) {
             give_up(vacate(worker, true), "could not be placed: " + placed.error().text());
-          } else if (placed->place() == pb::Placed::THIS_PROCESS) {
-            spawn_member(worker, setup_.spawner);
-          } else if (placed->place() == pb::Placed::CHILD_PROCESS) {
-            start_process(worker, setup_.agent);
-          } else {
+            return;
+          }
+          seats_.at(worker).place = placed->place();
+          if (placed->place() == pb::Placed::LEASED_NODE ||
+              needs_local_lease(setup_.settings.resources())) {
             request_lease(worker);
+          } else {
+            start(worker, setup_.agent);
           }
         },
         request);
@@ -135,13 +145,18 @@ private:
 
   void request_lease(WorkerId worker) {
     seats_.at(worker).stage = Stage::queued;
-    pb::LeaseRequest request;
+    setup_.claimant.set_local(seats_.at(worker).place != pb::Placed::LEASED_NODE);
+    pb::LeaseRequest request = lease_request();
     request.set_lease(worker);
     request.set_spare(grows_ && seats_.at(worker).slot > 0);
-    *request.mutable_resources() = setup_.settings.resources();
-    request.mutable_avoid_nodes()->Assign(bad_nodes_.begin(), bad_nodes_.end());
     send(setup_.scheduler, std::move(request), LeaseHolder(handle()));
     remind_if_waiting(first_reminder, ++reminder_);
+  }
+
+  pb::LeaseRequest lease_request() const {
+    pb::LeaseRequest request = lease_for_worker(setup_.settings, setup_.claimant);
+    request.mutable_avoid_nodes()->Assign(bad_nodes_.begin(), bad_nodes_.end());
+    return request;
   }
 
   void use_lease(const pb::LeaseGranted& grant, const Agent& agent) {
@@ -149,35 +164,44 @@ private:
     if (seat == nullptr) {
       return;
     }
-    seat->node = grant.node();
-    seat->node_id = grant.node_id();
-    if (bad_nodes_.contains(grant.node_id())) {
+    seat->allocation = grant.allocations(0);
+    if (bad_nodes_.contains(seat->allocation.node_id())) {
       const Seat moved = vacate(grant.lease(), true);
       fill(moved.slot, moved.moved_because);
       return;
     }
-    start_process(grant.lease(), agent);
+    start(grant.lease(), agent);
     if (grows_ && budgets_.size() < setup_.most_useful && !any_seat(Stage::queued, Stage::queued)) {
       add_slot();
     }
   }
 
-  void start_process(WorkerId worker, const Agent& agent) {
+  void start(WorkerId worker, const Agent& agent) {
     Seat& seat = seats_.at(worker);
     seat.stage = Stage::starting;
+    if (seat.place == pb::Placed::THIS_PROCESS) {
+      spawn_member(worker, setup_.spawner, "");
+      return;
+    }
     seat.agent = agent;
     pb::StartProcess request = setup_.process;
+    *request.mutable_allocation() = seat.allocation;
+    if (seat.place != pb::Placed::LEASED_NODE) {
+      request.clear_files();
+    }
     *request.mutable_ticket() = ticket_of(worker);
     // If the node is gone, its lease is revoked; whatever else goes wrong, the limit below catches.
     ask<pb::Done>(agent, {}, [](const Result<pb::Done>&) {}, request, ProcessOwner(handle()));
-    after(process_start_limit, [this, worker] {
-      if (const Seat* slow = find(worker); slow != nullptr && slow->stage == Stage::starting) {
-        replace(worker, {Fault::unreachable, "did not reach the coordinator in time"});
-      }
-    });
+    after(request.files().chunks().empty() ? process_start_limit : start_limit_with_files,
+          [this, worker] {
+            if (const Seat* slow = find(worker);
+                slow != nullptr && slow->stage == Stage::starting) {
+              replace(worker, {Fault::unreachable, "did not reach the coordinator in time"});
+            }
+          });
   }
 
-  void spawn_member(WorkerId worker, const Spawner& spawner) {
+  void spawn_member(WorkerId worker, const Spawner& spawner, const std::string& folder) {
     Seat& seat = seats_.at(worker);
     if (seat.stage != Stage::starting) {
       return;
@@ -185,6 +209,13 @@ private:
     seat.stage = Stage::preparing;
     pb::Spawn request = setup_.member;
     request.set_id(worker);
+    if (setup_.member_is_worker) {
+      pb::WorkerParams own;
+      own.set_folder(folder);
+      *own.mutable_allocation() = seat.allocation;
+      // Messages that follow each other are read as one.
+      *request.mutable_params() += own.SerializeAsString();
+    }
     ask<caf::actor>(
         spawner, {},
         [this, worker](const Result<caf::actor>& actor) {
@@ -205,11 +236,11 @@ private:
     seat->actor = actor;
     watch(actor, [this, worker](const Error& error) { lose_contact(worker, error); });
     // Set-up has its own time limit, so keep asking for as long as the worker lives.
-    ask<pb::Done>(
+    ask<pb::Prepared>(
         caf::actor_cast<PoolMember>(actor), {.tries = std::numeric_limits<unsigned>::max()},
-        [this, worker](const Result<pb::Done>& prepared) {
+        [this, worker](const Result<pb::Prepared>& prepared) {
           if (prepared) {
-            announce(worker);
+            announce(worker, prepared->interpreter());
           } else {
             fail_to_prepare(worker, prepared.error());
           }
@@ -217,12 +248,16 @@ private:
         pb::Prepare());
   }
 
-  void announce(WorkerId worker) {
+  void announce(WorkerId worker, const std::string& interpreter) {
     if (Seat* seat = find(worker)) {
       seat->stage = Stage::ready;
       pb::WorkerUp up;
       up.set_worker(worker);
       send(setup_.user, std::move(up), seat->actor);
+      pb::Notice notice;
+      notice.set_run(setup_.process.ticket().run());
+      *notice.mutable_place() = place_of(seat->allocation, interpreter);
+      send(setup_.watcher, std::move(notice));
       tell_complaint();
     }
   }
@@ -297,10 +332,10 @@ private:
     if (any_seat(Stage::ready, Stage::ready)) {
       tell_complaint();
     }
-    if (seat.node.empty()) {
+    if (seat.allocation.node_id().empty()) {
       fail_if_deserted(message);
     } else {
-      bad_nodes_.insert(seat.node_id);
+      bad_nodes_.insert(seat.allocation.node_id());
       fill(seat.slot, message);
     }
   }
@@ -316,15 +351,16 @@ private:
   /// Ends the worker and its process. Its lease goes back once the process is gone.
   Seat vacate(WorkerId worker, bool force) {
     Seat seat = std::move(seats_.extract(worker).mapped());
-    const auto finish = [this, worker, leased = !seat.node.empty() || seat.stage == Stage::queued] {
-      if (leased) {
-        pb::LeaseRelease returned;
-        returned.set_lease(worker);
-        send(setup_.scheduler, std::move(returned), LeaseHolder(handle()));
-      }
-      --leaving_;
-      quit_if_stopped();
-    };
+    const auto finish =
+        [this, worker, leased = !seat.allocation.node_id().empty() || seat.stage == Stage::queued] {
+          if (leased) {
+            pb::LeaseRelease returned;
+            returned.set_lease(worker);
+            send(setup_.scheduler, std::move(returned), LeaseHolder(handle()));
+          }
+          --leaving_;
+          quit_if_stopped();
+        };
     ++leaving_;
     if (seat.agent) {
       pb::StopProcess request;
@@ -387,11 +423,17 @@ private:
     after(delay, [this, reminder] {
       if (reminder == reminder_ && !seats_.empty() && !any_seat(Stage::starting, Stage::ready)) {
         tell_complaint();
-        notify(
-            fmt::format("waiting for workers: no node has {} of its CPUs free for this run{}; add "
-                        "one with `troupe worker`",
-                        setup_.settings.resources().cpus(),
-                        bad_nodes_.empty() ? "" : ", leaving out those where it failed"));
+        pb::ExplainLease question;
+        *question.mutable_request() = lease_request();
+        ask<pb::Obstacle>(
+            setup_.scheduler, {},
+            [this](const Result<pb::Obstacle>& obstacle) {
+              if (obstacle) {
+                notify(fmt::format("waiting for workers: {}{}", obstacle->reason(),
+                                   obstacle->impossible() ? "; add one with `troupe worker`" : ""));
+              }
+            },
+            question);
         remind_if_waiting(later_reminders, reminder);
       }
     });
@@ -417,8 +459,8 @@ private:
   }
 
   static std::string describe(const Seat& seat) {
-    return fmt::format("worker {}{}{}", seat.slot + 1, seat.node.empty() ? "" : " on node ",
-                       seat.node);
+    const std::string& node = seat.allocation.node();
+    return fmt::format("worker {}{}{}", seat.slot + 1, node.empty() ? "" : " on node ", node);
   }
 
   PoolSetup setup_;
@@ -437,6 +479,18 @@ private:
 };
 
 }  // namespace
+
+pb::LeaseRequest lease_for_worker(const pb::Pool& settings, const pb::Claimant& claimant) {
+  pb::LeaseRequest request;
+  *request.mutable_claimant() = claimant;
+  pb::Demand& demand = *request.add_demands();
+  *demand.mutable_resources() = settings.resources();
+  demand.set_min_nodes(1);
+  if (claimant.local()) {
+    demand.mutable_resources()->set_cpus(0);
+  }
+  return request;
+}
 
 Pool spawn_pool(Services& services, PoolSetup setup) {
   return services.system.spawn<PoolActor>(services, std::move(setup));

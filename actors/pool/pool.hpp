@@ -10,11 +10,14 @@ struct PoolSetup {
   /// How to start each worker's process, less the worker's number.
   pb::StartProcess process;
   pb::Pool settings;
+  pb::Claimant claimant;
   /// More workers than this would have nothing to do.
   unsigned most_useful;
 
   /// What to spawn for each worker. It must be a PoolMember.
   pb::Spawn member;
+  /// Whether its params are WorkerParams, to which each worker's own are added.
+  bool member_is_worker = false;
 
   Manager manager;
   PoolUser user;
@@ -27,6 +30,9 @@ struct PoolSetup {
   /// Of the user's process.
   Spawner spawner;
 };
+
+/// What one worker asks the scheduler for. On the coordinator's own machine CPUs are not counted.
+pb::LeaseRequest lease_for_worker(const pb::Pool& settings, const pb::Claimant& claimant);
 
 Pool spawn_pool(Services& services, PoolSetup setup);
 

@@ -40,6 +40,10 @@ void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task
   hand_off.run_woken_actors();
 }
 
+void post_within(caf::scheduled_actor& actor, std::function<void()> task) {
+  actor.enqueue(as_mail(std::move(task)), actor.context());
+}
+
 Supervision::Supervision(caf::scheduled_actor& self) : self_(self) {
   self.set_default_handler(run_task);
   self.set_exception_handler(explain_exception);

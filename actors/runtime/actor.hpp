@@ -32,6 +32,9 @@ void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task);
 /// The same, from a job that goes on to block, and so cannot leave the actor until it returns.
 void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task);
 
+/// From inside the actor itself.
+void post_within(caf::scheduled_actor& actor, std::function<void()> task);
+
 /// How long to wait for each answer, and how often to ask.
 struct Patience {
   Duration deadline = 5s;
@@ -129,6 +132,9 @@ protected:
   void after(Duration delay, std::function<void()> task) {
     supervision_.after(delay, std::move(task));
   }
+
+  /// Runs `task` after the messages that are already in the mailbox.
+  void soon(std::function<void()> task) { post_within(*this, std::move(task)); }
 
   /// Calls `on_down` when `peer` ends or its node is cut off.
   template <class Peer>

@@ -93,7 +93,7 @@ private:
 
   Behavior make_behavior() override {
     return {
-        [](const pb::Prepare&) { return pb::Done(); },
+        [](const pb::Prepare&) { return pb::Prepared(); },
         [this](pb::Calls& calls, const CallOwner& owner) {
           if (calls.end()) {
             evict(calls.instance());

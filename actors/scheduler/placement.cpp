@@ -1,90 +1,437 @@
 #include "actors/scheduler/placement.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cmath>
+#include <bit>
+#include <limits>
+#include <tuple>
+
+#include "actors/base/text.hpp"
 
 namespace troupe {
+namespace {
 
-MilliCpus to_milli_cpus(double cpus) { return std::llround(cpus * 1000); }
-
-void Placement::add_node(const std::string& name, MilliCpus cpus) {
-  nodes_.emplace(name, Node{cpus});
+int priority_of(const pb::LeaseRequest& request) {
+  return request.spare() ? std::numeric_limits<int>::min() : request.claimant().priority();
 }
 
-std::vector<LeaseId> Placement::remove_node(const std::string& name) {
-  std::vector<LeaseId> revoked;
-  for (const auto& [id, lease] : leases_) {
-    if (lease.node == name) {
-      revoked.push_back(id);
-    }
-  }
-  for (const LeaseId id : revoked) {
-    leases_.erase(id);
-  }
-  nodes_.erase(name);
-  return revoked;
+Instant end_of(const pb::Claimant& claimant, Instant now) {
+  return claimant.has_seconds() ? now + from_seconds(claimant.seconds()) : Instant::max();
 }
 
-bool Placement::request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes,
-                        bool spare) {
-  auto place = queue_.end();
-  while (!spare && place != queue_.begin() && std::prev(place)->spare) {
-    --place;
+bool may_use(const pb::LeaseRequest& request, const std::string& id, const pb::NodeInfo& node) {
+  return node.local() == request.claimant().local() &&
+         std::ranges::count(request.avoid_nodes(), id) == 0;
+}
+
+std::string describe_all(const pb::LeaseRequest& request) {
+  std::vector<std::string> parts;
+  for (const pb::Demand& demand : request.demands()) {
+    parts.push_back(
+        describe(demand.resources()) +
+        (demand.min_nodes() > 1 ? fmt::format(" on each of {} nodes", demand.min_nodes()) : ""));
   }
-  return emptiest_node_for(*queue_.insert(place, {lease, cpus, std::move(avoid_nodes), spare})) !=
-         nodes_.end();
+  return fmt::format("{}", fmt::join(parts, ", and "));
+}
+
+}  // namespace
+
+// ---- Nodes
+
+void Placement::add_node(const std::string& id, pb::NodeInfo info) {
+  const Room all = Room::all_of(info);
+  count(total_, all, 1);
+  nodes_.emplace(id, Node{id, std::move(info), all});
+}
+
+std::vector<LeaseId> Placement::remove_node(const std::string& id) {
+  std::vector<LeaseId> affected = set_draining(id, true);
+  Node& node = nodes_.at(id);
+  for (const auto& [lease, room] : node.leases) {
+    std::erase(leases_.at(lease).nodes, &node);
+    count(users_[leases_.at(lease).user].held, room, -1);
+  }
+  count(total_, Room::all_of(node.info), -1);
+  nodes_.erase(id);
+  return affected;
+}
+
+std::vector<LeaseId> Placement::set_draining(const std::string& id, bool draining) {
+  Node& node = nodes_.at(id);
+  node.info.set_draining(draining);
+  if (node.reserved_by != nullptr) {
+    unreserve(*node.reserved_by);
+  }
+  std::vector<LeaseId> held;
+  held.reserve(node.leases.size());
+  for (const auto& [lease, room] : node.leases) {
+    held.push_back(lease);
+  }
+  return held;
+}
+
+pb::NodeInfo Placement::describe_node(const std::string& id) const {
+  const Node& node = nodes_.at(id);
+  Room leased = Room::all_of(node.info);
+  leased -= node.free;
+  pb::NodeInfo info = node.info;
+  info.set_cpus_leased(static_cast<double>(leased.cpus) / 1000);
+  info.set_memory_leased(leased.memory);
+  for (int device = 0; device < info.devices_size(); ++device) {
+    info.add_devices_leased(((leased.devices >> device) & 1) != 0);
+  }
+  return info;
+}
+
+// ---- Leases
+
+void Placement::request(LeaseId lease, pb::LeaseRequest request) {
+  request.clear_lease();
+  const auto line = lines_.try_emplace(request.SerializeAsString(), Line{request}).first;
+  line->second.waiting.emplace(++events_, lease);
+  queued_.emplace(lease, Queued{line, events_});
+}
+
+void Placement::adopt(LeaseId lease, const std::string& node, const pb::HeldLease& held) {
+  const pb::Claimant& claimant = held.claimant();
+  const auto [entry, first] = leases_.try_emplace(
+      lease, Lease{claimant.user(), claimant.priority(), claimant.preemptible(), ++events_});
+  if (first && claimant.preemptible()) {
+    preemptible_.insert(claimant.priority());
+  }
+  for (const pb::Allocation& allocation : held.allocations()) {
+    occupy(lease, entry->second, nodes_.at(node), Room::of(allocation, nodes_.at(node).info));
+  }
+}
+
+void Placement::occupy(LeaseId id, Lease& lease, Node& node, const Room& room) {
+  if (!node.leases.contains(id)) {
+    lease.nodes.push_back(&node);
+  }
+  node.leases[id] += room;
+  node.free -= room;
+  count(users_[lease.user].held, room, 1);
 }
 
 void Placement::release(LeaseId lease) {
-  if (const auto held = leases_.extract(lease); !held.empty()) {
-    nodes_.at(held.mapped().node).leased -= held.mapped().cpus;
-  } else {
-    queue_.remove_if([&](const Request& request) { return request.lease == lease; });
+  const auto held = leases_.extract(lease);
+  if (held.empty()) {
+    dequeue(lease);
+    return;
+  }
+  if (held.mapped().preemptible) {
+    preemptible_.erase(preemptible_.find(held.mapped().priority));
+  }
+  for (Node* node : held.mapped().nodes) {
+    const Room room = node->leases.extract(lease).mapped();
+    node->free += room;
+    if (node->in_surplus.erase(lease) > 0) {
+      node->surplus += room;
+    }
+    count(users_[held.mapped().user].held, room, -1);
+  }
+}
+
+void Placement::dequeue(LeaseId lease) {
+  const auto queued = queued_.extract(lease);
+  if (queued.empty()) {
+    return;
+  }
+  const auto [line, arrival] = queued.mapped();
+  if (line->second.waiting.begin()->first == arrival) {
+    unreserve(line->second);
+  }
+  line->second.waiting.erase(arrival);
+  if (line->second.waiting.empty()) {
+    lines_.erase(line);
   }
 }
 
 void Placement::release_all(std::uint64_t holder) {
-  queue_.remove_if([&](const Request& request) { return request.lease.holder == holder; });
-  for (auto held = leases_.lower_bound({holder, 0});
-       held != leases_.end() && held->first.holder == holder;) {
-    release((held++)->first);
+  const auto release_from = [&](const auto& leases) {
+    for (auto entry = leases.lower_bound({holder, 0});
+         entry != leases.end() && entry->first.holder == holder;) {
+      release((entry++)->first);
+    }
+  };
+  release_from(queued_);
+  release_from(leases_);
+}
+
+void Placement::count(Amounts& amounts, const Room& room, int sign) {
+  amounts[0] += static_cast<double>(sign * room.cpus);
+  amounts[1] += static_cast<double>(sign * room.memory);
+  amounts[2] += sign * std::popcount(room.devices);
+}
+
+// ---- Granting
+
+Placement::Decisions Placement::place(Instant now) {
+  Decisions decisions;
+  // Each grant changes its user's share, and with it the order.
+  for (bool granted = true; granted;) {
+    granted = false;
+    bool may_reserve = true;
+    for (Line* line : in_turn()) {
+      granted = grant_head(*line, now, decisions);
+      if (granted) {
+        break;
+      }
+      if (!line->request.spare()) {
+        preempt_for(*line, now, decisions);
+        // If later ones could go on reserving, the nodes that this one needs might never be left.
+        may_reserve = may_reserve && reserve(*line, now);
+      }
+    }
+  }
+  return decisions;
+}
+
+/// A user's share is that of the resource that they hold the most of.
+std::vector<Placement::Line*> Placement::in_turn() {
+  std::vector<std::tuple<std::int64_t, bool, double, std::uint64_t, std::uint64_t, Line*>> ranked;
+  ranked.reserve(lines_.size());
+  for (auto& [key, line] : lines_) {
+    const User& user = users_[line.request.claimant().user()];
+    double share = 0;
+    for (std::size_t i = 0; i < total_.size(); ++i) {
+      share = std::max(share, user.held[i] / std::max(total_[i], 1.0));
+    }
+    ranked.emplace_back(-std::int64_t{priority_of(line.request)}, line.reserved.empty(), share,
+                        user.last_served, line.waiting.begin()->first, &line);
+  }
+  std::ranges::sort(ranked);
+  std::vector<Line*> lines(ranked.size());
+  std::ranges::transform(ranked, lines.begin(),
+                         [](const auto& entry) { return std::get<Line*>(entry); });
+  return lines;
+}
+
+/// Nodes with few devices come first, which keeps the CPUs beside devices for those who need both.
+/// Among equals the emptiest does, so that losing a node costs a run the least.
+std::optional<Placement::Plan> Placement::plan(const pb::LeaseRequest& request,
+                                               const RoomOf& room_of, bool generous) {
+  std::vector<std::pair<Node*, Room>> usable;
+  for (auto& [id, node] : nodes_) {
+    const bool open = !node.info.draining() && may_use(request, id, node.info);
+    const auto room = open ? room_of(node) : std::nullopt;
+    if (room && std::ranges::any_of(request.demands(), [&, &info = node.info](const auto& demand) {
+          return carve(demand.resources(), info, *room).has_value();
+        })) {
+      usable.emplace_back(&node, *room);
+    }
+  }
+  std::ranges::stable_sort(usable, {}, [](const auto& entry) {
+    return std::pair(entry.first->info.devices_size(), -entry.first->free.cpus);
+  });
+  Plan found;
+  std::vector<Offer> offers;
+  for (const auto& [node, room] : usable) {
+    found.nodes.push_back(node);
+    offers.push_back({&node->info, room});
+  }
+  auto shares = fit(request, std::move(offers), generous);
+  if (!shares) {
+    return std::nullopt;
+  }
+  found.shares = std::move(*shares);
+  return found;
+}
+
+/// Whether the line's head may take only the node's surplus.
+bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
+  const Line* owner = node.reserved_by;
+  return owner != nullptr && owner != &line &&
+         priority_of(owner->request) >= priority_of(line.request) &&
+         (!owner->horizon || end_of(line.request.claimant(), now) > *owner->horizon);
+}
+
+bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {
+  const auto found = plan(
+      line.request,
+      [&](const Node& node) {
+        return must_spare(node, line, now) ? node.free.overlap(node.surplus) : node.free;
+      },
+      true);
+  if (!found) {
+    return false;
+  }
+  const LeaseId id = line.waiting.begin()->second;
+  const pb::Claimant& claimant = line.request.claimant();
+  Lease& lease = leases_[id] = {claimant.user(), priority_of(line.request),
+                                claimant.preemptible() || line.request.spare(), ++events_,
+                                end_of(claimant, now)};
+  users_[lease.user].last_served = events_;
+  if (lease.preemptible) {
+    preemptible_.insert(lease.priority);
+  }
+  Grant& grant = decisions.grants.emplace_back(Grant{id, {}});
+  for (const auto& [offer, demand, room] : found->shares) {
+    Node& node = *found->nodes[offer];
+    if (must_spare(node, line, now)) {
+      node.surplus -= room;
+      node.in_surplus.insert(id);
+    }
+    occupy(id, lease, node, room);
+    pb::Allocation& allocation = grant.allocations.emplace_back(allocation_of(room, node.info));
+    allocation.set_node_id(node.id);
+    allocation.set_group(demand);
+  }
+  dequeue(id);
+  return true;
+}
+
+// ---- Waiting
+
+bool Placement::reserve(Line& line, Instant now) {
+  if (!line.reserved.empty()) {
+    return true;
+  }
+  const auto found = plan(
+      line.request,
+      [&](const Node& node) {
+        const bool taken = node.reserved_by != nullptr &&
+                           priority_of(node.reserved_by->request) >= priority_of(line.request);
+        return taken ? std::nullopt : std::optional(Room::all_of(node.info));
+      },
+      false);
+  if (found) {
+    mark_reserved(line, *found, now);
+    return true;
+  }
+  // One that no present node could hold waits for a node, and holds up nobody.
+  return !plan(line.request, [](const Node& node) { return Room::all_of(node.info); }, false);
+}
+
+void Placement::mark_reserved(Line& line, const Plan& plan, Instant now) {
+  unreserve(line);
+  for (const auto& [offer, demand, room] : plan.shares) {
+    Node& node = *plan.nodes[offer];
+    if (node.reserved_by != &line) {
+      if (node.reserved_by != nullptr) {
+        unreserve(*node.reserved_by);
+      }
+      node.reserved_by = &line;
+      node.reserved = {};
+      node.surplus = Room::all_of(node.info);
+      line.reserved.push_back(&node);
+    }
+    node.reserved += room;
+    node.surplus -= room;
+  }
+  Instant horizon = now;
+  for (const Node* node : line.reserved) {
+    std::multimap<Instant, Room> by_end;
+    for (const auto& [lease, room] : node->leases) {
+      by_end.emplace(leases_.at(lease).ends, room);
+    }
+    Room free = node->free;
+    for (auto next = by_end.begin(); next != by_end.end() && !free.holds(node->reserved); ++next) {
+      free += next->second;
+      horizon = std::max(horizon, next->first);
+    }
+  }
+  line.horizon = horizon == Instant::max() ? std::nullopt : std::optional(horizon);
+}
+
+void Placement::unreserve(Line& line) {
+  for (Node* node : std::exchange(line.reserved, {})) {
+    node->reserved_by = nullptr;
+    node->in_surplus.clear();
   }
 }
 
-std::vector<Placement::Grant> Placement::place() {
-  std::vector<Grant> grants;
-  for (auto request = queue_.begin(); request != queue_.end();) {
-    const auto found = emptiest_node_for(*request);
-    const bool fits =
-        found != nodes_.end() && found->second.cpus - found->second.leased >= request->cpus;
-    if (found == nodes_.end() || (!fits && request->spare)) {
-      ++request;
-      continue;
-    }
-    if (!fits) {
-      break;
-    }
-    auto& [name, node] = *found;
-    node.leased += request->cpus;
-    leases_.emplace(request->lease, Lease{name, request->cpus});
-    grants.push_back({request->lease, name});
-    request = queue_.erase(request);
+/// Only if that makes room, and then the least urgent and the youngest first.
+void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
+  const int priority = priority_of(line.request);
+  if (preemptible_.empty() || *preemptible_.begin() >= priority) {
+    return;
   }
-  return grants;
+  const auto yields = [&](const Lease& lease) {
+    return lease.preemptible && lease.priority < priority;
+  };
+  const auto plan_without = [&](const auto& gone) {
+    return plan(
+        line.request,
+        [&](const Node& node) -> std::optional<Room> {
+          Room room = node.free;
+          for (const auto& [lease, held] : node.leases) {
+            room += gone(leases_.at(lease)) ? held : Room();
+          }
+          const bool taken = node.reserved_by != nullptr && node.reserved_by != &line &&
+                             priority_of(node.reserved_by->request) >= priority;
+          return taken ? std::nullopt : std::optional(room);
+        },
+        false);
+  };
+  // Those who are on their way out may be enough.
+  auto found = plan_without([](const Lease& lease) { return lease.preempted; });
+  found = found
+              ? found
+              : plan_without([&](const Lease& lease) { return lease.preempted || yields(lease); });
+  if (!found) {
+    return;
+  }
+  mark_reserved(line, *found, now);
+  line.horizon.reset();
+  for (const Node* node : line.reserved) {
+    std::vector<std::pair<LeaseId, Room>> held(node->leases.begin(), node->leases.end());
+    std::ranges::sort(held, {}, [&](const auto& entry) {
+      const Lease& lease = leases_.at(entry.first);
+      return std::tuple(!lease.preempted, (entry.second.devices & node->reserved.devices) == 0,
+                        lease.priority, ~lease.granted);
+    });
+    Room free = node->free;
+    for (const auto& [id, room] : held) {
+      Lease& lease = leases_.at(id);
+      if (!free.holds(node->reserved) && (lease.preempted || yields(lease))) {
+        free += room;
+        if (!std::exchange(lease.preempted, true)) {
+          decisions.preempted.push_back(id);
+        }
+      }
+    }
+  }
 }
 
-/// Spreading workers out means that losing a node costs a run the least.
-Placement::Nodes::iterator Placement::emptiest_node_for(const Request& request) {
-  auto best = nodes_.end();
-  const auto room = [](Nodes::iterator entry) { return entry->second.cpus - entry->second.leased; };
-  for (auto entry = nodes_.begin(); entry != nodes_.end(); ++entry) {
-    if (entry->second.cpus >= request.cpus &&
-        std::ranges::count(request.avoid_nodes, entry->first) == 0 &&
-        (best == nodes_.end() || room(entry) > room(best))) {
-      best = entry;
+pb::Obstacle Placement::explain(const pb::LeaseRequest& request) const {
+  std::vector<const pb::NodeInfo*> present;
+  for (const auto& [id, node] : nodes_) {
+    if (may_use(request, id, node.info)) {
+      present.push_back(&node.info);
     }
   }
-  return best;
+  const auto fits = [&](bool open_only, bool as_it_is) {
+    std::vector<Offer> offers;
+    for (const auto& [id, node] : nodes_) {
+      if (may_use(request, id, node.info) && (!open_only || !node.info.draining())) {
+        offers.push_back({&node.info, as_it_is ? node.free : Room::all_of(node.info)});
+      }
+    }
+    return fit(request, std::move(offers), false).has_value();
+  };
+  pb::Obstacle obstacle;
+  obstacle.set_no_nodes(present.empty());
+  obstacle.set_impossible(!fits(false, false));
+  std::string reason;
+  if (present.empty()) {
+    reason = request.avoid_nodes().empty() ? "no node has joined"
+                                           : "no node is left where it has not failed";
+  } else if (obstacle.impossible()) {
+    for (const pb::Demand& demand : request.demands()) {
+      reason = reason.empty() ? explain_shortfall(demand, present) : reason;
+    }
+    reason = reason.empty() ? "its groups do not fit together: " + describe_all(request) : reason;
+  } else if (!fits(true, false)) {
+    reason = "the nodes that could hold it are being drained";
+  } else if (!fits(true, true)) {
+    reason = fmt::format("it needs {}, which others are using", describe_all(request));
+  } else {
+    reason = "what is free is reserved for a run that is ahead of it";
+  }
+  obstacle.set_reason(reason);
+  return obstacle;
 }
 
 }  // namespace troupe

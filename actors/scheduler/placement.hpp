@@ -2,17 +2,17 @@
 
 #include <compare>
 #include <cstdint>
-#include <list>
+#include <functional>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "actors/scheduler/fitting.hpp"
+#include "troupe/time.hpp"
+
 namespace troupe {
-
-/// Thousandths of a CPU, so that fractions add up exactly.
-using MilliCpus = std::int64_t;
-
-MilliCpus to_milli_cpus(double cpus);
 
 struct LeaseId {
   std::uint64_t holder;
@@ -21,58 +21,126 @@ struct LeaseId {
   friend auto operator<=>(const LeaseId&, const LeaseId&) = default;
 };
 
-/// Decides which node each lease goes to, first come, first served. Nodes are known by any unique
-/// text.
+/// Decides who gets which nodes and devices, and when. Nodes are known by any unique text.
+///
+/// Requests that are alike wait in one line, so a decision costs the same however many wait. Lines
+/// take turns by priority, then by their user's share of the cluster, then by age. The head of a
+/// line that must wait reserves nodes. Others may then use only what it will not need there, or
+/// what they are sure to give back in time, so it cannot starve.
 class Placement {
 public:
   struct Grant {
     LeaseId lease;
-    std::string node;
+    std::vector<pb::Allocation> allocations;
   };
 
-  void add_node(const std::string& name, MilliCpus cpus);
-  /// Forgets the node, and returns the leases that this revokes.
-  std::vector<LeaseId> remove_node(const std::string& name);
+  struct Decisions {
+    std::vector<Grant> grants;
+    /// To be stopped for something more urgent, and then released.
+    std::vector<LeaseId> preempted;
+  };
 
-  /// Returns whether some present node could hold it. A `spare` request takes only what no other
-  /// wants.
-  bool request(LeaseId lease, MilliCpus cpus, std::vector<std::string> avoid_nodes = {},
-               bool spare = false);
+  void add_node(const std::string& id, pb::NodeInfo info);
+  /// Forgets the node and what was held on it. Returns whose that was; they must still release.
+  std::vector<LeaseId> remove_node(const std::string& id);
+  /// Returns the leases that are held on it.
+  std::vector<LeaseId> set_draining(const std::string& id, bool draining);
+  /// With how much of it is leased.
+  [[nodiscard]] pb::NodeInfo describe_node(const std::string& id) const;
+
+  void request(LeaseId lease, pb::LeaseRequest request);
+  /// Counts what was granted before the node's link, or the coordinator, was lost.
+  void adopt(LeaseId lease, const std::string& node, const pb::HeldLease& held);
   /// Ends a lease, or withdraws the request for it.
   void release(LeaseId lease);
   void release_all(std::uint64_t holder);
 
-  /// Grants requests in order, until one has to wait for room. One that no present node could ever
-  /// hold waits for a node without blocking the rest.
-  std::vector<Grant> place();
-
-  [[nodiscard]] MilliCpus leased(const std::string& node) const { return nodes_.at(node).leased; }
+  Decisions place(Instant now);
+  [[nodiscard]] pb::Obstacle explain(const pb::LeaseRequest& request) const;
 
 private:
+  struct Line;
+
   struct Node {
-    MilliCpus cpus;
-    MilliCpus leased = 0;
+    std::string id;
+    pb::NodeInfo info;
+    Room free;
+    std::map<LeaseId, Room> leases = {};
+
+    /// Whose reservation it is under, and what that will take here.
+    Line* reserved_by = nullptr;
+    Room reserved = {};
+    /// What the reservation leaves, less what these have taken of it since.
+    Room surplus = {};
+    std::set<LeaseId> in_surplus = {};
   };
 
-  struct Request {
-    LeaseId lease;
-    MilliCpus cpus;
-    std::vector<std::string> avoid_nodes;
-    bool spare;
+  struct Line {
+    pb::LeaseRequest request;
+    /// By order of arrival.
+    std::map<std::uint64_t, LeaseId> waiting = {};
+    /// The head's reservation, and by when that is sure to be free.
+    std::vector<Node*> reserved = {};
+    std::optional<Instant> horizon = {};
+  };
+
+  using Lines = std::map<std::string, Line>;
+
+  struct Queued {
+    Lines::iterator line;
+    std::uint64_t arrival;
   };
 
   struct Lease {
-    std::string node;
-    MilliCpus cpus;
+    std::string user;
+    int priority = 0;
+    bool preemptible = false;
+    std::uint64_t granted = 0;
+    Instant ends = Instant::max();
+    bool preempted = false;
+    std::vector<Node*> nodes = {};
   };
 
-  using Nodes = std::map<std::string, Node>;
+  /// CPUs, memory and devices.
+  using Amounts = std::array<double, 3>;
 
-  Nodes::iterator emptiest_node_for(const Request& request);
+  struct User {
+    Amounts held = {};
+    std::uint64_t last_served = 0;
+  };
 
-  Nodes nodes_;
-  std::list<Request> queue_;
+  /// A place on each of `nodes` for the `shares`, whose `offer` indexes them.
+  struct Plan {
+    std::vector<Node*> nodes;
+    std::vector<Share> shares;
+  };
+
+  /// How much of a node is on offer, or nothing to leave it out.
+  using RoomOf = std::function<std::optional<Room>(const Node&)>;
+
+  [[nodiscard]] std::vector<Line*> in_turn();
+  std::optional<Plan> plan(const pb::LeaseRequest& request, const RoomOf& room_of, bool generous);
+  bool grant_head(Line& line, Instant now, Decisions& decisions);
+  [[nodiscard]] static bool must_spare(const Node& node, const Line& line, Instant now);
+  void occupy(LeaseId id, Lease& lease, Node& node, const Room& room);
+  void dequeue(LeaseId lease);
+
+  /// False if it has to wait for others' reservations.
+  bool reserve(Line& line, Instant now);
+  void preempt_for(Line& line, Instant now, Decisions& decisions);
+  void mark_reserved(Line& line, const Plan& plan, Instant now);
+  static void unreserve(Line& line);
+  static void count(Amounts& amounts, const Room& room, int sign);
+
+  std::map<std::string, Node> nodes_;
+  Amounts total_ = {};
+  Lines lines_;
+  std::map<LeaseId, Queued> queued_;
   std::map<LeaseId, Lease> leases_;
+  /// The priorities of the leases that may be preempted.
+  std::multiset<int> preemptible_;
+  std::map<std::string, User> users_;
+  std::uint64_t events_ = 0;
 };
 
 }  // namespace troupe

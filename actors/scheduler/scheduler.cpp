@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "actors/base/resources.hpp"
+#include "actors/base/text.hpp"
 #include "actors/runtime/actor.hpp"
 #include "actors/scheduler/placement.hpp"
 
@@ -16,38 +18,42 @@ public:
 
 private:
   struct Member {
-    pb::NodeInfo info;
+    std::string name;
+    std::string incarnation;
+    bool local;
     Agent agent;
   };
 
-  /// By an id that is new for each join, so that a repaired node gets a fresh chance.
+  /// By `node_id`, which is new for each join, so that a repaired node gets a fresh chance.
   using Members = std::map<std::string, Member>;
 
   Behavior make_behavior() override {
     return {
-        [this](const pb::Join& request, const Agent& agent) {
-          join(request.node(), agent);
-          return pb::Done();
+        [this](const pb::Join& request, const Agent& agent, const LeaseHolder& holder) {
+          join(request, agent, enrol(holder));
         },
         [this](const pb::Leave&, const Agent& agent) {
-          remove(agent, "left");
+          remove_if([&](const Member& member) { return member.agent == agent; }, "left");
           return pb::Done();
         },
-        [this](const pb::ListNodes&) { return list_nodes(); },
+        [this](const pb::ListNodes&) { return list_nodes(""); },
+        [this](const pb::Drain& request) -> Later<pb::NodeList> {
+          answer_later<pb::NodeList>()(drain(request));
+          return {};
+        },
+        [this](const pb::ExplainLease& question) { return placement_.explain(question.request()); },
         [this](const pb::LeaseRequest& request, const LeaseHolder& holder) {
-          if (!placement_.request(
-                  {enrol(holder), request.lease()}, to_milli_cpus(request.resources().cpus()),
-                  {request.avoid_nodes().begin(), request.avoid_nodes().end()}, request.spare()) &&
-              !request.avoid_nodes().empty()) {
+          placement_.request({enrol(holder), request.lease()}, request);
+          if (!request.avoid_nodes().empty() && placement_.explain(request).impossible()) {
             pb::LeaseUnplaceable unplaceable;
             unplaceable.set_lease(request.lease());
             send(holder, std::move(unplaceable));
           }
-          grant_leases();
+          decide_soon();
         },
         [this](const pb::LeaseRelease& request, const LeaseHolder& holder) {
           placement_.release({enrol(holder), request.lease()});
-          grant_leases();
+          decide_soon();
         },
     };
   }
@@ -58,46 +64,87 @@ private:
     holder_numbers_.clear();
   }
 
-  Members::iterator find(const Agent& agent) {
-    return std::ranges::find_if(members_,
-                                [&](const auto& entry) { return entry.second.agent == agent; });
-  }
-
-  void join(pb::NodeInfo info, const Agent& agent) {
-    if (find(agent) != members_.end()) {
+  void join(const pb::Join& request, const Agent& agent, std::uint64_t holder) {
+    const std::string id = node_id(request.incarnation(), request.session());
+    if (members_.contains(id)) {
       return;
     }
-    const std::string wanted = info.name();
+    // Its old link may not have been found dead yet.
+    remove_if(
+        [&](const Member& member) {
+          return lineage_of(member.incarnation) == lineage_of(request.incarnation());
+        },
+        "was lost");
+    pb::NodeInfo info = request.node();
     const auto has_name = [&](const auto& entry) {
-      return entry.second.info.name() == info.name();
+      return !info.local() && !entry.second.local && entry.second.name == info.name();
     };
     for (int copy = 2; std::ranges::any_of(members_, has_name); ++copy) {
-      info.set_name(fmt::format("{}-{}", wanted, copy));
+      info.set_name(fmt::format("{}-{}", request.node().name(), copy));
     }
-    spdlog::info("node {} joined with {} CPUs", info.name(), info.cpus());
-    const std::string id = fmt::format("{} {}", info.name(), ++joins_);
-    placement_.add_node(id, to_milli_cpus(info.cpus()));
-    members_.emplace(id, Member{info, agent});
-    watch(agent, [this, agent](const Error&) { remove(agent, "was lost"); });
-    grant_leases();
+    if (!info.local()) {
+      spdlog::info("node {} joined with {} CPUs", info.name(), info.cpus());
+      info.set_draining(drained_.contains(info.name()));
+    }
+    members_.emplace(id, Member{info.name(), request.incarnation(), info.local(), agent});
+    placement_.add_node(id, std::move(info));
+    for (const pb::HeldLease& held : request.held()) {
+      placement_.adopt({holder, held.lease()}, id, held);
+    }
+    watch(agent, [this, agent](const Error&) {
+      remove_if([&](const Member& member) { return member.agent == agent; }, "was lost");
+    });
+    decide_soon();
   }
 
-  void remove(const Agent& agent, std::string_view what_happened) {
-    const auto member = find(agent);
-    if (member == members_.end()) {
-      return;
+  void remove_if(const std::function<bool(const Member&)>& gone, std::string_view what_happened) {
+    for (auto member = members_.begin(); member != members_.end();) {
+      if (!gone(member->second)) {
+        ++member;
+        continue;
+      }
+      const std::string reason = fmt::format("node {} {}", member->second.name, what_happened);
+      spdlog::info(reason);
+      revoke(placement_.remove_node(member->first), reason, false);
+      member = members_.erase(member);
     }
-    const std::string reason = fmt::format("node {} {}", member->second.info.name(), what_happened);
-    spdlog::info(reason);
-    for (const LeaseId lease : placement_.remove_node(member->first)) {
+    // A request that waited for room on that node no longer holds up the others.
+    decide_soon();
+  }
+
+  Result<pb::NodeList> drain(const pb::Drain& request) {
+    const auto member = std::ranges::find_if(members_, [&](const auto& entry) {
+      return !entry.second.local && entry.second.name == request.node();
+    });
+    if (member == members_.end() && !request.remembered() && !drained_.contains(request.node())) {
+      std::vector<std::string> names;
+      for (const pb::NodeList all = list_nodes(""); const pb::NodeInfo& node : all.nodes()) {
+        names.push_back(node.name());
+      }
+      return bad_input("there is no node {}; {}", quote(request.node()),
+                       names.empty() ? "none has joined" : suggest(request.node(), names));
+    }
+    drained_.insert(request.node());
+    if (request.undo()) {
+      drained_.erase(request.node());
+    }
+    if (member != members_.end()) {
+      const std::vector<LeaseId> held = placement_.set_draining(member->first, !request.undo());
+      revoke(request.undo() ? std::vector<LeaseId>() : held,
+             fmt::format("node {} is being drained", request.node()), false);
+      decide_soon();
+    }
+    return list_nodes(request.node());
+  }
+
+  void revoke(const std::vector<LeaseId>& leases, const std::string& reason, bool preempted) {
+    for (const LeaseId lease : leases) {
       pb::LeaseRevoked revoked;
       revoked.set_lease(lease.number);
       revoked.set_reason(reason);
+      revoked.set_preempted(preempted);
       send(holders_.at(lease.holder), std::move(revoked));
     }
-    members_.erase(member);
-    // A request that waited for room on that node no longer holds up the others.
-    grant_leases();
   }
 
   /// The holder's number. Its leases end with it.
@@ -109,37 +156,55 @@ private:
       watch(holder, [this, number](const Error&) {
         holder_numbers_.erase(holders_.extract(number).mapped());
         placement_.release_all(number);
-        grant_leases();
+        decide_soon();
       });
     }
     return number;
   }
 
-  void grant_leases() {
-    for (const auto& [lease, node_id] : placement_.place()) {
-      pb::LeaseGranted granted;
-      granted.set_lease(lease.number);
-      granted.set_node(members_.at(node_id).info.name());
-      granted.set_node_id(node_id);
-      send(holders_.at(lease.holder), std::move(granted), members_.at(node_id).agent);
+  /// Once for all the news that is already in the mailbox.
+  void decide_soon() {
+    if (!std::exchange(deciding_, true)) {
+      soon([this] { decide(); });
     }
   }
 
-  pb::NodeList list_nodes() const {
+  void decide() {
+    deciding_ = false;
+    const Placement::Decisions decisions = placement_.place(now());
+    for (const auto& [lease, allocations] : decisions.grants) {
+      pb::LeaseGranted granted;
+      granted.set_lease(lease.number);
+      granted.mutable_allocations()->Assign(allocations.begin(), allocations.end());
+      send(holders_.at(lease.holder), std::move(granted),
+           members_.at(allocations.front().node_id()).agent);
+    }
+    revoke(decisions.preempted, "a more urgent run needs its place", true);
+  }
+
+  /// Without a name, all of them.
+  pb::NodeList list_nodes(const std::string& name) const {
+    std::map<std::string, std::string> ids;
+    for (const auto& [id, member] : members_) {
+      if (!member.local && (name.empty() || member.name == name)) {
+        ids.emplace(member.name, id);
+      }
+    }
     pb::NodeList list;
-    for (const auto& [node_id, member] : members_) {
-      pb::NodeInfo& info = *list.add_nodes() = member.info;
-      info.set_cpus_leased(static_cast<double>(placement_.leased(node_id)) / 1000);
+    for (const auto& [unused, id] : ids) {
+      *list.add_nodes() = placement_.describe_node(id);
     }
     return list;
   }
 
   Placement placement_;
   Members members_;
-  std::uint64_t joins_ = 0;
+  /// By name, so that it holds when the node comes back.
+  std::set<std::string> drained_;
   std::map<std::uint64_t, LeaseHolder> holders_;
   std::map<LeaseHolder, std::uint64_t> holder_numbers_;
   std::uint64_t next_holder_ = 0;
+  bool deciding_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,9 @@ namespace {
 
 /// Whether this setting is a budget that now lets the run go on for longer.
 bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec& after) {
+  if (key == "tune.trials") {
+    return after.units() > before.units();
+  }
   const pb::Train& was = before.experiment().train();
   const pb::Train& now = after.experiment().train();
   if (key == "train.stop.time") {
@@ -16,6 +19,17 @@ bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec
            (!now.stop().has_time() || now.stop().time() > was.stop().time());
   }
   return key == "train.generations" && now.generations() > was.generations();
+}
+
+/// Trials are known by their numbers.
+bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
+  const auto points = [](const pb::RunSpec& spec) {
+    pb::Tune tune;
+    *tune.mutable_space() = spec.experiment().tune().space();
+    *tune.mutable_points() = spec.experiment().tune().points();
+    return tune.SerializeAsString();
+  };
+  return points(before) == points(after);
 }
 
 }  // namespace
@@ -43,13 +57,15 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
 
   std::vector<std::string> changes;
   for (const auto& [key, unused] : either) {
-    if (value(was, key) == value(now, key) || key.starts_with("pool.") ||
+    if (value(was, key) == value(now, key) || key.starts_with("pool.") || key == "priority" ||
+        key == "preemptible" || key == "after" || key == "tune.parallel" ||
         raised(key, before, after)) {
       continue;
     }
     // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
     changes.push_back(
-        key.starts_with("env.") || key.ends_with(".params")
+        key.starts_with("env.") || key.find(".env.") != std::string::npos ||
+                key.ends_with(".params") || key == "tune.points"
             ? key + " changed"
             : fmt::format("{} was {} and is now {}", key, value(was, key), value(now, key)));
   }
@@ -60,6 +76,13 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
       }
     }
   }
+  if (before.has_tree() && after.has_tree() &&
+      before.tree().SerializeAsString() != after.tree().SerializeAsString()) {
+    changes.emplace_back("some of `files` changed");
+  }
+  if (!same_trials(before, after) && changes.empty()) {
+    changes.emplace_back("the order of tune.space changed");
+  }
   if (before.corpus_sha256() != after.corpus_sha256()) {
     changes.emplace_back("the items of the corpus changed");
   }
@@ -67,11 +90,13 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
 }
 
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
-  return raised("train.generations", before, after) || raised("train.stop.time", before, after);
+  return raised("train.generations", before, after) || raised("train.stop.time", before, after) ||
+         raised("tune.trials", before, after);
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
-  if (submit.on_change() == pb::Submit::FRESH) {
+  if (submit.on_change() == pb::Submit::FRESH ||
+      latest.spec().experiment().has_job() != submit.spec().experiment().has_job()) {
     return true;
   }
   const bool extends = raises_budget(latest.spec(), submit.spec()) &&
@@ -84,15 +109,17 @@ Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit,
   const std::vector<std::string> changes = list_changes(latest.spec(), submit.spec(), registry);
   const bool same_size =
       latest.spec().dimension() == submit.spec().dimension() &&
+      same_trials(latest.spec(), submit.spec()) &&
       latest.spec().experiment().actor().type() == submit.spec().experiment().actor().type();
   if (same_size && (changes.empty() || submit.on_change() == pb::Submit::ACCEPT)) {
     return {};
   }
   return bad_input(
       "{} has made progress, and since then:\n  {}\n{}", latest.id(), fmt::join(changes, "\n  "),
-      same_size ? "Use --fresh to start over, or --accept-changes to carry on with these."
-                : "The number of parameters differs, or the driver does, so --accept-changes "
-                  "cannot carry on. Use --fresh to start over.");
+      same_size
+          ? "Use --fresh to start over, or --accept-changes to carry on with these."
+          : "The number of parameters differs, or the driver or the trials do, so --accept-changes "
+            "cannot carry on. Use --fresh to start over.");
 }
 
 }  // namespace troupe

@@ -1,55 +1,36 @@
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <optional>
+#include <set>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/admission.hpp"
+#include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
-#include "actors/store/database.hpp"
+#include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
 
 namespace troupe {
 namespace {
 
-/// Covers the database, the checkpoints and the folders' layout.
-constexpr std::int64_t format_version = 1;
 constexpr off_t max_output_size = off_t{256} << 20;
-
-constexpr const char* schema = R"(
-  CREATE TABLE runs (
-    key INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
-    series TEXT NOT NULL,
-    record BLOB NOT NULL);
-  CREATE INDEX runs_by_series ON runs (series);
-  CREATE TABLE metrics (
-    run INTEGER NOT NULL REFERENCES runs,
-    generation INTEGER NOT NULL,
-    reward_mean REAL,
-    reward_min REAL,
-    reward_max REAL,
-    failed INTEGER NOT NULL,
-    PRIMARY KEY (run, generation)) WITHOUT ROWID;
-  CREATE TABLE validations (
-    run INTEGER NOT NULL REFERENCES runs,
-    generations INTEGER NOT NULL,
-    reward REAL,
-    PRIMARY KEY (run, generations)) WITHOUT ROWID;
-)";
 
 /// The kernel drops the lock however its holder dies, so a stale file is harmless.
 Result<Fd> lock_folder(const Path& folder) {
   const Path file = folder / "lock";
   Fd lock = TRY(open_file(file, O_RDWR | O_CREAT));
-  if (::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) {
+  struct flock whole = {};
+  whole.l_type = F_WRLCK;
+  if (::fcntl(lock.get(), F_OFD_SETLK, &whole) != 0) {
+    if (errno != EAGAIN && errno != EACCES) {
       return system_failure(fmt::format("cannot lock {}", file.string()));
     }
     const std::string holder(trim(read_file(file, 1024).value_or("")));
@@ -59,27 +40,6 @@ Result<Fd> lock_folder(const Path& folder) {
   std::ignore = ::ftruncate(lock.get(), 0);
   write_all(lock.get(), fmt::format("process {} on {}\n", ::getpid(), host_name()));
   return lock;
-}
-
-Result<Database> open_database(const Path& file) {
-  Database database = TRY(Database::open(file));
-  // Exclusive before WAL, so that SQLite needs no shared memory, which NFS cannot give.
-  TRY(database.run_script("PRAGMA locking_mode = EXCLUSIVE"));
-  std::int64_t version = 0;
-  TRY(database.run("PRAGMA user_version", {},
-                   [&](const Database::Row& row) { version = row.integer(0); }));
-  if (version > format_version) {
-    return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
-                     file.string(), version, format_version);
-  }
-  TRY(database.run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
-  if (version == 0) {
-    TRY(database.transaction([&] {
-      return database.run_script(
-          fmt::format("{} PRAGMA user_version = {}", schema, format_version));
-    }));
-  }
-  return database;
 }
 
 Result<> append_output(const Path& file, std::string_view text) {
@@ -94,6 +54,12 @@ Result<> append_output(const Path& file, std::string_view text) {
     return system_failure(fmt::format("cannot write {}", file.string()));
   }
   return {};
+}
+
+bool has_files(const Path& folder) {
+  std::error_code error;
+  return std::ranges::any_of(std::filesystem::recursive_directory_iterator(folder, error),
+                             [](const auto& entry) { return !entry.is_directory(); });
 }
 
 /// Returns the file's hash.
@@ -115,19 +81,19 @@ void forget_scores(pb::Checkpoint& checkpoint, const pb::Checkpoint& start) {
 
 class DiskStore final : public RunStore {
 public:
-  DiskStore(Path folder, Fd lock, Database database, const Registry& registry)
+  DiskStore(Path folder, Fd lock, Catalog catalog, const Registry& registry)
       : folder_(std::move(folder)),
         lock_(std::move(lock)),
-        database_(std::move(database)),
+        catalog_(std::move(catalog)),
         registry_(registry) {}
 
   Result<pb::OpenedRun> open(const pb::OpenRun& request) override {
     const pb::Submit& submit = request.submit();
-    const std::optional<pb::Run> latest = TRY(latest_of(series_of(submit.spec())));
+    const std::optional<pb::Run> latest = TRY(catalog_.latest_of(series_of(submit.spec())));
     pb::OpenedRun opened;
     pb::Admission& admission = *opened.mutable_admission();
     pb::Run& run = *admission.mutable_run();
-    if (latest && latest->id() == submit.rejoin() && latest->status() != pb::Run::RUNNING &&
+    if (latest && latest->id() == submit.rejoin() && !is_active(*latest) &&
         latest->status() != pb::Run::INTERRUPTED) {
       admission.set_kind(pb::Admission::ALREADY_ENDED);
       run = *latest;
@@ -136,7 +102,8 @@ public:
 
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
-      TRY(recover(request, opened));
+      TRY(run.spec().experiment().has_job() ? recover_job(submit, opened)
+                                            : recover(request, opened));
     } else {
       run.set_version(latest ? latest->version() + 1 : 1);
       run.set_id(fmt::format("{}@{}", series_of(submit.spec()), run.version()));
@@ -145,32 +112,16 @@ public:
       *opened.mutable_checkpoint() = request.start();
       TRY(begin_afresh(run));
     }
-    *run.mutable_spec() = submit.spec();
-    run.set_attempt(run.attempt() + 1);
-    run.set_status(pb::Run::RUNNING);
-    run.clear_error();
-    run.clear_train();
-    run.clear_actor_result();
-    *run.mutable_train()->mutable_totals() = opened.checkpoint().totals();
-    TRY(database_.transaction([&]() -> Result<> {
-      TRY(put(run));
-      // Generations after the checkpoint will be computed again.
-      const std::int64_t key = TRY(key_of(run.id()));
-      const auto generations = static_cast<std::int64_t>(run.train().totals().generations());
-      TRY(database_.run("DELETE FROM validations WHERE run = ? AND generations > ?",
-                        {key, generations}));
-      return database_.run("DELETE FROM metrics WHERE run = ? AND generation >= ?",
-                           {key, generations});
-    }));
+    renew_record(submit, opened);
+    TRY(store_opening(request, opened));
     return opened;
   }
 
   Result<pb::Saved> save(const pb::SaveProgress& progress) override {
-    const std::int64_t key = TRY(key_of(progress.run()));
     const Path folder = folder_of(progress.run());
     // Metrics first: a resumed run can trim extra ones, but could not fill a gap.
     if (!progress.metrics().empty() || !progress.validations().empty()) {
-      TRY(database_.transaction([&] { return put_metrics(key, progress); }));
+      TRY(catalog_.transaction([&] { return catalog_.put_metrics(progress); }));
     }
     if (progress.has_checkpoint()) {
       TRY(write_checkpoint(folder, progress.checkpoint()));
@@ -182,13 +133,56 @@ public:
                                         : pb::Saved();
   }
 
-  Result<> close(const pb::Run& run) override { return put(run); }
+  Result<> close(const pb::Run& run) override {
+    TRY(catalog_.transaction([&]() -> Result<> {
+      TRY(catalog_.put(run));
+      return run.status() == pb::Run::INTERRUPTED ? Result<>()
+                                                  : catalog_.set_pending(run.id(), nullptr);
+    }));
+    summarized_.erase(run.id());
+    return run.spec().user().empty() ? write_summary(folder_, run) : Result<>();
+  }
+
+  Result<> save_units(const pb::SaveUnits& changes) override {
+    return catalog_.transaction([&]() -> Result<> {
+      for (const auto& [id, changed] : changes.runs()) {
+        TRY(catalog_.put_units(id, changed));
+      }
+      return {};
+    });
+  }
+
+  Result<> save_summary(const pb::Run& run) override {
+    return summarized_.contains(run.id()) ? write_summary(folder_, run) : Result<>();
+  }
+
+  Result<> set_drained(const pb::Drain& drain) override { return catalog_.set_drained(drain); }
+  Result<pb::Recalled> recall() override { return catalog_.recall(); }
+  Result<pb::RunList> list(const pb::ListRuns& request) override { return catalog_.list(request); }
+
+  Result<pb::KeepChunks> remove(const std::string& id) override {
+    TRY(catalog_.key_of(id));
+    // The folder first, so that an interrupted removal can be repeated.
+    std::filesystem::remove_all(TRY(run_folder(folder_, id)));
+    TRY(catalog_.transaction([&] { return catalog_.remove(id); }));
+    pb::KeepChunks kept;
+    pb::ListRuns request;
+    for (bool more = true; more;) {
+      const pb::RunList page = TRY(catalog_.list(request));
+      for (const pb::Run& run : page.runs()) {
+        *kept.add_trees() = run.spec().tree();
+      }
+      request.set_from(page.next());
+      more = page.next() != 0;
+    }
+    return kept;
+  }
 
   Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
     const bool best = request.blob().ends_with(best_blob_suffix);
     const std::string id =
         request.blob().substr(0, request.blob().size() - (best ? best_blob_suffix.size() : 0));
-    TRY(key_of(id));
+    TRY(catalog_.key_of(id));
     const Path file = best ? best_of(id) : parameters_of(id);
     pb::Chunk chunk;
     chunk.set_data(TRY(read_range(file, request.offset(), size)));
@@ -197,9 +191,8 @@ public:
   }
 
 private:
-  /// Users' folders sit under `runs`, where they cannot collide with the store's own files.
   [[nodiscard]] Path folder_of(const std::string& id) const {
-    return id.find('/') == std::string::npos ? folder_ / id : folder_ / "runs" / id;
+    return run_folder(folder_, id).value();
   }
 
   [[nodiscard]] Path parameters_of(const std::string& id) const {
@@ -254,7 +247,8 @@ private:
 
   Result<> begin_afresh(const pb::Run& run) {
     const Path folder = folder_of(run.id());
-    if (run.attempt() == 0 && path_exists(parameters_of(run.id()))) {
+    if (run.attempt() == 0 && (path_exists(parameters_of(run.id())) ||
+                               path_exists(folder / "output") || path_exists(folder / "logs"))) {
       return bad_input(
           "{} holds results that {} does not list; move it away, or choose another --dir",
           folder.string(), (folder_ / "state.db").string());
@@ -264,54 +258,93 @@ private:
     return {};
   }
 
-  Result<std::optional<pb::Run>> latest_of(const std::string& series) {
-    std::optional<pb::Run> run;
-    bool whole = true;
-    TRY(database_.run(
-        "SELECT record FROM runs WHERE series = ? ORDER BY key DESC LIMIT 1", {series},
-        [&](const Database::Row& row) { whole = run.emplace().ParseFromString(row.bytes(0)); }));
-    if (!whole) {
-      return fail("the record of {} in {} is damaged", series, (folder_ / "state.db").string());
+  /// Takes up the run's units. A new submission gives those that failed another chance.
+  Result<> recover_job(const pb::Submit& submit, pb::OpenedRun& opened) {
+    pb::Admission& admission = *opened.mutable_admission();
+    const pb::Run& run = admission.run();
+    TRY(catalog_.read_units(run.id(), opened));
+    const bool succeeded =
+        std::ranges::count(opened.units(), pb::Run::SUCCEEDED, &pb::Unit::status) > 0;
+    const bool may_be_running = !run.spec().local() && !opened.roll().nodes().empty();
+    if (succeeded || may_be_running || has_files(folder_of(run.id()) / "output")) {
+      TRY(check_resumable(run, submit, registry_));
     }
-    return run;
-  }
-
-  Result<std::int64_t> key_of(const std::string& id) {
-    Result<std::int64_t> key = fail("there is no run {}", quote(id));
-    TRY(database_.run("SELECT key FROM runs WHERE id = ?", {id},
-                      [&](const Database::Row& row) { key = row.integer(0); }));
-    return key;
-  }
-
-  Result<> put(const pb::Run& run) {
-    return database_.run(
-        "INSERT INTO runs (id, series, record) VALUES (?, ?, ?) "
-        "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-        {run.id(), series_of(run.spec()), Database::Blob{run.SerializeAsString()}});
-  }
-
-  Result<> put_metrics(std::int64_t key, const pb::SaveProgress& progress) {
-    for (const pb::GenerationMetrics& row : progress.metrics()) {
-      const auto reward = [&](double value) {
-        return row.has_reward_mean() ? Database::Value(value) : nullptr;
-      };
-      TRY(database_.run(
-          "INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?, ?, ?)",
-          {key, static_cast<std::int64_t>(row.generation()), reward(row.reward_mean()),
-           reward(row.reward_min()), reward(row.reward_max()), std::int64_t{row.failed()}}));
+    for (pb::Unit& unit : *opened.mutable_units()) {
+      admission.set_earlier_attempts(unit.started());
+      if (submit.rejoin() != run.id() && unit.status() != pb::Run::SUCCEEDED) {
+        unit.set_status(pb::Run::QUEUED);
+        unit.set_restarts(0);
+      }
     }
-    for (const pb::Mark& row : progress.validations()) {
-      TRY(database_.run("INSERT OR REPLACE INTO validations VALUES (?, ?, ?)",
-                        {key, static_cast<std::int64_t>(row.generations()),
-                         row.has_reward() ? Database::Value(row.reward()) : nullptr}));
+    if (!opened.units().empty()) {
+      admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
+                                                            : pb::Admission::RESUMED);
     }
     return {};
   }
 
+  void renew_record(const pb::Submit& submit, pb::OpenedRun& opened) const {
+    pb::Run& run = *opened.mutable_admission()->mutable_run();
+    const bool job = submit.spec().experiment().has_job();
+    pb::Run renewed;
+    renewed.set_id(run.id());
+    renewed.set_version(run.version());
+    renewed.set_attempt(run.attempt() + 1);
+    *renewed.mutable_spec() = submit.spec();
+    renewed.set_status(job || !submit.spec().after().empty() ? pb::Run::QUEUED : pb::Run::RUNNING);
+    renewed.set_submitted(submit.rejoin() == run.id() ? run.submitted() : wall_time());
+    renewed.set_folder(folder_of(run.id()));
+    *renewed.mutable_places() = run.places();
+    if (job) {
+      std::string& statuses = *renewed.mutable_job()->mutable_statuses();
+      statuses.assign(submit.spec().units(), pb::Run::QUEUED);
+      for (const pb::Unit& unit : opened.units()) {
+        if (unit.index() < statuses.size()) {
+          statuses[unit.index()] = static_cast<char>(unit.status());
+        }
+      }
+    } else {
+      *renewed.mutable_train()->mutable_totals() = opened.checkpoint().totals();
+    }
+    run = std::move(renewed);
+  }
+
+  Result<> store_opening(const pb::OpenRun& request, const pb::OpenedRun& opened) {
+    const pb::Run& run = opened.admission().run();
+    const bool resubmitted = request.submit().rejoin() != run.id();
+    if (resubmitted) {
+      std::filesystem::remove(folder_of(run.id()) / "cancel");
+      TRY(write_file(folder_of(run.id()) / "experiment.json", {request.submit().resolved()}));
+    }
+    TRY(catalog_.transaction([&]() -> Result<> {
+      TRY(catalog_.put(run));
+      if (resubmitted) {
+        pb::SaveUnits::Changes reset;
+        *reset.mutable_units() = opened.units();
+        TRY(catalog_.put_units(run.id(), reset));
+      }
+      if (resubmitted && !run.spec().user().empty()) {
+        pb::OpenRun pending = request;
+        pending.mutable_submit()->set_rejoin(run.id());
+        pending.mutable_submit()->set_on_change(pb::Submit::REFUSE);
+        pending.mutable_submit()->clear_resolved();
+        TRY(catalog_.set_pending(run.id(), &pending));
+      }
+      return catalog_.trim_metrics(run.id(), run.train().totals().generations());
+    }));
+    if (!run.spec().user().empty()) {
+      return {};
+    }
+    summarized_.insert(run.id());
+    return write_summary(folder_, run);
+  }
+
   Path folder_;
   Fd lock_;
-  Database database_;
+  Catalog catalog_;
   const Registry& registry_;
+  /// The embedded runs that have not ended.
+  std::set<std::string> summarized_;
 };
 
 }  // namespace
@@ -320,8 +353,8 @@ Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Regi
   const Path root = std::filesystem::absolute(folder).lexically_normal();
   TRY(make_folders(root));
   Fd lock = TRY(lock_folder(root));
-  Database database = TRY(open_database(root / "state.db"));
-  return std::make_unique<DiskStore>(root, std::move(lock), std::move(database), registry);
+  Catalog catalog = TRY(Catalog::open(root / "state.db"));
+  return std::make_unique<DiskStore>(root, std::move(lock), std::move(catalog), registry);
 }
 
 }  // namespace troupe

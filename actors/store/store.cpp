@@ -22,6 +22,13 @@ private:
     return {};
   }
 
+  template <class Work>
+  Later<pb::Done> change(Work work) {
+    return on_disk<pb::Done>([work = std::move(work)](RunStore& runs) {
+      return work(runs).map([] { return pb::Done(); });
+    });
+  }
+
   Behavior make_behavior() override {
     disk_ = make_executor("store");
     return {
@@ -34,9 +41,27 @@ private:
               [save = std::move(request)](RunStore& runs) { return runs.save(save); });
         },
         [this](const pb::CloseRun& request) {
-          return on_disk<pb::Done>([request](RunStore& runs) {
-            return runs.close(request.run()).map([] { return pb::Done(); });
-          });
+          return change([request](RunStore& runs) { return runs.close(request.run()); });
+        },
+        [this](pb::SaveUnits& request) {
+          return change(
+              [changes = std::move(request)](RunStore& runs) { return runs.save_units(changes); });
+        },
+        [this](const pb::SaveSummary& request) {
+          return change([request](RunStore& runs) { return runs.save_summary(request.run()); });
+        },
+        [this](const pb::Drain& request) {
+          return change([request](RunStore& runs) { return runs.set_drained(request); });
+        },
+        [this](const pb::Recall&) {
+          return on_disk<pb::Recalled>([](RunStore& runs) { return runs.recall(); });
+        },
+        [this](const pb::ListRuns& request) {
+          return on_disk<pb::RunList>([request](RunStore& runs) { return runs.list(request); });
+        },
+        [this](const pb::RemoveRun& request) {
+          return on_disk<pb::KeepChunks>(
+              [request](RunStore& runs) { return runs.remove(request.run()); });
         },
         [this](const pb::Fetch& request) {
           return on_disk<pb::Chunk>(

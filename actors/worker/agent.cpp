@@ -94,7 +94,7 @@ private:
     const auto& wanted = plugins.waiting.front().plugins();
     if (plugins.fetched.size() == wanted.size()) {
       for (const pb::StartProcess& request : std::exchange(plugins.waiting, {})) {
-        start_child(request.ticket(), owner, plugins);
+        start_child(request, owner, plugins);
       }
       return;
     }
@@ -120,7 +120,9 @@ private:
              });
   }
 
-  void start_child(const pb::Ticket& ticket, const ProcessOwner& owner, const Plugins& plugins) {
+  void start_child(const pb::StartProcess& request, const ProcessOwner& owner,
+                   const Plugins& plugins) {
+    const pb::Ticket ticket = request.ticket();
     Child& child = children_of(owner).at(ticket.worker());
     if (child.ended) {
       return;
@@ -128,6 +130,8 @@ private:
     pb::ProcessSetup setup;
     *setup.mutable_ticket() = ticket;
     *setup.mutable_plugins() = plugins.fetched;
+    *setup.mutable_allocation() = request.allocation();
+    *setup.mutable_files() = request.files();
     const caf::strong_actor_ptr self = ctrl();
     child.process = launcher_->start(std::move(setup), [=, this](const std::string& how) {
       post_to(self, [=, this] { report_exit(ticket, owner, how); });

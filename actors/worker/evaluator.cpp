@@ -64,9 +64,12 @@ Evaluator::Evaluator(const Registry& registry, const SharedParameters& shared,
                      std::function<Instant()> now, pb::WorkerParams params)
     : registry_(registry), shared_(shared), now_(std::move(now)), params_(std::move(params)) {
   workplace_.print = [this](std::string_view text) { keep_output(text); };
+  workplace_.note_interpreter = [this](std::string_view file) {
+    prepared_.set_interpreter(std::string(file));
+  };
 }
 
-Result<> Evaluator::prepare() {
+Result<pb::Prepared> Evaluator::prepare() {
   objective_ = TRY(registry_.make<Objective>(params_.experiment().train().objective()));
   TRY(furnish(workplace_, params_));
   Result<> prepared = objective_->prepare(workplace_);
@@ -79,7 +82,7 @@ Result<> Evaluator::prepare() {
         "\nIt had printed:\n" +
         indent(printed.substr(printed.size() - std::min(printed.size(), shown)));
   }
-  return prepared;
+  return prepared.map([this] { return prepared_; });
 }
 
 std::optional<pb::BatchResult> Evaluator::evaluate(const pb::Batch& batch) {

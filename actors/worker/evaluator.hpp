@@ -17,7 +17,7 @@ public:
   Evaluator(const Registry& registry, const SharedParameters& shared, std::function<Instant()> now,
             pb::WorkerParams params);
 
-  Result<> prepare();
+  Result<pb::Prepared> prepare();
 
   /// Returns nothing if it cannot reach the batch's parameters without a snapshot.
   std::optional<pb::BatchResult> evaluate(const pb::Batch& batch);
@@ -50,6 +50,7 @@ private:
   pb::WorkerParams params_;
   std::mutex output_mutex_;
   std::string output_;
+  pb::Prepared prepared_;
   Workplace workplace_;
   std::unique_ptr<Objective> objective_;
   std::optional<Model> replica_;

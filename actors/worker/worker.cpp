@@ -36,12 +36,12 @@ private:
     thread_ = make_executor("evaluate");
     offload(
         *thread_, [evaluator = evaluator_] { return evaluator->prepare(); },
-        [this](const Result<>& outcome) { finish_preparing(outcome); });
+        [this](const Result<pb::Prepared>& outcome) { finish_preparing(outcome); });
     forward_output();
     return {
-        [this](const pb::Prepare&) -> Later<pb::Done> {
+        [this](const pb::Prepare&) -> Later<pb::Prepared> {
           // Only the latest asker still waits: the pool repeats its question while set-up lasts.
-          tell_prepared_ = answer_later<pb::Done>();
+          tell_prepared_ = answer_later<pb::Prepared>();
           if (prepared_) {
             finish_preparing(*prepared_);
           }
@@ -68,10 +68,10 @@ private:
     tell_prepared_ = nullptr;
   }
 
-  void finish_preparing(const Result<>& outcome) {
+  void finish_preparing(const Result<pb::Prepared>& outcome) {
     prepared_ = outcome;
     if (const auto tell = std::exchange(tell_prepared_, nullptr)) {
-      tell(outcome.map([] { return pb::Done(); }));
+      tell(outcome);
     }
   }
 
@@ -163,8 +163,8 @@ private:
   std::shared_ptr<Evaluator> evaluator_;
   std::unique_ptr<Executor> thread_;
   ActorHost host_;
-  std::optional<Result<>> prepared_;
-  Answer<pb::Done> tell_prepared_;
+  std::optional<Result<pb::Prepared>> prepared_;
+  Answer<pb::Prepared> tell_prepared_;
   /// The first is being evaluated.
   std::deque<Job> jobs_;
   std::deque<pb::BatchResult> recent_;

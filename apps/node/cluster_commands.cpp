@@ -5,15 +5,16 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cctype>
 #include <csignal>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/helper.hpp"
 #include "apps/node/commands.hpp"
-#include "apps/node/run_report.hpp"
+#include "apps/node/job_report.hpp"
+#include "apps/node/table.hpp"
 
 namespace troupe {
 namespace {
@@ -21,7 +22,7 @@ namespace {
 /// Returns the signal, or nothing if the coordinator went first.
 std::optional<Signal> wait_for_the_end(Inbox& inbox) {
   for (;;) {
-    const Event event = inbox.next();
+    const Event event = inbox.next().value_or(pb::Notice());
     if (const auto* signal = std::get_if<Signal>(&event)) {
       return *signal;
     }
@@ -31,20 +32,87 @@ std::optional<Signal> wait_for_the_end(Inbox& inbox) {
   }
 }
 
-Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options) {
-  pb::NodeInfo info;
-  info.set_name(options.name.empty() ? host_name() : options.name);
-  info.set_host(host_name());
-  info.set_pid(static_cast<std::uint32_t>(::getpid()));
-  info.set_cpus(options.cpus.value_or(usable_cpus()));
-  if (std::isnan(info.cpus()) || info.cpus() < 0.001 || info.cpus() > 100000) {
-    return bad_input("--cpus must be between 0.001 and 100000, not {}", info.cpus());
+/// Named for the host too, as machines may share a home.
+Path default_node_folder(const std::string& name) {
+  const Path cache = environment_variable("XDG_CACHE_HOME")
+                         .value_or(environment_variable("HOME").value_or("") + "/.cache");
+  const std::string leaf =
+      replace_all(fmt::format("{}-on-{}", name, host_name()), "/", "_").substr(0, 200);
+  if (const Path nodes = cache / "troupe/nodes";
+      make_folders(nodes) && ::access(nodes.c_str(), W_OK) == 0) {
+    return nodes / leaf;
   }
-  if (info.name().size() > 255 ||
-      !std::ranges::all_of(info.name(), [](unsigned char c) { return std::isprint(c) != 0; })) {
-    return bad_input("--name must be at most 255 printable ASCII characters");
+  return Path(".troupe-nodes") / leaf;
+}
+
+/// Before any thread or plugin could read it.
+void confine_this_process(const pb::Allocation& allocation) {
+  Environment environment = current_environment();
+  confine(environment, allocation);
+  ::clearenv();
+  for (const std::string& entry : environment) {
+    const std::size_t equals = entry.find('=');
+    ::setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
   }
-  return info;
+}
+
+Json whole_if_possible(double value) {
+  return value == std::floor(value) ? Json(std::llround(value)) : Json(value);
+}
+
+int show_nodes(Process& process, const pb::NodeList& list) {
+  std::vector<std::vector<std::string>> rows{
+      {"NAME", "HOST", "PID", "CPUS", "MEMORY", "DEVICES", ""}};
+  Json nodes = Json::array();
+  for (const pb::NodeInfo& node : list.nodes()) {
+    Json devices = Json::array();
+    std::map<std::string, std::pair<int, int>> kinds;
+    std::size_t gpus = 0;
+    for (int i = 0; i < node.devices_size(); ++i) {
+      devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_leased(i);
+      auto& [leased, count] = kinds[node.devices(i).kind()];
+      leased += node.devices_leased(i) ? 1 : 0;
+      ++count;
+      gpus += node.devices(i).type() == pb::Device::TPU ? 0 : 1;
+    }
+    std::string offer;
+    for (const auto& [kind, counts] : kinds) {
+      offer +=
+          fmt::format("{}{}/{} {}", offer.empty() ? "" : ", ", counts.first, counts.second, kind);
+    }
+    std::map<std::string, std::string> labels;
+    for (const auto& [key, value] : node.labels()) {
+      labels[key] = value;
+    }
+    std::string notes = std::string(node.draining() ? "draining " : "") +
+                        (node.topology().empty() ? "" : node.topology() + ' ');
+    for (const auto& [key, value] : labels) {
+      notes += fmt::format("{}={} ", key, value);
+    }
+    rows.push_back(
+        {node.name(), node.host(), std::to_string(node.pid()),
+         fmt::format("{:g}/{:g}", node.cpus_leased(), node.cpus()),
+         fmt::format("{:.3g}/{:.3g} GiB", static_cast<double>(node.memory_leased()) / (1 << 30),
+                     static_cast<double>(node.memory()) / (1 << 30)),
+         offer, notes});
+    nodes.push_back({{"name", node.name()},
+                     {"host", node.host()},
+                     {"pid", node.pid()},
+                     {"cpus", whole_if_possible(node.cpus())},
+                     {"cpus_leased", whole_if_possible(node.cpus_leased())},
+                     {"memory", node.memory()},
+                     {"memory_leased", node.memory_leased()},
+                     {"gpus", gpus},
+                     {"tpus", devices.size() - gpus},
+                     {"devices", devices},
+                     {"topology", node.topology().empty() ? Json() : Json(node.topology())},
+                     {"labels", labels},
+                     {"draining", node.draining()}});
+  }
+  process.console().print_result(
+      {{"nodes", nodes}}, nodes.empty() ? "No worker has joined; start one with `troupe worker`.\n"
+                                        : format_table(rows));
+  return 0;
 }
 
 Result<Host*> start_connected(Process& process, const EndpointOptions& endpoint) {
@@ -60,9 +128,11 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   log_as_service();
   const Path folder = options.folder.empty() ? default_coordinator_folder() : Path(options.folder);
   Host& host = *TRY(process.start_host());
-  TRY(host.become_coordinator(folder));
+  TRY(host.become_coordinator(folder, TRY(parse_lease(options.lease))));
+  TRY(offer_to_own_coordinator(host, folder));
   const Endpoint opened =
       TRY(open_port(host, CoordinatorKind::standing, options.listen, folder, endpoint.key_file));
+  TRY(host.open(true));
   process.console().print_result(
       {{"address", opened.address.text()},
        {"key_file", opened.key_file.string()},
@@ -84,11 +154,17 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
   log_as_service();
   const pb::NodeInfo info = TRY(describe_this_node(options));
   TRY(find_endpoint(endpoint));
+  const double cache_size = parse_bytes(options.cache_size).value_or(-1);
+  if (cache_size < 0 || cache_size > 1e18) {
+    return bad_input("--cache-size must be a size such as 10GiB, not {}",
+                     quote(options.cache_size));
+  }
   Host& host = *TRY(process.start_host());
+  TRY(host.become_node(
+      info, options.folder.empty() ? default_node_folder(info.name()) : Path(options.folder),
+      static_cast<std::uint64_t>(cache_size)));
   bool has_joined = false;
-  const auto join = [&] {
-    return connect(host, endpoint).and_then([&] { return host.join(info); });
-  };
+  const auto join = [&] { return connect(host, endpoint).and_then([&] { return host.join(); }); };
   // A key that was given and never worked is a mistake. Anything else may mend itself.
   const auto is_final = [&](const Error& error) {
     return error.fault == Fault::rejected && !has_joined && !endpoint.key_file.empty();
@@ -117,6 +193,7 @@ Result<int> run_worker_process(Process& process) {
   if (!receive_message(parent.get(), setup)) {
     return 1;
   }
+  confine_this_process(setup.allocation());
   Result<> loaded;
   for (const pb::Plugin& plugin : std::exchange(*setup.mutable_plugins(), {})) {
     loaded = loaded.and_then([&] { return load_plugin(plugin, process.registry()); });
@@ -132,45 +209,21 @@ Result<int> run_worker_process(Process& process) {
 }
 
 Result<int> list_nodes(Process& process, const EndpointOptions& endpoint) {
-  const pb::NodeList list = TRY(TRY(start_connected(process, endpoint))->list_nodes());
-  std::size_t name_width = 4;
-  std::size_t host_width = 4;
-  for (const pb::NodeInfo& node : list.nodes()) {
-    name_width = std::max(name_width, node.name().size());
-    host_width = std::max(host_width, node.host().size());
-  }
-  const auto row = [&](const auto& name, const auto& host, const auto& pid, const auto& cpus,
-                       const auto& leased) {
-    return fmt::format("{:<{}}  {:<{}}  {:>7}  {:>6}  {:>6}\n", name, name_width, host, host_width,
-                       pid, cpus, leased);
-  };
-  std::string table = row("NAME", "HOST", "PID", "CPUS", "LEASED");
-  Json nodes = Json::array();
-  const auto count = [](double value) {
-    return value == std::floor(value) ? Json(std::llround(value)) : Json(value);
-  };
-  for (const pb::NodeInfo& node : list.nodes()) {
-    table += row(node.name(), node.host(), node.pid(), node.cpus(), node.cpus_leased());
-    nodes.push_back({{"name", node.name()},
-                     {"host", node.host()},
-                     {"pid", node.pid()},
-                     {"cpus", count(node.cpus())},
-                     {"cpus_leased", count(node.cpus_leased())}});
-  }
-  process.console().print_result(
-      {{"nodes", nodes}},
-      nodes.empty() ? "No worker has joined; start one with `troupe worker`.\n" : table);
-  return 0;
+  return show_nodes(process, TRY(TRY(start_connected(process, endpoint))->list_nodes()));
 }
 
-Result<int> cancel_run(Process& process, const EndpointOptions& endpoint, const std::string& run) {
-  pb::StopRun request;
-  request.set_run(run);
-  request.set_user(user_name());
-  request.set_status(pb::Run::CANCELLED);
-  const pb::RunEnded ended = TRY(TRY(start_connected(process, endpoint))->stop_run(request));
-  process.console().print_result(run_as_json(ended.run()), run_as_text(ended.run(), 0));
-  return 0;
+Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const std::string& node,
+                       bool undo) {
+  pb::Drain request;
+  request.set_node(node);
+  request.set_undo(undo);
+  const pb::NodeList list = TRY(TRY(start_connected(process, endpoint))->drain(request));
+  process.console().say(
+      undo
+          ? fmt::format("{} takes work again.", node)
+          : fmt::format("{} takes no more work, and its jobs may finish. To undo that, add --undo.",
+                        node));
+  return show_nodes(process, list);
 }
 
 }  // namespace troupe

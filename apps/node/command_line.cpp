@@ -42,15 +42,23 @@ public:
     }).add_option("PLUGIN", plugins_, "Libraries whose parts to show too");
     add("nodes", "List the workers that have joined",
         [this] { return list_nodes(process_, endpoint_); });
-    add("cancel", "Stop a run on a standing coordinator; the same `troupe run` resumes it",
-        [this] { return cancel_run(process_, endpoint_, run_name_); })
-        .add_option("RUN", run_name_, "The run's name, or USER/NAME@N")
-        ->required();
+    CLI::App& drain = add("drain", "Let a node finish its jobs, and give it no more",
+                          [this] { return drain_node(process_, endpoint_, node_name_, undo_); });
+    drain.add_option("NODE", node_name_, "As `troupe nodes` lists it")->required();
+    drain.add_flag("--undo", undo_, "Give it work again");
+    add_record_commands();
+    add_service();
+    add("completion", "Print a script that completes commands: source <(troupe completion bash)",
+        [this] { return print_completion(process_, shell_, command_words()); })
+        .add_option("SHELL", shell_)
+        ->check(CLI::IsMember({"bash", "zsh"}));
   }
 
   /// The first `own` of the words are Troupe's, and a "--" parts them from a command's.
   Result<int> run(std::span<const std::string> words, std::size_t own) {
     compile_.command.assign(words.begin() + std::min(own + 1, words.size()), words.end());
+    service_.flags = compile_.command;
+    run_.words.assign(words.begin(), words.end());
     try {
       app_.parse(std::vector(words.rend() - own, words.rend()));
     } catch (const CLI::Success& request) {
@@ -80,6 +88,101 @@ private:
                  "Resume although settings or scripts changed")
         ->excludes(fresh);
     run.add_flag("--dry-run", run_.dry_run, "Check the file, and print its settings");
+    run.add_flag("--detach", run_.detach, "Return once the run is stored, and let it go on");
+    run.add_flag("--wait-for-nodes", run_.wait_for_nodes,
+                 "Queue it even if no present node could hold it");
+    add_lease(run, run_.lease);
+  }
+
+  static void add_lease(CLI::App& command, std::string& lease) {
+    command
+        .add_option("--lease", lease,
+                    "How long a node's jobs go on without their coordinator [60s]")
+        ->type_name("TIME");
+  }
+
+  void add_record_commands() {
+    const auto add_one = [this](const char* name, const char* description,
+                                auto command) -> CLI::App& {
+      CLI::App& added =
+          add(name, description, [this, command] { return command(process_, endpoint_, record_); });
+      added.add_option("RUN", record_.run, "The run's name, or USER/NAME@N")
+          ->required(name != std::string("status"));
+      added.add_option("--dir", record_.folder, "Where an embedded run lives [troupe-runs/NAME]")
+          ->type_name("DIR");
+      return added;
+    };
+    add_one("status", "List the runs, or show one", show_status);
+    CLI::App& logs = add_one("logs", "Print what a run's processes have printed", show_logs);
+    logs.add_flag("-f,--follow", record_.follow, "Go on until the run ends");
+    logs.add_option("--rank", record_.logs.rank, "Only this process");
+    logs.add_option("--trial", record_.logs.trial, "Only this trial");
+    logs.add_option("--attempt", record_.logs.attempt, "Only this attempt, counted from 1");
+    add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
+    add_one("cancel", "Stop a run; the same `troupe run` resumes it", cancel_run);
+    add_one("rm", "Delete a run that has ended, with its logs and results", remove_run);
+  }
+
+  void add_service() {
+    CLI::App& install = *add("service", "Have systemd keep a coordinator or a worker running",
+                             [this] { return install_checked_service(); })
+                             .require_subcommand(1)
+                             ->add_subcommand("install", "Write its unit");
+    install.add_option("ROLE", service_.role)
+        ->required()
+        ->check(CLI::IsMember({"coordinator", "worker"}));
+    CLI::Option* for_user =
+        install.add_flag("--user", service_.for_user, "A unit of your own, which needs no root");
+    install
+        .add_option("--run-as", service_.account, "The account that a system unit runs as [yours]")
+        ->excludes(for_user);
+    install.add_option("--unit-dir", service_.unit_folder, "Where to write it [systemd's folder]")
+        ->type_name("DIR");
+    install.add_flag("--dry-run", service_.dry_run, "Only print it");
+    install.footer(
+        "The role's own flags follow --, as in:\n  troupe service install worker --user -- "
+        "--coordinator HOST:7470 --key-file cluster.key");
+  }
+
+  /// A mistake in the flags should show now, and not in the journal.
+  Result<int> install_checked_service() {
+    for (const auto& [flag, value] : {std::pair("--coordinator", endpoint_.coordinator),
+                                      std::pair("--key-file", endpoint_.key_file)}) {
+      if (app_.count(flag) > 0 &&
+          std::ranges::count(run_.words, flag) > std::ranges::count(service_.flags, flag)) {
+        service_.flags.insert(service_.flags.end(), {flag, value});
+      }
+    }
+    std::vector<std::string> words(service_.flags.rbegin(), service_.flags.rend());
+    words.push_back(service_.role);
+    CommandLine trial(process_);
+    try {
+      trial.app_.parse(std::move(words));
+    } catch (const CLI::Error& error) {
+      return bad_input("{}; see `troupe {} --help`", error.what(), service_.role);
+    }
+    return install_service(process_, service_);
+  }
+
+  std::vector<CommandWords> command_words() {
+    std::vector<CommandWords> commands;
+    for (const CLI::App* command : app_.get_subcommands(nullptr)) {
+      CommandWords& entry = commands.emplace_back(
+          CommandWords{command->get_name(), {}, command->get_option_no_throw("RUN") != nullptr});
+      std::vector<const CLI::App*> scopes = command->get_subcommands(nullptr);
+      for (const CLI::App* below : scopes) {
+        entry.words.push_back(below->get_name());
+      }
+      scopes.insert(scopes.end(), {command, &app_});
+      for (const CLI::App* scope : scopes) {
+        for (const CLI::Option* option : scope->get_options()) {
+          for (const std::string& name : option->get_lnames()) {
+            entry.words.push_back("--" + name);
+          }
+        }
+      }
+    }
+    return commands;
   }
 
   void add_evaluate() {
@@ -147,6 +250,7 @@ private:
     coordinator
         .add_option("--listen", coordinator_.listen, "Port 0 picks a free one [127.0.0.1:7470]")
         ->type_name("HOST:PORT");
+    add_lease(coordinator, coordinator_.lease);
   }
 
   void add_worker() {
@@ -154,6 +258,23 @@ private:
                            [this] { return run_worker(process_, endpoint_, worker_); });
     worker.add_option("--name", worker_.name, "How the node is listed [the host's name]");
     worker.add_option("--cpus", worker_.cpus, "How many CPUs to offer [all]");
+    worker.add_option("--memory", worker_.memory, "How much memory, such as 8GiB [all]")
+        ->type_name("SIZE");
+    worker.add_option("--gpus", worker_.devices.gpus, "Which GPUs [those that it finds]")
+        ->type_name("[KIND:]N");
+    worker.add_option("--tpus", worker_.devices.tpus, "Which TPU chips [those that it finds]")
+        ->type_name("[KIND:]N");
+    worker.add_option("--topology", worker_.topology,
+                      "Of the slice that it is part of, such as 4x4");
+    worker.add_option("--label", worker_.labels, "For `resources.labels` to choose it by")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    worker
+        .add_option("--dir", worker_.folder,
+                    "For copies of `files`, and their cache [~/.cache/troupe/nodes/...]")
+        ->type_name("DIR");
+    worker.add_option("--cache-size", worker_.cache_size, "The most that this cache holds [10GiB]")
+        ->type_name("SIZE");
   }
 
   void add_schedule_command() {
@@ -207,7 +328,11 @@ private:
   WorkerOptions worker_;
   ScheduleOptions schedule_;
   std::vector<std::string> plugins_;
-  std::string run_name_;
+  RecordOptions record_;
+  ServiceOptions service_;
+  std::string node_name_;
+  bool undo_ = false;
+  std::string shell_ = "bash";
 };
 
 }  // namespace
@@ -219,7 +344,11 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
     std::_Exit(run_keeper());
   }
   const auto dashes = std::ranges::find(words, "--");
-  const auto own_end = std::find(words.begin(), dashes, "cc") != dashes ? dashes : words.end();
+  const auto own_end =
+      std::any_of(words.begin(), dashes,
+                  [](const auto& word) { return word == "cc" || word == "service"; })
+          ? dashes
+          : words.end();
   // Looked for by hand, so that even an error in the arguments comes as JSON.
   Process process(builtin_parts(), std::count(words.begin(), own_end, "--json") > 0);
   process.exit(without_throwing([&] {

@@ -6,7 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "actors/coordinator/archive.hpp"
 #include "apps/node/endpoint.hpp"
+#include "apps/node/log_reader.hpp"
+#include "apps/node/node_offer.hpp"
 #include "apps/node/process.hpp"
 
 namespace troupe {
@@ -19,6 +22,11 @@ struct RunOptions {
   bool fresh = false;
   bool accept_changes = false;
   bool dry_run = false;
+  bool detach = false;
+  bool wait_for_nodes = false;
+  std::string lease = "60s";
+  /// The whole command line, for running it again in the background.
+  std::vector<std::string> words;
   /// For `troupe evaluate`.
   std::optional<ScoringOptions> scoring;
 };
@@ -38,11 +46,30 @@ struct CompileOptions {
 struct CoordinatorOptions {
   std::string folder;
   std::string listen;
+  std::string lease = "60s";
 };
 
-struct WorkerOptions {
+struct RecordOptions {
+  std::string run;
+  std::string folder;
+  LogFilter logs;
+  bool follow = false;
+};
+
+struct ServiceOptions {
+  std::string role;
+  std::vector<std::string> flags;
+  bool for_user = false;
+  std::string account;
+  std::string unit_folder;
+  bool dry_run = false;
+};
+
+struct CommandWords {
   std::string name;
-  std::optional<double> cpus;
+  /// Its choices, and then its flags.
+  std::vector<std::string> words;
+  bool takes_run;
 };
 
 struct ScheduleOptions {
@@ -64,6 +91,24 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
                        const WorkerOptions& options);
 Result<int> run_worker_process(Process& process);
 Result<int> list_nodes(Process& process, const EndpointOptions& endpoint);
-Result<int> cancel_run(Process& process, const EndpointOptions& endpoint, const std::string& run);
+Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const std::string& node,
+                       bool undo);
+
+Result<int> show_status(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options);
+Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
+                      const RecordOptions& options);
+Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
+                         const RecordOptions& options);
+Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
+                       const RecordOptions& options);
+Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
+                       const RecordOptions& options);
+/// The embedded runs in ./troupe-runs.
+std::unique_ptr<Archive> nearby_runs(Process& process);
+
+Result<int> install_service(Process& process, const ServiceOptions& options);
+Result<int> print_completion(Process& process, const std::string& shell,
+                             const std::vector<CommandWords>& commands);
 
 }  // namespace troupe

@@ -111,6 +111,14 @@ Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Resu
   }
 }
 
+Result<double> parse_lease(const std::string& text) {
+  const double seconds = parse_seconds(text).value_or(0);
+  if (seconds >= 1 && seconds <= 30 * 86400) {
+    return seconds;
+  }
+  return bad_input("--lease must be a time from 1s to 30d, not {}", quote(text));
+}
+
 Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& listen,
                            const Path& folder, const std::string& key_file) {
   const Address wanted = listen.empty() ? Address() : TRY(Address::parse(listen));

@@ -32,6 +32,9 @@ Result<> connect(Host& host, const EndpointOptions& options);
 Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
                                           const std::function<bool(const Error&)>& is_final);
 
+/// The value of --lease, in seconds.
+Result<double> parse_lease(const std::string& text);
+
 enum class CoordinatorKind : std::uint8_t { standing, embedded };
 
 /// Opens the coordinator's port, with `key_file` or else a key kept in `folder`, and leaves the

@@ -1,22 +1,36 @@
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include <csignal>
 
-#include "actors/base/hash.hpp"
-#include "actors/base/policy_file.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/text.hpp"
-#include "actors/coordinator/submission.hpp"
 #include "apps/node/commands.hpp"
+#include "apps/node/embedded_run.hpp"
+#include "apps/node/fetch_results.hpp"
+#include "apps/node/job_report.hpp"
 #include "apps/node/progress_display.hpp"
 #include "apps/node/run_report.hpp"
 
 namespace troupe {
 namespace {
 
+constexpr Duration poll_interval = 100ms;
+
 std::string describe_work(const pb::RunSpec& spec) {
-  return spec.experiment().has_actor() ? "the driver " + quote(spec.experiment().actor().type())
-                                       : count_of(spec.dimension(), "parameter");
+  const pb::Experiment& experiment = spec.experiment();
+  if (experiment.has_job()) {
+    return experiment.has_tune() ? count_of(spec.units(), "trial") : "a job";
+  }
+  return experiment.has_actor() ? "the driver " + quote(experiment.actor().type())
+                                : count_of(spec.dimension(), "parameter");
+}
+
+Path folder_for(const RunOptions& options, const pb::RunSpec& spec) {
+  return options.folder.empty() ? Path("troupe-runs") / spec.experiment().name()
+                                : Path(options.folder);
 }
 
 int show_settings(Process& process, const pb::RunSpec& spec) {
@@ -26,9 +40,12 @@ int show_settings(Process& process, const pb::RunSpec& spec) {
     settings[key] = Json::parse(value);
     text += fmt::format("{}: {}\n", key, value);
   }
-  process.console().print_result(
-      {{"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}},
-      text + fmt::format("# valid: {}\n", describe_work(spec)));
+  Json json{
+      {"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}};
+  if (spec.experiment().has_tune() && process.console().owes_json()) {
+    json["tune"]["candidates"] = trial_params(spec);
+  }
+  process.console().print_result(json, text + fmt::format("# valid: {}\n", describe_work(spec)));
   return 0;
 }
 
@@ -44,35 +61,33 @@ public:
         options_(options),
         request_(std::move(submission.request)),
         blobs_(std::make_shared<Blobs>(std::move(submission.blobs))),
+        snapshot_(std::move(submission.snapshot)),
         needs_port_(submission.uses_other_nodes),
-        folder_(options.folder.empty() ? Path("troupe-runs") / request_.spec().experiment().name()
-                                       : Path(options.folder)),
+        folder_(folder_for(options, request_.spec())),
         display_(console_, request_.spec().experiment().train()) {}
 
   Result<int> run() {
     TRY(embedded() ? embed_coordinator() : connect(host_, endpoint_));
+    if (snapshot_) {
+      TRY(host_.upload(*snapshot_));
+    }
     TRY(submit());
-    while (run_.status() == pb::Run::RUNNING) {
-      Event event = process_.inbox().next();
-      if (const auto* progress = std::get_if<pb::Progress>(&event)) {
-        *run_.mutable_train()->mutable_totals() = progress->totals();
-        if (!options_.scoring) {
-          display_.show(*progress, Clock::now());
-        }
-      } else if (const auto* notice = std::get_if<pb::Notice>(&event)) {
-        console_.say(notice->text());
-      } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
-        // Nobody here interrupted it, so its coordinator is restarting: wait for the link to drop.
-        if (embedded() || ended->run().status() != pb::Run::INTERRUPTED) {
-          run_ = ended->run();
-        }
-      } else {
-        const auto* signal = std::get_if<Signal>(&event);
-        signal_ = signal != nullptr ? *signal : TRY(rejoin());
-        if (signal_ && !embedded()) {
-          return detach(*signal_);
-        }
-        host_.shut_down_coordinator();
+    if (embedded()) {
+      TRY(host_.open(false));
+    } else if (options_.detach) {
+      console_.print_result(run_as_json(run_), run_.id() + '\n');
+      return 0;
+    }
+    for (Instant next_poll = Clock::now() + poll_interval; is_active(run_);) {
+      if (const std::optional<Event> event = process_.inbox().next(next_poll)) {
+        TRY(take(*event));
+      }
+      if (signal_ && !embedded()) {
+        return detach(*signal_);
+      }
+      if (Clock::now() >= next_poll) {
+        const bool more = poll();
+        next_poll = Clock::now() + (more ? 0s : poll_interval);
       }
     }
     return conclude();
@@ -81,8 +96,69 @@ public:
 private:
   [[nodiscard]] bool embedded() const { return endpoint_.coordinator.empty(); }
 
+  Result<> take(const Event& event) {
+    if (const auto* progress = std::get_if<pb::Progress>(&event)) {
+      show(*progress);
+    } else if (const auto* notice = std::get_if<pb::Notice>(&event)) {
+      console_.say(notice->text());
+    } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
+      // Nobody here interrupted it, so its coordinator is restarting: wait for the link to drop.
+      if (embedded() || ended->run().status() != pb::Run::INTERRUPTED) {
+        run_ = ended->run();
+      }
+    } else {
+      const auto* signal = std::get_if<Signal>(&event);
+      signal_ = signal != nullptr ? *signal : TRY(rejoin());
+      if (embedded()) {
+        stop(pb::Run::INTERRUPTED);
+      }
+    }
+    return {};
+  }
+
+  /// The run's end arrives as an event.
+  void stop(pb::Run::Status status) {
+    pb::StopRun request;
+    request.set_run(run_.id());
+    request.set_status(status);
+    std::ignore = host_.stop_run(request);
+  }
+
+  void show(const pb::Progress& progress) {
+    apply_progress(progress, run_);
+    const pb::Experiment& experiment = run_.spec().experiment();
+    if (progress.queued() && !progress.waiting().empty() &&
+        std::exchange(told_waiting_, progress.waiting()) != progress.waiting()) {
+      console_.say("waiting: " + progress.waiting());
+    }
+    if (progress.has_totals() && !options_.scoring) {
+      display_.show(progress, Clock::now());
+    } else if (experiment.has_tune() && console_.columns()) {
+      console_.set_status(trial_counts(run_));
+    } else if (experiment.has_tune() && Clock::now() - last_line_ > 10s) {
+      last_line_ = Clock::now();
+      console_.say(trial_counts(run_));
+    }
+  }
+
+  /// Returns whether more of the job's output is waiting.
+  bool poll() {
+    if (embedded() && ::unlink(cancel_request_of(run_).c_str()) == 0) {
+      stop(pb::Run::CANCELLED);
+    }
+    // While the link is down, it waits.
+    return logs_ && printer_ && !printer_->closed() &&
+           logs_
+               ->poll(host_.depot(), [this](const LogName& log,
+                                            std::string_view text) { printer_->print(log, text); })
+               .value_or(false);
+  }
+
   Result<> embed_coordinator() {
-    TRY(host_.become_coordinator(folder_));
+    TRY(host_.become_coordinator(folder_, TRY(parse_lease(options_.lease))));
+    if (needs_this_machine(request_.spec())) {
+      TRY(offer_to_own_coordinator(host_, folder_));
+    }
     if (needs_port_) {
       const auto opened =
           open_port(host_, CoordinatorKind::embedded, options_.listen, folder_, endpoint_.key_file);
@@ -106,6 +182,12 @@ private:
     for (const std::string& warning : admission.warnings()) {
       console_.say("warning: " + warning);
     }
+    const pb::Experiment& experiment = run_.spec().experiment();
+    if (experiment.has_job() && !experiment.has_tune() && !logs_) {
+      const LogFilter filter{.after_attempt = admission.earlier_attempts()};
+      logs_.emplace(run_, filter);
+      printer_.emplace(run_, filter);
+    }
     const pb::TrainTotals& totals = run_.train().totals();
     evaluations_before_ = totals.evaluations();
     const std::string where = fmt::format("on the {} pool", run_.spec().experiment().pool().type());
@@ -113,6 +195,9 @@ private:
       console_.say(fmt::format("Starting {}: {} {}", run_.id(), describe_work(run_.spec()), where));
     } else if (admission.kind() == pb::Admission::ATTACHED) {
       console_.say(fmt::format("Following {}, which is already running {}", run_.id(), where));
+    } else if (admission.kind() != pb::Admission::ALREADY_ENDED && experiment.has_job()) {
+      console_.say(fmt::format("Resuming {} {}{}", run_.id(), where,
+                               experiment.has_tune() ? ": " + trial_counts(run_) : ""));
     } else if (admission.kind() != pb::Admission::ALREADY_ENDED) {
       console_.say(fmt::format(
           "{} {} from {} {}", admission.kind() == pb::Admission::RESUMED ? "Resuming" : "Extending",
@@ -130,7 +215,7 @@ private:
       return fail("the coordinator stopped unexpectedly; run the same command to resume");
     }
     console_.set_status("");
-    console_.say("lost the coordinator; the run resumes when it is back");
+    console_.say("lost the coordinator; the run goes on when it is back");
     return keep_trying(
         process_.inbox(),
         [this] { return connect(host_, endpoint_).and_then([this] { return submit(); }); },
@@ -146,35 +231,14 @@ private:
     return exit_status_for(signal);
   }
 
-  /// A standing coordinator's folder may be on another machine.
-  void bring_here(std::string& file, const std::string& sha, const std::string& blob) {
-    if (file.empty() || sha256_of_file(file).map(to_hex).value_or("") == sha) {
-      return;
-    }
-    // Not where an embedded run of this name would keep its own.
-    const Path copy = std::filesystem::absolute(folder_ / "fetched" / Path(run_.id()).filename() /
-                                                Path(file).filename());
-    const auto brought =
-        host_.fetch_parameters(blob).and_then([&](const auto& content) -> Result<> {
-          if (to_hex(sha256({content})) != sha) {
-            return fail("the file has changed since the run ended");
-          }
-          TRY(make_folders(copy.parent_path()));
-          return replace_file(copy, {content});
-        });
-    if (brought) {
-      file = copy.string();
-    } else {
-      console_.say(fmt::format("warning: {} is on the coordinator's machine only: {}", file,
-                               brought.error().message));
-    }
-  }
-
   int conclude() {
-    if (pb::TrainResult& train = *run_.mutable_train(); !embedded()) {
-      bring_here(*train.mutable_parameters_file(), train.parameters_sha256(), run_.id());
-      bring_here(*train.mutable_best_file(), train.best_sha256(),
-                 run_.id() + std::string(best_blob_suffix));
+    while (!signal_ && poll()) {
+    }
+    if (printer_) {
+      printer_->finish();
+    }
+    if (!embedded()) {
+      fetch_results(host_, console_, folder_, run_);
     }
     const std::uint64_t evaluations = run_.train().totals().evaluations();
     console_.print_result(
@@ -186,8 +250,10 @@ private:
     if (!run_.error().empty()) {
       console_.say("error: " + run_.error());
     }
-    if (!options_.scoring &&
-        (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
+    if (run_.spec().experiment().has_tune() && run_.status() == pb::Run::FAILED) {
+      console_.say(fmt::format("To rerun only those that failed, run {}.", same_command()));
+    } else if (!options_.scoring &&
+               (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
       console_.say(fmt::format("To resume, run {}.", same_command()));
     }
     return run_.status() == pb::Run::INTERRUPTED
@@ -206,12 +272,17 @@ private:
   const RunOptions& options_;
   pb::Submit request_;
   std::shared_ptr<const Blobs> blobs_;
+  std::optional<Snapshot> snapshot_;
   bool needs_port_;
   Path folder_;
   ProgressDisplay display_;
   pb::Run run_;
   std::uint64_t evaluations_before_ = 0;
   std::optional<Signal> signal_;
+  std::optional<LogReader> logs_;
+  std::optional<LogPrinter> printer_;
+  std::string told_waiting_;
+  Instant last_line_ = Clock::now();
 };
 
 }  // namespace
@@ -219,8 +290,10 @@ private:
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options) {
   const bool standing = !endpoint.coordinator.empty();
-  Submission submission = TRY(read_submission(
-      {options.file, options.overrides, standing, options.scoring}, process.registry()));
+  Submission submission =
+      TRY(read_submission({options.file, options.overrides, standing, options.scoring,
+                           options.folder.empty() ? "troupe-runs" : options.folder},
+                          process.registry()));
   for (const std::string& warning : submission.warnings) {
     process.console().say("warning: " + warning);
   }
@@ -236,6 +309,14 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
   }
   if (options.fresh || options.accept_changes) {
     submission.request.set_on_change(options.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);
+  }
+  submission.request.set_wait_for_nodes(options.wait_for_nodes);
+  if (!standing && options.detach) {
+    return detach_embedded(process, options, submission.request.spec(),
+                           folder_for(options, submission.request.spec()));
+  }
+  if (!standing) {
+    TRY(wait_for_predecessors(process, submission.request.spec().experiment(), false));
   }
   Host& host = *TRY(process.start_host());
   return RunCommand(process, host, endpoint, options, std::move(submission)).run();

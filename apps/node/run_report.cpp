@@ -7,6 +7,7 @@
 #include <map>
 
 #include "actors/base/text.hpp"
+#include "apps/node/job_report.hpp"
 
 namespace troupe {
 namespace {
@@ -18,6 +19,25 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 template <class Message>
 Json reward_of(const Message& message) {
   return message.has_reward() ? Json(message.reward()) : Json();
+}
+
+Json record_of(const pb::Run& run) {
+  Json places = Json::array();
+  for (const pb::Place& place : run.places()) {
+    Json devices = Json::array();
+    for (const pb::Device& device : place.devices()) {
+      devices.push_back(device_as_json(device));
+    }
+    places.push_back({{"node", text_or_null(place.node())},
+                      {"host", place.host()},
+                      {"interpreter", text_or_null(place.interpreter())},
+                      {"devices", devices}});
+  }
+  return {{"folder", run.folder()},
+          {"submitted", run.submitted()},
+          {"ended", run.ended() > 0 ? Json(run.ended()) : Json()},
+          {"git_commit", text_or_null(run.spec().git_commit())},
+          {"places", places}};
 }
 
 Json mark_as_json(const pb::Mark& mark) {
@@ -120,7 +140,13 @@ Json run_as_json(const pb::Run& run) {
   Json json{{"name", run.spec().experiment().name()},
             {"id", run.id()},
             {"status", status_of(run)},
-            {"error", text_or_null(run.error())}};
+            {"error", text_or_null(run.error())},
+            {"waiting", text_or_null(run.waiting())},
+            {"record", record_of(run)}};
+  if (run.spec().experiment().has_job()) {
+    add_job_json(json, run);
+    return json;
+  }
   if (run.spec().experiment().has_actor()) {
     json["actor"]["result"] = run.actor_result().empty() ? Json() : Json::parse(run.actor_result());
     return json;
@@ -164,6 +190,9 @@ Json run_as_json(const pb::Run& run) {
 }
 
 std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
+  if (run.spec().experiment().has_job()) {
+    return job_as_text(run);
+  }
   if (run.spec().experiment().has_actor()) {
     return fmt::format(
         "{} {}\n{}", run.id(), status_of(run),

@@ -128,6 +128,30 @@ TEST_CASE("a bad file is refused with its line, its key and a suggestion") {
       "quote it: \"{seed}\"");
 }
 
+TEST_CASE("a bad job or sweep is refused") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"job: {nodes: 2}", "job.command: missing"},
+      {"job: {command: x, nodes: {min: 3, max: 2}}", "job.nodes: 'max' is below 'min'"},
+      {"job: {command: x, resources: {memory: 2}}", "expected a size such as 512MiB"},
+      {"job: {command: x, resources: {memory: 2 gallons}}", "expected a size such as 512MiB"},
+      {"job: {command: x, resources: {gpus: 0.5}}", "expected a whole number, or a kind"},
+      {"job: {command: x, resources: {gpus: 1, tpus: 1}}", "GPUs or TPUs, not both"},
+      {"job: {command: x, resources: {tpus: 3}}", "must be 1, 2, 4 or 8"},
+      {"job: {groups: {a: {nodes: 1}}}", "job.groups.a.command: missing"},
+      {"job: {groups: {a: {command: x, auxiliary: true}}}", "all are auxiliary"},
+      {"job: {command: x}\npool: {resources: {gpus: 1}}", "a job has job.resources"},
+      {"job: {command: x}\nfiles: [../x]", "files: '../x' is outside the experiment's folder"},
+      {"job: {command: x}\nfiles: ['*.none']", "'*.none' matches no file"},
+      {"job: {command: x}\ntune: {space: {lr: {low: 0, high: 1}}}", "tune.space.lr: a grid needs"},
+      {"job: {command: x}\ntune: {space: {lr: []}}", "give either 'choices', or 'low' and 'high'"},
+      {"job: {command: x}\ntune: {points: [{a: 1}, {b: 1}]}", "point 2 has other names"},
+      {"job: {command: x}\ntune: {space: {i: {low: 0, high: 1e7, type: int}}}", "may have 1000000"},
+  };
+  for (const auto& [text, message] : cases) {
+    CHECK_MENTIONS(refusal(text), message);
+  }
+}
+
 TEST_CASE("the limits on a file") {
   CHECK_MENTIONS(refusal(minimal + std::string(1 << 20, '\n')), "larger than the limit of 1 MiB");
   CHECK_MENTIONS(refusal("env: " + std::string(500'000, '[')), "limit of 32 levels");

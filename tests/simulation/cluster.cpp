@@ -24,6 +24,12 @@ public:
   Result<pb::OpenedRun> open(const pb::OpenRun& request) override { return disk->open(request); }
   Result<pb::Saved> save(const pb::SaveProgress& progress) override { return disk->save(progress); }
   Result<> close(const pb::Run& run) override { return disk->close(run); }
+  Result<> save_units(const pb::SaveUnits& changes) override { return disk->save_units(changes); }
+  Result<> save_summary(const pb::Run& run) override { return disk->save_summary(run); }
+  Result<> set_drained(const pb::Drain& drain) override { return disk->set_drained(drain); }
+  Result<pb::Recalled> recall() override { return disk->recall(); }
+  Result<pb::RunList> list(const pb::ListRuns& request) override { return disk->list(request); }
+  Result<pb::KeepChunks> remove(const std::string& id) override { return disk->remove(id); }
   Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
     return disk->read_parameters(request, size);
   }
@@ -70,16 +76,18 @@ void Cluster::run(const pb::Submit& request) {
   store->disk = testing::must(open_disk_store(folder_, registry_));
   head.when_killed([store] { store->disk.reset(); });
   Services& services = head.node().services();
-  coordinator_ = head.own(
-      spawn_coordinator(services, store, std::make_shared<SimulatedLauncher>(*this, head)));
+  coordinator_ = head.own(spawn_coordinator(
+      services, {store, folder_, std::make_shared<SimulatedLauncher>(*this, head)}));
   const Client client =
       head.own(spawn_client(services, coordinator_, [this, &head](const Event& event) {
         if (!head.dead()) {
           observe(event);
         }
       }));
-  with_client(client,
-              [request](ClientActor& self) { self.submit(request, nullptr, [](const auto&) {}); });
+  with_client(client, [request](ClientActor& self) {
+    self.submit(request, nullptr, [](const auto&) {});
+    self.ask<pb::Done>(self.coordinator(), {}, [](const auto&) {}, pb::Open());
+  });
 }
 
 void Cluster::observe(const Event& event) {
@@ -110,14 +118,19 @@ void Cluster::join(Machine& node, double cpus) {
     Services& services = node.node().services();
     const Agent agent =
         node.own(spawn_agent(services, std::make_shared<SimulatedLauncher>(*this, node)));
+    // These nodes only train.
+    const Runner runner = node.own(services.system.spawn(
+        []() -> Runner::behavior_type { return {[](const pb::Orders&) {}}; }));
     pb::Join request;
+    request.set_incarnation(std::to_string(++joins_));
+    request.set_session(1);
     request.mutable_node()->set_name("node");
     request.mutable_node()->set_cpus(cpus);
     with_client(
         node.own(spawn_client(services, *coordinator, [redial](const Event&) { redial(); })),
         [=](ClientActor& self) {
-          self.ask<pb::Done>(
-              self.coordinator(), {.tries = 100}, [](const auto&) {}, request, agent);
+          self.ask<pb::Welcome>(
+              self.coordinator(), {.tries = 100}, [](const auto&) {}, request, agent, runner);
         });
   });
 }

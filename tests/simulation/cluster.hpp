@@ -45,6 +45,7 @@ private:
   std::vector<Machine*> processes_;
   std::uint64_t generations_ = 0;
   std::string notices_;
+  std::uint64_t joins_ = 0;
   pb::Run result_;
 };
 

@@ -73,13 +73,13 @@ class Process:
 
 
 class Coordinator:
-    def __init__(self, lab, listen="127.0.0.1:0", prefix=()):
-        self.lab, self.prefix = lab, prefix
+    def __init__(self, lab, listen="127.0.0.1:0", prefix=(), lease="60s"):
+        self.lab, self.prefix, self.lease = lab, prefix, lease
         self.start(listen)
 
     def start(self, listen):
         self.process = self.lab.start(
-            "coordinator", "--dir", "head", "--listen", listen, prefix=self.prefix
+            "coordinator", "--dir", "head", "--listen", listen, "--lease", self.lease, prefix=self.prefix
         )
         self.address = self.process.expect(r"Listening on (\S+),")[1]
         self.key_file = self.lab.folder / "head/cluster.key"
@@ -88,12 +88,26 @@ class Coordinator:
     def restart(self):
         self.start(self.address)
 
-    def add_worker(self, name, cpus=1, prefix=()):
+    def add_worker(self, name, cpus=1, prefix=(), flags=()):
         worker = self.lab.start(
-            "worker", *self.flags, "--name", name, "--cpus", cpus, prefix=prefix
+            "worker", *self.flags, "--name", name, "--cpus", cpus, *flags, prefix=prefix
         )
         worker.expect("joined")
         return worker
+
+    def ask(self, *words, status=0):
+        return self.lab.start(*words, *self.flags, prefix=self.prefix).finish(status)
+
+    def submit(self, name, command, top=(), flags=(), **job):
+        self.lab.job(command, top, name, **job)
+        return self.ask("run", f"{name}.json", "--detach", *flags)
+
+    def await_status(self, name, status):
+        def reached():
+            run = self.ask("status", name)
+            return run if run["status"] == status and (status != "queued" or run["waiting"]) else None
+
+        return wait_until(reached, f"{name} to be {status}")
 
     def nodes(self):
         listed = self.lab.start("nodes", *self.flags, prefix=self.prefix).finish()
@@ -122,6 +136,21 @@ class Lab:
     def experiment(self, objective, params, top=(), **train):
         train = {"objective": {"type": objective, "params": params}} | train
         self.write("test.json", json.dumps({"seed": 7, "train": train} | dict(top)))
+
+    def job(self, command, top=(), name="test", **job):
+        job = ({"command": command} if command else {}) | job
+        self.write(f"{name}.json", json.dumps({"job": job} | dict(top)))
+
+    def lines(self, name):
+        file = self.folder / name
+        return file.read_text().splitlines() if file.exists() else []
+
+    def await_lines(self, name, count=1):
+        wait_until(lambda: len(self.lines(name)) >= count, lambda: f"{count} in {name}: {self.stderr}")
+        return self.lines(name)
+
+    def logs(self, *words):
+        return self.start("logs", *words).finish()["logs"]
 
     def with_plugin(self, experiment):
         shutil.copy(BUILD / "tests/libtest_plugin.so", self.folder / "plugin.so")
@@ -171,6 +200,11 @@ class Lab:
             for pid in self.processes():
                 os.kill(pid, signal.SIGKILL)
         assert not list((self.folder / "tmp").glob("troupe*"))
+
+
+def until(file):
+    """Shell that waits for a file."""
+    return f"while [ ! -e {file} ]; do sleep 0.01; done"
 
 
 def sha(result):

@@ -122,29 +122,6 @@ def test_a_coordinator_that_restarts(lab, gate, coordinator, fault):
     assert result["id"].endswith("/test@1")
 
 
-@pytest.fixture
-def network(namespaces, lab):
-    """Two network namespaces, joined by a veth pair and to nothing else."""
-    names = [f"troupe-{lab.mark[:8]}-{side}" for side in "ab"]
-
-    def ip(line):
-        subprocess.run(["ip", *line.split()], check=True, env=lab.environment)
-
-    for name in names:
-        ip(f"netns add {name}")
-    try:
-        ip(f"link add wire netns {names[0]} type veth peer name wire netns {names[1]}")
-        for number, name in enumerate(names, 1):
-            ip(f"-n {name} address add 192.0.2.{number}/24 dev wire")
-            ip(f"-n {name} link set wire up")
-            ip(f"-n {name} link set lo up")
-        prefixes = [["ip", "netns", "exec", name] for name in names]
-        yield *prefixes, lambda state: ip(f"-n {names[1]} link set wire {state}")
-    finally:
-        for name in names:
-            ip(f"netns delete {name}")
-
-
 def test_across_network_namespaces_and_a_partition(lab, gate, network):
     here, there, set_wire = network
     coordinator = Coordinator(lab, "192.0.2.1:7470", prefix=here)

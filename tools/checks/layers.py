@@ -14,13 +14,14 @@ ALLOWED = {
     "actors/runtime/": RUNTIME,
     "actors/store/": RUNTIME,
     "actors/scheduler/": RUNTIME,
+    "actors/job/": RUNTIME,
     "actors/pool/": RUNTIME,
     "actors/worker/": RUNTIME,
     "actors/worker/kernels/": ("actors/base/", "actors/runtime/shared_parameters.hpp"),
     "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
     "actors/coordinator/": ("actors/",),
     "apps/examples/": (),
-    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/", "actors/worker/inlining/"),
+    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/", "actors/worker/inlining/", "actors/worker/node/devices.hpp", "actors/job/sweep.hpp"),
 }
 
 

@@ -1,84 +1,37 @@
 #include "actors/runtime/process/keeper.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
-#include <cerrno>
 #include <csignal>
-#include <cstdlib>
 
-#include "actors/base/text.hpp"
+#include "actors/runtime/links/sockets.hpp"
+#include "actors/runtime/process/exec.hpp"
 #include "actors/runtime/process/helper.hpp"
-#include "messages/keeper.pb.h"
+#include "actors/runtime/process/lease_clock.hpp"
+#include "actors/runtime/process/memory_guard.hpp"
+#include "actors/runtime/process/process_tree.hpp"
 
 namespace troupe {
 namespace {
 
-std::vector<char*> pointers_to(google::protobuf::RepeatedPtrField<std::string>& strings) {
-  std::vector<char*> pointers;
-  for (std::string& text : strings) {
-    pointers.push_back(text.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-/// In the forked child. Returns only if the program could not be started.
-Error become(pb::KeeperLaunch& launch, const std::vector<Fd>& descriptors) {
-  ::setpgid(0, 0);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (int signal = 1; signal < NSIG; ++signal) {
-    std::ignore = std::signal(signal, SIG_DFL);
-  }
-  sigset_t none;
-  sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-
-  // Move them all clear of the low numbers first, so that none overwrites another.
-  std::vector<int> moved;
-  moved.reserve(descriptors.size());
-  for (const Fd& fd : descriptors) {
-    moved.push_back(::fcntl(fd.get(), F_DUPFD_CLOEXEC, 100));
-  }
-  for (std::size_t target = 0; target < moved.size(); ++target) {
-    ::dup2(moved[target], static_cast<int>(target));
-  }
-  if (::chdir(launch.folder().c_str()) != 0) {
-    return system_failure(fmt::format("cannot enter the folder {}", launch.folder())).value();
-  }
-  // execvp searches the PATH of the current environment.
-  std::vector<char*> environment = pointers_to(*launch.mutable_environment());
-  environ = environment.data();
-  const std::vector<char*> argv = pointers_to(*launch.mutable_argv());
-  ::execvp(argv[0], argv.data());
-  return system_failure(fmt::format("cannot run {}", quote(argv[0]))).value();
-}
-
-std::vector<pid_t> children_of(pid_t parent) {
-  std::vector<pid_t> children;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    const auto pid = parse_number(entry.path().filename().string());
-    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
-    const std::string stat = pid ? read_file(entry.path() / "stat", 4096).value_or("") : "";
-    const std::size_t name_end = stat.rfind(") ");
-    if (pid && name_end != std::string::npos &&
-        std::strtol(stat.c_str() + name_end + 3, nullptr, 10) == parent) {
-      children.push_back(static_cast<pid_t>(*pid));
-    }
-  }
-  return children;
-}
+constexpr Duration memory_interval = 100ms;
+/// A timeout stands still while the machine is suspended, and a lease does not.
+constexpr Duration lease_interval = 1s;
 
 class Keeper {
 public:
   explicit Keeper(Fd owner) : owner_(std::move(owner)) {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    // Programs inherit what is ignored.
+    for (int signal = 1; signal < NSIG; ++signal) {
+      std::ignore = std::signal(signal, SIG_DFL);
+    }
     sigset_t signals;
     sigemptyset(&signals);
     for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) {
@@ -91,11 +44,12 @@ public:
   void run() {
     for (bool running = true; running;) {
       std::array<pollfd, 2> watched{{{owner_.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
-      ::poll(watched.data(), watched.size(), -1);
+      ::poll(watched.data(), watched.size(), enforce_limits());
       running =
           (watched[1].revents == 0 || take_signal()) && (watched[0].revents == 0 || take_order());
     }
     end_tree();
+    memory_.reset();
     std::error_code ignored;
     std::filesystem::remove_all(scratch_, ignored);
   }
@@ -108,46 +62,60 @@ private:
       return false;
     }
     if (order.has_launch()) {
-      pb::KeeperEvent event;
-      if (const auto started = launch(*order.mutable_launch(), descriptors)) {
-        event.set_started(program_);
-      } else {
-        event.set_not_started(started.error().message);
-      }
-      send_message(owner_.get(), event);
+      launch(*order.mutable_launch(), descriptors);
     } else if (order.has_scratch()) {
       scratch_ = order.scratch();
+    } else if (order.has_hold() && descriptors.size() == 2) {
+      held_ = std::move(descriptors[0]);
+      lease_.emplace(std::move(descriptors[1]));
+    } else if (program_ > 0 && order.has_terminate()) {
+      for (const pid_t process : descendants_of(::getpid())) {
+        ::kill(process, SIGTERM);
+        ::kill(process, SIGCONT);
+      }
     } else if (program_ > 0) {
       ::kill(program_, SIGKILL);
     }
     return true;
   }
 
-  Result<> launch(pb::KeeperLaunch& order, const std::vector<Fd>& descriptors) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-      return system_failure("cannot create a pipe");
+  void launch(pb::KeeperLaunch& order, const std::vector<Fd>& descriptors) {
+    ending_.Clear();
+    memory_.reset();
+    if (order.memory_limit() > 0) {
+      memory_.emplace(order.memory_limit(), order.cgroup());
     }
-    const Fd complaints(ends[0]);
-    Fd complain(::fcntl(Fd(ends[1]).get(), F_DUPFD_CLOEXEC, 100));
-    const pid_t child = ::fork();
-    if (child < 0) {
-      return system_failure("cannot start a process");
+    pb::KeeperEvent event;
+    if (lease_left() <= 0s) {
+      event.set_not_started("its node's lease has run out");
+      event.set_lease_ran_out(true);
+    } else if (const auto started =
+                   start_program(order, descriptors, memory_ ? memory_->entrance() : -1)) {
+      event.set_started(program_ = started->pid);
+      event.set_program(started->program);
+    } else {
+      event.set_not_started(started.error().message);
     }
-    if (child == 0) {
-      write_all(complain.get(), become(order, descriptors).message);
-      ::_exit(127);
+    send_message(owner_.get(), event);
+  }
+
+  [[nodiscard]] Duration lease_left() const {
+    return (lease_ ? lease_->left() : std::nullopt).value_or(Duration::max());
+  }
+
+  /// Returns how many milliseconds may pass before it is called again, or -1 for any number.
+  int enforce_limits() {
+    if (program_ <= 0 || (!lease_ && !memory_)) {
+      return -1;
     }
-    complain.close();
-    std::array<char, 1024> complaint{};
-    const ssize_t size =
-        TEMP_FAILURE_RETRY(::read(complaints.get(), complaint.data(), complaint.size()));
-    if (size > 0) {
-      ::waitpid(child, nullptr, 0);
-      return fail("{}", std::string_view(complaint.data(), static_cast<std::size_t>(size)));
+    const Duration left = lease_left();
+    if (left <= 0s || (memory_ && memory_->exceeded())) {
+      left <= 0s ? ending_.set_lease_ran_out(true) : ending_.set_out_of_memory(true);
+      ::kill(program_, SIGKILL);
+      return -1;
     }
-    program_ = child;
-    return {};
+    return milliseconds_until(Clock::now() +
+                              std::min(left, memory_ ? memory_interval : lease_interval));
   }
 
   bool take_signal() {
@@ -160,9 +128,10 @@ private:
       if (ended == program_) {
         program_ = -1;
         end_tree();
-        pb::KeeperEvent event;
-        event.set_wait_status(status);
-        send_message(owner_.get(), event);
+        ending_.set_out_of_memory(ending_.out_of_memory() || (memory_ && memory_->exceeded()));
+        ending_.set_wait_status(status);
+        memory_.reset();
+        send_message(owner_.get(), ending_);
       }
     }
     return true;
@@ -186,7 +155,12 @@ private:
   Fd owner_;
   Fd signals_;
   pid_t program_ = -1;
+  /// What its owner will hear of the program's end.
+  pb::KeeperEvent ending_;
   Path scratch_;
+  std::optional<MemoryGuard> memory_;
+  std::optional<LeaseClock> lease_;
+  Fd held_;
 };
 
 }  // namespace

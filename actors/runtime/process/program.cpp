@@ -33,6 +33,11 @@ Result<> Program::hire_keeper() {
   }
   if (!keeper_.socket) {
     keeper_ = TRY(start_helper(keeper_role));
+    if (!limits_.node_descriptors.empty()) {
+      pb::KeeperOrder order;
+      order.set_hold(true);
+      send_message(keeper_.socket.get(), order, limits_.node_descriptors);
+    }
   }
   return {};
 }
@@ -94,12 +99,17 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   launch.mutable_environment()->Assign(workplace_.environment.begin(),
                                        workplace_.environment.end());
   launch.set_folder(workplace_.folder.string());
+  launch.set_memory_limit(limits_.memory);
+  launch.set_cgroup(limits_.cgroup);
+  out_of_memory_ = lease_ran_out_ = false;
   pb::KeeperEvent event;
   const int socket = keeper_.socket.get();
   if (!send_message(socket, order, descriptors) || !receive_message(socket, event)) {
     dismiss_keeper();
     return fail(Fault::lost, "the keeper of {} was killed", quote(argv.front()));
   }
+  lease_ran_out_ = event.lease_ran_out();
+  file_ = event.program();
   if (!event.has_started()) {
     return fail("{}", event.not_started());
   }
@@ -142,6 +152,8 @@ void Program::take_exit() {
   pb::KeeperEvent event;
   if (receive_message(keeper_.socket.get(), event)) {
     status_ = ExitStatus::from_wait(event.wait_status());
+    out_of_memory_ = event.out_of_memory();
+    lease_ran_out_ = event.lease_ran_out();
     for (Stream& stream : streams_) {
       while (drain(stream)) {
       }
@@ -157,6 +169,12 @@ void Program::take_exit() {
   }
   held_back_.clear();
   pid_ = -1;
+}
+
+void Program::terminate() {
+  pb::KeeperOrder order;
+  order.set_terminate(true);
+  send_message(keeper_.socket.get(), order);
 }
 
 void Program::stop(Duration grace) {

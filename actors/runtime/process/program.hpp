@@ -32,6 +32,9 @@ public:
   /// cancelled is still running.
   Event wait(Instant deadline, int also = -1);
 
+  /// Sends SIGTERM to the program and all that it started.
+  void terminate();
+
   /// Gives the program `grace` to end by itself, then kills it and all that it started.
   void stop(Duration grace = {});
 
@@ -43,6 +46,21 @@ public:
 
   /// Gives programs this process's stdin, stdout and stderr. Nothing of their output is then kept.
   void share_streams() { shares_streams_ = true; }
+
+  struct Limits {
+    /// For each program's whole tree. 0: none.
+    std::uint64_t memory = 0;
+    Path cgroup = {};
+    /// The keeper holds the first open, and obeys the LeaseClock in the second.
+    std::vector<int> node_descriptors = {};
+  };
+
+  /// Set these before the first `start`. Only `memory` may change afterwards.
+  Limits& limits() { return limits_; }
+  [[nodiscard]] bool out_of_memory() const { return out_of_memory_; }
+  [[nodiscard]] bool lease_ran_out() const { return lease_ran_out_; }
+  /// The file that the latest `start` executed.
+  [[nodiscard]] const std::string& file() const { return file_; }
 
   [[nodiscard]] bool running() const { return pid_ > 0; }
   [[nodiscard]] const ExitStatus& status() const { return status_; }
@@ -67,7 +85,11 @@ private:
   Helper keeper_;
   std::optional<Path> scratch_;
   pid_t pid_ = -1;
+  Limits limits_;
+  std::string file_;
   ExitStatus status_;
+  bool out_of_memory_ = false;
+  bool lease_ran_out_ = false;
   std::array<Stream, 2> streams_;
   bool shares_streams_ = false;
   bool holds_back_last_line_ = false;

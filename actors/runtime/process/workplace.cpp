@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/runtime/process/losses.hpp"
 
 namespace troupe {
@@ -58,6 +59,7 @@ Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   for (const auto& [name, value] : experiment.env()) {
     set_variable(environment, name, value);
   }
+  confine(environment, params.allocation());
   if (!trim(experiment.setup()).empty()) {
     environment = TRY(environment_after(experiment.setup(), workplace));
   }

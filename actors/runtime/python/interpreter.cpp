@@ -90,6 +90,7 @@ Result<> Interpreter::launch(const std::string& command, int memory, Instant dea
   TRY(program_.start(argv, descriptors));
   theirs.close();
   TRY(next_reply([deadline] { return deadline; }));
+  workplace_.note_interpreter(program_.file());
   return {};
 }
 

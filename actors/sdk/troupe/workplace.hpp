@@ -47,6 +47,8 @@ struct Workplace {
   Cancellation cancellation;
   /// Takes what user code printed, for the run's log.
   std::function<void(std::string_view)> print = [](std::string_view) {};
+  /// Takes the path of an interpreter that runs user code, for the run's record.
+  std::function<void(std::string_view)> note_interpreter = [](std::string_view) {};
   /// The run's pool. Only a schedule that `blocks` has it.
   ActorPool* pool = nullptr;
 };

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <map>
 
+#include "actors/base/command.hpp"
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
@@ -16,49 +16,6 @@
 
 namespace troupe {
 namespace {
-
-/// Scripts and programs decide the rewards. Other files that a command names may be its own logs.
-bool is_code(const Path& folder, const Path& named) {
-  const Path file = folder / named;
-  // Interpreters and the system's programs are not the experiment's.
-  const bool in_folder = named.is_relative() || named.string().starts_with((folder / "").string());
-  constexpr std::array<std::string_view, 9> suffixes{".py", ".sh", ".bash", ".js", ".pl",
-                                                     ".rb", ".r",  ".jl",   ".lua"};
-  std::error_code error;
-  return std::filesystem::is_regular_file(file, error) &&
-         ((in_folder && ::access(file.c_str(), X_OK) == 0) ||
-          std::ranges::count(suffixes, lower_case(file.extension().string())) > 0);
-}
-
-using Placeholders = std::map<std::string, std::string, std::less<>>;
-
-/// In one pass, so that an item's name may itself hold braces.
-std::string fill_in(std::string_view text, const Placeholders& values, bool for_shell) {
-  std::string filled;
-  while (!text.empty()) {
-    const auto found =
-        text.starts_with('{') ? values.find(text.substr(0, text.find('}') + 1)) : values.end();
-    if (found == values.end()) {
-      filled += text.front();
-      text.remove_prefix(1);
-    } else {
-      filled += for_shell ? shell_word(found->second) : found->second;
-      text.remove_prefix(found->first.size());
-    }
-  }
-  return filled;
-}
-
-std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values) {
-  if (command.has_shell()) {
-    return {"/bin/sh", "-c", fill_in(command.shell(), values, true)};
-  }
-  std::vector<std::string> words;
-  for (const std::string& word : command.argv()) {
-    words.push_back(fill_in(word, values, false));
-  }
-  return words;
-}
 
 /// Runs a command for each evaluation, and reads a number from the last line of its stdout.
 class CommandObjective final : public Objective {
@@ -75,11 +32,8 @@ public:
   [[nodiscard]] std::vector<Source> sources(const Path& folder) const override {
     std::vector<Source> found;
     const auto add = [&](const char* key, const pb::Command& command) {
-      for (const std::string& word :
-           command.has_shell() ? shell_words(command.shell(), ";|&()") : argv_of(command, {})) {
-        if (is_code(folder, word)) {
-          found.push_back({key, word});
-        }
+      for (const std::string& script : scripts_of(command, folder)) {
+        found.push_back({key, script});
       }
     };
     add("command", params_.command());
@@ -97,18 +51,17 @@ public:
   }
 
   Result<double> reward(std::span<const float> x, std::uint32_t seed) override {
-    return evaluate_with(params_.command(), x, {{"{seed}", std::to_string(seed)}});
+    return evaluate_with(params_.command(), x, {{"seed", std::to_string(seed)}});
   }
 
   Result<double> cost(std::span<const float> x, const std::string& item,
                       std::uint32_t seed) override {
-    return evaluate_with(params_.command(), x,
-                         {{"{seed}", std::to_string(seed)}, {"{item}", item}});
+    return evaluate_with(params_.command(), x, {{"seed", std::to_string(seed)}, {"item", item}});
   }
 
   Result<double> baseline(const std::string& item) override {
     return evaluate_with(params_.has_baseline() ? params_.baseline() : params_.command(),
-                         std::vector<float>(dimension()), {{"{seed}", "0"}, {"{item}", item}});
+                         std::vector<float>(dimension()), {{"seed", "0"}, {"item", item}});
   }
 
 private:
@@ -131,7 +84,7 @@ private:
     }
     const double number = TRY(run(argv_of(command, values)));
     if (params_.has_observations()) {
-      TRY(read_observations(values.at("{observations}")));
+      TRY(read_observations(values.at("observations")));
     }
     return number;
   }
@@ -139,7 +92,7 @@ private:
   Result<> write_inputs(std::span<const float> x, Placeholders& values) {
     const Path folder = TRY(program_->scratch_folder());
     const auto fresh_file = [&](const std::string& name) {
-      const std::string& file = values['{' + name + '}'] = folder / (name + ".npy");
+      const std::string& file = values[name] = folder / (name + ".npy");
       // Truncating a file makes ext4 flush it to disk on close.
       ::unlink(file.c_str());
       return file;

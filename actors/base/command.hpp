@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/schema.pb.h"
+
+namespace troupe {
+
+/// What each `{name}` becomes. Other braces, and `${name}`, are left alone.
+using Placeholders = std::map<std::string, std::string, std::less<>>;
+
+/// In one pass, so that a value may itself hold braces.
+std::string fill_in(std::string_view text, const Placeholders& values);
+
+/// In a shell line each value stays one word, or part of one, inside quotes or out.
+std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values);
+
+/// The words of the command that name code, which decides its result. Other files that it names may
+/// be its own logs.
+std::vector<std::string> scripts_of(const pb::Command& command, const Path& folder);
+
+}  // namespace troupe

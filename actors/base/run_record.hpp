@@ -1,0 +1,34 @@
+#pragma once
+
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+inline bool is_active(const pb::Run& run) {
+  return run.status() == pb::Run::QUEUED || run.status() == pb::Run::RUNNING;
+}
+
+/// Whether a pool on the coordinator's own machine needs the scheduler at all.
+inline bool needs_local_lease(const pb::Resources& resources) {
+  return resources.gpus().count() + resources.tpus().count() > 0 || resources.has_memory();
+}
+
+/// Whether the coordinator's own machine must be among the nodes.
+inline bool needs_this_machine(const pb::RunSpec& spec) {
+  return spec.local() &&
+         (spec.experiment().has_job() || needs_local_lease(spec.experiment().pool().resources()));
+}
+
+inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
+  run.set_status(progress.queued() ? pb::Run::QUEUED : pb::Run::RUNNING);
+  run.set_waiting(progress.waiting());
+  if (progress.has_totals()) {
+    *run.mutable_train()->mutable_totals() = progress.totals();
+  }
+  if (progress.has_job()) {
+    *run.mutable_job() = progress.job();
+    *run.mutable_places() = progress.places();
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,108 @@
+#include "actors/coordinator/intake.hpp"
+
+#include <algorithm>
+
+#include "actors/base/resources.hpp"
+#include "actors/base/run_record.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/pool/pool.hpp"
+#include "actors/runtime/transfer.hpp"
+#include "actors/store/admission.hpp"
+
+namespace troupe {
+
+void Intake::take(Office office, const pb::Submit& request, const Client& client,
+                  Answer<pb::OpenRun> then) {
+  const auto intake = std::make_shared<Intake>(std::move(office), client, std::move(then));
+  *intake->request_.mutable_submit() = request;
+  if (request.rejoin().empty()) {
+    intake->find_predecessors();
+  } else {
+    intake->fetch_blobs();
+  }
+}
+
+void Intake::find_predecessors() {
+  pb::RunSpec& spec = *request_.mutable_submit()->mutable_spec();
+  // An embedded run's are in other folders, and its command has waited for them.
+  if (spec.user().empty() || spec.after_size() == spec.experiment().after_size()) {
+    check_room();
+    return;
+  }
+  pb::ListRuns question;
+  question.set_run(spec.experiment().after(spec.after_size()));
+  question.set_user(spec.user());
+  office_.self.ask<pb::RunList>(
+      office_.store, store_patience,
+      [this, &spec, keep = shared_from_this()](const Result<pb::RunList>& found) {
+        if (!found) {
+          then_(bad_input("after: {}", found.error().message));
+        } else if (series_of(found->runs(0).spec()) == series_of(spec)) {
+          then_(bad_input("after: a run cannot wait for one of its own name"));
+        } else {
+          spec.add_after(found->runs(0).id());
+          find_predecessors();
+        }
+      },
+      question);
+}
+
+void Intake::check_room() {
+  const pb::RunSpec& spec = request_.submit().spec();
+  const pb::Experiment& experiment = spec.experiment();
+  // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
+  const bool checks_cluster = experiment.pool().type() == "cluster" && !spec.user().empty() &&
+                              !request_.submit().wait_for_nodes();
+  if (spec.local() ? !needs_this_machine(spec) : !checks_cluster) {
+    fetch_blobs();
+    return;
+  }
+  pb::ExplainLease question;
+  *question.mutable_request() = experiment.has_job()
+                                    ? lease_for_job(spec)
+                                    : lease_for_worker(experiment.pool(), claimant_of(spec));
+  office_.self.ask<pb::Obstacle>(
+      office_.scheduler, {},
+      [this, &spec, keep = shared_from_this()](const Result<pb::Obstacle>& obstacle) {
+        // Workers join a pool as they come, so one may start without any.
+        if (!obstacle || !obstacle->impossible() ||
+            (obstacle->no_nodes() && !spec.experiment().has_job())) {
+          fetch_blobs();
+        } else if (spec.local()) {
+          then_(bad_input("this machine cannot run it: {}", obstacle->reason()));
+        } else if (!office_.wait_for_joins([keep] { keep->check_room(); })) {
+          then_(bad_input(
+              "the cluster cannot run it: {}. To queue it all the same, add --wait-for-nodes",
+              obstacle->reason()));
+        }
+      },
+      question);
+}
+
+void Intake::fetch_blobs() {
+  const pb::RunSpec& spec = request_.submit().spec();
+  const auto missing = std::ranges::find_if(spec.plugins(), [&](const pb::FileDigest& plugin) {
+    return !request_.libraries().contains(plugin.sha256());
+  });
+  const bool last = missing == spec.plugins().end();
+  if (last && !spec.experiment().train().has_initial() && spec.corpus_sha256().empty()) {
+    then_(std::move(request_));
+    return;
+  }
+  const std::string blob = last ? "start" : missing->sha256();
+  download(office_.self, client_, blob,
+           [=, this, keep = shared_from_this()](Result<std::string> bytes) {
+             if (!bytes) {
+               then_(Failure(bytes.error()));
+             } else if (!last) {
+               (*request_.mutable_libraries())[blob] = std::move(*bytes);
+               fetch_blobs();
+             } else if (request_.mutable_start()->ParseFromString(*bytes)) {
+               then_(std::move(request_));
+             } else {
+               then_(fail("what the run starts from arrived damaged"));
+             }
+           });
+}
+
+}  // namespace troupe

@@ -1,0 +1,133 @@
+#include "actors/coordinator/job_setup.hpp"
+
+#include <algorithm>
+
+#include "actors/base/command.hpp"
+#include "actors/base/hash.hpp"
+#include "actors/base/resources.hpp"
+#include "actors/base/text.hpp"
+#include "actors/coordinator/training_setup.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/job/sweep.hpp"
+
+namespace troupe {
+namespace {
+
+/// For a job without groups too, which has the same fields.
+template <class Group>
+Result<> complete_group(const std::string& key, Group& group) {
+  const pb::Range& nodes = group.nodes();
+  if (nodes.has_max() && nodes.max() < nodes.min()) {
+    return bad_setting(key + ".nodes", "'max' is below 'min'");
+  }
+  return complete_resources(key + ".resources", *group.mutable_resources(), group.procs_per_node());
+}
+
+Result<> complete_groups(pb::Job& job) {
+  if (job.has_command() == !job.groups().empty()) {
+    return job.has_command()
+               ? bad_setting("job.groups", "a job has 'command' or 'groups', not both")
+               : bad_setting("job.command", "missing; add this key");
+  }
+  if (job.has_command()) {
+    return complete_group("job", job);
+  }
+  if (job.has_nodes() || job.has_procs_per_node() || job.has_resources()) {
+    return bad_setting("job",
+                       "with 'groups', each has its own nodes, procs_per_node and resources");
+  }
+  if (std::ranges::all_of(job.groups(), &pb::Group::auxiliary)) {
+    return bad_setting("job.groups",
+                       "all are auxiliary, so nothing would say when the job is done");
+  }
+  for (pb::Group& group : *job.mutable_groups()) {
+    TRY(complete_group("job.groups." + group.name(), group));
+  }
+  return {};
+}
+
+void warn_of_sweep(Submission& submission) {
+  const pb::RunSpec& spec = submission.request.spec();
+  const pb::Experiment& experiment = spec.experiment();
+  if (spec.units() > 1 && experiment.files().empty() && experiment.tune().parallel() != 1) {
+    submission.warnings.emplace_back(
+        "trials run at the same time in one working folder; have them write to {output_dir}, or "
+        "give "
+        "each its own copy with `files`");
+  }
+  std::string text;
+  for (const pb::Group& group : groups_of(experiment.job())) {
+    text += group.SerializeAsString();
+  }
+  for (const auto& [name, value] : experiment.env()) {
+    text += value;
+  }
+  for (const pb::Point first = trial_point(experiment.tune(), 0);
+       const pb::Value& value : first.values()) {
+    if (text.find('{' + value.name() + '}') == std::string::npos) {
+      submission.warnings.push_back(
+          fmt::format("neither the command nor `env` uses {{{}}}", value.name()));
+    }
+  }
+}
+
+}  // namespace
+
+Result<> complete_resources(const std::string& key, pb::Resources& resources,
+                            std::uint32_t processes) {
+  if (resources.gpus().count() > 0 && resources.tpus().count() > 0) {
+    return bad_setting(key, "ask for GPUs or TPUs, not both");
+  }
+  if (resources.gpus().has_topology()) {
+    return bad_setting(key + ".gpus",
+                       "is for each process; for several machines, set the job's 'nodes'");
+  }
+  if (resources.tpus().has_topology() && !resources.has_topology()) {
+    resources.set_topology(resources.tpus().topology());
+  }
+  if (resources.has_topology() && chips_in(resources.topology()).value_or(0) == 0) {
+    return bad_setting(key + ".topology", "expected a shape such as 4x4 or 2x2x4");
+  }
+  const std::uint64_t chips = std::uint64_t{resources.tpus().count()} * processes;
+  if (chips > 8 || (chips & (chips - 1)) != 0) {
+    return bad_setting(
+        key + ".tpus",
+        "makes {} chips on one node, which must be 1, 2, 4 or 8; for a larger slice, "
+        "set 'topology' and the job's 'nodes'",
+        chips);
+  }
+  return {};
+}
+
+Result<> complete_job(Submission& submission) {
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  pb::Experiment& experiment = *spec.mutable_experiment();
+  pb::Job& job = *experiment.mutable_job();
+  if (const pb::Pool& pool = experiment.pool();
+      pool.has_workers() || pool.resources().ByteSizeLong() > 0) {
+    if (pool.resources().ByteSizeLong() > 0) {
+      return bad_setting("pool.resources", "is for a pool's workers; a job has job.resources");
+    }
+    submission.warnings.emplace_back(
+        "pool.workers has no effect on a job; tune.parallel limits a sweep");
+  }
+  if (submission.uses_other_nodes && experiment.pool().type() != "cluster") {
+    return bad_setting("pool.type", "a job runs on `processes` or `cluster`");
+  }
+  TRY(complete_groups(job));
+  experiment.mutable_after()->MergeFrom(job.after());
+  job.clear_after();
+  for (const pb::Group& group : groups_of(job)) {
+    for (const std::string& script : scripts_of(group.command(), spec.folder())) {
+      add_digest(spec, script,
+                 TRY(at("job.command", sha256_of_file(Path(spec.folder()) / script))));
+    }
+  }
+  spec.set_units(experiment.has_tune() ? TRY(count_trials(experiment.tune())) : 1);
+  if (experiment.has_tune()) {
+    warn_of_sweep(submission);
+  }
+  return {};
+}
+
+}  // namespace troupe

@@ -1,0 +1,244 @@
+#include "actors/job/foreman.hpp"
+
+#include "actors/base/files.hpp"
+#include "actors/base/machine.hpp"
+#include "actors/job/job_board.hpp"
+#include "actors/runtime/actor.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration tick_interval = 100ms;
+/// Outcomes that nothing waits for are gathered this long into one commit.
+constexpr Duration commit_delay = 20ms;
+constexpr Duration retry_delay = 1s;
+constexpr int explanations_per_tick = 20;
+
+class ForemanActor final : public Actor<Foreman> {
+public:
+  ForemanActor(caf::actor_config& config, Services& node, ForemanSetup setup)
+      : Actor(config, node),
+        setup_(std::move(setup)),
+        board_(setup_.lease_seconds, setup_.first_token),
+        desk_(board_.desk()),
+        marker_(read_file(setup_.folder / "lock", 1024).value_or("")) {}
+
+  const char* name() const override { return "foreman"; }
+
+private:
+  Behavior make_behavior() override {
+    return {
+        [this](pb::Join& request, const Agent& agent, const Runner& runner) {
+          return join(request, agent, runner);
+        },
+        [this](const pb::Renew& renewal) {
+          board_.renew(renewal, now());
+          act();
+          return pb::Done();
+        },
+        [this](const pb::TaskNews& news) {
+          board_.note(news);
+          act();
+        },
+        [this](pb::StartJob& start) {
+          const std::string id = start.opened().admission().run().id();
+          board_.start(std::move(start), now());
+          act();
+          explain(*board_.find(id));
+        },
+        [this](const pb::StopRun& request) {
+          if (JobRun* run = board_.find(request.run())) {
+            run->stop(request.status());
+            act();
+          }
+        },
+        [this](const pb::Shutdown&) -> Later<pb::Done> {
+          desk_.once_saved.emplace_back(
+              [answer = answer_later<pb::Done>()] { answer(pb::Done()); });
+          desk_.save_is_urgent = true;
+          act();
+          return {};
+        },
+        [this](const pb::LeaseGranted& grant, const Agent&) {
+          board_.use(grant);
+          act();
+        },
+        [](const pb::LeaseUnplaceable&) {},
+        [this](const pb::LeaseRevoked& revoked) {
+          board_.revoke(revoked);
+          act();
+        },
+    };
+  }
+
+  void release() override {
+    runners_.clear();
+    desk_.once_saved.clear();
+    setup_ = {};
+  }
+
+  pb::Welcome join(pb::Join& request, const Agent& agent, const Runner& runner) {
+    const std::string node = request.incarnation();
+    const std::uint64_t session = request.session();
+    pb::Welcome welcome;
+    welcome.set_lease_seconds(board_.join(request, now()));
+    welcome.set_marker_file(setup_.folder / "lock");
+    welcome.set_marker(marker_);
+    *welcome.mutable_orders() = std::move(desk_.orders[node]);
+    desk_.orders.erase(node);
+    runners_[node] = runner;
+    watch(agent, [this, node, session](const Error&) {
+      board_.disconnect(node, session);
+      if (const auto known = desk_.nodes.find(node);
+          known == desk_.nodes.end() || known->second.session == 0) {
+        runners_.erase(node);
+      }
+    });
+    // Before any release that the node's news has led to.
+    send(setup_.scheduler, std::move(request), agent, LeaseHolder(handle()));
+    act();
+    return welcome;
+  }
+
+  /// Does what the board has left on its desk.
+  void act() {
+    for (auto& [node, orders] : std::exchange(desk_.orders, {})) {
+      // A node without a link learns all that it needs when it joins again.
+      if (const auto known = desk_.nodes.find(node);
+          known != desk_.nodes.end() && runners_.contains(node)) {
+        orders.set_session(known->second.session);
+        send(runners_.at(node), std::move(orders));
+      }
+    }
+    for (auto& message : std::exchange(desk_.to_scheduler, {})) {
+      std::visit(
+          [this](auto& one) { send(setup_.scheduler, std::move(one), LeaseHolder(handle())); },
+          message);
+    }
+    for (pb::Notice& notice : std::exchange(desk_.notices, {})) {
+      send(setup_.watcher, std::move(notice));
+    }
+    for (JobRun* run : std::exchange(desk_.finished, {})) {
+      announce_end(board_.take_result(*run));
+    }
+    commit_if_due();
+    if (!board_.runs().empty() && !std::exchange(ticking_, true)) {
+      report_progress();
+      after(tick_interval, [this] { tick(); });
+    }
+  }
+
+  void tick() {
+    board_.expire(now());
+    act();
+    report_progress();
+    auto next = board_.runs().upper_bound(last_explained_);
+    for (int count = 0; count < explanations_per_tick && next != board_.runs().end(); ++count) {
+      explain((next++)->second);
+    }
+    last_explained_ = next == board_.runs().end() ? "" : std::prev(next)->first;
+    ticking_ = !board_.runs().empty();
+    if (ticking_) {
+      after(tick_interval, [this] { tick(); });
+    }
+  }
+
+  void report_progress() {
+    for (const JobRun* run : std::exchange(desk_.changed, {})) {
+      send(setup_.watcher, run->progress());
+    }
+  }
+
+  void explain(const JobRun& run) {
+    if (!run.waits_for_room()) {
+      return;
+    }
+    pb::ExplainLease question;
+    *question.mutable_request() = run.lease_request();
+    ask<pb::Obstacle>(
+        setup_.scheduler, {.tries = 1},
+        [this, id = run.record().id()](const Result<pb::Obstacle>& obstacle) {
+          if (JobRun* waiting = board_.find(id); waiting != nullptr && obstacle) {
+            waiting->set_obstacle(obstacle->reason());
+          }
+        },
+        std::move(question));
+  }
+
+  // ---- Storing
+
+  void commit_if_due() {
+    if (committing_ || (desk_.once_saved.empty() && desk_.unsaved.runs().empty())) {
+      return;
+    }
+    if (std::exchange(desk_.save_is_urgent, false)) {
+      committing_ = true;
+      commit(std::exchange(desk_.unsaved, {}), std::exchange(desk_.once_saved, {}), false);
+    } else if (!std::exchange(commit_timer_, true)) {
+      after(commit_delay, [this] {
+        commit_timer_ = false;
+        desk_.save_is_urgent = true;
+        commit_if_due();
+      });
+    }
+  }
+
+  /// Tries until it works. Meanwhile jobs go on, and their nodes keep the results.
+  void commit(const pb::SaveUnits& changes, const std::vector<std::function<void()>>& then,
+              bool told) {
+    ask<pb::Done>(
+        setup_.store, store_patience,
+        [=, this](const Result<pb::Done>& saved) {
+          if (saved) {
+            committing_ = false;
+            std::ranges::for_each(then, [](const auto& step) { step(); });
+            act();
+            return;
+          }
+          for (auto run = changes.runs().begin(); !told && run != changes.runs().end(); ++run) {
+            pb::Notice notice;
+            notice.set_run(run->first);
+            notice.set_text(saved.error().message + "; trying again until it works");
+            send(setup_.watcher, std::move(notice));
+          }
+          after(retry_delay, [=, this] { commit(changes, then, true); });
+        },
+        changes);
+  }
+
+  void announce_end(pb::Run run) {
+    run.set_ended(wall_time());
+    pb::CloseRun request;
+    *request.mutable_run() = run;
+    ask<pb::Done>(
+        setup_.store, store_patience,
+        [this, run](const Result<pb::Done>& stored) {
+          if (!stored) {
+            after(retry_delay, [this, run] { announce_end(run); });
+            return;
+          }
+          pb::RunEnded ended;
+          *ended.mutable_run() = run;
+          send(setup_.watcher, std::move(ended));
+        },
+        std::move(request));
+  }
+
+  ForemanSetup setup_;
+  JobBoard board_;
+  Desk& desk_;
+  std::string marker_;
+  std::map<std::string, Runner> runners_;
+  bool ticking_ = false;
+  bool committing_ = false;
+  bool commit_timer_ = false;
+  std::string last_explained_;
+};
+
+}  // namespace
+
+Foreman spawn_foreman(Services& services, ForemanSetup setup) {
+  return services.system.spawn<ForemanActor>(services, std::move(setup));
+}
+
+}  // namespace troupe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "actors/base/files.hpp"
+#include "actors/interfaces.hpp"
+#include "actors/runtime/services.hpp"
+
+namespace troupe {
+
+struct ForemanSetup {
+  double lease_seconds;
+  std::uint64_t first_token;
+  /// The store's.
+  Path folder;
+  Scheduler scheduler;
+  Store store;
+  /// Gets progress and notices, and each run once its end is stored.
+  Watcher watcher;
+};
+
+Foreman spawn_foreman(Services& services, ForemanSetup setup);
+
+}  // namespace troupe

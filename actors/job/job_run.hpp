@@ -1,0 +1,100 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "actors/job/attempt.hpp"
+#include "actors/job/desk.hpp"
+
+namespace troupe {
+
+/// Sees the units of one job or sweep through, so that none runs twice at once, nor again once it
+/// has succeeded.
+///
+/// Starting a unit waits for no commit. Instead:
+/// 1. A node is on the run's stored roll before it gets any task.
+/// 2. A node keeps each task, ended or not, until that attempt's outcome is stored.
+/// 3. After a restart, nothing starts until every node on the roll has reported its tasks, or its
+///    lease has run out.
+class JobRun {
+public:
+  JobRun(pb::StartJob start, Desk& desk);
+  JobRun(const JobRun&) = delete;
+  JobRun& operator=(const JobRun&) = delete;
+  ~JobRun() = default;
+
+  [[nodiscard]] const pb::Run& record() const { return run_; }
+  [[nodiscard]] const pb::LeaseRequest& lease_request() const { return request_; }
+  [[nodiscard]] const pb::Roll& roll() const { return roll_; }
+  [[nodiscard]] bool waits_for_room() const { return !requested_.empty(); }
+
+  /// Asks for leases, if it may, and notices its own end.
+  void advance();
+  void use(const pb::LeaseGranted& grant);
+  void preempt(std::uint64_t token, const std::string& reason);
+  void stop(pb::Run::Status status);
+  void set_obstacle(const std::string& reason);
+
+  /// False if the task is none of its business any more.
+  bool note(const std::string& node, const pb::TaskState& task);
+  /// After `note` has had all of the node's tasks, which have these tokens.
+  void finish_hearing(const std::string& node, const std::set<std::uint64_t>& tokens);
+  /// No process of that incarnation is left.
+  void lose(const std::string& node, const std::string& why);
+
+  [[nodiscard]] pb::Progress progress() const;
+  /// Once it is among the desk's finished runs.
+  [[nodiscard]] pb::Run result() const;
+
+private:
+  using Attempts = std::map<std::uint64_t, Attempt>;
+
+  void launch(const pb::LeaseGranted& grant);
+  [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
+  /// Stops what is left of a decided attempt, and closes one that is over.
+  void review(Attempts::iterator entry);
+  void review_all();
+  void close(Attempts::iterator entry);
+  void conclude(pb::Unit& unit, const Attempt::Verdict& verdict);
+
+  pb::Unit& unit_record(std::uint64_t index);
+  void set_status(pb::Unit& unit, pb::Run::Status status);
+  void save_roll();
+  void once_saved(bool urgent, std::function<void()> then);
+  void notify(std::uint64_t unit, const std::string& text);
+  [[nodiscard]] pb::JobResult job_result() const;
+
+  Desk& desk_;
+  pb::Run run_;
+  google::protobuf::RepeatedPtrField<std::string> environment_;
+  pb::LeaseRequest request_;
+
+  /// A Run.Status for each unit.
+  std::string statuses_;
+  /// Of the units that have been started, and have not succeeded.
+  std::map<std::uint64_t, pb::Unit> units_;
+  std::uint64_t restarts_ = 0;
+  /// Filled once the roll has been heard.
+  std::optional<std::deque<std::uint64_t>> queue_;
+
+  pb::Roll roll_;
+  std::set<std::string> stored_roll_;
+  std::set<std::string> unheard_;
+
+  // A token goes through these four in turn. The last lasts until its outcome is stored.
+  std::set<std::uint64_t> requested_;
+  std::set<std::uint64_t> granted_;
+  Attempts attempts_;
+  std::set<std::uint64_t> closing_;
+
+  std::size_t saves_awaited_ = 0;
+  std::optional<pb::Run::Status> stopping_;
+  bool ending_ = false;
+  std::string obstacle_;
+  unsigned notices_ = 0;
+};
+
+}  // namespace troupe

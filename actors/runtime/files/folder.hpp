@@ -1,0 +1,58 @@
+#pragma once
+
+// Reading and writing below one folder, where no path or link may lead out of it.
+
+#include <compare>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/jobs.pb.h"
+
+namespace troupe {
+
+inline constexpr std::size_t piece_size = std::size_t{1} << 20;
+
+/// Of a file that is to replace another once it is whole.
+inline constexpr std::string_view partial_suffix = ".troupe-partial";
+
+struct LogName {
+  std::uint64_t unit;
+  std::uint32_t attempt;
+  std::uint32_t rank;
+
+  friend auto operator<=>(const LogName&, const LogName&) = default;
+};
+
+/// Within a run's folder.
+std::string log_path(const LogName& name);
+std::optional<LogName> parse_log_path(const std::string& path);
+
+/// Relative, with no empty, "." or ".." part.
+bool is_plain_path(std::string_view path);
+
+/// Creates the folders on the way, and follows no link.
+Result<> write_piece(const Path& root, const pb::FilePiece& piece);
+
+/// Up to `piece_size` bytes of a file whose real place is below `root`, and the file's size.
+Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const std::string& path,
+                                                         std::uint64_t offset);
+
+struct Listing {
+  std::vector<pb::FileEntry> entries;
+  /// Links that lead out of the root, nowhere, or round in a circle; sockets and their like.
+  std::vector<std::string> left_out;
+};
+
+/// Adds `path`, which may be "" for the root, and all below it that `wanted` accepts by name. A
+/// link that stays below the root counts as what it points to.
+Result<> list_below(const Path& root, const std::string& path, Listing& listing,
+                    const std::function<bool(const Path&)>& wanted = nullptr);
+
+/// The entries of `folder` below `root` that sort after `after`, as many as suit one message.
+Result<pb::FileList> list_page(const Path& root, const std::string& folder,
+                               const std::string& after);
+
+}  // namespace troupe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "actors/base/files.hpp"
+
+namespace troupe {
+
+/// The cgroup below which this process may make others with memory limits, or an empty path. Under
+/// cgroup v2, a process that has its cgroup to itself first moves one level down.
+Path claim_memory_cgroup();
+
+/// The machine's memory, or its cgroup's limit if that is less.
+std::uint64_t usable_memory();
+
+/// Holds a keeper's tree to a limit: in a cgroup of its own if it can, and else by being polled.
+class MemoryGuard {
+public:
+  MemoryGuard(std::uint64_t limit, const Path& parent_cgroup);
+  MemoryGuard(const MemoryGuard&) = delete;
+  MemoryGuard& operator=(const MemoryGuard&) = delete;
+  ~MemoryGuard();
+
+  /// A process enters the cgroup by writing "0" here. -1 without one.
+  [[nodiscard]] int entrance() const { return entrance_.get(); }
+  /// Whether the kernel has killed for the limit or, without a cgroup, the tree is over it now.
+  [[nodiscard]] bool exceeded() const;
+
+private:
+  std::uint64_t limit_;
+  Path cgroup_;
+  Fd entrance_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,59 @@
+#include "actors/runtime/process/process_tree.hpp"
+
+#include <cstdlib>
+
+#include "actors/base/files.hpp"
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+/// For a kernel that keeps no lists of children.
+std::vector<pid_t> search_all_processes(pid_t parent) {
+  std::vector<pid_t> children;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const auto pid = parse_number(entry.path().filename().string());
+    // "PID (NAME) STATE PARENT ...", where the name may hold anything.
+    const std::string stat = pid ? read_file(entry.path() / "stat", 4096).value_or("") : "";
+    const std::size_t name_end = stat.rfind(") ");
+    if (pid && name_end != std::string::npos &&
+        std::strtol(stat.c_str() + name_end + 3, nullptr, 10) == parent) {
+      children.push_back(static_cast<pid_t>(*pid));
+    }
+  }
+  return children;
+}
+
+}  // namespace
+
+std::vector<pid_t> children_of(pid_t parent) {
+  static const bool listed = path_exists("/proc/thread-self/children");
+  if (!listed) {
+    return search_all_processes(parent);
+  }
+  std::vector<pid_t> children;
+  std::error_code error;
+  for (std::filesystem::directory_iterator thread(fmt::format("/proc/{}/task", parent), error), end;
+       !error && thread != end; thread.increment(error)) {
+    for (const std::string& word :
+         split(read_file(thread->path() / "children", 1 << 24).value_or(""), ' ')) {
+      if (const auto pid = parse_number(word)) {
+        children.push_back(static_cast<pid_t>(*pid));
+      }
+    }
+  }
+  return children;
+}
+
+std::vector<pid_t> descendants_of(pid_t ancestor) {
+  constexpr std::size_t most = 100'000;
+  std::vector<pid_t> found = children_of(ancestor);
+  for (std::size_t next = 0; next < found.size() && found.size() < most; ++next) {
+    const std::vector<pid_t> children = children_of(found[next]);
+    found.insert(found.end(), children.begin(), children.end());
+  }
+  return found;
+}
+
+}  // namespace troupe

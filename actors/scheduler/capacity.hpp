@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// Some of one node's resources.
+struct Room {
+  static Room all_of(const pb::NodeInfo& node);
+  static Room of(const pb::Allocation& allocation, const pb::NodeInfo& node);
+
+  Room& operator+=(const Room& other);
+  Room& operator-=(const Room& other);
+  /// What both have.
+  [[nodiscard]] Room overlap(const Room& other) const;
+  [[nodiscard]] bool holds(const Room& other) const;
+
+  /// In thousandths, so that fractions add up exactly.
+  std::int64_t cpus = 0;
+  std::int64_t memory = 0;
+  /// A bit for each of the node's devices.
+  std::uint64_t devices = 0;
+};
+
+/// The part of `room` that would meet `wanted`, if the node is of the right sort and any would.
+std::optional<Room> carve(const pb::Resources& wanted, const pb::NodeInfo& node, const Room& room);
+
+pb::Allocation allocation_of(const Room& room, const pb::NodeInfo& node);
+
+/// Such as "2 CPUs, 4 GiB of memory and 1 GPU of the kind a100".
+std::string describe(const pb::Resources& resources);
+
+/// Why these nodes could not meet the demand even if they were empty, naming the resource and the
+/// largest offer.
+std::string explain_shortfall(const pb::Demand& demand, std::span<const pb::NodeInfo* const> nodes);
+
+}  // namespace troupe

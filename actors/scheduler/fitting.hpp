@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "actors/scheduler/capacity.hpp"
+
+namespace troupe {
+
+struct Offer {
+  const pb::NodeInfo* node;
+  Room room;
+};
+
+/// What one of a request's demands takes from one of the offers.
+struct Share {
+  std::size_t offer;
+  std::uint32_t demand;
+  Room room;
+};
+
+/// Meets every demand or none. Earlier offers are preferred. With `generous`, a demand also takes
+/// as many nodes beyond its least as it may.
+std::optional<std::vector<Share>> fit(const pb::LeaseRequest& request, std::vector<Offer> offers,
+                                      bool generous);
+
+}  // namespace troupe

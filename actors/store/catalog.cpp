@@ -1,0 +1,211 @@
+#include "actors/store/catalog.hpp"
+
+#include <fcntl.h>
+
+#include "actors/base/text.hpp"
+#include "actors/store/admission.hpp"
+
+namespace troupe {
+namespace {
+
+/// Covers the database, the checkpoints and the folders' layout.
+constexpr std::int64_t format_version = 1;
+constexpr std::int64_t runs_per_page = 200;
+constexpr std::size_t bytes_per_page = std::size_t{2} << 20;
+/// In the table of units, the place of a run's Roll.
+constexpr std::int64_t roll_index = -1;
+
+constexpr const char* schema = R"(
+  CREATE TABLE IF NOT EXISTS runs (
+    key INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    series TEXT NOT NULL,
+    record BLOB NOT NULL);
+  CREATE INDEX IF NOT EXISTS runs_by_series ON runs (series);
+  CREATE TABLE IF NOT EXISTS metrics (
+    run INTEGER NOT NULL REFERENCES runs,
+    generation INTEGER NOT NULL,
+    reward_mean REAL,
+    reward_min REAL,
+    reward_max REAL,
+    failed INTEGER NOT NULL,
+    PRIMARY KEY (run, generation)) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS validations (
+    run INTEGER NOT NULL REFERENCES runs,
+    generations INTEGER NOT NULL,
+    reward REAL,
+    PRIMARY KEY (run, generations)) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS units (
+    run INTEGER NOT NULL REFERENCES runs,
+    unit INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (run, unit)) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS pending (run INTEGER PRIMARY KEY REFERENCES runs, request BLOB NOT NULL);
+  CREATE TABLE IF NOT EXISTS drained (node TEXT PRIMARY KEY);
+)";
+
+std::int64_t whole(std::uint64_t number) { return static_cast<std::int64_t>(number); }
+
+}  // namespace
+
+Result<Catalog> Catalog::open(const Path& file) {
+  // It holds the environments of runs, which may hold secrets.
+  TRY(open_file(file, O_RDWR | O_CREAT, 0600));
+  Database database = TRY(Database::open(file));
+  // Exclusive before WAL, so that SQLite needs no shared memory, which NFS cannot give.
+  TRY(database.run_script("PRAGMA locking_mode = EXCLUSIVE"));
+  std::int64_t version = 0;
+  TRY(database.run("PRAGMA user_version", {},
+                   [&](const Database::Row& row) { version = row.integer(0); }));
+  if (version > format_version) {
+    return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
+                     file.string(), version, format_version);
+  }
+  TRY(database.run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
+  TRY(database.transaction([&] {
+    return database.run_script(
+        schema + (version == 0 ? fmt::format("PRAGMA user_version = {}", format_version) : ""));
+  }));
+  return Catalog(file, std::move(database));
+}
+
+template <class Message, class Take>
+Result<> Catalog::read(std::string_view sql, std::initializer_list<Database::Value> values,
+                       const Take& take) {
+  bool sound = true;
+  TRY(database_.run(sql, values, [&](const Database::Row& row) {
+    Message message;
+    sound = sound && message.ParseFromString(row.bytes(0));
+    take(std::move(message), row.integer(1));
+  }));
+  return sound ? Result<>() : fail("a record in {} is damaged", file_.string());
+}
+
+Result<> Catalog::put(const pb::Run& run) {
+  return database_.run(
+      "INSERT INTO runs (id, series, record) VALUES (?, ?, ?) "
+      "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+      {run.id(), series_of(run.spec()), Database::Blob{run.SerializeAsString()}});
+}
+
+Result<std::optional<pb::Run>> Catalog::latest_of(const std::string& series) {
+  std::optional<pb::Run> latest;
+  TRY(read<pb::Run>("SELECT record, key FROM runs WHERE series = ? ORDER BY key DESC LIMIT 1",
+                    {series}, [&](pb::Run run, std::int64_t) { latest = std::move(run); }));
+  return latest;
+}
+
+Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
+  pb::RunList list;
+  if (request.run().empty()) {
+    std::size_t bytes = 0;
+    TRY(read<pb::Run>(
+        "SELECT record, key FROM runs WHERE ?1 = 0 OR key < ?1 ORDER BY key DESC LIMIT ?2",
+        {request.from(), runs_per_page}, [&](pb::Run run, std::int64_t key) {
+          if (bytes < bytes_per_page) {
+            bytes += run.ByteSizeLong();
+            *list.add_runs() = std::move(run);
+            list.set_next(key);
+          }
+        }));
+    return list;
+  }
+  // The user's own run of that name comes before one that has no user.
+  for (const std::string& name : {request.user() + "/" + request.run(), request.run()}) {
+    TRY(read<pb::Run>(
+        "SELECT record, key FROM runs WHERE id = ?1 OR series = ?1 ORDER BY key DESC LIMIT 1",
+        {name}, [&](pb::Run run, std::int64_t) { *list.add_runs() = std::move(run); }));
+    if (!list.runs().empty()) {
+      return list;
+    }
+  }
+  return bad_input("there is no run {}; `troupe status` lists them", quote(request.run()));
+}
+
+Result<> Catalog::remove(const std::string& id) {
+  const std::int64_t key = TRY(key_of(id));
+  for (const char* table : {"metrics", "validations", "units", "pending"}) {
+    TRY(database_.run(fmt::format("DELETE FROM {} WHERE run = ?", table), {key}));
+  }
+  return database_.run("DELETE FROM runs WHERE key = ?", {key});
+}
+
+Result<std::int64_t> Catalog::key_of(const std::string& id) {
+  std::optional<std::int64_t> key;
+  TRY(database_.run("SELECT key FROM runs WHERE id = ?", {id},
+                    [&](const Database::Row& row) { key = row.integer(0); }));
+  return key ? Result<std::int64_t>(*key) : fail("there is no run {}", quote(id));
+}
+
+Result<> Catalog::put_metrics(const pb::SaveProgress& progress) {
+  const std::int64_t key = TRY(key_of(progress.run()));
+  for (const pb::GenerationMetrics& row : progress.metrics()) {
+    const auto reward = [&](double value) {
+      return row.has_reward_mean() ? Database::Value(value) : nullptr;
+    };
+    TRY(database_.run("INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?, ?, ?)",
+                      {key, whole(row.generation()), reward(row.reward_mean()),
+                       reward(row.reward_min()), reward(row.reward_max()), whole(row.failed())}));
+  }
+  for (const pb::Mark& row : progress.validations()) {
+    TRY(database_.run("INSERT OR REPLACE INTO validations VALUES (?, ?, ?)",
+                      {key, whole(row.generations()),
+                       row.has_reward() ? Database::Value(row.reward()) : nullptr}));
+  }
+  return {};
+}
+
+Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations) {
+  const std::int64_t key = TRY(key_of(id));
+  TRY(database_.run("DELETE FROM validations WHERE run = ? AND generations > ?",
+                    {key, whole(generations)}));
+  return database_.run("DELETE FROM metrics WHERE run = ? AND generation >= ?",
+                       {key, whole(generations)});
+}
+
+Result<> Catalog::put_units(const std::string& id, const pb::SaveUnits::Changes& changes) {
+  const std::int64_t key = TRY(key_of(id));
+  const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
+    return database_.run("INSERT OR REPLACE INTO units VALUES (?, ?, ?)",
+                         {key, index, Database::Blob{record.SerializeAsString()}});
+  };
+  for (const pb::Unit& unit : changes.units()) {
+    TRY(put_row(whole(unit.index()), unit));
+  }
+  return changes.has_roll() ? put_row(roll_index, changes.roll()) : Result<>();
+}
+
+Result<> Catalog::read_units(const std::string& id, pb::OpenedRun& opened) {
+  const std::int64_t key = TRY(key_of(id));
+  TRY(read<pb::Roll>(
+      "SELECT record, unit FROM units WHERE run = ? AND unit = ?", {key, roll_index},
+      [&](pb::Roll roll, std::int64_t) { *opened.mutable_roll() = std::move(roll); }));
+  return read<pb::Unit>(
+      "SELECT record, unit FROM units WHERE run = ? AND unit >= 0", {key},
+      [&](pb::Unit unit, std::int64_t) { *opened.add_units() = std::move(unit); });
+}
+
+Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request) {
+  const std::int64_t key = TRY(key_of(id));
+  return request == nullptr ? database_.run("DELETE FROM pending WHERE run = ?", {key})
+                            : database_.run("INSERT OR REPLACE INTO pending VALUES (?, ?)",
+                                            {key, Database::Blob{request->SerializeAsString()}});
+}
+
+Result<> Catalog::set_drained(const pb::Drain& drain) {
+  return database_.run(drain.undo() ? "DELETE FROM drained WHERE node = ?"
+                                    : "INSERT OR IGNORE INTO drained VALUES (?)",
+                       {drain.node()});
+}
+
+Result<pb::Recalled> Catalog::recall() {
+  pb::Recalled recalled;
+  TRY(read<pb::OpenRun>(
+      "SELECT request, run FROM pending ORDER BY run", {},
+      [&](pb::OpenRun request, std::int64_t) { *recalled.add_runs() = std::move(request); }));
+  TRY(database_.run("SELECT node FROM drained", {},
+                    [&](const Database::Row& row) { recalled.add_drained(row.bytes(0)); }));
+  return recalled;
+}
+
+}  // namespace troupe

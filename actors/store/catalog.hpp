@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "actors/store/database.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// The store's tables. Callers make the transactions.
+class Catalog {
+public:
+  static Result<Catalog> open(const Path& file);
+
+  Result<> transaction(const std::function<Result<>()>& body) {
+    return database_.transaction(body);
+  }
+
+  Result<> put(const pb::Run& run);
+  Result<std::optional<pb::Run>> latest_of(const std::string& series);
+  Result<pb::RunList> list(const pb::ListRuns& request);
+  /// With all of its rows.
+  Result<> remove(const std::string& id);
+  Result<std::int64_t> key_of(const std::string& id);
+
+  Result<> put_metrics(const pb::SaveProgress& progress);
+  /// Those after the checkpoint will be computed again.
+  Result<> trim_metrics(const std::string& id, std::uint64_t generations);
+
+  Result<> put_units(const std::string& id, const pb::SaveUnits::Changes& changes);
+  Result<> read_units(const std::string& id, pb::OpenedRun& opened);
+
+  /// What it takes to resume a run without its client. Null forgets it.
+  Result<> set_pending(const std::string& id, const pb::OpenRun* request);
+  Result<> set_drained(const pb::Drain& drain);
+  Result<pb::Recalled> recall();
+
+private:
+  Catalog(Path file, Database database) : file_(std::move(file)), database_(std::move(database)) {}
+
+  /// Passes each row's first column as a message, and its second as a number.
+  template <class Message, class Take>
+  Result<> read(std::string_view sql, std::initializer_list<Database::Value> values,
+                const Take& take);
+
+  Path file_;
+  Database database_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,81 @@
+#include "actors/store/depot_files.hpp"
+
+#include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/snapshot.hpp"
+#include "actors/store/run_folders.hpp"
+
+namespace troupe {
+namespace {
+
+/// A submission names its chunks at most this long after it has sent them.
+constexpr Duration upload_time = 1h;
+
+ChunkStore chunks_in(const Path& store) { return ChunkStore(store / "chunks"); }
+
+}  // namespace
+
+Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
+  // A run that has been removed wants no more.
+  if (const Path folder = TRY(run_folder(store, request.run())); path_exists(folder)) {
+    for (const pb::FilePiece& piece : request.pieces()) {
+      TRY(write_piece(folder, piece));
+    }
+  }
+  return pb::Done();
+}
+
+Result<pb::FileList> serve(const Path& store, const pb::ListFiles& request) {
+  return list_page(TRY(run_folder(store, request.run())), request.folder(), request.after());
+}
+
+Result<pb::Chunk> serve(const Path& store, const pb::ReadFile& request) {
+  auto [data, size] =
+      TRY(read_piece(TRY(run_folder(store, request.run())), request.path(), request.offset()));
+  pb::Chunk chunk;
+  chunk.set_data(std::move(data));
+  chunk.set_total_size(size);
+  return chunk;
+}
+
+Result<pb::Digests> serve(const Path& store, const pb::PutChunks& request) {
+  const ChunkStore chunks = chunks_in(store);
+  if (request.chunks().empty() && request.wanted().empty()) {
+    TRY(chunks.sync());
+  }
+  for (const std::string& chunk : request.chunks()) {
+    TRY(chunks.put(chunk));
+  }
+  pb::Digests missing;
+  for (const std::string& digest : request.wanted()) {
+    if (!chunks.has(digest)) {
+      missing.add_digests(digest);
+    }
+  }
+  return missing;
+}
+
+Result<pb::Chunks> serve(const Path& store, const pb::Digests& request) {
+  pb::Chunks found;
+  std::size_t bytes = 0;
+  for (auto digest = request.digests().begin();
+       digest != request.digests().end() && bytes < piece_size; ++digest) {
+    auto chunk = chunks_in(store).get(*digest);
+    if (!chunk) {
+      return fail("the coordinator has lost a part of `files`; submit the run again");
+    }
+    bytes += chunk->size();
+    found.add_chunks(std::move(*chunk));
+  }
+  return found;
+}
+
+Result<pb::Done> serve(const Path& store, const pb::KeepChunks& request) {
+  std::set<std::string> used;
+  for (const pb::Tree& tree : request.trees()) {
+    collect_digests(tree, chunks_in(store), used);
+  }
+  chunks_in(store).keep_only(used, upload_time);
+  return pb::Done();
+}
+
+}  // namespace troupe

@@ -1,0 +1,20 @@
+#pragma once
+
+// The layout of a store's folder, and what can be read from it without its lock.
+
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/state.pb.h"
+
+namespace troupe {
+
+/// Users' folders sit under `runs`, where they cannot collide with the store's own files.
+Result<Path> run_folder(const Path& store, const std::string& id);
+
+Result<> write_summary(const Path& store, const pb::Run& run);
+/// Of the embedded runs, from the latest back. If nobody holds the store, none is still going.
+std::vector<pb::Run> read_summaries(const Path& store);
+
+}  // namespace troupe

@@ -1,0 +1,457 @@
+#include "actors/worker/node/runner.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "actors/runtime/actor.hpp"
+#include "actors/runtime/files/folder.hpp"
+#include "actors/worker/node/task_work.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration tick_interval = 100ms;
+/// The end of the link fails a request sooner than this.
+constexpr Patience over_the_link{.deadline = 30min, .tries = 1};
+constexpr Duration idle_slot_lifetime = 10s;
+/// After its processes have ended, a retiring node waits this long for their results to be taken.
+constexpr Duration farewell_limit = 5s;
+constexpr int renewals_per_lease = 10;
+constexpr unsigned max_log_failures = 3;
+
+class RunnerActor final : public Actor<Runner> {
+public:
+  RunnerActor(caf::actor_config& config, Services& services, pb::NodeInfo node,
+              std::shared_ptr<Site> site)
+      : Actor(config, services), node_(std::move(node)), site_(std::move(site)) {}
+
+  const char* name() const override { return "runner"; }
+
+  void join(const Coordinator& coordinator, const Agent& agent, const Answer<void>& then) {
+    coordinator_ = nullptr;
+    early_orders_.clear();
+    pb::Join request;
+    *request.mutable_node() = node_;
+    request.set_incarnation(site_->incarnation);
+    request.set_session(++session_);
+    for (auto& [token, task] : tasks_) {
+      task.has_news = false;
+      if (!task.work->abandoned()) {
+        *request.add_tasks() = task.state;
+      }
+    }
+    ask<pb::Welcome>(
+        coordinator, over_the_link,
+        [=, this, session = session_, sent = LeaseClock::now()](Result<pb::Welcome> welcome) {
+          if (welcome && session == session_) {
+            settle_in(coordinator, *welcome, sent);
+          }
+          then(welcome.map([](const pb::Welcome&) {}));
+        },
+        std::move(request), agent, handle());
+  }
+
+  void retire(Answer<void> then) {
+    retired_ = std::move(then);
+    for (const auto& [token, task] : tasks_) {
+      task.work->stop();
+    }
+    last_exit_ = now();
+    pump();
+  }
+
+private:
+  struct Slot {
+    std::unique_ptr<Executor> thread;
+    std::shared_ptr<Berth> berth;
+    Instant idle_since = {};
+  };
+
+  struct Log {
+    std::uint64_t sent = 0;
+    unsigned failures = 0;
+    /// Its process has ended, and then: the coordinator has all of it on disk.
+    bool complete = false;
+    bool delivered = false;
+  };
+
+  struct Task {
+    std::shared_ptr<TaskWork> work;
+    pb::TaskState state;
+    std::vector<Log> logs;
+    bool has_news = false;
+
+    [[nodiscard]] bool running() const { return !std::ranges::all_of(logs, &Log::complete); }
+  };
+
+  Behavior make_behavior() override {
+    return {[this](pb::Orders& orders) {
+      if (orders.session() != session_) {
+        return;
+      }
+      if (coordinator_) {
+        obey(orders);
+      } else {
+        early_orders_.push_back(std::move(orders));
+      }
+    }};
+  }
+
+  void release() override {
+    for (const auto& [token, task] : std::exchange(tasks_, {})) {
+      task.work->abandon();
+    }
+    std::ranges::for_each(idle_, dismiss);
+    for (auto& [number, slot] : busy_) {
+      dismiss(slot);
+    }
+    coordinator_ = nullptr;
+    retired_ = nullptr;
+  }
+
+  // ---- The link
+
+  void settle_in(const Coordinator& coordinator, pb::Welcome& welcome, Duration sent) {
+    coordinator_ = coordinator;
+    watch(coordinator, [this, session = session_](const Error&) {
+      coordinator_ = session == session_ ? Coordinator() : coordinator_;
+    });
+    const Path marker = welcome.marker_file();
+    shares_folder_ = read_file(marker, 1024).value_or("") == welcome.marker() &&
+                     ::access(marker.parent_path().c_str(), W_OK) == 0;
+    lease_ = from_seconds(welcome.lease_seconds());
+    // What has been given up must end before the lease would let it go on.
+    obey(*welcome.mutable_orders());
+    if (lease_ > 0s) {
+      extend_lease(sent);
+    }
+    for (pb::Orders& orders : std::exchange(early_orders_, {})) {
+      obey(orders);
+    }
+    pump();
+  }
+
+  /// From when the request was sent, which is no later than the coordinator counts from.
+  void extend_lease(Duration sent) {
+    site_->lease.set_end(sent + lease_);
+    after(lease_ / renewals_per_lease, [this, session = session_] {
+      if (session == session_ && coordinator_) {
+        ask<pb::Done>(
+            coordinator_, over_the_link,
+            [this, session, asked = LeaseClock::now()](const Result<pb::Done>& renewed) {
+              if (renewed && session == session_) {
+                extend_lease(asked);
+              }
+            },
+            renewal(false));
+      }
+    });
+  }
+
+  pb::Renew renewal(bool retired) const {
+    pb::Renew request;
+    request.set_incarnation(site_->incarnation);
+    request.set_retired(retired);
+    return request;
+  }
+
+  /// For a task's thread. It waits through the loss of the link, unless `gives_up`.
+  template <class Reply, class Request>
+  std::function<Result<Reply>(const Request&)> blocking(std::function<bool()> gives_up) {
+    return [this, gives_up = std::move(gives_up),
+            self = caf::strong_actor_ptr(ctrl())](const Request& request) -> Result<Reply> {
+      while (!gives_up()) {
+        Result<Reply> reply = await<Reply>("the node is stopping", [&](Answer<Reply> answer) {
+          post_and_run(self, [=, this] {
+            if (coordinator_) {
+              ask<Reply>(coordinator_, over_the_link, answer, request);
+            }
+          });
+        });
+        if (reply || reply.error().fault != Fault::unreachable) {
+          return reply;
+        }
+        std::this_thread::sleep_for(tick_interval);
+      }
+      return fail("it was stopped");
+    };
+  }
+
+  DepotCalls depot_for(const TaskWork& work) {
+    const auto stopped = [&work] { return work.stopped().requested(); };
+    return {blocking<pb::FileList, pb::ListFiles>(stopped),
+            blocking<pb::Chunk, pb::ReadFile>(stopped),
+            blocking<pb::Done, pb::WriteFiles>([&work] { return work.abandoned(); }),
+            blocking<pb::Chunks, pb::Digests>(stopped)};
+  }
+
+  // ---- Tasks
+
+  void obey(pb::Orders& orders) {
+    for (pb::StartTask& plan : *orders.mutable_start()) {
+      start(std::move(plan));
+    }
+    for (const std::uint64_t token : orders.stop()) {
+      if (const auto task = tasks_.find(token); task != tasks_.end()) {
+        task->second.work->stop();
+      }
+    }
+    for (const std::uint64_t token : orders.forget()) {
+      if (const auto task = tasks_.find(token); task != tasks_.end() && task->second.running()) {
+        task->second.work->abandon();
+      } else {
+        tasks_.erase(token);
+      }
+    }
+  }
+
+  void start(pb::StartTask plan) {
+    const std::uint64_t token = plan.id().token();
+    const auto [entry, fresh] = tasks_.try_emplace(token);
+    if (!fresh) {
+      return;
+    }
+    Task& task = entry->second;
+    *task.state.mutable_id() = plan.id();
+    *task.state.mutable_allocations() = plan.allocations();
+    task.state.set_working(static_cast<std::uint32_t>(
+        std::ranges::count(plan.processes(), false, &pb::ProcessPlan::auxiliary)));
+    task.logs.resize(plan.processes_size());
+    task.work = std::make_shared<TaskWork>(std::move(plan), site_, shares_folder_);
+    if (retired_) {
+      task.work->stop();
+    }
+    for (std::size_t process = 0; process < task.logs.size(); ++process) {
+      const Slot& slot = busy_[++last_slot_] = take_slot();
+      offload(
+          *slot.thread,
+          [work = task.work, process, berth = slot.berth, depot = depot_for(*task.work)]()
+              -> Result<std::vector<pb::Exit>> { return work->run(process, *berth, depot); },
+          [this, token, process, number = last_slot_](const Result<std::vector<pb::Exit>>& exits) {
+            idle_.emplace_back(std::move(busy_.extract(number).mapped())).idle_since = now();
+            note_exit(token, process, exits);
+          });
+    }
+    keep_ticking();
+  }
+
+  Slot take_slot() {
+    if (idle_.empty()) {
+      return {make_executor("job"), std::make_shared<Berth>(*site_)};
+    }
+    Slot slot = std::move(idle_.back());
+    idle_.pop_back();
+    return slot;
+  }
+
+  /// Ending a keeper waits for it, so that happens on its own thread.
+  static void dismiss(Slot& slot) {
+    slot.thread->post([last_use = std::move(slot.berth)] {});
+    slot.thread.reset();
+  }
+
+  void note_exit(std::uint64_t token, std::size_t process,
+                 const Result<std::vector<pb::Exit>>& exits) {
+    Task& task = tasks_.at(token);
+    if (exits) {
+      task.state.mutable_exits()->Add(exits->begin(), exits->end());
+    } else {
+      pb::Exit& exit = *task.state.add_exits();
+      exit.set_cause(pb::Exit::NOT_STARTED);
+      exit.set_detail(exits.error().message);
+    }
+    const bool auxiliary = task.work->plan().processes(static_cast<int>(process)).auxiliary();
+    task.state.set_working(task.state.working() - (auxiliary ? 0 : 1));
+    task.logs[process].complete = true;
+    task.logs[process].delivered = task.work->log(process).size() == 0;
+    last_exit_ = now();
+    if (!task.work->abandoned()) {
+      report(task);
+    } else if (!task.running()) {
+      tasks_.erase(token);
+    }
+    send_a_log();
+  }
+
+  void report(Task& task) {
+    task.state.set_done(std::ranges::all_of(task.logs, &Log::delivered));
+    task.has_news = !coordinator_;
+    if (coordinator_) {
+      pb::TaskNews news;
+      news.set_incarnation(site_->incarnation);
+      *news.mutable_task() = task.state;
+      send(coordinator_, std::move(news));
+    }
+  }
+
+  // ---- Logs
+
+  /// One piece at a time, from each task in turn, so that a flood delays nothing else.
+  void send_a_log() {
+    if (sending_ || !coordinator_) {
+      return;
+    }
+    const auto try_range = [&](auto first, auto last) {
+      for (; first != last && !sending_; ++first) {
+        auto& [token, task] = *first;
+        for (std::size_t i = 0; i < task.logs.size() && !sending_ && !task.work->abandoned(); ++i) {
+          const std::size_t process = (i + turn_) % task.logs.size();
+          const Log& log = task.logs[process];
+          if (!log.delivered && (log.complete || task.work->log(process).size() > log.sent)) {
+            send_log(token, task, process);
+          }
+        }
+      }
+    };
+    const auto next = tasks_.upper_bound(last_logged_);
+    try_range(next, tasks_.end());
+    try_range(tasks_.begin(), next);
+  }
+
+  void send_log(std::uint64_t token, const Task& task, std::size_t process) {
+    const pb::StartTask& plan = task.work->plan();
+    const Log& log = task.logs[process];
+    pb::WriteFiles request;
+    request.set_run(plan.id().run());
+    pb::FilePiece& piece = *request.add_pieces();
+    piece.mutable_file()->set_path(log_path(
+        {plan.id().unit(), plan.id().attempt(), plan.processes(static_cast<int>(process)).rank()}));
+    piece.set_offset(log.sent);
+    piece.set_data(task.work->log(process).read(log.sent, piece_size));
+    const std::uint64_t end = log.sent + piece.data().size();
+    const bool last = log.complete && end == task.work->log(process).size();
+    piece.set_last(last);
+    sending_ = true;
+    last_logged_ = token;
+    ++turn_;
+    ask<pb::Done>(
+        coordinator_, over_the_link,
+        [=, this](const Result<pb::Done>& written) {
+          sending_ = false;
+          if (tasks_.contains(token)) {
+            note_written(token, process, end, last, written);
+          }
+          if (written) {
+            send_a_log();
+          }
+        },
+        std::move(request));
+  }
+
+  void note_written(std::uint64_t token, std::size_t process, std::uint64_t end, bool last,
+                    const Result<pb::Done>& written) {
+    Task& task = tasks_.at(token);
+    Log& log = task.logs[process];
+    if (written) {
+      log.sent = end;
+      task.work->log(process).discard_before(end);
+    } else if (written.error().fault != Fault::unreachable && log.complete) {
+      ++log.failures;
+    }
+    if ((written && last) || log.failures >= max_log_failures) {
+      if (!written) {
+        spdlog::warn("a log of {} is cut short: {}", task.state.id().run(),
+                     written.error().message);
+      }
+      log.delivered = true;
+      report(task);
+    }
+  }
+
+  // ---- Time
+
+  void keep_ticking() {
+    if (!std::exchange(ticking_, true)) {
+      after(tick_interval, [this] {
+        ticking_ = false;
+        pump();
+      });
+    }
+  }
+
+  void pump() {
+    for (auto& [token, task] : tasks_) {
+      if (task.has_news) {
+        report(task);
+      }
+    }
+    send_a_log();
+    while (!idle_.empty() && now() - idle_.front().idle_since > idle_slot_lifetime) {
+      dismiss(idle_.front());
+      idle_.pop_front();
+    }
+    if (retired_) {
+      leave_if_done();
+    }
+    if (!tasks_.empty() || !idle_.empty()) {
+      keep_ticking();
+    }
+  }
+
+  void leave_if_done() {
+    const bool overdue = now() - last_exit_ > farewell_limit;
+    for (const auto& [token, task] : tasks_) {
+      // Its processes have had their grace, and nobody will take the output that it waits to send.
+      if (!coordinator_ && now() - last_exit_ > from_seconds(task.work->plan().grace())) {
+        task.work->abandon();
+      }
+    }
+    if (!busy_.empty() || (!tasks_.empty() && coordinator_ && !overdue)) {
+      return;
+    }
+    const Answer<void> then = std::exchange(retired_, nullptr);
+    if (coordinator_) {
+      ask<pb::Done>(
+          coordinator_, {.deadline = 1s, .tries = 1}, [then](const Result<pb::Done>&) { then({}); },
+          renewal(true));
+      coordinator_ = nullptr;
+    } else {
+      then({});
+    }
+  }
+
+  pb::NodeInfo node_;
+  std::shared_ptr<Site> site_;
+  /// Null until the coordinator has answered this session's join, and once the link is down.
+  Coordinator coordinator_;
+  std::uint64_t session_ = 0;
+  std::vector<pb::Orders> early_orders_;
+  Duration lease_{};
+  bool shares_folder_ = false;
+
+  std::map<std::uint64_t, Task> tasks_;
+  std::deque<Slot> idle_;
+  std::map<std::uint64_t, Slot> busy_;
+  std::uint64_t last_slot_ = 0;
+
+  bool sending_ = false;
+  std::uint64_t last_logged_ = 0;
+  std::size_t turn_ = 0;
+  bool ticking_ = false;
+  Answer<void> retired_;
+  Instant last_exit_;
+};
+
+void with_runner(const Runner& runner, std::function<void(RunnerActor&)> task) {
+  auto& actor = dynamic_cast<RunnerActor&>(*caf::actor_cast<caf::abstract_actor*>(runner));
+  post_to(actor.ctrl(), [&actor, task = std::move(task)] { task(actor); });
+}
+
+}  // namespace
+
+Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site> site) {
+  return services.system.spawn<RunnerActor>(services, std::move(node), std::move(site));
+}
+
+void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Answer<void> then) {
+  with_runner(runner,
+              [coordinator = std::move(coordinator), agent = std::move(agent),
+               then = std::move(then)](RunnerActor& self) { self.join(coordinator, agent, then); });
+}
+
+void retire(const Runner& runner, Answer<void> then) {
+  with_runner(runner, [then = std::move(then)](RunnerActor& self) { self.retire(then); });
+}
+
+}  // namespace troupe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "actors/interfaces.hpp"
+#include "actors/runtime/promise.hpp"
+#include "actors/runtime/services.hpp"
+#include "actors/worker/node/site.hpp"
+
+namespace troupe {
+
+Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site> site);
+
+// These two are for the runner's own process.
+
+/// Offers the node over a new link, and reports the tasks that it has.
+void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Answer<void> then);
+/// Stops every task, with its grace period, and tells the coordinator if it can.
+void retire(const Runner& runner, Answer<void> then);
+
+}  // namespace troupe

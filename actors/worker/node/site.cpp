@@ -1,0 +1,65 @@
+#include "actors/worker/node/site.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <thread>
+
+#include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+#include "actors/runtime/process/memory_guard.hpp"
+
+namespace troupe {
+namespace {
+
+/// The keepers of a node that has just been killed need a moment to end their programs.
+constexpr Duration keepers_limit = 2s;
+
+bool try_lock(const Fd& file) { return ::flock(file.get(), LOCK_EX | LOCK_NB) == 0; }
+
+/// `owner` is held by the node alone, which tells a living one from its last keepers.
+Result<bool> claim(Site& site) {
+  TRY(make_folders(site.folder));
+  site.owner = TRY(open_file(site.folder / "owner", O_RDWR | O_CREAT));
+  site.lock = TRY(open_file(site.folder / "lock", O_RDWR | O_CREAT));
+  if (!try_lock(site.owner)) {
+    return errno == EWOULDBLOCK ? Result<bool>(false)
+                                : system_failure("cannot lock " + site.folder.string());
+  }
+  for (const Instant start = Clock::now(); !try_lock(site.lock); std::this_thread::sleep_for(5ms)) {
+    if (Clock::now() - start > keepers_limit) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Site>> Site::open(const Path& folder, std::uint64_t cache_size) {
+  auto site = std::make_shared<Site>();
+  site->folder = std::filesystem::absolute(folder);
+  for (int copy = 2; !TRY(claim(*site)); ++copy) {
+    site->folder = fmt::format("{}-{}", std::filesystem::absolute(folder).string(), copy);
+  }
+  std::string seed = read_file(site->folder / "lineage", 100).value_or("");
+  if (seed.empty()) {
+    seed = to_hex(random_bytes(16));
+    TRY(write_file(site->folder / "lineage", {seed}));
+  }
+  // A copy of the folder, as in a machine's image, must not pass for the same node.
+  const std::string lineage = sha256(
+      {seed, host_name(), site->folder.string(), read_file("/etc/machine-id", 100).value_or("")});
+  site->incarnation = to_hex(lineage.substr(0, 8)) + '/' + to_hex(random_bytes(8));
+  std::error_code ignored;
+  std::filesystem::remove_all(site->work(), ignored);
+  TRY(make_folders(site->work()));
+  site->cache_size = cache_size;
+  site->cgroup = claim_memory_cgroup();
+  site->environment = current_environment();
+  return site;
+}
+
+}  // namespace troupe

@@ -1,0 +1,107 @@
+#include "apps/node/embedded_run.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include <thread>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/run_record.hpp"
+#include "actors/base/text.hpp"
+#include "apps/node/run_report.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr const char* waiting_for = "waiting: it runs after ";
+
+}  // namespace
+
+Result<> wait_for_predecessors(Process& process, const pb::Experiment& experiment,
+                               bool only_check) {
+  for (const std::string& name : experiment.after()) {
+    auto run = nearby_runs(process)->find(name);
+    if (!run || run->spec().experiment().name() == experiment.name()) {
+      return bad_input("after: {}",
+                       run ? "a run cannot wait for one of its own name" : run.error().message);
+    }
+    if (only_check) {
+      continue;
+    }
+    if (is_active(*run)) {
+      process.console().say(waiting_for + run->id());
+    }
+    while (is_active(*run)) {
+      std::this_thread::sleep_for(100ms);
+      run = TRY(nearby_runs(process)->find(run->id()));
+    }
+    if (run->status() != pb::Run::SUCCEEDED) {
+      return fail("it was to run after {}, which did not succeed", run->id());
+    }
+  }
+  return {};
+}
+
+Result<int> detach_embedded(Process& process, const RunOptions& options, const pb::RunSpec& spec,
+                            const Path& folder) {
+  TRY(wait_for_predecessors(process, spec.experiment(), true));
+  TRY(make_folders(folder));
+  const Path log = folder / "troupe.log";
+  const auto start = static_cast<std::uint64_t>(
+      ::lseek(TRY(open_file(log, O_WRONLY | O_CREAT)).get(), 0, SEEK_END));
+  std::vector<std::string> words{"troupe"};
+  std::ranges::copy_if(options.words, std::back_inserter(words), [](const std::string& word) {
+    return word != "--detach" && word != "--json";
+  });
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_APPEND, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  const double began = wall_time();
+  pid_t child = 0;
+  errno = ::posix_spawn(&child, "/proc/self/exe", &actions, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (child == 0) {
+    return system_failure("cannot start a process");
+  }
+  for (;; std::this_thread::sleep_for(5ms)) {
+    int status = 0;
+    const bool ended = ::waitpid(child, &status, WNOHANG) == child;
+    if (const auto run =
+            folder_archive({folder}, process.registry())->find(spec.experiment().name());
+        run && run->submitted() >= began) {
+      process.console().print_result(
+          run_as_json(*run), fmt::format("{} goes on in the background, and writes to {}.\n",
+                                         run->id(), log.string()));
+      return 0;
+    }
+    if (!ended && !spec.experiment().after().empty() &&
+        read_range(log, start, 1 << 16).value_or("").find(waiting_for) != std::string::npos) {
+      process.console().print_result(
+          {{"name", spec.experiment().name()}, {"status", "queued"}, {"error", nullptr}},
+          fmt::format("It waits in the background, and writes to {}.\n", log.string()));
+      return 0;
+    }
+    if (ended) {
+      const std::string said = read_range(log, start, 1 << 16).value_or("");
+      const std::size_t error = said.rfind("error: ");
+      return fail(WEXITSTATUS(status) == 2 ? Fault::bad_input : Fault::failed, "{}",
+                  trim(error == std::string::npos ? said : said.substr(error + 7)));
+    }
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,118 @@
+#include "apps/node/job_report.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "actors/base/text.hpp"
+#include "actors/job/sweep.hpp"
+#include "apps/node/table.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t max_rows = 30;
+
+std::string status_of(const pb::Run& run, std::size_t unit) {
+  const auto status = static_cast<pb::Run::Status>(run.job().statuses()[unit]);
+  const bool unfinished = status == pb::Run::QUEUED || status == pb::Run::RUNNING;
+  return lower_case(pb::Run::Status_Name(
+      unfinished && run.status() == pb::Run::INTERRUPTED ? run.status() : status));
+}
+
+Json params_of(const pb::Tune& tune, std::uint64_t index) {
+  Json params = Json::object();
+  for (const pb::Point point = trial_point(tune, index); const pb::Value& value : point.values()) {
+    params[value.name()] = Json::parse(value.json());
+  }
+  return params;
+}
+
+/// All trials if they are few, and else those that failed.
+std::string trial_table(const pb::Run& run) {
+  const std::string& statuses = run.job().statuses();
+  std::vector<std::vector<std::string>> rows{{"TRIAL", "STATUS", "PARAMS"}};
+  for (std::size_t unit = 0; unit < statuses.size() && rows.size() <= max_rows; ++unit) {
+    if (statuses.size() <= max_rows || statuses[unit] == pb::Run::FAILED) {
+      std::string params;
+      for (const pb::Point point = trial_point(run.spec().experiment().tune(), unit);
+           const pb::Value& value : point.values()) {
+        params += fmt::format("{}={} ", value.name(), shell_word(value.text()));
+      }
+      rows.push_back({std::to_string(unit), status_of(run, unit), params});
+    }
+  }
+  return rows.size() > 1 ? indent(format_table(rows)) + '\n' : "";
+}
+
+}  // namespace
+
+Json device_as_json(const pb::Device& device) {
+  return {{"type", device.type() == pb::Device::TPU ? "tpu" : "gpu"},
+          {"kind", device.kind()},
+          {"id", device.id()}};
+}
+
+Json trial_params(const pb::RunSpec& spec) {
+  Json all = Json::array();
+  for (std::uint64_t unit = 0; unit < spec.units(); ++unit) {
+    all.push_back(params_of(spec.experiment().tune(), unit));
+  }
+  return all;
+}
+
+void add_job_json(Json& json, const pb::Run& run) {
+  const pb::JobResult& job = run.job();
+  json["job"] = {{"restarts", job.restarts()},
+                 {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
+                 {"output_dir", (Path(run.folder()) / "output").string()}};
+  if (!run.spec().experiment().has_tune()) {
+    return;
+  }
+  Json trials = Json::array();
+  for (std::size_t unit = 0; unit < job.statuses().size(); ++unit) {
+    trials.push_back({{"id", unit},
+                      {"params", params_of(run.spec().experiment().tune(), unit)},
+                      {"status", status_of(run, unit)},
+                      {"value", nullptr}});
+  }
+  for (const pb::Unit& failure : job.failures()) {
+    trials[failure.index()].update(
+        {{"exit_code", failure.exit_code()}, {"error", failure.error()}});
+  }
+  json["tune"] = {{"trials", std::move(trials)}, {"best", nullptr}};
+}
+
+std::string trial_counts(const pb::Run& run) {
+  const std::string& statuses = run.job().statuses();
+  const auto count = [&](pb::Run::Status status) {
+    return std::ranges::count(statuses, static_cast<char>(status));
+  };
+  std::string text =
+      fmt::format("{}/{} trials succeeded", count(pb::Run::SUCCEEDED), statuses.size());
+  for (const auto status : {pb::Run::FAILED, pb::Run::RUNNING}) {
+    if (count(status) > 0 && (status == pb::Run::FAILED || run.status() == status)) {
+      text += fmt::format(", {} {}", count(status), lower_case(pb::Run::Status_Name(status)));
+    }
+  }
+  return text;
+}
+
+std::string job_as_text(const pb::Run& run) {
+  const bool sweep = run.spec().experiment().has_tune();
+  std::string text =
+      fmt::format("{} {}{}{}", run.id(), lower_case(pb::Run::Status_Name(run.status())),
+                  sweep ? ": " : "", sweep ? trial_counts(run) : "");
+  text += run.job().restarts() > 0
+              ? fmt::format(", after {}\n", count_of(run.job().restarts(), "restart"))
+              : "\n";
+  text += sweep ? trial_table(run) : "";
+  std::error_code missing;
+  if (const Path output = Path(run.folder()) / "output";
+      !std::filesystem::is_empty(output, missing) && !missing) {
+    text += fmt::format("  output: {}\n", output.string());
+  }
+  return text;
+}
+
+}  // namespace troupe

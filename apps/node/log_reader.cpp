@@ -1,0 +1,95 @@
+#include "apps/node/log_reader.hpp"
+
+#include <unistd.h>
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t bytes_per_poll = 4 * piece_size;
+constexpr std::size_t longest_line = std::size_t{64} << 10;
+
+}  // namespace
+
+Result<std::map<LogName, pb::FileEntry>> LogReader::list(const DepotCalls& depot) const {
+  std::map<LogName, pb::FileEntry> logs;
+  std::string folder = job_ ? "logs" : "";
+  folder += job_ && filter_.trial ? fmt::format("/{}", *filter_.trial) : "";
+  for (pb::FileEntry& entry : TRY(list_all(depot, run_, folder))) {
+    const auto name =
+        entry.path() == "output.log" ? LogName{0, 1, 0} : parse_log_path(entry.path());
+    if (name && name->rank == filter_.rank.value_or(name->rank) &&
+        name->attempt == filter_.attempt.value_or(name->attempt) &&
+        name->attempt > filter_.after_attempt) {
+      logs.emplace(*name, std::move(entry));
+    }
+  }
+  return logs;
+}
+
+Result<bool> LogReader::poll(const DepotCalls& depot, const Take& take) {
+  const bool listed_earlier = !unread_.empty();
+  if (!listed_earlier) {
+    unread_ = TRY(list(depot));
+  }
+  for (std::size_t bytes = 0; !unread_.empty() && bytes < bytes_per_poll;) {
+    const auto& [name, entry] = *unread_.begin();
+    std::uint64_t& offset = offsets_[name];
+    pb::ReadFile request;
+    request.set_run(run_);
+    request.set_path(entry.path());
+    request.set_offset(offset);
+    const pb::Chunk chunk = offset < entry.size() ? TRY(depot.read(request)) : pb::Chunk();
+    if (chunk.data().empty()) {
+      unread_.erase(unread_.begin());
+      continue;
+    }
+    take(name, chunk.data());
+    offset += chunk.data().size();
+    bytes += chunk.data().size();
+  }
+  return listed_earlier || !unread_.empty();
+}
+
+LogPrinter::LogPrinter(const pb::Run& run, const LogFilter& filter) {
+  const pb::Job& job = run.spec().experiment().job();
+  names_trials_ = run.spec().experiment().has_tune() && !filter.trial;
+  names_ranks_ = !filter.rank && (!job.groups().empty() || job.procs_per_node() > 1 ||
+                                  std::max(job.nodes().min(), job.nodes().max()) > 1);
+}
+
+std::string LogPrinter::label(const LogName& log) const {
+  return (names_trials_ ? fmt::format("[trial {}] ", log.unit) : "") +
+         (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
+}
+
+void LogPrinter::print(const LogName& log, std::string_view text) {
+  if (last_ && last_->unit == log.unit && last_->attempt < log.attempt) {
+    finish();
+    write_all(STDERR_FILENO, fmt::format("---- attempt {}\n", log.attempt));
+  }
+  last_ = log;
+  if (!names_trials_ && !names_ranks_) {
+    closed_ |= !write_all(STDOUT_FILENO, text);
+    return;
+  }
+  const std::string prefix = label(log);
+  std::string lines;
+  std::string& line = open_lines_[log];
+  for (const char c : text) {
+    line += c;
+    if (c == '\n' || line.size() >= longest_line) {
+      lines += prefix + std::exchange(line, {}) + (c == '\n' ? "" : "\n");
+    }
+  }
+  closed_ |= !write_all(STDOUT_FILENO, lines);
+}
+
+void LogPrinter::finish() {
+  for (const auto& [log, line] : std::exchange(open_lines_, {})) {
+    if (!line.empty()) {
+      write_all(STDOUT_FILENO, label(log) + line + '\n');
+    }
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/remote_folder.hpp"
+
+namespace troupe {
+
+struct LogFilter {
+  std::optional<std::uint64_t> trial = {};
+  std::optional<std::uint32_t> rank = {};
+  std::optional<std::uint32_t> attempt = {};
+  /// Those up to this one are left out.
+  std::uint32_t after_attempt = 0;
+};
+
+/// Reads a run's logs as they grow, each byte once.
+class LogReader {
+public:
+  using Take = std::function<void(const LogName& log, std::string_view text)>;
+
+  LogReader(const pb::Run& run, LogFilter filter)
+      : run_(run.id()), job_(run.spec().experiment().has_job()), filter_(filter) {}
+
+  /// Reads a few MiB at most. Returns whether more is waiting.
+  Result<bool> poll(const DepotCalls& depot, const Take& take);
+
+private:
+  Result<std::map<LogName, pb::FileEntry>> list(const DepotCalls& depot) const;
+
+  std::string run_;
+  bool job_;
+  LogFilter filter_;
+  std::map<LogName, std::uint64_t> offsets_;
+  /// From the last listing, less those that have been read to their end.
+  std::map<LogName, pb::FileEntry> unread_;
+};
+
+/// Writes logs to stdout. Where several processes are shown, each line says whose it is.
+class LogPrinter {
+public:
+  LogPrinter(const pb::Run& run, const LogFilter& filter);
+
+  void print(const LogName& log, std::string_view text);
+  /// Ends the lines that are still open.
+  void finish();
+  /// Whoever was reading has gone.
+  [[nodiscard]] bool closed() const { return closed_; }
+
+private:
+  [[nodiscard]] std::string label(const LogName& log) const;
+
+  bool names_trials_;
+  bool names_ranks_;
+  std::map<LogName, std::string> open_lines_;
+  std::optional<LogName> last_;
+  bool closed_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,265 @@
+#include "actors/job/job_board.hpp"
+
+#include <random>
+
+#include "actors/base/command.hpp"
+#include "actors/base/resources.hpp"
+#include "actors/base/text.hpp"
+#include "actors/job/sweep.hpp"
+#include "actors/scheduler/placement.hpp"
+#include "tests/support/property.hpp"
+#include "tests/support/support.hpp"
+
+namespace troupe::testing {
+namespace {
+
+constexpr double lease_seconds = 20;
+
+/// A sweep on three nodes, whose coordinator and links fail at random. Orders and commits that are
+/// under way are lost with them.
+class Trouble {
+public:
+  Trouble(std::uint64_t seed, const pb::RunSpec& spec, bool nodes_vanish)
+      : random_(seed), nodes_vanish_(nodes_vanish) {
+    *stored_.mutable_admission()->mutable_run()->mutable_spec() = spec;
+    stored_.mutable_admission()->mutable_run()->set_id("sweep@1");
+    restart();
+  }
+
+  /// Returns how often each unit ran to its end on a node.
+  std::map<std::uint64_t, int> run() {
+    for (int step = 0; board_->desk().finished.empty(); ++step) {
+      RC_ASSERT(step < 100'000);
+      now_ += 100ms;
+      board_->expire(now_);
+      Node& node = nodes_[random_() % nodes_.size()];
+      const auto chance = random_() % 100;
+      if (chance < 2 && step < 1000) {
+        restart();
+      } else if (chance < 5 && step < 1000) {
+        cut(node, nodes_vanish_ && chance == 2);
+      } else if (chance < 30) {
+        commit();
+      } else {
+        work(node);
+      }
+      schedule();
+    }
+    RC_ASSERT(board_->desk().finished.front()->result().status() == pb::Run::SUCCEEDED);
+    return completions_;
+  }
+
+private:
+  struct Node {
+    std::string name;
+    std::uint64_t session = 0;
+    bool linked = false;
+    Instant back = {};
+    Instant lease_end = {};
+    std::deque<pb::Orders> inbox = {};
+    std::map<std::uint64_t, pb::TaskState> tasks = {};
+  };
+
+  void restart() {
+    placement_ = {};
+    board_ = std::make_unique<JobBoard>(lease_seconds, ++epoch_ << 32);
+    for (Node& node : nodes_) {
+      node.linked = false;
+      node.inbox.clear();
+    }
+    pb::StartJob start;
+    *start.mutable_opened() = stored_;
+    for (const auto& [index, unit] : units_) {
+      *start.mutable_opened()->add_units() = unit;
+    }
+    board_->start(start, now_);
+  }
+
+  void cut(Node& node, bool for_long) {
+    if (std::exchange(node.linked, false)) {
+      node.inbox.clear();
+      node.back = for_long ? now_ + 40s : now_;
+      placement_.remove_node(node_id(node.name, node.session));
+      board_->disconnect(node.name, node.session);
+    }
+  }
+
+  void commit() {
+    const pb::SaveUnits saved = std::exchange(board_->desk().unsaved, {});
+    for (const auto& [run, changes] : saved.runs()) {
+      for (const pb::Unit& unit : changes.units()) {
+        units_[unit.index()] = unit;
+      }
+      *stored_.mutable_roll() = changes.has_roll() ? changes.roll() : stored_.roll();
+    }
+    for (const auto& then : std::exchange(board_->desk().once_saved, {})) {
+      then();
+    }
+  }
+
+  void schedule() {
+    Desk& desk = board_->desk();
+    for (const auto& message : std::exchange(desk.to_scheduler, {})) {
+      if (const auto* request = std::get_if<pb::LeaseRequest>(&message)) {
+        placement_.request({0, request->lease()}, *request);
+      } else {
+        placement_.release({0, std::get<pb::LeaseRelease>(message).lease()});
+      }
+    }
+    for (const Placement::Decisions decided = placement_.place(now_);
+         const auto& [lease, allocations] : decided.grants) {
+      pb::LeaseGranted grant;
+      grant.set_lease(lease.number);
+      grant.mutable_allocations()->Assign(allocations.begin(), allocations.end());
+      board_->use(grant);
+    }
+    for (Node& node : nodes_) {
+      if (auto orders = desk.orders.extract(node.name); !orders.empty() && node.linked) {
+        node.inbox.push_back(orders.mapped());
+      }
+    }
+  }
+
+  void join(Node& node) {
+    pb::Join request;
+    request.set_incarnation(node.name);
+    request.set_session(++node.session);
+    request.mutable_node()->set_name(node.name);
+    request.mutable_node()->set_cpus(2);
+    for (const auto& [token, task] : node.tasks) {
+      *request.add_tasks() = task;
+    }
+    board_->join(request, now_);
+    placement_.add_node(node_id(node.name, node.session), request.node());
+    for (const pb::HeldLease& held : request.held()) {
+      placement_.adopt({0, held.lease()}, node_id(node.name, node.session), held);
+    }
+    node.linked = true;
+  }
+
+  void work(Node& node) {
+    for (auto& [token, task] : node.tasks) {
+      if (!task.done() && (now_ > node.lease_end || random_() % 8 == 0)) {
+        end(node, task, now_ > node.lease_end ? pb::Exit::LEASE_RAN_OUT : pb::Exit::ENDED);
+      }
+    }
+    if (!node.linked) {
+      now_ >= node.back ? join(node) : void();
+      return;
+    }
+    pb::Renew renewal;
+    renewal.set_incarnation(node.name);
+    board_->renew(renewal, now_);
+    node.lease_end = now_ + from_seconds(lease_seconds);
+    for (const pb::Orders& orders : std::exchange(node.inbox, {})) {
+      obey(node, orders);
+    }
+  }
+
+  void obey(Node& node, const pb::Orders& orders) {
+    for (const pb::StartTask& plan : orders.start()) {
+      check_alone(plan.id());
+      pb::TaskState& task = node.tasks[plan.id().token()];
+      *task.mutable_id() = plan.id();
+      *task.mutable_allocations() = plan.allocations();
+      task.set_working(1);
+      RC_ASSERT(std::ranges::count_if(node.tasks,
+                                      [](const auto& entry) { return !entry.second.done(); }) <= 2);
+    }
+    for (const std::uint64_t token : orders.stop()) {
+      if (node.tasks.contains(token) && !node.tasks.at(token).done()) {
+        end(node, node.tasks.at(token), pb::Exit::STOPPED);
+      }
+    }
+    for (const std::uint64_t token : orders.forget()) {
+      node.tasks.erase(token);
+    }
+  }
+
+  void check_alone(const pb::TaskId& id) const {
+    for (const Node& node : nodes_) {
+      for (const auto& [token, task] : node.tasks) {
+        RC_ASSERT(task.id().unit() != id.unit() || token == id.token() || task.done() ||
+                  now_ > node.lease_end);
+      }
+    }
+  }
+
+  void end(const Node& node, pb::TaskState& task, pb::Exit::Cause cause) {
+    task.add_exits()->set_cause(cause);
+    task.set_working(0);
+    task.set_done(true);
+    completions_[task.id().unit()] += cause == pb::Exit::ENDED ? 1 : 0;
+    if (node.linked) {
+      pb::TaskNews news;
+      news.set_incarnation(node.name);
+      *news.mutable_task() = task;
+      board_->note(news);
+    }
+  }
+
+  std::mt19937_64 random_;
+  bool nodes_vanish_;
+  Instant now_{1h};
+  std::array<Node, 3> nodes_{{{"a/1"}, {"b/1"}, {"c/1"}}};
+  pb::OpenedRun stored_;
+  std::map<std::uint64_t, pb::Unit> units_;
+  std::uint64_t epoch_ = 0;
+  std::unique_ptr<JobBoard> board_;
+  Placement placement_;
+  std::map<std::uint64_t, int> completions_;
+};
+
+pb::RunSpec sweep_on(int nodes) {
+  pb::RunSpec spec = must(TemporaryFolder().submission(
+                              fmt::format("{{job: {{command: x, nodes: {}}}, tune: {{space: {{i: "
+                                          "{{low: 1, high: 30, type: int}}}}}}}}",
+                                          nodes)))
+                         .request.spec();
+  spec.set_local(false);
+  return spec;
+}
+
+TEST_CASE("through restarts and lost links, each unit runs exactly once") {
+  const pb::RunSpec spec = sweep_on(1);
+  check_property([&](std::uint64_t seed) {
+    const auto completions = Trouble(seed, spec, false).run();
+    RC_ASSERT(completions.size() == 30U);
+    RC_ASSERT(
+        std::ranges::all_of(completions, [](const auto& entry) { return entry.second == 1; }));
+  });
+}
+
+TEST_CASE("when nodes are away for longer than their lease, no unit runs twice at once") {
+  const std::array specs{sweep_on(1), sweep_on(2)};
+  check_property([&](std::uint64_t seed) {
+    RC_ASSERT(Trouble(seed, specs[seed % 2], true).run().size() == 30U);
+  });
+}
+
+TEST_CASE("a grid keeps its values as written, and its last dimension varies fastest") {
+  const pb::Tune tune = experiment_from(
+                            "{job: {command: x}, tune: {space: {z: [1e-3, '010', 1.0], a: {low: "
+                            "-0.3, high: 0.3, step: 0.1}}}}")
+                            .tune();
+  CHECK(must(count_trials(tune)) == 21);
+  std::string texts;
+  for (const std::uint64_t index : {0, 1, 3, 6, 7, 20}) {
+    const pb::Point point = trial_point(tune, index);
+    texts += fmt::format("{},{} ", point.values(0).text(), point.values(1).text());
+  }
+  CHECK(texts == "1e-3,-0.3 1e-3,-0.2 1e-3,0 1e-3,0.3 010,-0.3 1.0,0.3 ");
+}
+
+TEST_CASE("a value stays one shell word, inside quotes or out") {
+  check_property([](const std::string& value) {
+    pb::Command command;
+    command.set_shell(R"(echo {v} "a {v}" 'b {v}' \"{v} ${v} {w})");
+    RC_ASSERT(shell_words(argv_of(command, {{"v", value}}).back()) ==
+              (std::vector<std::string>{"echo", value, "a " + value, "b " + value, '"' + value,
+                                        "${v}", "{w}"}));
+  });
+}
+
+}  // namespace
+}  // namespace troupe::testing

@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from measurements import Bench
+from sweeps import SweepBench
 
-# The name of a method of Bench, then its arguments.
+# The name of a method of SweepBench, then its arguments.
 Measurement = tuple[str, ...]
 
 
@@ -53,6 +53,9 @@ ROWS = [
     calls("actor round trips", "calls/s", "round_trip", 5),
     calls("pipelined calls to one actor", "calls/s", "pipelined", 12),
     calls("mapped no-op items", "items/s", "map", 200),
+    Row("a sweep of 10,000 `/bin/true` jobs", "jobs/s", ("sweep_rate",), "`xargs -P2`", ("xargs_rate",), 0.5),
+    Row("a job's cost with 100,000 queued", "µs", ("queue_cost_us", "100000"), "with 10,000", ("queue_cost_us", "10000"), 0.5, True),
+    Row("the coordinator's memory with 100,000 queued", "MiB", ("queue_memory_mib",), "the limit", ("memory_limit_mib",), 1, True),
 ]
 
 
@@ -88,7 +91,7 @@ def main() -> int:
     rows = [row for row in ROWS if any(word in row.name for word in options.words or [""])]
     if not rows:
         parser.error(f"no row matches; they are: {'; '.join(row.name for row in ROWS)}")
-    bench = Bench(options.troupe, options.seconds)
+    bench = SweepBench(options.troupe, options.seconds)
 
     @functools.cache
     def measure(number: int, method: str, *arguments: str) -> float:

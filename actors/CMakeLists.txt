@@ -1,9 +1,10 @@
 # One target for each folder; its USES are the only folders that it may include.
 
 troupe_library(troupe_base
-  SOURCES base/cancellation.cpp base/command.cpp base/resources.cpp base/error.cpp base/files.cpp base/hash.cpp base/machine.cpp
-          base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp base/schedule.cpp
-          base/schema_reader.cpp base/settings.cpp base/text.cpp base/yaml.cpp
+  SOURCES base/cancellation.cpp base/command.cpp base/error.cpp base/files.cpp base/hash.cpp
+          base/machine.cpp base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp
+          base/resources.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
+          base/text.cpp base/yaml.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
        OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
 target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR} sdk)
@@ -19,16 +20,16 @@ target_precompile_headers(troupe_precompiled PRIVATE
 
 troupe_library(troupe_runtime
   SOURCES runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
-          runtime/files/snapshot.cpp runtime/process/exec.cpp runtime/process/memory_guard.cpp
-          runtime/process/process_tree.cpp
-          runtime/links/address.cpp runtime/links/channel.cpp runtime/links/cluster_key.cpp
-          runtime/links/handshake.cpp runtime/links/listener.cpp runtime/links/sockets.cpp
+          runtime/files/snapshot.cpp runtime/links/address.cpp runtime/links/channel.cpp
+          runtime/links/cluster_key.cpp runtime/links/handshake.cpp runtime/links/listener.cpp
+          runtime/links/sockets.cpp runtime/plugins.cpp runtime/process/exec.cpp
           runtime/process/exit_status.cpp runtime/process/helper.cpp runtime/process/keeper.cpp
-          runtime/process/launcher.cpp runtime/process/program.cpp runtime/process/workplace.cpp
-          runtime/plugins.cpp runtime/python/interpreter.cpp
-  ACTOR_SOURCES runtime/actor.cpp runtime/caf.cpp runtime/executor.cpp runtime/links/link.cpp
-                runtime/links/socket_link.cpp runtime/node.cpp runtime/spawner.cpp
-                runtime/wire_types.cpp runtime/actor_host.cpp
+          runtime/process/launcher.cpp runtime/process/memory_guard.cpp
+          runtime/process/process_tree.cpp runtime/process/program.cpp runtime/process/workplace.cpp
+          runtime/python/interpreter.cpp
+  ACTOR_SOURCES runtime/actor.cpp runtime/actor_host.cpp runtime/caf.cpp runtime/executor.cpp
+                runtime/links/link.cpp runtime/links/socket_link.cpp runtime/node.cpp
+                runtime/spawner.cpp runtime/wire_types.cpp
   USES troupe_base CAF::CAF OpenSSL::SSL ${CMAKE_DL_LIBS})
 troupe_embed(runtime/python/interpreter.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/runtime/python/troupe_host.py)
@@ -52,11 +53,10 @@ troupe_library(troupe_inlining
   USES troupe_kernels troupe_runtime)
 
 troupe_library(troupe_worker
-  SOURCES worker/evaluator.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
+  SOURCES worker/evaluator.cpp worker/node/devices.cpp worker/node/site.cpp worker/node/spool.cpp
+          worker/node/task_work.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
-          worker/node/devices.cpp worker/node/site.cpp worker/node/spool.cpp
-          worker/node/task_work.cpp
   ACTOR_SOURCES worker/agent.cpp worker/node/runner.cpp worker/worker.cpp
   USES troupe_inlining troupe_kernels troupe_runtime)
 troupe_embed(worker/objectives/python.cpp
@@ -100,6 +100,7 @@ troupe_embed(trainer/schedules/python.cpp
 troupe_library(troupe_coordinator
   SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/job_setup.cpp
           coordinator/submission.cpp coordinator/training_setup.cpp
-  ACTOR_SOURCES coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
-                coordinator/intake.cpp coordinator/supervisor.cpp
+  ACTOR_SOURCES coordinator/active_run.cpp
+                coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
+                coordinator/intake.cpp coordinator/stored_runs.cpp coordinator/supervisor.cpp
   USES troupe_job troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)

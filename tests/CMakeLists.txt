@@ -2,12 +2,12 @@ find_package(doctest REQUIRED)
 troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
 troupe_library(troupe_test_cases
-  SOURCES base/formats_test.cpp coordinator/submission_test.cpp pool/restart_budget_test.cpp
-          job/job_board_test.cpp pool/dispatcher_test.cpp pool/remote_actors_test.cpp
-          runtime/program_test.cpp scheduler/placement_test.cpp store/disk_store_test.cpp
-          trainer/corpus_test.cpp trainer/gradient_test.cpp trainer/schedules_test.cpp
-          trainer/strategies_test.cpp worker/evaluator_test.cpp worker/inlining_test.cpp
-          worker/kernels_test.cpp
+  SOURCES base/formats_test.cpp coordinator/submission_test.cpp job/job_board_test.cpp
+          pool/dispatcher_test.cpp pool/remote_actors_test.cpp pool/restart_budget_test.cpp
+          runtime/folder_test.cpp runtime/program_test.cpp scheduler/placement_test.cpp
+          store/disk_store_test.cpp trainer/corpus_test.cpp trainer/gradient_test.cpp
+          trainer/schedules_test.cpp trainer/strategies_test.cpp worker/evaluator_test.cpp
+          worker/inlining_test.cpp worker/kernels_test.cpp
   ACTOR_SOURCES simulation/cluster.cpp simulation/training_test.cpp simulation/world.cpp
   USES troupe_coordinator doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 

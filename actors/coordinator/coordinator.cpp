@@ -9,8 +9,9 @@
 #include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/active_run.hpp"
 #include "actors/coordinator/intake.hpp"
-#include "actors/coordinator/supervisor.hpp"
+#include "actors/coordinator/stored_runs.hpp"
 #include "actors/job/foreman.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/scheduler/scheduler.hpp"
@@ -41,23 +42,6 @@ public:
   const char* name() const override { return "coordinator"; }
 
 private:
-  /// A run from its submission until its end is stored.
-  struct ActiveRun {
-    /// Without an id while the run is being opened. It follows the run's progress.
-    pb::Run record;
-    /// Kept until the runs that it comes after have succeeded.
-    std::shared_ptr<SupervisorSetup> setup;
-    /// The foreman has it, or this supervisor.
-    bool started = false;
-    Supervisor supervisor;
-    std::vector<Watcher> watchers;
-    std::optional<pb::StopRun> stop;
-    std::vector<Answer<pb::RunEnded>> awaiting_end;
-    /// Submissions of the same name that came while it was being opened or stopped.
-    std::vector<std::function<void()>> deferred;
-    bool summary_due = false;
-  };
-
   Behavior make_behavior() override {
     foreman_setup_.watcher = handle();
     foreman_ = spawn_foreman(services(), std::exchange(foreman_setup_, {}));
@@ -71,7 +55,7 @@ private:
           return {};
         },
         [this](const pb::StopRun& request) -> Later<pb::RunEnded> {
-          once_open(false, [=, this, answer = answer_later<pb::RunEnded>()] {
+          once_open(request.user().empty(), [=, this, answer = answer_later<pb::RunEnded>()] {
             stop_by_name(request, answer);
           });
           return {};
@@ -111,7 +95,7 @@ private:
           return {};
         },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
-          drain(request, answer_later<pb::NodeList>());
+          drain_durably(*this, store_, scheduler_, request, answer_later<pb::NodeList>());
           return {};
         },
         [this](const pb::Leave& leave, const Agent& agent) {
@@ -151,11 +135,7 @@ private:
   // ---- Opening
 
   void once_open(bool at_once, std::function<void()> task) {
-    if (at_once || opened_) {
-      task();
-    } else {
-      before_open_.push_back(std::move(task));
-    }
+    at_once || opened_ ? task() : before_open_.push_back(std::move(task));
   }
 
   void open(bool recover, const Answer<pb::Done>& answer) {
@@ -168,27 +148,18 @@ private:
       finish();
       return;
     }
-    ask<pb::Recalled>(
-        store_, store_patience,
-        [=, this](Result<pb::Recalled> recalled) {
-          if (!recalled) {
-            answer(Failure(recalled.error()));
-            return;
-          }
-          for (const std::string& node : recalled->drained()) {
-            pb::Drain request;
-            request.set_node(node);
-            request.set_remembered(true);
-            ask<pb::NodeList>(scheduler_, {}, [](const Result<pb::NodeList>&) {}, request);
-          }
-          const auto left = std::make_shared<int>(recalled->runs_size() + 1);
-          const auto one_done = [=] { --*left == 0 ? finish() : void(); };
-          for (pb::OpenRun& request : *recalled->mutable_runs()) {
-            take_up(std::move(request), one_done);
-          }
-          one_done();
-        },
-        pb::Recall());
+    recall_runs(*this, store_, scheduler_, [=, this](Result<pb::Recalled> recalled) {
+      if (!recalled) {
+        answer(Failure(recalled.error()));
+        return;
+      }
+      const auto left = std::make_shared<int>(recalled->runs_size() + 1);
+      const auto one_done = [=] { --*left == 0 ? finish() : void(); };
+      for (pb::OpenRun& request : *recalled->mutable_runs()) {
+        take_up(std::move(request), one_done);
+      }
+      one_done();
+    });
   }
 
   void take_up(pb::OpenRun request, const std::function<void()>& then) {
@@ -258,14 +229,7 @@ private:
   }
 
   Result<pb::Admission> follow(ActiveRun& run, const pb::Submit& request, const Client& client) {
-    const auto changes = list_changes(run.record.spec(), request.spec(), services().registry);
-    if (request.on_change() == pb::Submit::FRESH || !changes.empty() ||
-        raises_budget(run.record.spec(), request.spec())) {
-      return bad_input(
-          "{} is running, and cannot be changed or restarted meanwhile; stop it with "
-          "`troupe cancel {}`, or choose another name",
-          run.record.id(), shell_word(run.record.spec().experiment().name()));
-    }
+    TRY(check_followable(run.record, request, services().registry));
     add_watcher(run, client);
     pb::Admission admission;
     admission.set_kind(pb::Admission::ATTACHED);
@@ -285,44 +249,43 @@ private:
     }
     const auto deferred = std::exchange(run.deferred, {});
     // A job that may have tasks out there has done its waiting, and must be there to adopt them.
-    await_predecessors(run,
-                       setup->opened.roll().nodes().empty() ? 0 : run.record.spec().after_size());
+    if (run.record.spec().after().empty() || !setup->opened.roll().nodes().empty()) {
+      start(run);
+    } else {
+      await_predecessors(run);
+    }
     if (run.stop) {
       stop(series, run.stop->status());
     }
     std::ranges::for_each(deferred, [](const auto& submission) { submission(); });
   }
 
-  void await_predecessors(ActiveRun& run, int from) {
-    if (from == run.record.spec().after_size()) {
-      start(run);
-      return;
+  void await_predecessors(const ActiveRun& run) {
+    const auto proceed = [this, id = run.record.id()](const Result<std::string>& awaited) {
+      ActiveRun* waiting = find(id);
+      if (waiting == nullptr || !waiting->setup) {
+        return;
+      }
+      if (!awaited) {
+        end_unstarted(*waiting, pb::Run::FAILED, awaited.error().message);
+      } else if (awaited->empty()) {
+        start(*waiting);
+      } else {
+        pb::Progress progress;
+        progress.set_run(id);
+        progress.set_queued(true);
+        progress.set_waiting("it runs after " + *awaited);
+        note_progress(progress);
+      }
+    };
+    const auto& others = run.record.spec().after();
+    if (run.record.spec().user().empty()) {
+      // They are in other folders, so its command watches them, and then opens this coordinator.
+      proceed(fmt::format("{}", fmt::join(others, ", ")));
+      once_open(false, [proceed] { proceed(""); });
+    } else {
+      find_awaited(*this, store_, {others.begin(), others.end()}, proceed);
     }
-    pb::ListRuns question;
-    question.set_run(run.record.spec().after(from));
-    ask<pb::RunList>(
-        store_, store_patience,
-        [this, from, id = run.record.id(),
-         other = question.run()](const Result<pb::RunList>& found) {
-          ActiveRun* waiting = find(id);
-          if (waiting == nullptr || !waiting->setup) {
-            return;
-          }
-          const auto status = found ? found->runs(0).status() : pb::Run::FAILED;
-          if (status == pb::Run::SUCCEEDED) {
-            await_predecessors(*waiting, from + 1);
-          } else if (status == pb::Run::FAILED || status == pb::Run::CANCELLED) {
-            end_unstarted(*waiting, pb::Run::FAILED,
-                          fmt::format("it was to run after {}, which did not succeed", other));
-          } else {
-            pb::Progress progress;
-            progress.set_run(id);
-            progress.set_queued(true);
-            progress.set_waiting(fmt::format("it runs after {}", other));
-            note_progress(progress);
-          }
-        },
-        question);
   }
 
   void start(ActiveRun& run) {
@@ -355,10 +318,7 @@ private:
 
   // ---- Watching them
 
-  ActiveRun* find(const std::string& id) {
-    const auto found = runs_.find(series_of(id));
-    return found != runs_.end() && found->second.record.id() == id ? &found->second : nullptr;
-  }
+  ActiveRun* find(const std::string& id) { return find_by_id(runs_, id); }
 
   void add_watcher(ActiveRun& run, const Watcher& watcher) {
     run.watchers.push_back(watcher);
@@ -418,47 +378,18 @@ private:
         request);
   }
 
-  void drain(const pb::Drain& request, const Answer<pb::NodeList>& answer) {
-    ask<pb::NodeList>(
-        scheduler_, {},
-        [=, this](const Result<pb::NodeList>& nodes) {
-          if (!nodes) {
-            answer(nodes);
-            return;
-          }
-          ask<pb::Done>(
-              store_, store_patience,
-              [=](const Result<pb::Done>& stored) {
-                answer(stored ? nodes : Failure(stored.error()));
-              },
-              request);
-        },
-        request);
-  }
-
   // ---- Ending them
 
   void stop_by_name(const pb::StopRun& request, const Answer<pb::RunEnded>& answer) {
-    const std::string series = series_of(request.run());
-    for (const std::string& owner : {request.user() + "/", std::string()}) {
-      const auto found = runs_.find(owner + series);
-      if (found != runs_.end() &&
-          (series == request.run() || found->second.record.id() == owner + request.run())) {
-        found->second.awaiting_end.push_back(answer);
-        stop(owner + series, request.status());
-        return;
-      }
+    if (const Result<std::string> series = find_by_name(runs_, request)) {
+      runs_.at(*series).awaiting_end.push_back(answer);
+      stop(*series, request.status(), request.error());
+    } else {
+      answer(Failure(series.error()));
     }
-    std::vector<std::string> running;
-    for (auto run = runs_.begin(); run != runs_.end() && running.size() < 20; ++run) {
-      running.push_back(run->first);
-    }
-    answer(bad_input(
-        "{} is not running; {}", quote(request.run()),
-        running.empty() ? "nothing is" : fmt::format("these are: {}", fmt::join(running, ", "))));
   }
 
-  void stop(const std::string& series, pb::Run::Status status) {
+  void stop(const std::string& series, pb::Run::Status status, const std::string& error = "") {
     ActiveRun& run = runs_.at(series);
     run.stop.emplace().set_status(status);
     run.stop->set_run(run.record.id());
@@ -471,7 +402,7 @@ private:
     } else if (run.started) {
       send(foreman_, *run.stop);
     } else if (run.setup) {
-      end_unstarted(run, status, "");
+      end_unstarted(run, status, error);
     }
   }
 
@@ -491,8 +422,8 @@ private:
   }
 
   void remove_run(const pb::RemoveRun& request, const Answer<pb::Done>& answer) {
-    if (find(request.run()) != nullptr) {
-      answer(bad_input("{} has not ended; cancel it first", request.run()));
+    if (const Result<> unused = check_removable(runs_, request.run()); !unused) {
+      answer(Failure(unused.error()));
       return;
     }
     ask<pb::KeepChunks>(
@@ -537,7 +468,7 @@ private:
     forget(series_of(record.spec()), ended);
     for (auto& [series, other] : runs_) {
       if (other.setup && std::ranges::count(other.record.spec().after(), record.id()) > 0) {
-        await_predecessors(other, 0);
+        await_predecessors(other);
       }
     }
   }
@@ -563,8 +494,7 @@ private:
   std::vector<std::string> join_command_;
   std::optional<Instant> opened_;
   std::vector<std::function<void()>> before_open_;
-  /// By series, since only one version of a name runs at a time.
-  std::map<std::string, ActiveRun> runs_;
+  ActiveRuns runs_;
   /// Whoever has asked for a shutdown, and waits for it.
   std::vector<Answer<pb::Done>> shutdown_;
 };

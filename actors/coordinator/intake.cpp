@@ -24,7 +24,7 @@ void Intake::take(Office office, const pb::Submit& request, const Client& client
 
 void Intake::find_predecessors() {
   pb::RunSpec& spec = *request_.mutable_submit()->mutable_spec();
-  // An embedded run's are in other folders, and its command has waited for them.
+  // An embedded run's are in other folders, and its command has found them.
   if (spec.user().empty() || spec.after_size() == spec.experiment().after_size()) {
     check_room();
     return;

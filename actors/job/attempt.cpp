@@ -42,10 +42,10 @@ void Attempt::note(const std::string& node, const pb::TaskState& task) {
   for (const pb::Exit& exit : task.exits()) {
     if (exit.cause() == pb::Exit::LEASE_RAN_OUT) {
       cut_short(fmt::format("node {} was cut off for longer than its lease", name));
+    } else if (exit.cause() == pb::Exit::NODE_LEFT) {
+      cut_short(fmt::format("node {} left", name));
     } else if (exit.cause() == pb::Exit::STOPPED) {
-      if (!exit.auxiliary() && !culprit_) {
-        cut_short(fmt::format("it was stopped on node {}", name));
-      }
+      partly_stopped_ = true;
     } else if (!succeeded(exit) && !culprit_) {
       culprit_ = {exit, name};
     }
@@ -74,9 +74,9 @@ void Attempt::cut_short(const std::string& why) {
 }
 
 bool Attempt::decided() const {
-  return cut_short_ || culprit_ || (whole() && std::ranges::all_of(tasks_, [](const auto& task) {
-                                      return task.second.working() == 0;
-                                    }));
+  return cut_short_ || culprit_ || partly_stopped_ ||
+         (whole() &&
+          std::ranges::all_of(tasks_, [](const auto& task) { return task.second.working() == 0; }));
 }
 
 bool Attempt::over() const {

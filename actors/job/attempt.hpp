@@ -58,6 +58,8 @@ private:
   pb::TaskId id_;
   std::map<std::string, pb::TaskState> tasks_;
   bool roll_closed_ = false;
+  /// Perhaps on the orders of an earlier coordinator.
+  bool partly_stopped_ = false;
   std::optional<std::string> cut_short_;
   /// The first to fail.
   std::optional<Culprit> culprit_;

@@ -93,11 +93,16 @@ public:
     pb::OpenedRun opened;
     pb::Admission& admission = *opened.mutable_admission();
     pb::Run& run = *admission.mutable_run();
-    if (latest && latest->id() == submit.rejoin() && !is_active(*latest) &&
-        latest->status() != pb::Run::INTERRUPTED) {
-      admission.set_kind(pb::Admission::ALREADY_ENDED);
-      run = *latest;
-      return opened;
+    if (!submit.rejoin().empty()) {
+      pb::ListRuns question;
+      question.set_run(submit.rejoin());
+      const pb::Run watched = TRY(catalog_.list(question)).runs(0);
+      if (!latest || watched.id() != latest->id() ||
+          (!is_active(watched) && watched.status() != pb::Run::INTERRUPTED)) {
+        admission.set_kind(pb::Admission::ALREADY_ENDED);
+        run = watched;
+        return opened;
+      }
     }
 
     if (latest && !needs_new_version(*latest, submit, registry_)) {

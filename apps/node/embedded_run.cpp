@@ -15,40 +15,34 @@
 #include "apps/node/run_report.hpp"
 
 namespace troupe {
-namespace {
 
-constexpr const char* waiting_for = "waiting: it runs after ";
-
-}  // namespace
-
-Result<> wait_for_predecessors(Process& process, const pb::Experiment& experiment,
-                               bool only_check) {
-  for (const std::string& name : experiment.after()) {
-    auto run = nearby_runs(process)->find(name);
-    if (!run || run->spec().experiment().name() == experiment.name()) {
+Result<> find_predecessors(Process& process, pb::RunSpec& spec) {
+  for (const std::string& name : spec.experiment().after()) {
+    const auto run = nearby_runs(process)->find(name);
+    if (!run || run->spec().experiment().name() == spec.experiment().name()) {
       return bad_input("after: {}",
                        run ? "a run cannot wait for one of its own name" : run.error().message);
     }
-    if (only_check) {
-      continue;
-    }
-    if (is_active(*run)) {
-      process.console().say(waiting_for + run->id());
-    }
-    while (is_active(*run)) {
-      std::this_thread::sleep_for(100ms);
-      run = TRY(nearby_runs(process)->find(run->id()));
-    }
-    if (run->status() != pb::Run::SUCCEEDED) {
-      return fail("it was to run after {}, which did not succeed", run->id());
-    }
+    spec.add_after(run->id());
   }
   return {};
 }
 
+Result<bool> predecessors_done(Process& process, const pb::RunSpec& spec) {
+  for (const std::string& id : spec.after()) {
+    const pb::Run run = TRY(nearby_runs(process)->find(id));
+    if (is_active(run)) {
+      return false;
+    }
+    if (run.status() != pb::Run::SUCCEEDED) {
+      return fail("it was to run after {}, which did not succeed", id);
+    }
+  }
+  return true;
+}
+
 Result<int> detach_embedded(Process& process, const RunOptions& options, const pb::RunSpec& spec,
                             const Path& folder) {
-  TRY(wait_for_predecessors(process, spec.experiment(), true));
   TRY(make_folders(folder));
   const Path log = folder / "troupe.log";
   const auto start = static_cast<std::uint64_t>(
@@ -86,13 +80,6 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const p
       process.console().print_result(
           run_as_json(*run), fmt::format("{} goes on in the background, and writes to {}.\n",
                                          run->id(), log.string()));
-      return 0;
-    }
-    if (!ended && !spec.experiment().after().empty() &&
-        read_range(log, start, 1 << 16).value_or("").find(waiting_for) != std::string::npos) {
-      process.console().print_result(
-          {{"name", spec.experiment().name()}, {"status", "queued"}, {"error", nullptr}},
-          fmt::format("It waits in the background, and writes to {}.\n", log.string()));
       return 0;
     }
     if (ended) {

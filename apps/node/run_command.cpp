@@ -73,7 +73,7 @@ public:
     }
     TRY(submit());
     if (embedded()) {
-      TRY(host_.open(false));
+      open_when_due();
     } else if (options_.detach) {
       console_.print_result(run_as_json(run_), run_.id() + '\n');
       return 0;
@@ -117,10 +117,11 @@ private:
   }
 
   /// The run's end arrives as an event.
-  void stop(pb::Run::Status status) {
+  void stop(pb::Run::Status status, const std::string& error = "") {
     pb::StopRun request;
     request.set_run(run_.id());
     request.set_status(status);
+    request.set_error(error);
     std::ignore = host_.stop_run(request);
   }
 
@@ -141,8 +142,22 @@ private:
     }
   }
 
+  /// An embedded run that comes after others starts when its coordinator is opened.
+  void open_when_due() {
+    const Result<bool> due = predecessors_done(process_, run_.spec());
+    held_back_ = due && !*due;
+    if (!due) {
+      stop(pb::Run::FAILED, due.error().message);
+    } else if (*due) {
+      std::ignore = host_.open(false);
+    }
+  }
+
   /// Returns whether more of the job's output is waiting.
   bool poll() {
+    if (held_back_ && is_active(run_)) {
+      open_when_due();
+    }
     if (embedded() && ::unlink(cancel_request_of(run_).c_str()) == 0) {
       stop(pb::Run::CANCELLED);
     }
@@ -281,6 +296,7 @@ private:
   std::optional<Signal> signal_;
   std::optional<LogReader> logs_;
   std::optional<LogPrinter> printer_;
+  bool held_back_ = false;
   std::string told_waiting_;
   Instant last_line_ = Clock::now();
 };
@@ -316,7 +332,7 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            folder_for(options, submission.request.spec()));
   }
   if (!standing) {
-    TRY(wait_for_predecessors(process, submission.request.spec().experiment(), false));
+    TRY(find_predecessors(process, *submission.request.mutable_spec()));
   }
   Host& host = *TRY(process.start_host());
   return RunCommand(process, host, endpoint, options, std::move(submission)).run();

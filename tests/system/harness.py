@@ -79,7 +79,14 @@ class Coordinator:
 
     def start(self, listen):
         self.process = self.lab.start(
-            "coordinator", "--dir", "head", "--listen", listen, "--lease", self.lease, prefix=self.prefix
+            "coordinator",
+            "--dir",
+            "head",
+            "--listen",
+            listen,
+            "--lease",
+            self.lease,
+            prefix=self.prefix,
         )
         self.address = self.process.expect(r"Listening on (\S+),")[1]
         self.key_file = self.lab.folder / "head/cluster.key"
@@ -105,7 +112,9 @@ class Coordinator:
     def await_status(self, name, status):
         def reached():
             run = self.ask("status", name)
-            return run if run["status"] == status and (status != "queued" or run["waiting"]) else None
+            return (
+                run if run["status"] == status and (status != "queued" or run["waiting"]) else None
+            )
 
         return wait_until(reached, f"{name} to be {status}")
 
@@ -146,7 +155,9 @@ class Lab:
         return file.read_text().splitlines() if file.exists() else []
 
     def await_lines(self, name, count=1):
-        wait_until(lambda: len(self.lines(name)) >= count, lambda: f"{count} in {name}: {self.stderr}")
+        wait_until(
+            lambda: len(self.lines(name)) >= count, lambda: f"{count} in {name}: {self.stderr}"
+        )
         return self.lines(name)
 
     def logs(self, *words):

@@ -14,19 +14,29 @@ def sweep(count):
 def test_a_run_that_waits_says_why(lab, coordinator):
     coordinator.add_worker("a", cpus=2)
     lab.job(["true"], resources={"gpus": "a100:1"})
-    assert "1 GPU of the kind a100 on one node, and the largest offer is 0" in lab.run(*coordinator.flags, status=2)["error"]
+    assert (
+        "1 GPU of the kind a100 on one node, and the largest offer is 0"
+        in lab.run(*coordinator.flags, status=2)["error"]
+    )
     coordinator.submit("gpu", ["true"], flags=["--wait-for-nodes"], resources={"gpus": "a100:1"})
     coordinator.submit("first", until("go"), resources={"cpus": 2})
     coordinator.submit("second", ["true"])
     coordinator.submit("third", ["true"], {"after": ["first"]})
     assert "a100" in coordinator.await_status("gpu", "queued")["waiting"]
-    assert "1 CPU, which others are using" in coordinator.await_status("second", "queued")["waiting"]
+    assert (
+        "1 CPU, which others are using" in coordinator.await_status("second", "queued")["waiting"]
+    )
     assert "runs after" in coordinator.await_status("third", "queued")["waiting"]
     coordinator.add_worker("b", flags=["--gpus", "a100:1"])
     lab.write("go", "")
     for name in ("gpu", "first", "second", "third"):
         coordinator.ask("wait", name)
-    assert [run["name"] for run in coordinator.ask("status")["runs"]] == ["third", "second", "first", "gpu"]
+    assert [run["name"] for run in coordinator.ask("status")["runs"]] == [
+        "third",
+        "second",
+        "first",
+        "gpu",
+    ]
 
 
 def test_a_run_fails_with_the_one_that_it_comes_after(lab, coordinator):
@@ -35,6 +45,7 @@ def test_a_run_fails_with_the_one_that_it_comes_after(lab, coordinator):
     coordinator.submit("second", "touch ran", after="first")
     coordinator.process.kill()
     coordinator.restart()
+    assert "has not ended" in coordinator.ask("rm", "first", status=2)["error"]
     assert coordinator.ask("cancel", "first")["status"] == "cancelled"
     assert "which did not succeed" in coordinator.ask("wait", "second", status=1)["error"]
     assert not (lab.folder / "ran").exists()
@@ -42,7 +53,10 @@ def test_a_run_fails_with_the_one_that_it_comes_after(lab, coordinator):
 
 def test_preemption_gives_a_grace_period_and_spends_no_restart(lab, coordinator):
     coordinator.add_worker("a")
-    patient = "trap 'sleep 0.2; echo saved >> order; exit' TERM; echo low >> order; [ $TROUPE_ATTEMPT = 2 ] || { sleep 600 & wait; }"
+    patient = """
+        trap 'sleep 0.2; echo saved >> order; exit' TERM
+        echo low >> order
+        [ $TROUPE_ATTEMPT = 2 ] || while :; do sleep 0.01; done"""
     coordinator.submit("low", patient, {"preemptible": True})
     lab.await_lines("order")
     coordinator.submit("high", "echo high >> order", {"priority": 1})
@@ -95,7 +109,9 @@ def test_jobs_carry_on_without_their_coordinator_and_are_adopted(lab, coordinato
     assert "which others are using" in coordinator.await_status("next", "queued")["waiting"]
     lab.write("late", "")
     coordinator.ask("wait", "next")
-    logs = [log["text"] for name in ("gang", "short") for log in coordinator.ask("logs", name)["logs"]]
+    logs = [
+        log["text"] for name in ("gang", "short") for log in coordinator.ask("logs", name)["logs"]
+    ]
     assert logs == ["before\nafter\n"] * 3
     assert len(lab.lines("started")) == 3
 
@@ -144,7 +160,9 @@ def test_a_partition_never_leaves_two_copies_running(lab, network):
 def test_a_job_moves_when_its_worker_dies_freezes_or_leaves(lab, fault):
     coordinator = Coordinator(lab, lease="60s" if fault == signal.SIGTERM else "2s")
     first = coordinator.add_worker("first")
-    coordinator.submit("job", f"(setsid sh -c 'exec 9> daemon; flock -n 9 || touch twice; sleep 600' &); {LONER}")
+    coordinator.submit(
+        "job", f"(setsid sh -c 'exec 9> daemon; flock -n 9 || touch twice; sleep 600' &); {LONER}"
+    )
     lab.await_lines("nodes")
     coordinator.add_worker("second")
     first.send(fault)
@@ -152,6 +170,27 @@ def test_a_job_moves_when_its_worker_dies_freezes_or_leaves(lab, fault):
     lab.write("go", "")
     assert coordinator.ask("wait", "job")["job"]["restarts"] == 0
     assert not (lab.folder / "twice").exists()
+
+
+def test_a_rank_that_fails_because_its_peers_node_leaves_spends_no_restart(lab, coordinator):
+    workers = {name: coordinator.add_worker(name) for name in "ab"}
+    script = f"""
+        [ $TROUPE_ATTEMPT = 2 ] && exit
+        echo >> started
+        [ $TROUPE_NODE = b ] && {{ {until("leaving")}; touch failed; exit 1; }}
+        trap 'touch leaving; {until("failed")}; sleep 0.3; exit' TERM
+        echo >> started; {until("never")}"""
+    coordinator.submit("job", script, nodes=2)
+    lab.await_lines("started", 3)
+    workers["a"].send(signal.SIGTERM)
+    coordinator.add_worker("c")
+    assert coordinator.ask("wait", "job")["job"]["restarts"] == 0
+
+
+def test_a_worker_leaves_a_folder_of_other_files_alone(lab, coordinator):
+    (lab.folder / "mine/work").mkdir(parents=True)
+    assert "a folder of its own" in coordinator.ask("worker", "--dir", "mine", status=2)["error"]
+    assert (lab.folder / "mine/work").exists()
 
 
 def test_all_runs_finish_after_every_process_is_killed_at_once(lab, gate, coordinator):
@@ -182,7 +221,9 @@ def test_all_runs_finish_after_every_process_is_killed_at_once(lab, gate, coordi
 
 def test_the_key_stays_out_of_jobs_and_logs(lab, coordinator):
     coordinator.add_worker("a")
-    coordinator.submit("spy", "env; ls -l /proc/self/fd/; cat /proc/$PPID/cmdline /proc/$PPID/environ")
+    coordinator.submit(
+        "spy", "env; ls -l /proc/self/fd/; cat /proc/$PPID/cmdline /proc/$PPID/environ"
+    )
     coordinator.ask("wait", "spy")
     seen = coordinator.ask("logs", "spy")["logs"][0]["text"]
     assert "TROUPE_RUN=" in seen

@@ -85,7 +85,9 @@ def test_training_never_touches_held_out_items(lab, corpus):
     ]
 
 
-def test_baselines_are_computed_once_and_a_killed_run_ends_on_the_same_bits(lab, corpus, coordinator):
+def test_baselines_are_computed_once_and_a_killed_run_ends_on_the_same_bits(
+    lab, corpus, coordinator
+):
     corpus(generations=30, validation={"every": 7}, corpus={"buckets": 2})
     coordinator.add_worker("a", cpus=3)
     expected = lab.run(*coordinator.flags, settings={"pool.workers": 3})
@@ -95,7 +97,9 @@ def test_baselines_are_computed_once_and_a_killed_run_ends_on_the_same_bits(lab,
     checkpoint = lab.folder / "troupe-runs/test/test@1/checkpoint"
     wait_until(lambda: checkpoint.exists() and len(calls(lab, "cost")) > 100, "some progress")
     written = checkpoint.stat().st_mtime_ns
-    wait_until(lambda: checkpoint.stat().st_mtime_ns != written or "generation" in run.stderr, "more")
+    wait_until(
+        lambda: checkpoint.stat().st_mtime_ns != written or "generation" in run.stderr, "more"
+    )
     run.kill()
     (lab.folder / "gate").unlink()
     result = lab.run(settings={"pool.type": "threads"})
@@ -238,7 +242,9 @@ print(1 + abs((len(item) - shift[0]) * factor[0]) + np.load(parameters)[0] ** 2)
         "observations": 1,
         "dimension": 1,
     }
-    lab.experiment("command", params, generations=2, population=2, sigma=1e-3, corpus={"whole": True})
+    lab.experiment(
+        "command", params, generations=2, population=2, sigma=1e-3, corpus={"whole": True}
+    )
     train = lab.run()["train"]
     assert train["reward"] == pytest.approx(0.5, abs=0.01)
     with open(train["parameters_file"], "rb") as file:

@@ -44,17 +44,27 @@ def environment_of(lab, *flags, **job):
     [
         ({}, [], [(A100, "0"), (A100, "1"), (T4, "2")]),
         ({"CUDA_VISIBLE_DEVICES": "2,0"}, [], [(T4, "2"), (A100, "0")]),
-        ({"CUDA_VISIBLE_DEVICES": "GPU-2e5,GPU-1e5c1a7-0000"}, [], [(T4, "GPU-2e5"), (A100, "GPU-1e5c1a7-0000")]),
+        (
+            {"CUDA_VISIBLE_DEVICES": "GPU-2e5,GPU-1e5c1a7-0000"},
+            [],
+            [(T4, "GPU-2e5"), (A100, "GPU-1e5c1a7-0000")],
+        ),
         ({"CUDA_VISIBLE_DEVICES": "1,7,2"}, [], [(A100, "1")]),
         ({"CUDA_VISIBLE_DEVICES": ""}, [], []),
         ({"CUDA_VISIBLE_DEVICES": "NoDevFiles"}, [], []),
         ({"NVML_FAILS": "1"}, [], []),
         ({}, ["--gpus", 0], []),
-        ({"NVML_FAILS": "1", "CUDA_VISIBLE_DEVICES": "4,6,7"}, ["--gpus", "H100:2"], [("h100", "4"), ("h100", "6")]),
+        (
+            {"NVML_FAILS": "1", "CUDA_VISIBLE_DEVICES": "4,6,7"},
+            ["--gpus", "H100:2"],
+            [("h100", "4"), ("h100", "6")],
+        ),
     ],
 )
 @pytest.mark.usefixtures("nvidia")
-def test_nvidia_gpus_are_found_within_an_inherited_list(lab, coordinator, environment, flags, devices):
+def test_nvidia_gpus_are_found_within_an_inherited_list(
+    lab, coordinator, environment, flags, devices
+):
     lab.environment |= environment
     assert offered(coordinator, *flags) == devices
 
@@ -88,18 +98,26 @@ def f(x, seed): return 0
     lab.run()
     lab.run(settings={"pool.resources.gpus": 0, "pool.workers": 1})
     assert sorted(lab.lines("seen")) == ["cpu ", "gpu 0", "gpu 1"]
-    assert "the largest offer is 3" in lab.run(status=2, settings={"pool.resources.gpus": 4})["error"]
+    assert (
+        "the largest offer is 3" in lab.run(status=2, settings={"pool.resources.gpus": 4})["error"]
+    )
 
 
 def test_amd_gpus(lab, machine, coordinator):
     nodes = "sys/class/kfd/kfd/topology/nodes"
-    gpus = {f"{nodes}/{n}/properties": "simd_count 416\ngfx_target_version 90010\n" for n in (1, 2, 10)}
+    gpus = {
+        f"{nodes}/{n}/properties": "simd_count 416\ngfx_target_version 90010\n" for n in (1, 2, 10)
+    }
     machine({"dev/kfd": "", f"{nodes}/0/properties": "cpu_cores_count 8\nsimd_count 0\n"} | gpus)
     lab.environment["ROCR_VISIBLE_DEVICES"] = "0,2"
     assert offered(coordinator) == [("amd-gfx90a", "0"), ("amd-gfx90a", "1")]
     lab.environment["HIP_VISIBLE_DEVICES"] = "1"
     seen = environment_of(lab, resources={"gpus": "amd:1"})
-    assert [seen[f"{name}_VISIBLE_DEVICES"] for name in ("ROCR", "HIP", "CUDA")] == ["0,2", "1", "1"]
+    assert [seen[f"{name}_VISIBLE_DEVICES"] for name in ("ROCR", "HIP", "CUDA")] == [
+        "0,2",
+        "1",
+        "1",
+    ]
     lab.environment["CUDA_VISIBLE_DEVICES"] = "0"
     assert "unset one" in lab.run(status=2)["error"]
 
@@ -119,7 +137,9 @@ def test_tpu_chips(lab, machine, vfio):
         (0, ["cpu", "", "9,9,9", None]),
     ]:
         assert list(map(environment_of(lab, resources={"tpus": chips}).get, names)) == expected
-    assert "the largest offer is 4" in lab.run(status=2, settings={"job.resources.tpus": 8})["error"]
+    assert (
+        "the largest offer is 4" in lab.run(status=2, settings={"job.resources.tpus": 8})["error"]
+    )
 
 
 def test_the_examples_run_on_a_cpu(lab):

@@ -237,7 +237,10 @@ def test_a_policy_from_another_feature_set(lab, experiment):
     error = lab.start("evaluate", "test.json", "--policy", "other.npy").finish(2)["error"]
     assert "it has 'caller_likes' where the objective has 'caller_users'" in error
     np.save(lab.folder / "bare.npy", np.load(lab.folder / "other.npy"))
-    for policy, message in [("other.npy", "it needs 'caller_likes'"), ("bare.npy", "which features")]:
+    for policy, message in [
+        ("other.npy", "it needs 'caller_likes'"),
+        ("bare.npy", "which features"),
+    ]:
         refused = compile_with(lab, policy, "clang-19", "--version")
         assert (refused.returncode, refused.stdout) == (2, "")
         assert message in refused.stderr
@@ -262,9 +265,18 @@ def test_cc_behaves_as_the_compiler_does(lab, words):
     np.save(lab.folder / "zeros.npy", np.zeros(14))
     ours = compile_with(lab, "zeros.npy", "ccache", "clang-19", *words, input=source)
     stock = subprocess.run(
-        ["clang-19", *words], cwd=lab.folder, input=source, capture_output=True, text=True, check=False
+        ["clang-19", *words],
+        cwd=lab.folder,
+        input=source,
+        capture_output=True,
+        text=True,
+        check=False,
     )
-    assert (ours.returncode, ours.stdout, ours.stderr) == (stock.returncode, stock.stdout, stock.stderr)
+    assert (ours.returncode, ours.stdout, ours.stderr) == (
+        stock.returncode,
+        stock.stdout,
+        stock.stderr,
+    )
 
 
 @pytest.mark.parametrize("victim", ["worker-process", "run"])
@@ -307,7 +319,10 @@ def test_extraction_from_another_build_system(lab):
     lab.write("compile_commands.json", json.dumps(entries * 2))
     result = lab.start("corpus", "extract").finish()
     assert result["modules"] == ["a", "a-2", "arm"]
-    assert [os.path.basename(entry["file"]) for entry in result["skipped"]] == ["broken.c", "start.s"]
+    assert [os.path.basename(entry["file"]) for entry in result["skipped"]] == [
+        "broken.c",
+        "start.s",
+    ]
     assert "added -Oz to 1 command" in lab.stderr
     assert not list(lab.folder.glob("*.[od]"))
     assert b"thumbv7em" in (lab.folder / "corpus/arm.cmd").read_bytes()

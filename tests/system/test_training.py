@@ -31,7 +31,9 @@ def test_a_strategy_gives_the_same_bits_on_every_pool(lab, coordinator, name):
     coordinator.add_worker("a", cpus=3)
     for dimension in (30, 5000):
         params = {"dimension": dimension}
-        lab.experiment("rosenbrock", params, generations=15, population=8, strategy=STRATEGIES[name])
+        lab.experiment(
+            "rosenbrock", params, generations=15, population=8, strategy=STRATEGIES[name]
+        )
         results = [
             lab.run(*flags, settings={"pool.type": pool, "pool.workers": workers})
             for pool, workers, flags in [
@@ -92,7 +94,9 @@ def f(x, seed):
 """
     validation = {"every": 4, "episodes": 3}
     top = {"pool": {"workers": 1}}
-    lab.python(source, top=top, generations=10, validation=validation, optimizer={"params": {"lr": 0.3}})
+    lab.python(
+        source, top=top, generations=10, validation=validation, optimizer={"params": {"lr": 0.3}}
+    )
     train = lab.run()["train"]
     with contextlib.closing(sqlite3.connect(lab.folder / "troupe-runs/test/state.db")) as state:
         scores = dict(state.execute("SELECT generations, reward FROM validations"))
@@ -180,4 +184,7 @@ def f(x, seed, normalize):
     assert seen["count"] == 60 * 16 * 50
     assert seen["mean"] == pytest.approx([1000, -5, 7], rel=0.01)
     assert seen["deviation"] == pytest.approx([200, 0.01, 0], rel=0.03, abs=0)
-    assert lab.start("evaluate", "test.json", "--policy", policy).finish()["evaluate"]["reward"] > -0.05
+    assert (
+        lab.start("evaluate", "test.json", "--policy", policy).finish()["evaluate"]["reward"]
+        > -0.05
+    )

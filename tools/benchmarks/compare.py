@@ -53,9 +53,32 @@ ROWS = [
     calls("actor round trips", "calls/s", "round_trip", 5),
     calls("pipelined calls to one actor", "calls/s", "pipelined", 12),
     calls("mapped no-op items", "items/s", "map", 200),
-    Row("a sweep of 10,000 `/bin/true` jobs", "jobs/s", ("sweep_rate",), "`xargs -P2`", ("xargs_rate",), 0.5),
-    Row("a job's cost with 100,000 queued", "µs", ("queue_cost_us", "100000"), "with 10,000", ("queue_cost_us", "10000"), 0.5, True),
-    Row("the coordinator's memory with 100,000 queued", "MiB", ("queue_memory_mib",), "the limit", ("memory_limit_mib",), 1, True),
+    Row(
+        "a sweep of 10,000 `/bin/true` jobs",
+        "jobs/s",
+        ("sweep_rate",),
+        "`xargs -P2`",
+        ("xargs_rate",),
+        0.5,
+    ),
+    Row(
+        "a job's cost with 100,000 queued",
+        "µs",
+        ("queue_cost_us", "100000"),
+        "with 10,000",
+        ("queue_cost_us", "10000"),
+        0.5,
+        True,
+    ),
+    Row(
+        "the coordinator's memory with 100,000 queued",
+        "MiB",
+        ("queue_memory_mib",),
+        "the limit",
+        ("memory_limit_mib",),
+        1,
+        True,
+    ),
 ]
 
 

@@ -33,7 +33,9 @@ class Trial:
 
 
 def call(*words: object) -> str:
-    return subprocess.run(list(map(str, words)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        list(map(str, words)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def troupe_processes(root: int) -> Iterable[tuple[int, bool, int, int]]:
@@ -52,7 +54,9 @@ class Bench:
     def __init__(self, troupe: Path, folder: Path) -> None:
         self.troupe, self.folder = troupe, folder
         environment = os.environ | {"TROUPE": str(troupe)}
-        subprocess.run([EXAMPLE / "prepare", folder], check=True, env=environment, stdout=sys.stderr)
+        subprocess.run(
+            [EXAMPLE / "prepare", folder], check=True, env=environment, stdout=sys.stderr
+        )
         self.experiment = shutil.copy(EXAMPLE / "experiment.yaml", folder)
         self.stock_program, self.stock_tests = self.link(folder / "build")
 
@@ -80,7 +84,9 @@ class Bench:
         def score(size: str) -> Any:
             choice = ["--set", f"train.objective.params.size={size}", "--dir", runs / "scores"]
             command = [self.troupe, "evaluate", self.experiment, "--policy", policy]
-            return json.loads(call(*command, "--split", "test", *choice, *flags))["evaluate"]["items"]
+            return json.loads(call(*command, "--split", "test", *choice, *flags))["evaluate"][
+                "items"
+            ]
 
         launcher = f"{self.troupe};cc;--policy;{policy};--"
         settings = [f"-DPACKAGES={self.folder}/packages"]
@@ -132,7 +138,11 @@ def report(bench: Bench, trials: list[Trial]) -> bool:
         f"Under {LARGE_MODULE // 1000} kB": set(baselines) - large,
         f"{LARGE_MODULE // 1000} kB and over": large,
     }
-    print(f"| Against -Oz | Modules | Text at -Oz | {' | '.join(SIZES.values())} |\n" + "|---" * 5 + "|")
+    print(
+        f"| Against -Oz | Modules | Text at -Oz | {' | '.join(SIZES.values())} |\n"
+        + "|---" * 5
+        + "|"
+    )
     for title, names in groups.items():
         cells = [spread([change(t.modules[size], names) for t in trials], "+.1%") for size in SIZES]
         total = sum(baselines[name] for name in names)
@@ -157,7 +167,8 @@ def report(bench: Bench, trials: list[Trial]) -> bool:
         grown = [m for m in trial.modules["text"] if m["cost"] > m["baseline"]]
         worst = max(trial.modules["text"], key=lambda m: m["cost"] / max(m["baseline"], 1))
         growth = worst["cost"] / max(worst["baseline"], 1) - 1
-        print(f"Modules that grew: {len(grown)}; most of all {Path(worst['name']).name}, {growth:+.1%}")
+        name = Path(worst["name"]).name
+        print(f"Modules that grew: {len(grown)}; most of all {name}, {growth:+.1%}")
     return all(met for *_, met in checks)
 
 

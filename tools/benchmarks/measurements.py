@@ -148,7 +148,10 @@ class Bench:
 
     def troupe_idle_mib(self) -> float:
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-            options = {"env": os.environ | {"XDG_STATE_HOME": folder, "XDG_CACHE_HOME": folder}, "stderr": subprocess.DEVNULL}
+            options = {
+                "env": os.environ | {"XDG_STATE_HOME": folder, "XDG_CACHE_HOME": folder},
+                "stderr": subprocess.DEVNULL,
+            }
             nodes = []
             for arguments in (["coordinator", "--listen", "127.0.0.1:0"], ["worker"], ["worker"]):
                 node = stack.enter_context(running(self.troupe, *arguments, "--json", **options))

@@ -21,7 +21,14 @@ ALLOWED = {
     "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
     "actors/coordinator/": ("actors/",),
     "apps/examples/": (),
-    "apps/": ("actors/base/", "actors/coordinator/", "actors/runtime/", "actors/worker/inlining/", "actors/worker/node/devices.hpp", "actors/job/sweep.hpp"),
+    "apps/": (
+        "actors/base/",
+        "actors/coordinator/",
+        "actors/runtime/",
+        "actors/worker/inlining/",
+        "actors/worker/node/devices.hpp",
+        "actors/job/sweep.hpp",
+    ),
 }
 
 

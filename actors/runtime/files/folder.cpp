@@ -119,11 +119,21 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   if (file.folder()) {
     return {};
   }
-  const std::string name =
-      piece.replace() ? parts.back().substr(0, 200) + std::string(partial_suffix) : parts.back();
+  const bool replaces = piece.replacer() != 0;
+  const std::string name = replaces ? fmt::format("{}.{:x}{}", parts.back().substr(0, 200),
+                                                  piece.replacer(), partial_suffix)
+                                    : parts.back();
   const Fd fd(::openat(folder.get(), name.c_str(),
-                       O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK,
+                       O_WRONLY | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK |
+                           (replaces && piece.offset() > 0 ? 0 : O_CREAT),
                        file.executable() ? 0777 : 0666));
+  // The file is whole already, and the answer that said so was lost.
+  if (struct stat whole = {};
+      !fd && replaces && errno == ENOENT &&
+      ::fstatat(folder.get(), parts.back().c_str(), &whole, AT_SYMLINK_NOFOLLOW) == 0 &&
+      static_cast<std::uint64_t>(whole.st_size) == file.size()) {
+    return {};
+  }
   if (!fd || ::lseek(fd.get(), static_cast<off_t>(piece.offset()), SEEK_SET) < 0 ||
       !write_all(fd.get(), piece.data())) {
     return cannot();

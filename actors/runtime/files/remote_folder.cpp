@@ -1,5 +1,6 @@
 #include "actors/runtime/files/remote_folder.hpp"
 
+#include "actors/base/hash.hpp"
 #include "actors/runtime/files/folder.hpp"
 
 namespace troupe {
@@ -52,6 +53,7 @@ Result<std::vector<std::string>> RemoteFolder::upload(const DepotCalls& depot) {
     return std::vector{folder_};
   }
   TRY(list_below(here(), "", listing));
+  const std::uint64_t writer = fingerprint(random_bytes(8)) | 1;
   pb::WriteFiles batch;
   batch.set_run(run_);
   std::size_t bytes = 0;
@@ -67,7 +69,7 @@ Result<std::vector<std::string>> RemoteFolder::upload(const DepotCalls& depot) {
       *piece.mutable_file() = entry;
       piece.mutable_file()->set_path(path);
       piece.set_offset(offset);
-      piece.set_replace(true);
+      piece.set_replacer(writer);
       piece.set_last(offset + piece_size >= entry.size());
       piece.set_data(entry.size() == 0 ? "" : TRY(read_piece(here(), entry.path(), offset)).first);
       // Each file costs a sync, which is about as much as this many bytes.

@@ -69,12 +69,13 @@ private:
       held_ = std::move(descriptors[0]);
       lease_.emplace(std::move(descriptors[1]));
     } else if (program_ > 0 && order.has_terminate()) {
+      in_grace_ = true;
       for (const pid_t process : descendants_of(::getpid())) {
         ::kill(process, SIGTERM);
         ::kill(process, SIGCONT);
       }
     } else if (program_ > 0) {
-      ::kill(program_, SIGKILL);
+      kill_program();
     }
     return true;
   }
@@ -111,7 +112,7 @@ private:
     const Duration left = lease_left();
     if (left <= 0s || (memory_ && memory_->exceeded())) {
       left <= 0s ? ending_.set_lease_ran_out(true) : ending_.set_out_of_memory(true);
-      ::kill(program_, SIGKILL);
+      kill_program();
       return -1;
     }
     return milliseconds_until(Clock::now() +
@@ -124,17 +125,35 @@ private:
       return false;
     }
     int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-      if (ended == program_) {
-        program_ = -1;
-        end_tree();
-        ending_.set_out_of_memory(ending_.out_of_memory() || (memory_ && memory_->exceeded()));
+    pid_t ended = 0;
+    while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      if (ended == program_ && !ending_.has_wait_status()) {
         ending_.set_wait_status(status);
-        memory_.reset();
-        send_message(owner_.get(), ending_);
       }
     }
+    // A shell dies of SIGTERM at once, while the program below it may be saving its work.
+    if (program_ > 0 && ending_.has_wait_status() && (!in_grace_ || ended < 0)) {
+      report_end();
+    }
     return true;
+  }
+
+  void kill_program() {
+    in_grace_ = false;
+    if (ending_.has_wait_status()) {
+      report_end();
+    } else {
+      ::kill(program_, SIGKILL);
+    }
+  }
+
+  void report_end() {
+    program_ = -1;
+    in_grace_ = false;
+    end_tree();
+    ending_.set_out_of_memory(ending_.out_of_memory() || (memory_ && memory_->exceeded()));
+    memory_.reset();
+    send_message(owner_.get(), ending_);
   }
 
   /// Killing a child hands its children to us, so repeat until none is left.
@@ -155,6 +174,7 @@ private:
   Fd owner_;
   Fd signals_;
   pid_t program_ = -1;
+  bool in_grace_ = false;
   /// What its owner will hear of the program's end.
   pb::KeeperEvent ending_;
   Path scratch_;

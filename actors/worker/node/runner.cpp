@@ -255,7 +255,10 @@ private:
                  const Result<std::vector<pb::Exit>>& exits) {
     Task& task = tasks_.at(token);
     if (exits) {
-      task.state.mutable_exits()->Add(exits->begin(), exits->end());
+      for (const pb::Exit& exit : *exits) {
+        const bool left = exit.cause() == pb::Exit::STOPPED && retired_;
+        (*task.state.add_exits() = exit).set_cause(left ? pb::Exit::NODE_LEFT : exit.cause());
+      }
     } else {
       pb::Exit& exit = *task.state.add_exits();
       exit.set_cause(pb::Exit::NOT_STARTED);

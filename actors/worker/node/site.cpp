@@ -22,6 +22,11 @@ bool try_lock(const Fd& file) { return ::flock(file.get(), LOCK_EX | LOCK_NB) ==
 /// `owner` is held by the node alone, which tells a living one from its last keepers.
 Result<bool> claim(Site& site) {
   TRY(make_folders(site.folder));
+  // A node deletes what it finds in there.
+  if (!std::filesystem::is_empty(site.folder) && !path_exists(site.folder / "owner")) {
+    return bad_input("{} holds other files; a node needs a folder of its own",
+                     site.folder.string());
+  }
   site.owner = TRY(open_file(site.folder / "owner", O_RDWR | O_CREAT));
   site.lock = TRY(open_file(site.folder / "lock", O_RDWR | O_CREAT));
   if (!try_lock(site.owner)) {

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "actors/coordinator/supervisor.hpp"
+#include "actors/runtime/promise.hpp"
+
+namespace troupe {
+
+/// A run from its submission until its end is stored.
+struct ActiveRun {
+  /// Without an id while the run is being opened. It follows the run's progress.
+  pb::Run record;
+  /// Kept until the runs that it comes after have succeeded.
+  std::shared_ptr<SupervisorSetup> setup;
+  /// The foreman has it, or this supervisor.
+  bool started = false;
+  Supervisor supervisor;
+  std::vector<Watcher> watchers;
+  std::optional<pb::StopRun> stop;
+  std::vector<Answer<pb::RunEnded>> awaiting_end;
+  /// Submissions of the same name that came while it was being opened or stopped.
+  std::vector<std::function<void()>> deferred;
+  bool summary_due = false;
+};
+
+/// By series, since only one version of a name runs at a time.
+using ActiveRuns = std::map<std::string, ActiveRun>;
+
+ActiveRun* find_by_id(ActiveRuns& runs, const std::string& id);
+/// The series of the run that the request means.
+Result<std::string> find_by_name(const ActiveRuns& runs, const pb::StopRun& request);
+/// Fails if that run has not ended, or another still comes after it.
+Result<> check_removable(const ActiveRuns& runs, const std::string& id);
+/// Fails unless the submission is of the same run, unchanged.
+Result<> check_followable(const pb::Run& run, const pb::Submit& request, const Registry& registry);
+
+}  // namespace troupe

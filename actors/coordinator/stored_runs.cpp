@@ -1,0 +1,61 @@
+#include "actors/coordinator/stored_runs.hpp"
+
+namespace troupe {
+
+void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std::string> ids,
+                  const Answer<std::string>& then) {
+  if (ids.empty()) {
+    then("");
+    return;
+  }
+  pb::ListRuns question;
+  question.set_run(ids.front());
+  self.ask<pb::RunList>(
+      store, store_patience,
+      [=, &self](const Result<pb::RunList>& found) {
+        const auto status = found ? found->runs(0).status() : pb::Run::FAILED;
+        if (status == pb::Run::SUCCEEDED) {
+          find_awaited(self, store, {ids.begin() + 1, ids.end()}, then);
+        } else if (status == pb::Run::FAILED || status == pb::Run::CANCELLED) {
+          then(fail("it was to run after {}, which did not succeed", ids.front()));
+        } else {
+          then(ids.front());
+        }
+      },
+      question);
+}
+
+void recall_runs(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
+                 const Answer<pb::Recalled>& then) {
+  self.ask<pb::Recalled>(
+      store, store_patience,
+      [=, &self](Result<pb::Recalled> recalled) {
+        for (int i = 0; recalled && i < recalled->drained_size(); ++i) {
+          pb::Drain request;
+          request.set_node(recalled->drained(i));
+          request.set_remembered(true);
+          self.ask<pb::NodeList>(scheduler, {}, [](const Result<pb::NodeList>&) {}, request);
+        }
+        then(std::move(recalled));
+      },
+      pb::Recall());
+}
+
+void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
+                   const pb::Drain& request, const Answer<pb::NodeList>& then) {
+  self.ask<pb::NodeList>(
+      scheduler, {},
+      [=, &self](const Result<pb::NodeList>& nodes) {
+        if (!nodes) {
+          then(nodes);
+          return;
+        }
+        self.ask<pb::Done>(
+            store, store_patience,
+            [=](const Result<pb::Done>& stored) { then(stored ? nodes : Failure(stored.error())); },
+            request);
+      },
+      request);
+}
+
+}  // namespace troupe

@@ -40,9 +40,9 @@ private:
           board_.note(news);
           act();
         },
-        [this](pb::StartJob& start) {
+        [this](const pb::StartJob& start) {
           const std::string id = start.opened().admission().run().id();
-          board_.start(std::move(start), now());
+          board_.start(start, now());
           act();
           explain(*board_.find(id));
         },

@@ -24,9 +24,9 @@ JobRun* JobBoard::find(const std::string& run) {
   return found == runs_.end() ? nullptr : &found->second;
 }
 
-void JobBoard::start(pb::StartJob start, Instant now) {
+void JobBoard::start(const pb::StartJob& start, Instant now) {
   const std::string id = start.opened().admission().run().id();
-  JobRun& run = runs_.try_emplace(id, std::move(start), desk_).first->second;
+  JobRun& run = runs_.try_emplace(id, start, desk_).first->second;
   for (const pb::Roll roll = run.roll(); const auto& [node, lease] : roll.nodes()) {
     if (superseded(node)) {
       run.lose(node, "its node was restarted");

@@ -19,7 +19,7 @@ public:
   [[nodiscard]] const std::map<std::string, JobRun>& runs() const { return runs_; }
   JobRun* find(const std::string& run);
 
-  void start(pb::StartJob start, Instant now);
+  void start(const pb::StartJob& start, Instant now);
   /// Removes a finished run.
   pb::Run take_result(JobRun& run);
 

@@ -128,9 +128,10 @@ pb::Point trial_point(const pb::Tune& tune, std::uint64_t index) {
     return tune.points(static_cast<int>(index));
   }
   pb::Point point;
-  for (auto dimension = tune.space().rbegin(); dimension != tune.space().rend(); ++dimension) {
-    const auto count = static_cast<std::uint64_t>(count_of_values(*dimension));
-    *point.add_values() = value_of(*dimension, index % count);
+  for (int place = tune.space_size() - 1; place >= 0; --place) {
+    const pb::Dimension& dimension = tune.space(place);
+    const auto count = static_cast<std::uint64_t>(count_of_values(dimension));
+    *point.add_values() = value_of(dimension, index % count);
     index /= count;
   }
   std::reverse(point.mutable_values()->begin(), point.mutable_values()->end());

@@ -1,5 +1,7 @@
 #include "actors/scheduler/fitting.hpp"
 
+#include <algorithm>
+
 namespace troupe {
 namespace {
 
@@ -65,12 +67,8 @@ private:
   }
 
   [[nodiscard]] const Share* latest(std::uint32_t demand) const {
-    for (auto share = shares_.rbegin(); share != shares_.rend(); ++share) {
-      if (share->demand == demand) {
-        return &*share;
-      }
-    }
-    return nullptr;
+    const auto found = std::ranges::find(shares_.rbegin(), shares_.rend(), demand, &Share::demand);
+    return found == shares_.rend() ? nullptr : &*found;
   }
 
   /// The nodes of a demand with a topology must be wired to each other.

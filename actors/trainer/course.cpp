@@ -82,7 +82,8 @@ void Course::fill_result(pb::TrainResult& result) const {
   for (const pb::CorpusItem& item : corpus_.state().items()) {
     if (!item.trouble().empty()) {
       result.set_set_aside(result.set_aside() + 1);
-      if ((listed_bytes += item.ByteSizeLong()) < max_listed_bytes) {
+      listed_bytes += item.ByteSizeLong();
+      if (listed_bytes < max_listed_bytes) {
         *result.add_items() = item;
       }
     }
@@ -413,7 +414,8 @@ Result<> Course::conclude_scoring(std::span<const double> values) {
       item.set_cost(values[task]);
       tally.add(values[task], item);
     }
-    if ((listed_bytes += item.ByteSizeLong()) < max_listed_bytes) {
+    listed_bytes += item.ByteSizeLong();
+    if (listed_bytes < max_listed_bytes) {
       *result_.add_items() = std::move(item);
     }
   }

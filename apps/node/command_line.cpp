@@ -55,8 +55,8 @@ public:
   }
 
   /// The first `own` of the words are Troupe's, and a "--" parts them from a command's.
-  Result<int> run(std::span<const std::string> words, std::size_t own) {
-    compile_.command.assign(words.begin() + std::min(own + 1, words.size()), words.end());
+  Result<int> run(std::span<const std::string> words, std::ptrdiff_t own) {
+    compile_.command.assign(words.begin() + std::min(own + 1, std::ssize(words)), words.end());
     service_.flags = compile_.command;
     run_.words.assign(words.begin(), words.end());
     try {

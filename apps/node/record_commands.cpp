@@ -98,8 +98,9 @@ std::string note_on(const pb::Run& run) {
     note = fmt::format("generation {}/{}", run.train().totals().generations(),
                        experiment.train().generations());
   }
-  const std::string trouble = run.waiting().empty() ? run.error().substr(0, run.error().find('\n'))
-                                                    : "waiting: " + run.waiting();
+  const std::string error =
+      experiment.has_tune() ? "" : run.error().substr(0, run.error().find('\n'));
+  const std::string trouble = run.waiting().empty() ? error : "waiting: " + run.waiting();
   return note + (note.empty() || trouble.empty() ? "" : "; ") + trouble;
 }
 

@@ -195,6 +195,8 @@ def test_list_shows_parts_with_their_defaults(lab):
         "objective",
         "optimizer",
         "pool",
+        "searcher",
+        "strategy",
     }
     assert parts["optimizer", "sgd"][0] == {
         "name": "lr",

@@ -11,6 +11,7 @@ from harness import TROUPE, until, wait_until
 
 AWKWARD = ["a b", "it's", '"q"', "$HOME", "", "*", "`x`;\\", "{lr}", "é\n"]
 ECHO = ["python3", "-c", "import json, sys; print(json.dumps(sys.argv[1:]))"]
+SLEEP = "\0".join(["sleep", "600"])
 DAEMON = "setsid sh -c 'trap \"\" TERM; (sleep 600 &); sleep 600' & echo up > started; sleep 600"
 
 
@@ -166,7 +167,7 @@ def test_a_flood_of_any_bytes_is_cut_in_the_middle(lab):
 def test_ending_a_run_ends_its_daemons_and_the_same_command_resumes_it(lab, how):
     lab.job(f"[ -e started ] && exit; {DAEMON}", grace="200ms")
     run = lab.start_run()
-    wait_until(lambda: len(lab.processes("sleep\0600")) == 3, "its daemons")
+    wait_until(lambda: len(lab.processes(SLEEP)) == 3, "its daemons")
     if how == "cancel":
         assert (
             lab.start("cancel", "test").finish()["status"] == run.finish(1)["status"] == "cancelled"
@@ -189,7 +190,7 @@ def test_a_program_below_a_shell_gets_its_grace_too(lab):
     )
     lab.job("sh saver.sh; echo unreached", grace="1h")
     run = lab.start_run()
-    wait_until(lambda: len(lab.processes("sleep\0600")) == 1, "it to start")
+    wait_until(lambda: len(lab.processes(SLEEP)) == 1, "it to start")
     run.send(signal.SIGINT)
     run.finish(130)
     assert lab.lines("notes") == ["up", "saved"]

@@ -40,7 +40,12 @@ def flags_for_clang(command: str) -> list[str]:
     command = re.sub(
         r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -Wa,\S+| -o \S+ -c \S+$", "", command
     )
-    return [*shlex.split(command)[1:], "-Wno-unknown-warning-option"]
+    # Clang faults libstdc++ 12's own stable_sort as deprecated. GCC still checks our code for that.
+    return [
+        *shlex.split(command)[1:],
+        "-Wno-unknown-warning-option",
+        "-Wno-deprecated-declarations",
+    ]
 
 
 def check(source: Path, flags: list[str], includes: list[Path], cache: Path) -> bool:

@@ -81,7 +81,8 @@ void ChunkStore::trim(std::uint64_t max_bytes) const {
   std::ranges::sort(chunks, std::greater(), &Stored::used);
   std::uint64_t kept = 0;
   for (const Stored& chunk : chunks) {
-    if ((kept += chunk.size) > max_bytes) {
+    kept += chunk.size;
+    if (kept > max_bytes) {
       ::unlink(chunk.file.c_str());
     }
   }

@@ -20,7 +20,7 @@ public:
 
   static Duration now() {
     timespec time = {};
-    ::clock_gettime(CLOCK_BOOTTIME, &time);
+    std::ignore = ::clock_gettime(CLOCK_BOOTTIME, &time);
     return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
   }
 

@@ -203,7 +203,7 @@ Result<> add_type(pb::NodeInfo& node, Type type, const Finds& found,
 }
 
 Result<std::optional<pb::Devices>> read_flag(std::string_view name, const std::string& text) {
-  const auto devices = parse_devices(text);
+  auto devices = parse_devices(text);
   if (!text.empty() && (!devices || devices->count() > max_devices_per_node)) {
     return bad_input("--{} must be N or KIND:N, with N at most {}, not {}", name,
                      max_devices_per_node, quote(text));

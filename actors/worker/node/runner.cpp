@@ -162,13 +162,14 @@ private:
     return [this, gives_up = std::move(gives_up),
             self = caf::strong_actor_ptr(ctrl())](const Request& request) -> Result<Reply> {
       while (!gives_up()) {
-        Result<Reply> reply = await<Reply>("the node is stopping", [&](Answer<Reply> answer) {
-          post_and_run(self, [=, this] {
-            if (coordinator_) {
-              ask<Reply>(coordinator_, over_the_link, answer, request);
-            }
-          });
-        });
+        Result<Reply> reply =
+            await<Reply>("the node is stopping", [&](const Answer<Reply>& answer) {
+              post_and_run(self, [=, this] {
+                if (coordinator_) {
+                  ask<Reply>(coordinator_, over_the_link, answer, request);
+                }
+              });
+            });
         if (reply || reply.error().fault != Fault::unreachable) {
           return reply;
         }

@@ -32,7 +32,7 @@ public:
 
   /// Inside quotes, it closes them for the value and opens them again.
   [[nodiscard]] std::string protect(const std::string& value) const {
-    const std::string word = shell_word(value);
+    std::string word = shell_word(value);
     if (open_.empty() || open_.back() == '(') {
       return word;
     }

@@ -122,7 +122,7 @@ private:
 
   void start_child(const pb::StartProcess& request, const ProcessOwner& owner,
                    const Plugins& plugins) {
-    const pb::Ticket ticket = request.ticket();
+    const pb::Ticket& ticket = request.ticket();
     Child& child = children_of(owner).at(ticket.worker());
     if (child.ended) {
       return;

@@ -17,7 +17,7 @@
 namespace troupe {
 namespace {
 
-constexpr Duration poll_interval = 100ms;
+constexpr Duration follow_interval = 100ms;
 
 /// The runs in --dir, or at --coordinator. Without either, those of ./troupe-runs if the one that
 /// is wanted is there, and else those of this machine's coordinator.
@@ -57,7 +57,7 @@ public:
       if (busy && !*busy && ended) {
         return std::nullopt;
       }
-      if (const auto signal = process_.inbox().pause(busy.value_or(false) ? 0s : poll_interval)) {
+      if (const auto signal = process_.inbox().pause(busy.value_or(false) ? 0s : follow_interval)) {
         return signal;
       }
       const auto latest = busy.and_then([&](bool) { return archive_->find(run.id()); });

@@ -11,11 +11,14 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TIDY = "clang-tidy-19"
+SETTINGS = ROOT / ".clang-tidy"
+Flags = tuple[str, ...]
 
 
 def output_of(*command: str | Path) -> str:
@@ -48,23 +51,40 @@ def flags_for_clang(command: str) -> list[str]:
     ]
 
 
-def check(source: Path, flags: list[str], includes: list[Path], cache: Path) -> bool:
-    settings = [folder / ".clang-tidy" for folder in source.parents]
+def mark_of(source: Path, flags: Flags, includes: list[Path], cache: Path) -> Path:
+    """The file whose existence says that this source, as it is now, is clean."""
     inputs = [
-        file for file in (*settings, *includes) if "cmake_pch" not in file.name and file.exists()
+        file for file in (SETTINGS, *includes) if "cmake_pch" not in file.name and file.exists()
     ]
     described = [tidy_version(), str(source), *flags, *sorted(map(digest, inputs))]
-    key = hashlib.sha256("\n".join(described).replace(str(ROOT), "").encode()).hexdigest()
-    if (cache / key).exists():
-        return True
-    run = subprocess.run(
-        [TIDY, "--quiet", source, "--", *flags], check=False, capture_output=True, text=True
-    )
+    return cache / hashlib.sha256("\n".join(described).replace(str(ROOT), "").encode()).hexdigest()
+
+
+def count_faulty(sources: list[tuple[Path, Path]], flags: Flags) -> int:
+    """Checks sources as one unit, since nearly all of the time goes into the headers they share.
+
+    If that fails, perhaps only because two of them use one name, each half is checked by itself.
+    """
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
+        unit.writelines(f'#include "{source}"  // NOLINT\n' for source, _ in sources)
+        unit.flush()
+        together = [
+            r"--header-filter=/(actors|apps|tests|tools)/.*\.[ch]pp$",
+            unit.name,
+            "--",
+            "-w",
+        ]
+        target = together if len(sources) > 1 else [str(sources[0][0]), "--"]
+        command = [TIDY, "--quiet", f"--config-file={SETTINGS}", *target, *flags]
+        run = subprocess.run(command, check=False, capture_output=True, text=True)
     if run.returncode == 0:
-        (cache / key).touch()
-    else:
+        for _, mark in sources:
+            mark.touch()
+        return 0
+    if len(sources) == 1:
         print(run.stdout or run.stderr, flush=True)
-    return run.returncode == 0
+        return 1
+    return count_faulty(sources[::2], flags) + count_faulty(sources[1::2], flags)
 
 
 @functools.cache
@@ -76,21 +96,25 @@ def main() -> int:
     build, cache = (Path(argument).resolve() for argument in sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
     includes = includes_by_object(build)
+    total = 0
+    unchecked: dict[tuple[Path, Flags], list[tuple[Path, Path]]] = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source, flags = Path(entry["file"]), tuple(flags_for_clang(entry["command"]))
+        if not source.is_relative_to(build):
+            total += 1
+            built = entry["command"].rpartition(" -o ")[2].split()[0]
+            if not (mark := mark_of(source, flags, includes[built], cache)).exists():
+                # Highway's sources include themselves, once for each target.
+                group = source if "foreach_target.h" in source.read_text() else source.parent
+                unchecked.setdefault((group, flags), []).append((source, mark))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
         checks = [
-            threads.submit(
-                check,
-                Path(entry["file"]),
-                flags_for_clang(entry["command"]),
-                includes[entry["command"].rpartition(" -o ")[2].split()[0]],
-                cache,
-            )
-            for entry in json.loads((build / "compile_commands.json").read_text())
-            if not Path(entry["file"]).is_relative_to(build)
+            threads.submit(count_faulty, sources, flags)
+            for (_, flags), sources in unchecked.items()
         ]
-    clean = sum(finished.result() for finished in checks)
-    print(f"{clean} of {len(checks)} sources are clean")
-    return 0 if checks and clean == len(checks) else 1
+    faulty = sum(finished.result() for finished in checks)
+    print(f"{total - faulty} of {total} sources are clean")
+    return 0 if total > 0 and faulty == 0 else 1
 
 
 if __name__ == "__main__":

@@ -171,6 +171,7 @@ void Program::take_exit() {
   pid_ = -1;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it acts on the program.
 void Program::terminate() {
   pb::KeeperOrder order;
   order.set_terminate(true);

@@ -53,14 +53,20 @@ troupe_library(troupe_inlining
   USES troupe_kernels troupe_runtime)
 
 troupe_library(troupe_worker
-  SOURCES worker/evaluator.cpp worker/node/devices.cpp worker/node/site.cpp worker/node/spool.cpp
-          worker/node/task_work.cpp worker/objectives/cartpole.cpp worker/objectives/command.cpp
+  SOURCES worker/evaluator.cpp worker/node/checkpoint_mirror.cpp worker/node/devices.cpp
+          worker/node/frameworks.cpp worker/node/last_words.cpp worker/node/memory_checkpoints.cpp
+          worker/node/python_package.cpp worker/node/rank.cpp worker/node/rank_channel.cpp
+          worker/node/rank_command.cpp worker/node/rank_console.cpp worker/node/site.cpp
+          worker/node/spool.cpp worker/node/task_work.cpp
+          worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
   ACTOR_SOURCES worker/agent.cpp worker/node/runner.cpp worker/worker.cpp
   USES troupe_inlining troupe_kernels troupe_runtime)
 troupe_embed(worker/objectives/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
+file(GLOB python_package ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
+troupe_embed(worker/node/python_package.cpp ${python_package})
 
 troupe_library(troupe_store
   SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp store/database.cpp
@@ -74,7 +80,9 @@ troupe_library(troupe_scheduler
   USES troupe_runtime)
 
 troupe_library(troupe_job
-  SOURCES job/attempt.cpp job/job_board.cpp job/job_plan.cpp job/job_run.cpp job/sweep.cpp
+  SOURCES job/attempt.cpp job/diagnosis.cpp job/job_board.cpp job/job_context.cpp job/job_plan.cpp
+          job/job_results.cpp job/job_run.cpp job/job_starts.cpp job/membership.cpp
+          job/node_check.cpp job/sweep.cpp
   ACTOR_SOURCES job/foreman.cpp
   USES troupe_runtime)
 

@@ -1,9 +1,11 @@
 troupe_library(troupe_commands
-  SOURCES node/cluster_commands.cpp node/console.cpp node/embedded_run.cpp node/endpoint.cpp
-          node/fetch_results.cpp node/inlining_commands.cpp node/job_report.cpp
-          node/list_command.cpp node/log_reader.cpp node/node_offer.cpp node/process.cpp
-          node/progress_display.cpp node/record_commands.cpp node/run_command.cpp
-          node/run_report.cpp node/schedule_command.cpp node/setup_commands.cpp
+  SOURCES node/cluster_commands.cpp node/console.cpp node/context_report.cpp node/embedded_run.cpp
+          node/endpoint.cpp node/fetch_results.cpp node/inlining_commands.cpp node/job_report.cpp
+          node/launch/flags.cpp node/launch/guest.cpp node/launch/launch_command.cpp
+          node/launch/plan.cpp node/list_command.cpp node/log_reader.cpp node/node_offer.cpp
+          node/process.cpp node/progress_display.cpp node/record_commands.cpp node/run_command.cpp
+          node/run_follower.cpp node/run_report.cpp node/schedule_command.cpp
+          node/setup_commands.cpp
   USES troupe_coordinator)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.

@@ -15,8 +15,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
   )
   test_packages=(
     clang-19 doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps
-    python3-pytest
+    python3-pip python3-pytest python3-setuptools python3-wheel
   )
+  heavy_packages=(python3-torch)
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }
 

@@ -93,6 +93,24 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
   return words;
 }
 
+std::optional<std::size_t> python_target(const std::vector<std::string>& argv) {
+  if (argv.empty() || !Path(argv.front()).filename().string().starts_with("python")) {
+    return std::nullopt;
+  }
+  for (std::size_t at = 1; at < argv.size(); ++at) {
+    const std::string& word = argv[at];
+    if (!word.starts_with('-') || (word == "-m" && at + 1 < argv.size())) {
+      return at;
+    }
+    if (word.starts_with("-W") || word.starts_with("-X")) {
+      at += word.size() == 2 ? 1 : 0;
+    } else if (word.size() == 1 || word.find_first_not_of("uBOEsIPb", 1) != std::string::npos) {
+      break;
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> scripts_of(const pb::Command& command, const Path& folder) {
   auto words = command.has_shell() ? shell_words(command.shell(), ";|&()") : argv_of(command, {});
   std::erase_if(words, [&](const std::string& word) { return !is_code(folder, word); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,8 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
 /// The words of the command that name code, which decides its result. Other files that it names may
 /// be its own logs.
 std::vector<std::string> scripts_of(const pb::Command& command, const Path& folder);
+
+/// For a command that runs a script or a module in Python: the place of that script, or of `-m`.
+std::optional<std::size_t> python_target(const std::vector<std::string>& argv);
 
 }  // namespace troupe

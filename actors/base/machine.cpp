@@ -36,7 +36,7 @@ Environment current_environment() {
 }
 
 void set_variable(Environment& environment, std::string_view name, std::string_view value) {
-  const std::string prefix = fmt::format("{}=", name);
+  const std::string prefix = std::string(name) + '=';
   std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(prefix); });
   environment.push_back(prefix + std::string(value));
 }

@@ -19,6 +19,22 @@ inline bool needs_this_machine(const pb::RunSpec& spec) {
          (spec.experiment().has_job() || needs_local_lease(spec.experiment().pool().resources()));
 }
 
+/// Of a task that has been ordered, and has done nothing yet.
+inline pb::TaskState initial_state(const pb::StartTask& plan) {
+  pb::TaskState state;
+  *state.mutable_id() = plan.id();
+  *state.mutable_allocations() = plan.allocations();
+  for (const pb::ProcessPlan& process : plan.processes()) {
+    state.set_working(state.working() + (process.auxiliary() ? 0 : 1));
+    state.add_ranks()->set_rank(process.rank());
+  }
+  return state;
+}
+
+inline bool succeeded(const pb::Exit& exit) {
+  return exit.cause() == pb::Exit::ENDED && exit.code() == 0 && exit.signal() == 0;
+}
+
 inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
   run.set_status(progress.queued() ? pb::Run::QUEUED : pb::Run::RUNNING);
   run.set_waiting(progress.waiting());

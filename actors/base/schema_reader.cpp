@@ -405,6 +405,10 @@ private:
     if (DynamicCastToGenerated<pb::Range>(&section) != nullptr && node.kind == Kind::scalar) {
       return read(under({"min", "max"}, node), section, path);
     }
+    if (section.GetDescriptor()->FindFieldByName("enabled") != nullptr &&
+        node.kind == Kind::scalar) {
+      return read(under({"enabled"}, node), section, path);
+    }
     return rule.has_part() ? read_part(node, section, rule.part(), path)
                            : read(node, section, path);
   }

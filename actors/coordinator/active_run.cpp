@@ -45,6 +45,9 @@ Result<> check_removable(const ActiveRuns& runs, const std::string& id) {
 }
 
 Result<> check_followable(const pb::Run& run, const pb::Submit& request, const Registry& registry) {
+  if (request.only_watch()) {
+    return {};
+  }
   if (request.on_change() == pb::Submit::FRESH || raises_budget(run.spec(), request.spec()) ||
       !list_changes(run.spec(), request.spec(), registry).empty()) {
     return bad_input(

@@ -8,6 +8,7 @@
 #include "actors/trainer/schedules/schedules.hpp"
 #include "actors/trainer/strategies/strategies.hpp"
 #include "actors/trainer/trainer.hpp"
+#include "actors/worker/node/frameworks.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "actors/worker/worker.hpp"
 
@@ -25,6 +26,7 @@ Registry builtin_parts() {
   register_cma_es(registry);
   register_optimizers(registry);
   register_searchers(registry);
+  register_frameworks(registry);
   register_pool_managers(registry);
   register_deepspeed_schedules(registry);
   register_pytorch_schedules(registry);

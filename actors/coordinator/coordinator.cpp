@@ -37,7 +37,7 @@ public:
         spawner_(spawn_spawner(node)),
         agent_(spawn_agent(node, setup.launcher)),
         foreman_setup_{
-            setup.lease_seconds, setup.first_token, setup.folder, scheduler_, store_, {}} {}
+            setup.lease_seconds, setup.first_token, setup.folder, scheduler_, store_, depot_, {}} {}
 
   const char* name() const override { return "coordinator"; }
 
@@ -48,7 +48,7 @@ private:
     watch(foreman_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
-          once_open(request.spec().user().empty(),
+          once_open(request.spec().user().empty() && !request.only_watch(),
                     [=, this, answer = answer_later<pb::Admission>()] {
                       submit(request, client, answer);
                     });
@@ -85,13 +85,14 @@ private:
         },
         [this](const pb::ListRuns& request) -> Later<pb::RunList> {
           once_open(false, [=, this, answer = answer_later<pb::RunList>()] {
-            list_runs(request, answer);
+            list_runs(*this, store_, runs_, request, answer);
           });
           return {};
         },
         [this](const pb::RemoveRun& request) -> Later<pb::Done> {
-          once_open(false,
-                    [=, this, answer = answer_later<pb::Done>()] { remove_run(request, answer); });
+          once_open(false, [=, this, answer = answer_later<pb::Done>()] {
+            remove_run(*this, store_, depot_, runs_, request, answer);
+          });
           return {};
         },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
@@ -180,6 +181,11 @@ private:
               const Answer<pb::Admission>& answer) {
     if (!shutdown_.empty()) {
       answer(fail(Fault::unreachable, "the coordinator is shutting down"));
+      return;
+    }
+    if (request.only_watch()) {
+      answer(runs_.empty() ? fail(Fault::unreachable, "its job has ended")
+                           : follow(runs_.begin()->second, request, client));
       return;
     }
     const std::string series = series_of(request.spec());
@@ -364,20 +370,6 @@ private:
     }
   }
 
-  void list_runs(const pb::ListRuns& request, const Answer<pb::RunList>& answer) {
-    ask<pb::RunList>(
-        store_, store_patience,
-        [this, answer](Result<pb::RunList> list) {
-          for (int i = 0; list && i < list->runs_size(); ++i) {
-            if (const ActiveRun* run = find(list->runs(i).id())) {
-              *list->mutable_runs(i) = run->record;
-            }
-          }
-          answer(std::move(list));
-        },
-        request);
-  }
-
   // ---- Ending them
 
   void stop_by_name(const pb::StopRun& request, const Answer<pb::RunEnded>& answer) {
@@ -419,20 +411,6 @@ private:
     ask<pb::Done>(
         store_, store_patience, [this, ended](const Result<pb::Done>&) { announce_end(ended); },
         std::move(request));
-  }
-
-  void remove_run(const pb::RemoveRun& request, const Answer<pb::Done>& answer) {
-    if (const Result<> unused = check_removable(runs_, request.run()); !unused) {
-      answer(Failure(unused.error()));
-      return;
-    }
-    ask<pb::KeepChunks>(
-        store_, store_patience,
-        [this, answer](const Result<pb::KeepChunks>& kept) {
-          kept ? ask<pb::Done>(depot_, store_patience, answer, *kept)
-               : answer(Failure(kept.error()));
-        },
-        request);
   }
 
   void shut_down(Answer<pb::Done> answer) {

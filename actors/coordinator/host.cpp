@@ -89,6 +89,8 @@ struct Host::State {
   std::unique_ptr<Listener> listener;
   /// How this process reached its coordinator, which its worker processes will repeat.
   pb::ProcessSetup route;
+  Whereabouts where;
+  std::string chosen_address;
   Agent agent;
   Runner runner;
   Spawner spawner;
@@ -100,8 +102,10 @@ Host::Host(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 Host::~Host() = default;
 
-Result<Host*> Host::start(const Registry& registry, Inbox& inbox) {
-  const NodeOptions options = TRY(options_from_environment());
+Result<Host*> Host::start(const Registry& registry, Inbox& inbox,
+                          std::optional<double> link_timeout) {
+  NodeOptions options = TRY(options_from_environment());
+  options.link_timeout = link_timeout ? from_seconds(*link_timeout) : options.link_timeout;
   // Never destroyed: an evaluation that cannot be interrupted may still be using the actor system.
   static Host* const host = new Host(std::make_unique<State>(registry, inbox, options));
   return host;
@@ -131,22 +135,30 @@ Result<> Host::open(bool recover) {
 }
 
 Result<Address> Host::listen(const Address& address, const ClusterKey& key) {
-  State& state = *state_;
   Fd socket = TRY(listen_on(address));
   Address bound{address.host, local_address(socket.get()).port};
+  TRY(listen(std::move(socket), key));
+  return bound;
+}
+
+Result<> Host::listen(Fd socket, const ClusterKey& key) {
+  State& state = *state_;
   auto tls = TRY(Tls::create(key, Tls::Side::server));
   state.listener = std::make_unique<Listener>(
       std::move(socket), std::move(tls), state.node.id(), [&state](Peer peer) {
         state.node.serve(make_socket_link(state.node.system(), std::move(peer)),
                          state.own_coordinator);
       });
-  return bound;
+  return {};
 }
 
 Result<> Host::connect(const Address& address, const ClusterKey& key) {
   state_->route.set_coordinator(address.text());
   state_->route.set_key(key.secret);
   Result<> linked = dial(address, key, state_->node.id()).and_then([&](Peer peer) {
+    const int socket = peer.channel.fd();
+    state_->where.address = local_address(socket).host;
+    state_->where.coordinator_address = remote_address(socket).host;
     return state_->link_to(std::move(peer), Node::Liveness::by_heartbeat);
   });
   if (!linked) {
@@ -242,16 +254,22 @@ DepotCalls Host::depot() {
               }};
 }
 
-Result<> Host::become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size) {
+Result<> Host::become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size,
+                           std::shared_ptr<const OwnLaunch> launch) {
   std::shared_ptr<Site> site = TRY(Site::open(folder, cache_size));
+  site->launch = std::move(launch);
   state_->route.set_node_folder(site->folder);
   state_->route.set_cache_size(cache_size);
   state_->runner = spawn_runner(state_->node.services(), info, std::move(site));
   return {};
 }
 
+void Host::set_address(std::string address) { state_->chosen_address = std::move(address); }
+
 Result<> Host::join() {
   State& state = *state_;
+  Whereabouts where = state.where;
+  where.address = state.chosen_address.empty() ? where.address : state.chosen_address;
   // A new agent for each link, so that nothing sent to the old one can be mistaken for new.
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   const auto introduce = [route = state.route](pb::ProcessSetup& setup, Fd socket) {
@@ -262,7 +280,7 @@ Result<> Host::join() {
       spawn_agent(state.node.services(),
                   state.own_coordinator ? state.local_launcher : state.launcher(introduce));
   return await<void>(link_is_down, [&](Answer<void> answer) {
-    join_with(state.runner, state.coordinator, state.agent, std::move(answer));
+    join_with(state.runner, state.coordinator, state.agent, where, std::move(answer));
   });
 }
 

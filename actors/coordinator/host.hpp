@@ -9,6 +9,7 @@
 #include "actors/runtime/files/remote_folder.hpp"
 #include "actors/runtime/links/address.hpp"
 #include "actors/runtime/links/cluster_key.hpp"
+#include "actors/worker/node/own_launch.hpp"
 #include "troupe/registry.hpp"
 
 namespace troupe {
@@ -20,7 +21,9 @@ namespace troupe {
 /// It lives until the process ends, which should call `stop` first.
 class Host {
 public:
-  static Result<Host*> start(const Registry& registry, Inbox& inbox);
+  /// `link_timeout`, in seconds, outweighs TROUPE_LINK_TIMEOUT.
+  static Result<Host*> start(const Registry& registry, Inbox& inbox,
+                             std::optional<double> link_timeout = {});
 
   Host(const Host&) = delete;
   Host& operator=(const Host&) = delete;
@@ -33,6 +36,7 @@ public:
   Result<> open(bool recover);
   /// Lets other nodes reach this process's coordinator. Returns the address, with the actual port.
   Result<Address> listen(const Address& address, const ClusterKey& key);
+  Result<> listen(Fd socket, const ClusterKey& key);
   /// Tells pool managers how to join a node to it.
   void advertise(const std::vector<std::string>& join_command);
   /// May be called again once the link is down.
@@ -55,7 +59,10 @@ public:
   DepotCalls depot();
 
   /// Makes this machine a node, which keeps what it needs in `folder`. Call it once.
-  Result<> become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size);
+  Result<> become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size,
+                       std::shared_ptr<const OwnLaunch> launch = nullptr);
+  /// Where other nodes reach this one. Empty: at the address from which it dials.
+  void set_address(std::string address);
   /// Offers the node, until the link goes down or `stop` is called. Its jobs outlast the link.
   Result<> join();
 

@@ -46,6 +46,39 @@ Result<> complete_groups(pb::Job& job) {
   return {};
 }
 
+Result<> check_fault_tolerance(const pb::Job& job, const Path& folder) {
+  for (const pb::Group& group : groups_of(job)) {
+    const std::uint32_t most = std::max(group.nodes().min(), group.nodes().max());
+    if (most / job.node_unit() * job.node_unit() < group.nodes().min()) {
+      return bad_setting("job.node_unit", "no number of nodes from {} to {} is a multiple of {}",
+                         group.nodes().min(), most, job.node_unit());
+    }
+  }
+  if (job.warm_spares() && std::ranges::none_of(groups_of(job), [](const pb::Group& group) {
+        return python_target(argv_of(group.command(), {})).has_value();
+      })) {
+    return bad_setting("job.warm_spares",
+                       "needs a command such as [python3, train.py] or [python3, -m, train]");
+  }
+  if (!job.preload().empty() && !job.warm_spares()) {
+    return bad_setting("job.preload", "is for warm spares, which are off");
+  }
+  if (job.has_start_timeout() && !job.has_hang_timeout()) {
+    return bad_setting("job.start_timeout", "needs a hang_timeout too");
+  }
+  if (std::ranges::count(job.node_errors(), "") > 0) {
+    return bad_setting("job.node_errors", "an empty text would match every failure");
+  }
+  if (job.has_checkpoint_dir() &&
+      (folder / "")
+          .string()
+          .starts_with((folder / job.checkpoint_dir() / "").lexically_normal().string())) {
+    return bad_setting("job.checkpoint_dir",
+                       "must be a folder of its own, not the working folder or one above it");
+  }
+  return {};
+}
+
 void warn_of_sweep(Submission& submission) {
   const pb::RunSpec& spec = submission.request.spec();
   const pb::Experiment& experiment = spec.experiment();
@@ -115,6 +148,7 @@ Result<> complete_job(Submission& submission) {
     return bad_setting("pool.type", "a job runs on `processes` or `cluster`");
   }
   TRY(complete_groups(job));
+  TRY(check_fault_tolerance(job, spec.folder()));
   experiment.mutable_after()->MergeFrom(job.after());
   job.clear_after();
   for (const pb::Group& group : groups_of(job)) {

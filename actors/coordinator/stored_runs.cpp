@@ -58,4 +58,34 @@ void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler
       request);
 }
 
+void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
+               const pb::ListRuns& request, const Answer<pb::RunList>& then) {
+  self.ask<pb::RunList>(
+      store, store_patience,
+      [&active, then](Result<pb::RunList> list) {
+        for (int i = 0; list && i < list->runs_size(); ++i) {
+          if (const ActiveRun* run = find_by_id(active, list->runs(i).id())) {
+            *list->mutable_runs(i) = run->record;
+          }
+        }
+        then(std::move(list));
+      },
+      request);
+}
+
+void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot,
+                const ActiveRuns& active, const pb::RemoveRun& request,
+                const Answer<pb::Done>& then) {
+  if (const Result<> unused = check_removable(active, request.run()); !unused) {
+    then(Failure(unused.error()));
+    return;
+  }
+  self.ask<pb::KeepChunks>(
+      store, store_patience,
+      [=, &self](const Result<pb::KeepChunks>& kept) {
+        kept ? self.ask<pb::Done>(depot, store_patience, then, *kept) : then(Failure(kept.error()));
+      },
+      request);
+}
+
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/coordinator/active_run.hpp"
 #include "actors/interfaces.hpp"
 #include "actors/runtime/actor.hpp"
 
@@ -21,5 +22,14 @@ void recall_runs(Actor<Coordinator>& self, const Store& store, const Scheduler& 
 
 void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
                    const pb::Drain& request, const Answer<pb::NodeList>& then);
+
+/// With the latest news of those that are going on.
+void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
+               const pb::ListRuns& request, const Answer<pb::RunList>& then);
+
+/// And the chunks that only it used.
+void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot,
+                const ActiveRuns& active, const pb::RemoveRun& request,
+                const Answer<pb::Done>& then);
 
 }  // namespace troupe

@@ -161,8 +161,10 @@ Result<> add_plugins(const yaml::Node& listed, Submission& submission, Registry&
 }
 
 Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
-  const std::string text = TRY(read_file(options.file, yaml::max_file_size));
-  yaml::Node root = TRY(yaml::parse(text, options.file.string()));
+  yaml::Node root = options.content
+                        ? *options.content
+                        : TRY(yaml::parse(TRY(read_file(options.file, yaml::max_file_size)),
+                                          options.file.string()));
   for (const std::string& assignment : options.overrides) {
     TRY(yaml::assign(root, assignment));
   }
@@ -171,7 +173,8 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   // A pipe, such as /dev/stdin, has no folder of its own.
   spec.set_folder(
-      std::filesystem::is_regular_file(options.file) && options.file != "/dev/stdin"
+      !options.content && std::filesystem::is_regular_file(options.file) &&
+              options.file != "/dev/stdin"
           ? std::filesystem::canonical(std::filesystem::absolute(options.file).parent_path())
           : std::filesystem::current_path());
   if (const yaml::Node* plugins = root.find("plugins")) {

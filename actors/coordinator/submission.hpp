@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
+#include "actors/base/yaml.hpp"
 #include "actors/runtime/files/snapshot.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/registry.hpp"
@@ -29,6 +30,8 @@ struct SubmissionOptions {
   std::optional<ScoringOptions> scoring = {};
   /// Where the run will live, which is no part of its `files`.
   Path state_folder = "troupe-runs";
+  /// In place of what `file` holds, which then only gives the run its name.
+  std::optional<yaml::Node> content = {};
 };
 
 /// What a coordinator fetches from its client: `OpenRun.start` under "start", and each

@@ -1,53 +1,40 @@
 #include "actors/job/attempt.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
-#include "actors/base/text.hpp"
-#include "actors/job/job_plan.hpp"
-#include "actors/runtime/process/exit_status.hpp"
+#include "actors/base/run_record.hpp"
 
 namespace troupe {
-namespace {
 
-bool succeeded(const pb::Exit& exit) {
-  return exit.cause() == pb::Exit::ENDED && exit.code() == 0 && exit.signal() == 0;
-}
-
-std::string what_happened(const pb::Exit& exit, const pb::Job& job, const pb::Group& group) {
-  switch (exit.cause()) {
-    case pb::Exit::NOT_STARTED:
-      return "could not start: " + exit.detail();
-    case pb::Exit::OUTPUT_LOST:
-      return "could not send its output back: " + exit.detail();
-    case pb::Exit::OUT_OF_MEMORY:
-      return fmt::format("ran out of memory, and was killed at its limit of {}",
-                         format_bytes(group.resources().memory()));
-    case pb::Exit::TIMED_OUT:
-      return fmt::format("was stopped at its time limit of {}", format_seconds(job.time_limit()));
-    default:
-      return ExitStatus{exit.code(), exit.signal()}.describe();
-  }
-}
-
-}  // namespace
-
-void Attempt::note(const std::string& node, const pb::TaskState& task) {
+void Attempt::note(const std::string& node, const pb::TaskState& task, Instant now) {
   pb::TaskState& known = tasks_[node];
   // News from a node's earlier link can come late.
   if (known.done() || task.exits_size() < known.exits_size()) {
     return;
   }
+  for (int i = 0; i < task.ranks_size(); ++i) {
+    const pb::RankState& was =
+        i < known.ranks_size() ? known.ranks(i) : pb::RankState::default_instance();
+    if (const pb::RankState& is = task.ranks(i);
+        is.reports() > was.reports() || is.saved().number() > was.saved().number()) {
+      ++reports_;
+      last_progress_ = now;
+    } else if (is.bytes_printed() > was.bytes_printed()) {
+      last_output_ = now;
+    }
+  }
   known = task;
   const std::string& name = task.allocations(0).node();
   for (const pb::Exit& exit : task.exits()) {
     if (exit.cause() == pb::Exit::LEASE_RAN_OUT) {
-      cut_short(fmt::format("node {} was cut off for longer than its lease", name));
+      cut_short(pb::AttemptRecord::NODE_LOST,
+                fmt::format("node {} was cut off for longer than its lease", name));
     } else if (exit.cause() == pb::Exit::NODE_LEFT) {
-      cut_short(fmt::format("node {} left", name));
-    } else if (exit.cause() == pb::Exit::STOPPED) {
-      partly_stopped_ = true;
-    } else if (!succeeded(exit) && !culprit_) {
-      culprit_ = {exit, name};
+      cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("node {} left", name));
+    } else if (!succeeded(exit)) {
+      broken_.insert(node);
     }
   }
 }
@@ -57,24 +44,79 @@ void Attempt::lose(const std::string& node, const std::string& why) {
     task->second.set_done(true);
     // If even its last words are lost, it counts as unfinished.
     task->second.set_working(1);
-    cut_short(why);
+    cut_short(pb::AttemptRecord::NODE_LOST, why);
   }
 }
 
 void Attempt::close_roll() {
   roll_closed_ = true;
   if (!whole()) {
-    cut_short("one of its nodes did not come back");
+    cut_short(pb::AttemptRecord::NODE_LOST, "one of its nodes did not come back");
   }
 }
 
-void Attempt::cut_short(const std::string& why) {
+void Attempt::cut_short(Reason reason, const std::string& why) {
   // Ranks that lose a peer fail before anyone knows why, so this outweighs an earlier failure.
-  cut_short_ = cut_short_.value_or(why);
+  cut_ = cut_.value_or(Cut{reason, why});
 }
 
+// ---- Orders
+
+void Attempt::give_orders(std::map<std::string, pb::Orders>& orders, bool stop_all) {
+  const auto stop = [&](const std::string& node) {
+    if (!tasks_.at(node).done() && told_to_stop_.insert(node).second) {
+      hung_after_ ? orders[node].add_hung(id_.token()) : orders[node].add_stop(id_.token());
+    }
+  };
+  if (stop_all || decided()) {
+    for (const auto& [node, task] : tasks_) {
+      stop(node);
+    }
+    return;
+  }
+  for (const Nodes& world : worlds_) {
+    if (std::ranges::any_of(world, [this](const auto& node) { return broken_.contains(node); })) {
+      std::ranges::for_each(world, stop);
+    } else {
+      order_meeting(world, orders);
+    }
+  }
+  if (worlds_.empty() && id_.parts() > 1 && whole() && told_to_meet_.empty()) {
+    Nodes all;
+    for (const auto& [node, task] : tasks_) {
+      all.push_back(node);
+    }
+    order_meeting(all, orders);
+  }
+}
+
+void Attempt::order_meeting(const Nodes& world, std::map<std::string, pb::Orders>& orders) {
+  if (told_to_meet_.contains(world.front()) ||
+      !std::ranges::all_of(world,
+                           [this](const auto& node) { return tasks_.at(node).has_seat(); })) {
+    return;
+  }
+  pb::Meeting meeting;
+  meeting.set_token(id_.token());
+  for (const std::string& node : world) {
+    *meeting.add_seats() = tasks_.at(node).seat();
+  }
+  std::ranges::sort(*meeting.mutable_seats(), {}, [](const auto& seat) { return seat.ranks(0); });
+  for (const std::string& node : world) {
+    told_to_meet_.insert(node);
+    *orders[node].add_meet() = meeting;
+  }
+}
+
+void Attempt::repeat_orders() {
+  told_to_meet_.clear();
+  told_to_stop_.clear();
+}
+
+// ---- Where it stands
+
 bool Attempt::decided() const {
-  return cut_short_ || culprit_ || partly_stopped_ ||
+  return cut_ || hung_after_ || (!broken_.empty() && !id_.check()) ||
          (whole() &&
           std::ranges::all_of(tasks_, [](const auto& task) { return task.second.working() == 0; }));
 }
@@ -84,32 +126,45 @@ bool Attempt::over() const {
          std::ranges::all_of(tasks_, [](const auto& task) { return task.second.done(); });
 }
 
-Attempt::Verdict Attempt::verdict(const pb::RunSpec& spec) const {
-  const auto finished = [](const auto& task) {
-    return task.second.working() == 0 &&
-           std::ranges::all_of(task.second.exits(), [](const pb::Exit& exit) {
-             return succeeded(exit) || exit.auxiliary();
-           });
-  };
-  if (!culprit_ && whole() && std::ranges::all_of(tasks_, finished)) {
-    return {Verdict::Kind::succeeded};
+bool Attempt::winding_up() const {
+  return std::ranges::any_of(tasks_, [](const auto& task) { return !task.second.exits().empty(); });
+}
+
+void Attempt::watch_for_hang(const pb::Job& job, bool expects_reports, Instant now) {
+  const bool by_output = reports_ == 0 && !expects_reports && last_output_ != Instant();
+  const double until_first =
+      job.has_start_timeout() ? job.start_timeout() : 10 * job.hang_timeout();
+  const double limit = reports_ > 0 || by_output ? job.hang_timeout() : until_first;
+  const Instant last = by_output ? std::max(last_output_, last_progress_) : last_progress_;
+  if (now - last > from_seconds(limit) && !decided() && !id_.check()) {
+    hung_after_ = limit;
   }
-  if (cut_short_ || !culprit_) {
-    return {Verdict::Kind::cut_short, cut_short_.value_or("it was stopped")};
+}
+
+const pb::RankState* Attempt::leader() const {
+  const pb::RankState* lowest = nullptr;
+  for (const auto& [node, task] : tasks_) {
+    for (const pb::RankState& rank : task.ranks()) {
+      if (rank.reports() > 0 && (lowest == nullptr || rank.rank() < lowest->rank())) {
+        lowest = &rank;
+      }
+    }
   }
-  const auto& [exit, node] = *culprit_;
-  const pb::Job& job = spec.experiment().job();
-  const pb::Group group = groups_of(job).at(exit.group());
-  const bool alone = job.groups().empty() && id_.parts() == 1 && group.procs_per_node() == 1;
-  const bool ran = exit.cause() != pb::Exit::NOT_STARTED && exit.cause() != pb::Exit::OUTPUT_LOST;
-  const int code = exit.signal() != 0 ? 128 + exit.signal() : exit.code();
-  return {exit.cause() == pb::Exit::TIMED_OUT ? Verdict::Kind::out_of_time : Verdict::Kind::failed,
-          fmt::format("{}{}{} on node {} {}{}{}",
-                      alone ? "the command" : fmt::format("rank {}", exit.rank()),
-                      group.name().empty() ? "" : " of ", group.name(), node,
-                      what_happened(exit, job, group), ran && !exit.detail().empty() ? "\n" : "",
-                      ran ? exit.detail() : ""),
-          code == 0 ? 1 : code};
+  return lowest;
+}
+
+std::optional<pb::SavedState> Attempt::checkpoint() const {
+  std::optional<pb::SavedState> oldest;
+  std::uint32_t parts = 0;
+  for (const auto& [node, task] : tasks_) {
+    for (const pb::RankState& rank : task.ranks()) {
+      if (rank.has_saved() && rank.rank() < rank.saved().parts()) {
+        ++parts;
+        oldest = oldest && oldest->number() <= rank.saved().number() ? oldest : rank.saved();
+      }
+    }
+  }
+  return oldest && oldest->parts() == parts ? oldest : std::nullopt;
 }
 
 }  // namespace troupe

@@ -2,67 +2,85 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "messages/wire.pb.h"
+#include "troupe/time.hpp"
 
 namespace troupe {
 
-/// One try at one unit, as its nodes have reported it.
+/// One try at one unit, as its nodes have reported it. Nodes are known by their incarnations.
 class Attempt {
 public:
-  struct Verdict {
-    enum class Kind : std::uint8_t {
-      succeeded,
-      failed,
-      /// Trying again would only take as long.
-      out_of_time,
-      /// Through no fault of the job's.
-      cut_short,
-    };
+  using Reason = pb::AttemptRecord::Reason;
+  using Nodes = std::vector<std::string>;
 
-    Kind kind;
-    std::string text = {};
-    int exit_code = 0;
+  struct Cut {
+    Reason reason;
+    std::string text;
   };
 
-  explicit Attempt(pb::TaskId id) : id_(std::move(id)) {}
+  Attempt(pb::TaskId id, Instant now) : id_(std::move(id)), last_progress_(now) {}
 
   [[nodiscard]] const pb::TaskId& id() const { return id_; }
-  /// By their nodes' incarnations.
   [[nodiscard]] const std::map<std::string, pb::TaskState>& tasks() const { return tasks_; }
+  /// Why it ended through no fault of the job's, if it did.
+  [[nodiscard]] const std::optional<Cut>& cut() const { return cut_; }
+  [[nodiscard]] bool whole() const { return tasks_.size() >= id_.parts(); }
+  /// For a node check, in which each of these forms a world of its own.
+  void set_worlds(std::vector<Nodes> worlds) { worlds_ = std::move(worlds); }
 
-  void note(const std::string& node, const pb::TaskState& task);
+  void note(const std::string& node, const pb::TaskState& task, Instant now);
   /// Nothing of it runs on that node, and no more will be heard from there.
   void lose(const std::string& node, const std::string& why);
   /// No further task will turn up.
   void close_roll();
   /// The first reason stands.
-  void cut_short(const std::string& why);
+  void cut_short(Reason reason, const std::string& why);
+
+  /// Adds what its nodes have yet to be told.
+  void give_orders(std::map<std::string, pb::Orders>& orders, bool stop_all);
+  /// They may have been lost with a link.
+  void repeat_orders();
 
   /// Whether whatever still runs should be stopped.
   [[nodiscard]] bool decided() const;
   [[nodiscard]] bool over() const;
-  [[nodiscard]] Verdict verdict(const pb::RunSpec& spec) const;
+  /// A process has ended, so the job is probably about to.
+  [[nodiscard]] bool winding_up() const;
 
-  bool stop_ordered = false;
+  /// Gives it up as hung if nothing has moved for too long. Output counts as progress until a
+  /// process reports through the Python package, and not at all if `expects_reports`.
+  void watch_for_hang(const pb::Job& job, bool expects_reports, Instant now);
+  /// Silence says nothing while it cannot be heard.
+  void excuse_silence(Instant now) { last_progress_ = now; }
+  /// For how long it was silent, if it hung.
+  [[nodiscard]] std::optional<double> hung_after() const { return hung_after_; }
+
+  /// Of the lowest rank that has reported anything.
+  [[nodiscard]] const pb::RankState* leader() const;
+  /// The latest checkpoint of which all parts are whole.
+  [[nodiscard]] std::optional<pb::SavedState> checkpoint() const;
 
 private:
-  struct Culprit {
-    pb::Exit exit;
-    std::string node;
-  };
-
-  [[nodiscard]] bool whole() const { return tasks_.size() >= id_.parts(); }
+  void order_meeting(const Nodes& world, std::map<std::string, pb::Orders>& orders);
 
   pb::TaskId id_;
   std::map<std::string, pb::TaskState> tasks_;
+  std::vector<Nodes> worlds_;
   bool roll_closed_ = false;
-  /// Perhaps on the orders of an earlier coordinator.
-  bool partly_stopped_ = false;
-  std::optional<std::string> cut_short_;
-  /// The first to fail.
-  std::optional<Culprit> culprit_;
+  /// Where a process has failed, or was stopped: perhaps on an earlier coordinator's orders.
+  std::set<std::string> broken_;
+  std::optional<Cut> cut_;
+  std::set<std::string> told_to_meet_;
+  std::set<std::string> told_to_stop_;
+
+  std::uint64_t reports_ = 0;
+  Instant last_progress_;
+  Instant last_output_;
+  std::optional<double> hung_after_;
 };
 
 }  // namespace troupe

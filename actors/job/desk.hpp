@@ -38,6 +38,15 @@ struct Desk {
     to_scheduler.emplace_back(std::move(returned));
   }
 
+  /// In seconds since 1970.
+  [[nodiscard]] double wall_time() const {
+    return wall_offset + to_seconds(now.time_since_epoch());
+  }
+
+  /// Of the event at hand.
+  Instant now;
+  double wall_offset = 0;
+
   /// By incarnation.
   std::map<std::string, Node> nodes;
   std::unordered_map<std::uint64_t, JobRun*> owners;
@@ -47,6 +56,7 @@ struct Desk {
   std::vector<std::variant<pb::LeaseRequest, pb::LeaseRelease>> to_scheduler;
   std::map<std::string, pb::Orders> orders;
   std::vector<pb::Notice> notices;
+  std::vector<pb::WriteFiles> to_depot;
   pb::SaveUnits unsaved;
   /// To run once `unsaved` is stored.
   std::vector<std::function<void()>> once_saved;

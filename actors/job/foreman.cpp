@@ -32,22 +32,22 @@ private:
           return join(request, agent, runner);
         },
         [this](const pb::Renew& renewal) {
-          board_.renew(renewal, now());
+          board().renew(renewal, now());
           act();
           return pb::Done();
         },
         [this](const pb::TaskNews& news) {
-          board_.note(news);
+          board().note(news);
           act();
         },
         [this](const pb::StartJob& start) {
           const std::string id = start.opened().admission().run().id();
-          board_.start(start, now());
+          board().start(start, now());
           act();
           explain(*board_.find(id));
         },
         [this](const pb::StopRun& request) {
-          if (JobRun* run = board_.find(request.run())) {
+          if (JobRun* run = board().find(request.run())) {
             run->stop(request.status());
             act();
           }
@@ -60,15 +60,25 @@ private:
           return {};
         },
         [this](const pb::LeaseGranted& grant, const Agent&) {
-          board_.use(grant);
+          board().use(grant);
           act();
         },
-        [](const pb::LeaseUnplaceable&) {},
+        [this](const pb::LeaseUnplaceable& news) {
+          board().note_unplaceable(news.lease());
+          act();
+        },
         [this](const pb::LeaseRevoked& revoked) {
-          board_.revoke(revoked);
+          board().revoke(revoked);
           act();
         },
     };
+  }
+
+  /// With the time on its desk.
+  JobBoard& board() {
+    desk_.now = now();
+    desk_.wall_offset = wall_time() - to_seconds(desk_.now.time_since_epoch());
+    return board_;
   }
 
   void release() override {
@@ -81,18 +91,19 @@ private:
     const std::string node = request.incarnation();
     const std::uint64_t session = request.session();
     pb::Welcome welcome;
-    welcome.set_lease_seconds(board_.join(request, now()));
+    welcome.set_lease_seconds(board().join(request, now()));
     welcome.set_marker_file(setup_.folder / "lock");
     welcome.set_marker(marker_);
     *welcome.mutable_orders() = std::move(desk_.orders[node]);
     desk_.orders.erase(node);
     runners_[node] = runner;
     watch(agent, [this, node, session](const Error&) {
-      board_.disconnect(node, session);
+      board().disconnect(node, session);
       if (const auto known = desk_.nodes.find(node);
           known == desk_.nodes.end() || known->second.session == 0) {
         runners_.erase(node);
       }
+      act();
     });
     // Before any release that the node's news has led to.
     send(setup_.scheduler, std::move(request), agent, LeaseHolder(handle()));
@@ -115,6 +126,11 @@ private:
           [this](auto& one) { send(setup_.scheduler, std::move(one), LeaseHolder(handle())); },
           message);
     }
+    for (pb::WriteFiles& request : std::exchange(desk_.to_depot, {})) {
+      // What it fails to delete, the next request will.
+      ask<pb::Done>(
+          setup_.depot, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
+    }
     for (pb::Notice& notice : std::exchange(desk_.notices, {})) {
       send(setup_.watcher, std::move(notice));
     }
@@ -129,7 +145,7 @@ private:
   }
 
   void tick() {
-    board_.expire(now());
+    board().tick(now());
     act();
     report_progress();
     auto next = board_.runs().upper_bound(last_explained_);

@@ -13,6 +13,7 @@ struct ForemanSetup {
   Path folder;
   Scheduler scheduler;
   Store store;
+  Depot depot;
   /// Gets progress and notices, and each run once its end is stored.
   Watcher watcher;
 };

@@ -25,6 +25,7 @@ JobRun* JobBoard::find(const std::string& run) {
 }
 
 void JobBoard::start(const pb::StartJob& start, Instant now) {
+  desk_.now = now;
   const std::string id = start.opened().admission().run().id();
   JobRun& run = runs_.try_emplace(id, start, desk_).first->second;
   for (const pb::Roll roll = run.roll(); const auto& [node, lease] : roll.nodes()) {
@@ -99,6 +100,11 @@ void JobBoard::disconnect(const std::string& node, std::uint64_t session) {
   if (const auto known = desk_.nodes.find(node);
       known != desk_.nodes.end() && known->second.session == session) {
     known->second.session = 0;
+    for (auto& [id, run] : runs_) {
+      if (run.elastic()) {
+        run.lose(node, fmt::format("node {} was lost", known->second.name));
+      }
+    }
   }
 }
 
@@ -121,7 +127,11 @@ void JobBoard::note(const pb::TaskNews& news) {
   }
 }
 
-void JobBoard::expire(Instant now) {
+void JobBoard::tick(Instant now) {
+  desk_.now = now;
+  for (auto& [id, run] : runs_) {
+    run.tick();
+  }
   for (auto entry = desk_.nodes.begin(); entry != desk_.nodes.end();) {
     const auto& [node, known] = *entry;
     const bool expired = known.lease > 0 && now - known.heard > with_margin(known.lease);
@@ -148,11 +158,15 @@ void JobBoard::use(const pb::LeaseGranted& grant) {
   }
 }
 
-/// A job outlasts its node's link, and finishes on a node that is being drained.
 void JobBoard::revoke(const pb::LeaseRevoked& revoked) {
-  if (const auto owner = desk_.owners.find(revoked.lease());
-      owner != desk_.owners.end() && revoked.preempted()) {
-    owner->second->preempt(revoked.lease(), revoked.reason());
+  if (const auto owner = desk_.owners.find(revoked.lease()); owner != desk_.owners.end()) {
+    owner->second->revoke(revoked);
+  }
+}
+
+void JobBoard::note_unplaceable(std::uint64_t token) {
+  if (const auto owner = desk_.owners.find(token); owner != desk_.owners.end()) {
+    owner->second->note_unplaceable(token);
   }
 }
 

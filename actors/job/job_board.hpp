@@ -28,11 +28,12 @@ public:
   void disconnect(const std::string& node, std::uint64_t session);
   void renew(const pb::Renew& renewal, Instant now);
   void note(const pb::TaskNews& news);
-  /// Gives up the nodes whose leases have surely run out.
-  void expire(Instant now);
+  /// Gives up the nodes whose leases have surely run out, and lets the runs see the time.
+  void tick(Instant now);
 
   void use(const pb::LeaseGranted& grant);
   void revoke(const pb::LeaseRevoked& revoked);
+  void note_unplaceable(std::uint64_t token);
 
 private:
   void lose(const std::string& node, std::string_view what_happened);

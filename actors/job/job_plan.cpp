@@ -20,7 +20,7 @@ std::string hosts_variable(const std::string& group) {
 }
 
 /// All that the tasks of an attempt have in common.
-pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id) {
+pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id, const pb::Unit& unit) {
   const pb::Experiment& experiment = run.spec().experiment();
   pb::StartTask task;
   *task.mutable_id() = id;
@@ -35,11 +35,26 @@ pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id) {
   *task.mutable_files() = run.spec().tree();
   task.set_output(output_path(run.spec(), id.unit()));
   task.set_run_folder(run.folder());
-  if (experiment.job().has_time_limit()) {
-    task.set_time_limit(experiment.job().time_limit());
+  pb::Job& job = *task.mutable_job() = experiment.job();
+  job.clear_command();
+  job.clear_groups();
+  job.clear_resources();
+  if (id.check()) {
+    job.set_time_limit(job.node_check().timeout());
+    job.set_grace(0);
+    job.set_warm_spares(false);
   }
-  task.set_grace(experiment.job().grace());
-  task.set_log_limit(experiment.job().log_limit());
+  if (run.spec().has_launch()) {
+    *task.mutable_launch() = run.spec().launch();
+  }
+  task.set_restarts(unit.restarts());
+  task.set_submitted(run.submitted());
+  if (unit.context().has_checkpoint()) {
+    *task.mutable_checkpoint() = unit.context().checkpoint();
+  }
+  if (unit.context().has_step()) {
+    task.set_step(unit.context().step());
+  }
   return task;
 }
 
@@ -51,6 +66,7 @@ pb::ProcessPlan plan_process(const pb::Experiment& experiment, const pb::Group& 
   *process.mutable_env() = group.env();
   process.mutable_env()->insert(experiment.env().begin(), experiment.env().end());
   process.mutable_facts()->insert(facts.begin(), facts.end());
+  process.set_role(group.name());
   process.set_cpus(group.resources().cpus());
   process.set_memory(group.resources().memory());
   return process;
@@ -75,8 +91,10 @@ pb::LeaseRequest lease_for_job(const pb::RunSpec& spec) {
   *request.mutable_claimant() = claimant_of(spec);
   for (const pb::Group& group : groups_of(spec.experiment().job())) {
     pb::Demand& demand = *request.add_demands();
-    demand.set_min_nodes(group.nodes().min());
-    demand.set_max_nodes(group.nodes().max());
+    const std::uint32_t unit = spec.experiment().job().node_unit();
+    demand.set_max_nodes(group.nodes().max() / unit * unit);
+    demand.set_min_nodes((group.nodes().min() + unit - 1) / unit * unit);
+    demand.set_unit(unit);
     pb::Resources& resources = *demand.mutable_resources() = group.resources();
     const std::uint32_t processes = group.procs_per_node();
     resources.set_cpus(resources.cpus() * processes);
@@ -97,50 +115,65 @@ std::string output_path(const pb::RunSpec& spec, std::uint64_t unit) {
   return spec.experiment().has_tune() ? fmt::format("output/{}", unit) : "output";
 }
 
-std::map<std::string, pb::StartTask> plan_tasks(const pb::Run& run, pb::TaskId id,
-                                                std::uint32_t restarts,
-                                                const pb::LeaseGranted& grant) {
+std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,
+                                          const pb::LeaseRequest& request) {
+  std::vector<pb::Allocation> allocations(grant.allocations().begin(), grant.allocations().end());
+  const auto& earlier = request.prefer_nodes();
+  std::ranges::stable_sort(allocations, {}, [&](const pb::Allocation& one) {
+    return std::tuple(one.group(), !one.launch().has_node_rank(), one.launch().node_rank(),
+                      std::ranges::find(earlier, one.node()) - earlier.begin());
+  });
+  return allocations;
+}
+
+std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
+                                      const pb::Unit& unit,
+                                      const std::vector<pb::Allocation>& world) {
   const pb::Experiment& experiment = run.spec().experiment();
   const std::vector<pb::Group> groups = groups_of(experiment.job());
-  std::vector<pb::Allocation> allocations(grant.allocations().begin(), grant.allocations().end());
-  std::ranges::stable_sort(allocations, {}, &pb::Allocation::group);
-
-  Facts facts{{"TROUPE_RUN", run.id()},
-              {"TROUPE_ATTEMPT", std::to_string(id.attempt())},
-              {"TROUPE_RESTARTS", std::to_string(restarts)}};
+  const auto processes_on = [&](const pb::Allocation& allocation) {
+    return allocation.has_launch() ? allocation.launch().processes()
+                                   : groups[allocation.group()].procs_per_node();
+  };
+  Facts facts{{"TROUPE_RUN", run.id()}, {"TROUPE_ATTEMPT", std::to_string(id.attempt())}};
   if (experiment.has_tune()) {
     facts["TROUPE_TRIAL"] = std::to_string(id.unit());
   }
-  std::map<std::string, pb::StartTask> tasks;
-  std::uint32_t world = 0;
-  for (const pb::Allocation& allocation : allocations) {
+  std::vector<std::uint32_t> group_sizes(groups.size());
+  for (const pb::Allocation& allocation : world) {
     std::string& hosts = facts[hosts_variable(groups[allocation.group()].name())];
     hosts += (hosts.empty() ? "" : ",") + allocation.host();
-    world += groups[allocation.group()].procs_per_node();
-    tasks.try_emplace(allocation.node_id());
-  }
-  facts["WORLD_SIZE"] = std::to_string(world);
-  id.set_parts(static_cast<std::uint32_t>(tasks.size()));
-  for (auto& [node, task] : tasks) {
-    task = common_part(run, id);
+    group_sizes[allocation.group()] += processes_on(allocation);
   }
 
+  std::vector<pb::StartTask> tasks;
+  std::map<std::string, std::size_t> node_ranks;
   std::vector<std::uint32_t> ranks_in_group(groups.size());
-  for (std::uint32_t rank = 0; const pb::Allocation& allocation : allocations) {
-    const pb::Group& group = groups[allocation.group()];
-    pb::StartTask& task = tasks.at(allocation.node_id());
+  std::uint32_t rank = 0;
+  for (const pb::Allocation& allocation : world) {
+    const auto [entry, first] = node_ranks.try_emplace(allocation.node_id(), tasks.size());
+    if (first) {
+      tasks.emplace_back(common_part(run, id, unit))
+          .set_node_rank(static_cast<std::uint32_t>(entry->second));
+    }
+    pb::StartTask& task = tasks[entry->second];
     facts["TROUPE_NODE"] = allocation.node();
-    facts["TROUPE_GROUP"] = group.name();
-    facts["LOCAL_WORLD_SIZE"] = std::to_string(group.procs_per_node());
-    for (std::uint32_t local = 0; local < group.procs_per_node(); ++local, ++rank) {
-      facts["RANK"] = std::to_string(rank);
-      facts["LOCAL_RANK"] = std::to_string(local);
-      facts["TROUPE_GROUP_RANK"] = std::to_string(ranks_in_group[allocation.group()]++);
-      pb::ProcessPlan& process = *task.add_processes() = plan_process(experiment, group, facts);
-      process.set_rank(rank);
+    for (std::uint32_t local = 0; local < processes_on(allocation); ++local) {
+      pb::ProcessPlan& process = *task.add_processes() =
+          plan_process(experiment, groups[allocation.group()], facts);
+      process.set_auxiliary(process.auxiliary() && !id.check());
+      process.set_rank(rank++);
+      process.set_local_rank(local);
+      process.set_local_size(processes_on(allocation));
+      process.set_role_rank(ranks_in_group[allocation.group()]++);
+      process.set_role_size(group_sizes[allocation.group()]);
       process.set_allocation(task.allocations_size());
     }
     *task.add_allocations() = allocation;
+  }
+  for (pb::StartTask& task : tasks) {
+    task.set_nodes(static_cast<std::uint32_t>(tasks.size()));
+    task.set_world_size(rank);
   }
   return tasks;
 }

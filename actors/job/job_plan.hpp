@@ -18,10 +18,16 @@ pb::LeaseRequest lease_for_job(const pb::RunSpec& spec);
 /// Where a unit's `{output_dir}` is, within the run's folder.
 std::string output_path(const pb::RunSpec& spec, std::uint64_t unit);
 
-/// Numbers the ranks group by group and node by node, and returns each node's task by its
-/// `node_id`.
-std::map<std::string, pb::StartTask> plan_tasks(const pb::Run& run, pb::TaskId id,
-                                                std::uint32_t restarts,
-                                                const pb::LeaseGranted& grant);
+inline bool can_grow(const pb::Job& job) { return job.nodes().max() > job.nodes().min(); }
+
+/// Group by group. Within one, launchers come by their node ranks, and nodes that the request
+/// preferred keep their order.
+std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,
+                                          const pb::LeaseRequest& request);
+
+/// Numbers the ranks of one world in that order, and returns a task for each of its nodes.
+std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
+                                      const pb::Unit& unit,
+                                      const std::vector<pb::Allocation>& world);
 
 }  // namespace troupe

@@ -1,21 +1,21 @@
 #include "actors/job/job_run.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
+#include "actors/job/diagnosis.hpp"
+#include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
+#include "actors/runtime/files/folder.hpp"
 
 namespace troupe {
 namespace {
 
-using Kind = Attempt::Verdict::Kind;
+using Record = pb::AttemptRecord;
 
-/// The scheduler is asked for this many at a time, however many units wait.
-constexpr std::size_t max_requests = 128;
-constexpr int max_failures_listed = 100;
-constexpr unsigned max_notices_of_trials = 10;
+/// Nodes redial a restarted coordinator well within this time.
+constexpr Duration rejoining_time = 10s;
 /// A sweep may have a great many failures. Their logs have the rest.
 constexpr std::size_t max_records_with_detail = 1000;
 
@@ -26,6 +26,8 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
       run_(start.opened().admission().run()),
       environment_(std::move(*start.mutable_environment())),
       request_(lease_for_job(run_.spec())),
+      membership_(desk, *this, run_.spec()),
+      started_(desk.now),
       statuses_(run_.spec().units(), pb::Run::QUEUED),
       roll_(start.opened().roll()) {
   for (const pb::Unit& unit : start.opened().units()) {
@@ -36,7 +38,7 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
     if (unit.status() == pb::Run::SUCCEEDED || unit.status() == pb::Run::FAILED) {
       statuses_[unit.index()] = static_cast<char>(unit.status());
     }
-    if (unit.status() != pb::Run::SUCCEEDED) {
+    if (unit.status() != pb::Run::SUCCEEDED || solo()) {
       units_.emplace(unit.index(), unit);
     }
   }
@@ -46,7 +48,7 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
   unheard_ = stored_roll_;
 }
 
-// ---- Starting attempts
+bool JobRun::elastic() const { return job().has_elastic() ? job().elastic() : can_grow(job()); }
 
 void JobRun::advance() {
   desk_.changed.insert(this);
@@ -65,18 +67,11 @@ void JobRun::advance() {
     }
     review_all();
   }
-  const pb::Tune& tune = run_.spec().experiment().tune();
-  const std::size_t parallel =
-      tune.has_parallel() ? tune.parallel() : std::numeric_limits<std::size_t>::max();
-  while (!stopping_ && requested_.size() < max_requests &&
-         requested_.size() + granted_.size() < queue_->size() &&
-         requested_.size() + granted_.size() + attempts_.size() < parallel) {
-    request_.set_lease(*requested_.insert(desk_.new_token(*this)).first);
-    desk_.to_scheduler.emplace_back(request_);
-  }
+  request_leases();
   if ((stopping_ || queue_->empty()) && attempts_.empty() && granted_.empty() &&
       saves_awaited_ == 0) {
     ending_ = true;
+    membership_.release_all();
     roll_.clear_nodes();
     save_roll();
     desk_.once_saved.emplace_back([this] { desk_.finished.push_back(this); });
@@ -84,91 +79,71 @@ void JobRun::advance() {
   }
 }
 
-std::optional<std::string> JobRun::node_of(const pb::Allocation& allocation) const {
-  std::string node = allocation.node_id().substr(0, allocation.node_id().rfind('#'));
-  const auto known = desk_.nodes.find(node);
-  const bool linked =
-      known != desk_.nodes.end() && node_id(node, known->second.session) == allocation.node_id();
-  return linked ? std::optional(std::move(node)) : std::nullopt;
-}
-
-void JobRun::use(const pb::LeaseGranted& grant) {
-  granted_.insert(requested_.extract(grant.lease()));
-  obstacle_.clear();
-  std::vector<std::string> newcomers;
-  for (const pb::Allocation& allocation : grant.allocations()) {
-    if (const auto node = node_of(allocation); node && !stored_roll_.contains(*node)) {
-      (*roll_.mutable_nodes())[*node] = desk_.nodes.at(*node).lease;
-      newcomers.push_back(*node);
+void JobRun::tick() {
+  if (elastic() && desk_.now - started_ > rejoining_time) {
+    for (const std::string& node : std::set(unheard_)) {
+      lose(node, "one of its nodes did not come back");
     }
   }
-  if (newcomers.empty()) {
-    launch(grant);
+  if (solo() && waits_for_room() && membership_.last_call_is_over()) {
+    withdraw_requests();
     advance();
+  } else if (solo() && waits_for_room() && job().has_join_timeout() &&
+             desk_.now - waiting_since_ > from_seconds(job().join_timeout())) {
+    give_up(fmt::format("it did not get its nodes within {}: {}",
+                        format_seconds(job().join_timeout()), obstacle_));
+    advance();
+  }
+  if (stopping_ || (!solo() && !job().has_hang_timeout())) {
     return;
   }
-  save_roll();
-  once_saved(true, [this, grant, newcomers] {
-    for (const std::string& node : newcomers) {
-      if (roll_.nodes().contains(node)) {
-        stored_roll_.insert(node);
-      }
+  for (auto& [token, attempt] : attempts_) {
+    const pb::JobContext& context = unit_record(attempt.id().unit()).context();
+    if (!attempt.whole() || !std::ranges::all_of(attempt.tasks(), [this](const auto& task) {
+          const auto node = desk_.nodes.find(task.first);
+          return node != desk_.nodes.end() && node->second.session != 0;
+        })) {
+      attempt.excuse_silence(desk_.now);
+      continue;
     }
-    launch(grant);
-  });
-}
-
-void JobRun::launch(const pb::LeaseGranted& grant) {
-  const bool still_granted = granted_.erase(grant.lease()) > 0;
-  if (!still_granted || stopping_ || !queue_ || queue_->empty() ||
-      !std::ranges::all_of(grant.allocations(), [&](const pb::Allocation& allocation) {
-        return stored_roll_.contains(node_of(allocation).value_or(""));
-      })) {
-    desk_.release(grant.lease());
-    return;
-  }
-  pb::Unit& unit = unit_record(queue_->front());
-  queue_->pop_front();
-  unit.set_started(unit.started() + 1);
-  set_status(unit, pb::Run::RUNNING);
-
-  pb::TaskId id;
-  id.set_run(run_.id());
-  id.set_unit(unit.index());
-  id.set_attempt(unit.started());
-  id.set_token(grant.lease());
-  for (auto& [node_id, task] : plan_tasks(run_, id, unit.restarts(), grant)) {
-    const std::string node = node_of(task.allocations(0)).value_or("");
-    pb::TaskState state;
-    *state.mutable_id() = task.id();
-    *state.mutable_allocations() = task.allocations();
-    state.set_working(static_cast<std::uint32_t>(
-        std::ranges::count(task.processes(), false, &pb::ProcessPlan::auxiliary)));
-    attempts_.try_emplace(grant.lease(), task.id()).first->second.note(node, state);
-    for (const pb::Allocation& allocation : task.allocations()) {
-      note_place(*roll_.mutable_places(), place_of(allocation, ""));
+    if (job().has_hang_timeout()) {
+      attempt.watch_for_hang(job(), context.has_step(), desk_.now);
     }
-    *task.mutable_environment() = environment_;
-    *desk_.orders[node].add_start() = std::move(task);
+    if (const std::uint32_t more = solo() ? membership_.look_for_more(attempt, context) : 0) {
+      attempt.cut_short(Record::RESIZED, count_of(more, "more node") + " came");
+    }
+    attempt.give_orders(desk_.orders, false);
   }
 }
 
 // ---- Stopping them
 
-void JobRun::preempt(std::uint64_t token, const std::string& reason) {
-  granted_.erase(token);
-  if (const auto entry = attempts_.find(token);
-      entry != attempts_.end() && !entry->second.decided()) {
-    entry->second.cut_short("it was preempted, as " + reason);
-    review(entry);
+/// A job outlasts its node's link. It finishes on a node that is being drained, unless it can do
+/// without that.
+void JobRun::revoke(const pb::LeaseRevoked& revoked) {
+  if (membership_.take_revocation(revoked.lease())) {
+    return;
   }
+  if (revoked.preempted()) {
+    granted_.erase(revoked.lease());
+  }
+  const auto entry = attempts_.find(revoked.lease());
+  if (entry == attempts_.end() || entry->second.decided()) {
+    return;
+  }
+  if (revoked.preempted()) {
+    entry->second.cut_short(Record::PREEMPTED, "it was preempted, as " + revoked.reason());
+  } else if (solo() && elastic() && entry->second.id().parts() > job().nodes().min() &&
+             can_grow(job())) {
+    entry->second.cut_short(Record::NODE_LOST, revoked.reason());
+  }
+  review(entry);
 }
 
 void JobRun::stop(pb::Run::Status status) {
   stopping_ = stopping_.value_or(status);
-  for (const std::uint64_t token : std::exchange(requested_, {})) {
-    desk_.release(token);
-  }
+  withdraw_requests();
+  membership_.release_all();
   review_all();
   advance();
 }
@@ -183,10 +158,8 @@ void JobRun::review(Attempts::iterator entry) {
   Attempt& attempt = entry->second;
   if (attempt.over()) {
     close(entry);
-  } else if ((stopping_ || attempt.decided()) && !std::exchange(attempt.stop_ordered, true)) {
-    for (const auto& [node, task] : attempt.tasks()) {
-      desk_.orders[node].add_stop(entry->first);
-    }
+  } else {
+    attempt.give_orders(desk_.orders, stopping_.has_value());
   }
 }
 
@@ -206,7 +179,10 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
     unit.set_started(id.attempt());
     set_status(unit, pb::Run::RUNNING);
     desk_.owners.emplace(id.token(), this);
-    entry = attempts_.try_emplace(id.token(), id).first;
+    entry = attempts_.try_emplace(id.token(), id, desk_.now).first;
+    if (id.check()) {
+      entry->second.cut_short(Record::STOPPED, "the coordinator was restarted");
+    }
   } else if (!entry->second.tasks().contains(node) && !unheard_.contains(node)) {
     return false;
   }
@@ -217,10 +193,39 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
       note_place(*roll_.mutable_places(), place_of(*allocation, exit.program()));
     }
   }
-  entry->second.note(node, task);
+  for (const std::string& warning : task.warnings()) {
+    if (warnings_.insert(warning).second) {
+      notify(id.unit(), fmt::format("on node {}, {}", task.allocations(0).node(), warning));
+    }
+  }
+  entry->second.note(node, task, desk_.now);
+  follow(entry->second);
   review(entry);
   advance();
   return true;
+}
+
+void JobRun::follow(const Attempt& attempt) {
+  pb::Unit& unit = unit_record(attempt.id().unit());
+  if (solo()) {
+    begin_attempt(*unit.mutable_context(), attempt, desk_.wall_time());
+  } else if (attempt.leader() == nullptr && !attempt.checkpoint()) {
+    return;
+  }
+  if (follow_attempt(*unit.mutable_context(), attempt)) {
+    set_status(unit, pb::Run::RUNNING);
+    prune(unit, restored_[unit.index()]);
+  }
+}
+
+/// Older checkpoints go only once the latest is on record.
+void JobRun::prune(const pb::Unit& unit, const std::string& spare) {
+  pb::WriteFiles request;
+  request.set_run(run_.id());
+  request.mutable_prune()->set_folder(saves_path(unit.index()));
+  request.mutable_prune()->set_before(save_name(unit.context().checkpoint()));
+  request.mutable_prune()->set_spare(spare);
+  once_saved(false, [this, request] { desk_.to_depot.push_back(request); });
 }
 
 void JobRun::finish_hearing(const std::string& node, const std::set<std::uint64_t>& tokens) {
@@ -231,8 +236,7 @@ void JobRun::finish_hearing(const std::string& node, const std::set<std::uint64_
     if (!tokens.contains(token)) {
       attempt.lose(node, "the order to start it was lost with a link");
     }
-    // An order to stop may have been lost too.
-    attempt.stop_ordered = false;
+    attempt.repeat_orders();
   }
   unheard_.erase(node);
   review_all();
@@ -263,13 +267,22 @@ void JobRun::lose(const std::string& node, const std::string& why) {
 void JobRun::close(Attempts::iterator entry) {
   const std::uint64_t token = entry->first;
   const Attempt attempt = std::move(attempts_.extract(entry).mapped());
-  desk_.release(token);
   const std::uint64_t index = attempt.id().unit();
   pb::Unit& unit = unit_record(index);
   unit.set_closed(attempt.id().attempt());
-  conclude(unit, attempt.verdict(run_.spec()));
+  const Record outcome = judge(unit, attempt);
+  conclude(unit, outcome);
   const bool again = unit.status() == pb::Run::QUEUED;
-  if (unit.status() == pb::Run::SUCCEEDED) {
+  if (again && solo() && !stopping_ && outcome.reason() != Record::PREEMPTED) {
+    membership_.keep(token);
+  } else {
+    desk_.release(token);
+    membership_.release_all();
+  }
+  if (restored_.erase(index) > 0 && unit.context().has_checkpoint()) {
+    prune(unit, "");
+  }
+  if (unit.status() == pb::Run::SUCCEEDED && !solo()) {
     units_.erase(index);
   } else if (units_.size() > max_records_with_detail) {
     unit.set_error(unit.error().substr(0, unit.error().find('\n')));
@@ -295,31 +308,61 @@ void JobRun::close(Attempts::iterator entry) {
   });
 }
 
-void JobRun::conclude(pb::Unit& unit, const Attempt::Verdict& verdict) {
-  const std::uint32_t max_restarts = run_.spec().experiment().job().max_restarts();
-  if (verdict.kind == Kind::cut_short) {
-    if (!stopping_) {
-      notify(unit.index(), verdict.text + "; it goes back into the queue");
+Record JobRun::judge(pb::Unit& unit, const Attempt& attempt) {
+  const bool check = attempt.id().check();
+  if (check && !attempt.cut() && !stopping_) {
+    return check_.judge(attempt, job(), *unit.mutable_context());
+  }
+  Record outcome = diagnose(attempt, job());
+  if (check) {
+    outcome.set_reason(Record::NODE_CHECK);
+    outcome.set_text("the node check was cut short");
+    outcome.set_action(Record::CHECK_AGAIN);
+  } else if (outcome.reason() != Record::SUCCEEDED) {
+    outcome.set_action(
+        choose_action(outcome, attempt, job(), stopping_ ? job().max_restarts() : unit.restarts()));
+    // A trial is not told apart from the others when it asks for a place.
+    if (outcome.action() == Record::RESTART_RANKS && solo() && !run_.spec().local() &&
+        count_against_node(*unit.mutable_context(), outcome, job())) {
+      outcome.set_action(Record::REPLACE_NODE);
     }
-    set_status(unit, pb::Run::QUEUED);
+  }
+  return outcome;
+}
+
+void JobRun::conclude(pb::Unit& unit, const Record& outcome) {
+  if (solo()) {
+    end_attempt(*unit.mutable_context(), outcome, desk_.wall_time());
+  }
+  const std::string& text = outcome.text();
+  const bool aborted = outcome.action() == Record::ABORT;
+  if (outcome.reason() == Record::SUCCEEDED || is_failure(outcome.reason()) || aborted) {
+    unit.set_exit_code(outcome.exit_code());
+  }
+  unit.set_error(text);
+  if (outcome.action() == Record::NONE || aborted) {
+    if (aborted && !solo()) {
+      notify(unit.index(), text);
+    }
+    set_status(unit, aborted ? pb::Run::FAILED : pb::Run::SUCCEEDED);
     return;
   }
-  unit.set_exit_code(verdict.exit_code);
-  unit.set_error(verdict.text);
-  if (verdict.kind == Kind::succeeded) {
-    set_status(unit, pb::Run::SUCCEEDED);
-  } else if (verdict.kind == Kind::failed && unit.restarts() < max_restarts && !stopping_) {
+  if (is_failure(outcome.reason())) {
     unit.set_restarts(unit.restarts() + 1);
     ++restarts_;
     notify(unit.index(),
-           fmt::format("restart {} of {}, as {}", unit.restarts(), max_restarts, verdict.text));
-    set_status(unit, pb::Run::QUEUED);
-  } else {
-    if (run_.spec().experiment().has_tune()) {
-      notify(unit.index(), verdict.text);
+           fmt::format("restart {} of {}, as {}", unit.restarts(), job().max_restarts(), text));
+    if (const auto& kept_away = unit.context().quarantined(); kept_away.contains(outcome.node())) {
+      notify(unit.index(), fmt::format("node {} is quarantined, as {}", outcome.node(),
+                                       kept_away.at(outcome.node())));
     }
-    set_status(unit, pb::Run::FAILED);
+  } else if (!stopping_ && outcome.reason() == Record::NODE_CHECK) {
+    notify(unit.index(), text);
+  } else if (!stopping_) {
+    const bool regroups = solo() && elastic() && outcome.reason() != Record::PREEMPTED;
+    notify(unit.index(), text + (regroups ? "; it regroups" : "; it goes back into the queue"));
   }
+  set_status(unit, pb::Run::QUEUED);
 }
 
 pb::Unit& JobRun::unit_record(std::uint64_t index) {
@@ -344,85 +387,6 @@ void JobRun::once_saved(bool urgent, std::function<void()> then) {
     then();
     advance();
   });
-}
-
-// ---- Telling others
-
-void JobRun::set_obstacle(const std::string& reason) {
-  if (waits_for_room() && std::exchange(obstacle_, reason) != reason) {
-    desk_.changed.insert(this);
-  }
-}
-
-void JobRun::notify(std::uint64_t unit, const std::string& text) {
-  const bool sweep = run_.spec().experiment().has_tune();
-  if (sweep && ++notices_ > max_notices_of_trials + 1) {
-    return;
-  }
-  pb::Notice& notice = desk_.notices.emplace_back();
-  notice.set_run(run_.id());
-  notice.set_text(sweep ? fmt::format("trial {}: {}", unit, text) : text);
-  if (notices_ > max_notices_of_trials) {
-    notice.set_text("more trials have had trouble; `troupe status` has the rest");
-  }
-}
-
-pb::JobResult JobRun::job_result() const {
-  pb::JobResult result;
-  result.set_restarts(restarts_);
-  result.set_statuses(statuses_);
-  for (auto entry = units_.begin();
-       entry != units_.end() && result.failures_size() < max_failures_listed; ++entry) {
-    if (entry->second.status() == pb::Run::FAILED) {
-      *result.add_failures() = entry->second;
-    }
-  }
-  if (!result.failures().empty()) {
-    result.set_exit_code(result.failures(0).exit_code());
-  }
-  return result;
-}
-
-pb::Progress JobRun::progress() const {
-  pb::Progress progress;
-  progress.set_run(run_.id());
-  *progress.mutable_job() = job_result();
-  *progress.mutable_places() = roll_.places();
-  progress.set_queued(statuses_.find_first_not_of(static_cast<char>(pb::Run::QUEUED)) ==
-                      std::string::npos);
-  if (!unheard_.empty()) {
-    progress.set_waiting(fmt::format("{} that ran it before must report, or its lease run out",
-                                     unheard_.size() == 1 ? "a node" : "each node"));
-  } else if (waits_for_room()) {
-    progress.set_waiting(obstacle_);
-  }
-  return progress;
-}
-
-pb::Run JobRun::result() const {
-  pb::Run run = run_;
-  pb::JobResult& job = *run.mutable_job() = job_result();
-  *run.mutable_places() = roll_.places();
-  const auto count = [&](pb::Run::Status status) {
-    return static_cast<std::size_t>(std::ranges::count(statuses_, static_cast<char>(status)));
-  };
-  if (count(pb::Run::SUCCEEDED) == statuses_.size()) {
-    run.set_status(pb::Run::SUCCEEDED);
-    job.set_exit_code(0);
-  } else if (stopping_ && count(pb::Run::QUEUED) > 0) {
-    run.set_status(*stopping_);
-    std::ranges::replace(*job.mutable_statuses(), static_cast<char>(pb::Run::QUEUED),
-                         static_cast<char>(*stopping_));
-  } else {
-    const pb::Unit& first = job.failures(0);
-    run.set_status(pb::Run::FAILED);
-    run.set_error(run.spec().experiment().has_tune()
-                      ? fmt::format("{} of {} failed; in trial {}, {}", count(pb::Run::FAILED),
-                                    count_of(statuses_.size(), "trial"), first.index(),
-                                    first.error())
-                      : first.error());
-  }
-  return run;
 }
 
 }  // namespace troupe

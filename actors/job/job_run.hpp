@@ -8,6 +8,8 @@
 
 #include "actors/job/attempt.hpp"
 #include "actors/job/desk.hpp"
+#include "actors/job/membership.hpp"
+#include "actors/job/node_check.hpp"
 
 namespace troupe {
 
@@ -29,12 +31,18 @@ public:
   [[nodiscard]] const pb::Run& record() const { return run_; }
   [[nodiscard]] const pb::LeaseRequest& lease_request() const { return request_; }
   [[nodiscard]] const pb::Roll& roll() const { return roll_; }
+  /// It does not wait for a lost node's lease to run out.
+  [[nodiscard]] bool elastic() const;
   [[nodiscard]] bool waits_for_room() const { return !requested_.empty(); }
 
   /// Asks for leases, if it may, and notices its own end.
   void advance();
   void use(const pb::LeaseGranted& grant);
-  void preempt(std::uint64_t token, const std::string& reason);
+  void revoke(const pb::LeaseRevoked& revoked);
+  /// The request with this token avoids every node that could hold it.
+  void note_unplaceable(std::uint64_t token);
+  /// Acts on the passing of time.
+  void tick();
   void stop(pb::Run::Status status);
   void set_obstacle(const std::string& reason);
 
@@ -52,13 +60,28 @@ public:
 private:
   using Attempts = std::map<std::uint64_t, Attempt>;
 
+  [[nodiscard]] const pb::Job& job() const { return run_.spec().experiment().job(); }
+  /// A job that is no sweep keeps a history, and its place.
+  [[nodiscard]] bool solo() const { return !run_.spec().experiment().has_tune(); }
+
+  void request_leases();
+  void withdraw_requests();
   void launch(const pb::LeaseGranted& grant);
+  /// The node check's worlds if that is due, or else the job's one.
+  std::vector<std::vector<pb::Allocation>> form_worlds(const pb::LeaseGranted& grant,
+                                                       const pb::JobContext& context,
+                                                       pb::TaskId& id);
+  /// Fails the next unit, which has no attempt going.
+  void give_up(const std::string& why);
+  void follow(const Attempt& attempt);
+  void prune(const pb::Unit& unit, const std::string& spare);
   [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
   /// Stops what is left of a decided attempt, and closes one that is over.
   void review(Attempts::iterator entry);
   void review_all();
   void close(Attempts::iterator entry);
-  void conclude(pb::Unit& unit, const Attempt::Verdict& verdict);
+  pb::AttemptRecord judge(pb::Unit& unit, const Attempt& attempt);
+  void conclude(pb::Unit& unit, const pb::AttemptRecord& outcome);
 
   pb::Unit& unit_record(std::uint64_t index);
   void set_status(pb::Unit& unit, pb::Run::Status status);
@@ -71,10 +94,14 @@ private:
   pb::Run run_;
   google::protobuf::RepeatedPtrField<std::string> environment_;
   pb::LeaseRequest request_;
+  Membership membership_;
+  NodeCheck check_;
+  Instant started_;
+  Instant waiting_since_;
 
   /// A Run.Status for each unit.
   std::string statuses_;
-  /// Of the units that have been started, and have not succeeded.
+  /// Of the units that have been started, and are not trials that succeeded.
   std::map<std::uint64_t, pb::Unit> units_;
   std::uint64_t restarts_ = 0;
   /// Filled once the roll has been heard.
@@ -95,6 +122,9 @@ private:
   bool ending_ = false;
   std::string obstacle_;
   unsigned notices_ = 0;
+  std::set<std::string> warnings_;
+  /// The checkpoint that each unit's attempt started from, which it may yet read.
+  std::map<std::uint64_t, std::string> restored_;
 };
 
 }  // namespace troupe

@@ -141,6 +141,9 @@ pb::Allocation allocation_of(const Room& room, const pb::NodeInfo& node) {
   pb::Allocation allocation;
   allocation.set_node(node.name());
   allocation.set_host(node.host());
+  if (node.has_launch()) {
+    *allocation.mutable_launch() = node.launch();
+  }
   allocation.set_cpus(static_cast<double>(room.cpus) / 1000);
   allocation.set_memory(room.memory);
   for (std::uint64_t left = room.devices; left != 0; left &= left - 1) {

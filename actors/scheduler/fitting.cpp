@@ -35,9 +35,8 @@ public:
       } else if (shares_.empty() || ++retreats > max_retreats) {
         return false;
       } else {
-        offers_[shares_.back().offer].room += shares_.back().room;
         from = shares_.back().offer + 1;
-        shares_.pop_back();
+        give_back();
       }
     }
     return true;
@@ -46,10 +45,15 @@ public:
   void add_extras() {
     for (int demand = 0; demand < request_.demands_size(); ++demand) {
       const pb::Demand& wanted = request_.demands(demand);
+      const std::size_t before = shares_.size();
       for (auto count = wanted.min_nodes(); count < wanted.max_nodes(); ++count) {
         if (!take_next(demand, latest(demand)->offer + 1)) {
           break;
         }
+      }
+      for (auto extra = (shares_.size() - before) % std::max(1U, wanted.unit()); extra > 0;
+           --extra) {
+        give_back();
       }
     }
   }
@@ -57,6 +61,11 @@ public:
   std::vector<Share> take_shares() { return std::move(shares_); }
 
 private:
+  void give_back() {
+    offers_[shares_.back().offer].room += shares_.back().room;
+    shares_.pop_back();
+  }
+
   [[nodiscard]] bool enough_offers(const pb::Demand& demand) const {
     std::uint32_t count = 0;
     for (auto offer = offers_.begin(); offer != offers_.end() && count < demand.min_nodes();

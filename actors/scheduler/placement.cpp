@@ -22,7 +22,13 @@ Instant end_of(const pb::Claimant& claimant, Instant now) {
 
 bool may_use(const pb::LeaseRequest& request, const std::string& id, const pb::NodeInfo& node) {
   return node.local() == request.claimant().local() &&
-         std::ranges::count(request.avoid_nodes(), id) == 0;
+         std::ranges::none_of(request.avoid_nodes(), [&](const std::string& avoided) {
+           return avoided == id || avoided == node.name();
+         });
+}
+
+bool prefers(const pb::LeaseRequest& request, const pb::NodeInfo& node) {
+  return std::ranges::count(request.prefer_nodes(), node.name()) > 0;
 }
 
 std::string describe_all(const pb::LeaseRequest& request) {
@@ -87,6 +93,9 @@ pb::NodeInfo Placement::describe_node(const std::string& id) const {
 // ---- Leases
 
 void Placement::request(LeaseId lease, pb::LeaseRequest request) {
+  for (const std::uint64_t replaced : request.replaces()) {
+    release({lease.holder, replaced});
+  }
   request.clear_lease();
   const auto line = lines_.try_emplace(request.SerializeAsString(), Line{request}).first;
   line->second.waiting.emplace(++events_, lease);
@@ -190,7 +199,8 @@ Placement::Decisions Placement::place(Instant now) {
 
 /// A user's share is that of the resource that they hold the most of.
 std::vector<Placement::Line*> Placement::in_turn() {
-  std::vector<std::tuple<std::int64_t, bool, double, std::uint64_t, std::uint64_t, Line*>> ranked;
+  std::vector<std::tuple<std::int64_t, bool, bool, double, std::uint64_t, std::uint64_t, Line*>>
+      ranked;
   ranked.reserve(lines_.size());
   for (auto& [key, line] : lines_) {
     const User& user = users_[line.request.claimant().user()];
@@ -198,8 +208,9 @@ std::vector<Placement::Line*> Placement::in_turn() {
     for (std::size_t i = 0; i < total_.size(); ++i) {
       share = std::max(share, user.held[i] / std::max(total_[i], 1.0));
     }
-    ranked.emplace_back(-std::int64_t{priority_of(line.request)}, line.reserved.empty(), share,
-                        user.last_served, line.waiting.begin()->first, &line);
+    ranked.emplace_back(-std::int64_t{priority_of(line.request)}, line.request.replaces().empty(),
+                        line.reserved.empty(), share, user.last_served, line.waiting.begin()->first,
+                        &line);
   }
   std::ranges::sort(ranked);
   std::vector<Line*> lines(ranked.size());
@@ -222,8 +233,9 @@ std::optional<Placement::Plan> Placement::plan(const pb::LeaseRequest& request,
       usable.emplace_back(&node, *room);
     }
   }
-  std::ranges::stable_sort(usable, {}, [](const auto& entry) {
-    return std::pair(entry.first->info.devices_size(), -entry.first->free.cpus);
+  std::ranges::stable_sort(usable, {}, [&](const auto& entry) {
+    const Node& node = *entry.first;
+    return std::tuple(!prefers(request, node.info), node.info.devices_size(), -node.free.cpus);
   });
   Plan found;
   std::vector<Offer> offers;
@@ -242,6 +254,10 @@ std::optional<Placement::Plan> Placement::plan(const pb::LeaseRequest& request,
 /// Whether the line's head may take only the node's surplus.
 bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
   const Line* owner = node.reserved_by;
+  // It only takes back what it had, unless that is wanted more urgently.
+  if (owner != nullptr && !line.request.replaces().empty() && prefers(line.request, node.info)) {
+    return priority_of(owner->request) > priority_of(line.request);
+  }
   return owner != nullptr && owner != &line &&
          priority_of(owner->request) >= priority_of(line.request) &&
          (!owner->horizon || end_of(line.request.claimant(), now) > *owner->horizon);

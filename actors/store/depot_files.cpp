@@ -1,6 +1,7 @@
 #include "actors/store/depot_files.hpp"
 
 #include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/remote_folder.hpp"
 #include "actors/runtime/files/snapshot.hpp"
 #include "actors/store/run_folders.hpp"
 
@@ -17,9 +18,7 @@ ChunkStore chunks_in(const Path& store) { return ChunkStore(store / "chunks"); }
 Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
   // A run that has been removed wants no more.
   if (const Path folder = TRY(run_folder(store, request.run())); path_exists(folder)) {
-    for (const pb::FilePiece& piece : request.pieces()) {
-      TRY(write_piece(folder, piece));
-    }
+    TRY(write_files(folder, request));
   }
   return pb::Done();
 }
@@ -29,12 +28,7 @@ Result<pb::FileList> serve(const Path& store, const pb::ListFiles& request) {
 }
 
 Result<pb::Chunk> serve(const Path& store, const pb::ReadFile& request) {
-  auto [data, size] =
-      TRY(read_piece(TRY(run_folder(store, request.run())), request.path(), request.offset()));
-  pb::Chunk chunk;
-  chunk.set_data(std::move(data));
-  chunk.set_total_size(size);
-  return chunk;
+  return depot_at(TRY(run_folder(store, request.run()))).read(request);
 }
 
 Result<pb::Digests> serve(const Path& store, const pb::PutChunks& request) {

@@ -79,6 +79,17 @@ void forget_scores(pb::Checkpoint& checkpoint, const pb::Checkpoint& start) {
   checkpoint.mutable_totals()->clear_validation();
 }
 
+/// A new submission has its own goodput, and gives every node another chance.
+pb::JobContext lasting_part(const pb::JobContext& context) {
+  pb::JobContext kept;
+  *kept.mutable_history() = context.history();
+  kept.set_mirrored(context.mirrored());
+  if (context.has_checkpoint()) {
+    *kept.mutable_checkpoint() = context.checkpoint();
+  }
+  return kept;
+}
+
 class DiskStore final : public RunStore {
 public:
   DiskStore(Path folder, Fd lock, Catalog catalog, const Registry& registry)
@@ -268,10 +279,12 @@ private:
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
     TRY(catalog_.read_units(run.id(), opened));
-    const bool succeeded =
-        std::ranges::count(opened.units(), pb::Run::SUCCEEDED, &pb::Unit::status) > 0;
+    const bool has_results = std::ranges::any_of(opened.units(), [](const pb::Unit& unit) {
+      return unit.status() == pb::Run::SUCCEEDED || unit.context().has_checkpoint() ||
+             unit.context().mirrored();
+    });
     const bool may_be_running = !run.spec().local() && !opened.roll().nodes().empty();
-    if (succeeded || may_be_running || has_files(folder_of(run.id()) / "output")) {
+    if (has_results || may_be_running || has_files(folder_of(run.id()) / "output")) {
       TRY(check_resumable(run, submit, registry_));
     }
     for (pb::Unit& unit : *opened.mutable_units()) {
@@ -279,6 +292,9 @@ private:
       if (submit.rejoin() != run.id() && unit.status() != pb::Run::SUCCEEDED) {
         unit.set_status(pb::Run::QUEUED);
         unit.set_restarts(0);
+        if (unit.has_context()) {
+          *unit.mutable_context() = lasting_part(unit.context());
+        }
       }
     }
     if (!opened.units().empty()) {

@@ -32,19 +32,6 @@ std::optional<Signal> wait_for_the_end(Inbox& inbox) {
   }
 }
 
-/// Named for the host too, as machines may share a home.
-Path default_node_folder(const std::string& name) {
-  const Path cache = environment_variable("XDG_CACHE_HOME")
-                         .value_or(environment_variable("HOME").value_or("") + "/.cache");
-  const std::string leaf =
-      replace_all(fmt::format("{}-on-{}", name, host_name()), "/", "_").substr(0, 200);
-  if (const Path nodes = cache / "troupe/nodes";
-      make_folders(nodes) && ::access(nodes.c_str(), W_OK) == 0) {
-    return nodes / leaf;
-  }
-  return Path(".troupe-nodes") / leaf;
-}
-
 /// Before any thread or plugin could read it.
 void confine_this_process(const pb::Allocation& allocation) {
   Environment environment = current_environment();
@@ -163,6 +150,7 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
   TRY(host.become_node(
       info, options.folder.empty() ? default_node_folder(info.name()) : Path(options.folder),
       static_cast<std::uint64_t>(cache_size)));
+  host.set_address(options.address);
   bool has_joined = false;
   const auto join = [&] { return connect(host, endpoint).and_then([&] { return host.join(); }); };
   // A key that was given and never worked is a mistake. Anything else may mend itself.

@@ -31,6 +31,8 @@ public:
     app_.require_subcommand(0, 1);
     app_.footer("Every command also takes --json, --coordinator HOST:PORT and --key-file FILE.");
     add_run();
+    // Only for the help and for completion: its words are read by other rules.
+    add("launch", "Run a PyTorch script as torchrun would, through failures", nullptr);
     add_evaluate();
     add_coordinator();
     add_worker();
@@ -169,6 +171,10 @@ private:
     for (const CLI::App* command : app_.get_subcommands(nullptr)) {
       CommandWords& entry = commands.emplace_back(
           CommandWords{command->get_name(), {}, command->get_option_no_throw("RUN") != nullptr});
+      if (entry.name == "launch") {
+        entry.words = launch_flag_names();
+        continue;
+      }
       std::vector<const CLI::App*> scopes = command->get_subcommands(nullptr);
       for (const CLI::App* below : scopes) {
         entry.words.push_back(below->get_name());
@@ -273,6 +279,10 @@ private:
         .add_option("--dir", worker_.folder,
                     "For copies of `files`, and their cache [~/.cache/troupe/nodes/...]")
         ->type_name("DIR");
+    worker
+        .add_option("--address", worker_.address,
+                    "Where ranks on other nodes reach it [the one that it dials from]")
+        ->type_name("HOST");
     worker.add_option("--cache-size", worker_.cache_size, "The most that this cache holds [10GiB]")
         ->type_name("SIZE");
   }
@@ -349,11 +359,17 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
                   [](const auto& word) { return word == "cc" || word == "service"; })
           ? dashes
           : words.end();
+  const auto launching = launch_words(words);
+  const Result<LaunchFlags> flags = launching ? parse_launch_flags(*launching) : fail("");
   // Looked for by hand, so that even an error in the arguments comes as JSON.
-  Process process(builtin_parts(), std::count(words.begin(), own_end, "--json") > 0);
+  Process process(builtin_parts(),
+                  flags ? flags->has("json") : std::count(words.begin(), own_end, "--json") > 0);
   process.exit(without_throwing([&] {
     if (add_parts) {
       add_parts(process.registry());
+    }
+    if (launching) {
+      return flags.and_then([&](const LaunchFlags& given) { return launch(process, given); });
     }
     if (role == plugin_probe_role) {
       return run_plugin_probe(process.registry());

@@ -8,6 +8,7 @@
 
 #include "actors/coordinator/archive.hpp"
 #include "apps/node/endpoint.hpp"
+#include "apps/node/launch/flags.hpp"
 #include "apps/node/log_reader.hpp"
 #include "apps/node/node_offer.hpp"
 #include "apps/node/process.hpp"
@@ -85,6 +86,7 @@ Result<int> compile_with_policy(Process& process, const CompileOptions& options)
 Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options);
+Result<int> launch(Process& process, const LaunchFlags& flags);
 Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
                             const CoordinatorOptions& options);
 Result<int> run_worker(Process& process, const EndpointOptions& endpoint,

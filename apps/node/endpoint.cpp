@@ -63,6 +63,8 @@ std::optional<Endpoint> read_note(CoordinatorKind kind, bool only_if_alive) {
 
 Path default_coordinator_folder() { return state_folder() / "coordinator"; }
 
+Path default_launch_key() { return state_folder() / "launch.key"; }
+
 Result<Endpoint> find_endpoint(const EndpointOptions& options) {
   Endpoint endpoint{{}, default_coordinator_folder() / "cluster.key"};
   // From the least to the most preferred.

@@ -16,6 +16,8 @@ struct EndpointOptions {
 
 /// Holds this user's default coordinator folder, and the note of where a coordinator last listened.
 Path default_coordinator_folder();
+/// The key of this user's launchers.
+Path default_launch_key();
 
 struct Endpoint {
   Address address;

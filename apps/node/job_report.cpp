@@ -6,6 +6,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/job/sweep.hpp"
+#include "apps/node/context_report.hpp"
 #include "apps/node/table.hpp"
 
 namespace troupe {
@@ -67,6 +68,7 @@ void add_job_json(Json& json, const pb::Run& run) {
                  {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
                  {"output_dir", (Path(run.folder()) / "output").string()}};
   if (!run.spec().experiment().has_tune()) {
+    json["job"].update(context_as_json(run));
     return;
   }
   Json trials = Json::array();
@@ -106,7 +108,7 @@ std::string job_as_text(const pb::Run& run) {
   text += run.job().restarts() > 0
               ? fmt::format(", after {}\n", count_of(run.job().restarts(), "restart"))
               : "\n";
-  text += sweep ? trial_table(run) : "";
+  text += sweep ? trial_table(run) : context_as_text(run);
   std::error_code missing;
   if (const Path output = Path(run.folder()) / "output";
       !std::filesystem::is_empty(output, missing) && !missing) {

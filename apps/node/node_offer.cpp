@@ -21,19 +21,40 @@ bool printable(std::string_view text) {
 
 }  // namespace
 
-Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options) {
+/// Named for the host too, as machines may share a home.
+Path default_node_folder(const std::string& name) {
+  const Path cache = environment_variable("XDG_CACHE_HOME")
+                         .value_or(environment_variable("HOME").value_or("") + "/.cache");
+  const std::string leaf =
+      replace_all(fmt::format("{}-on-{}", name, host_name()), "/", "_").substr(0, 200);
+  if (const Path nodes = cache / "troupe/nodes";
+      make_folders(nodes) && ::access(nodes.c_str(), W_OK) == 0) {
+    return nodes / leaf;
+  }
+  return Path(".troupe-nodes") / leaf;
+}
+
+pb::NodeInfo bare_node() {
   pb::NodeInfo info;
-  info.set_name(options.name.empty() ? host_name() : options.name);
+  info.set_name(host_name());
   info.set_host(host_name());
   info.set_pid(static_cast<std::uint32_t>(::getpid()));
-  info.set_cpus(options.cpus.value_or(usable_cpus()));
+  info.set_cpus(usable_cpus());
+  info.set_memory(usable_memory());
+  return info;
+}
+
+Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options) {
+  pb::NodeInfo info = bare_node();
+  info.set_name(options.name.empty() ? info.name() : options.name);
+  info.set_cpus(options.cpus.value_or(info.cpus()));
   if (std::isnan(info.cpus()) || info.cpus() < 0.001 || info.cpus() > 100000) {
     return bad_input("--cpus must be between 0.001 and 100000, not {}", info.cpus());
   }
   if (!printable(info.name())) {
     return bad_input("--name must be at most 255 printable ASCII characters");
   }
-  const double memory = options.memory.empty() ? static_cast<double>(usable_memory())
+  const double memory = options.memory.empty() ? static_cast<double>(info.memory())
                                                : parse_bytes(options.memory).value_or(0);
   if (memory < (1 << 20) || memory > 1e15) {
     return bad_input("--memory must be a size such as 8GiB, not {}", quote(options.memory));

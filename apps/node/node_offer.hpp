@@ -16,9 +16,15 @@ struct WorkerOptions {
   DeviceOptions devices;
   std::string topology;
   std::vector<std::string> labels;
+  std::string address;
   std::string folder;
   std::string cache_size = "10GiB";
 };
+
+Path default_node_folder(const std::string& name);
+
+/// This machine, without its devices.
+pb::NodeInfo bare_node();
 
 /// What the flags leave open is all that this process may use.
 Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options);

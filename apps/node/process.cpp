@@ -27,11 +27,15 @@ void raise_descriptor_limit() {
 
 /// The first signal goes to the inbox, for an orderly end. A later one ends the process at once,
 /// which loses no more than a crash would.
-void forward_signals(Inbox& inbox) {
+void forward_signals(Inbox& inbox, const std::vector<int>& more) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
+  for (const int number : more) {
+    sigaddset(&signals, number);
+  }
+  sigdelset(&signals, SIGHUP);
   // nohup means it.
   if (struct sigaction hangup = {};
       ::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
@@ -59,10 +63,11 @@ Process::Process(Registry registry, bool json) : registry_(std::move(registry)),
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
 }
 
-Result<Host*> Process::start_host() {
+Result<Host*> Process::start_host(const std::vector<int>& more_signals,
+                                  std::optional<double> link_timeout) {
   raise_descriptor_limit();
-  forward_signals(inbox_);
-  host_ = TRY(Host::start(registry_, inbox_));
+  forward_signals(inbox_, more_signals);
+  host_ = TRY(Host::start(registry_, inbox_, link_timeout));
   return host_;
 }
 

@@ -14,8 +14,9 @@ public:
   Registry& registry() { return registry_; }
   Console& console() { return console_; }
   Inbox& inbox() { return inbox_; }
-  /// Starts the node. From here on SIGINT, SIGTERM and SIGHUP arrive in the inbox.
-  Result<Host*> start_host();
+  /// Starts the node. From here on SIGINT, SIGTERM, SIGHUP and `more_signals` arrive in the inbox.
+  Result<Host*> start_host(const std::vector<int>& more_signals = {},
+                           std::optional<double> link_timeout = {});
 
   /// Reports an error if there is one, stops the node, and ends the process.
   [[noreturn]] void exit(const Result<int>& outcome);

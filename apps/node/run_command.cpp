@@ -1,305 +1,30 @@
-#include <unistd.h>
-
-#include <nlohmann/json.hpp>
-
-#include <csignal>
-
 #include "actors/base/run_record.hpp"
-#include "actors/base/settings.hpp"
-#include "actors/base/text.hpp"
-#include "apps/node/commands.hpp"
 #include "apps/node/embedded_run.hpp"
-#include "apps/node/fetch_results.hpp"
-#include "apps/node/job_report.hpp"
-#include "apps/node/progress_display.hpp"
-#include "apps/node/run_report.hpp"
+#include "apps/node/run_follower.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr Duration poll_interval = 100ms;
-
-std::string describe_work(const pb::RunSpec& spec) {
-  const pb::Experiment& experiment = spec.experiment();
-  if (experiment.has_job()) {
-    return experiment.has_tune() ? count_of(spec.units(), "trial") : "a job";
+Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
+                           const RunOptions& options, const pb::RunSpec& spec) {
+  const Path folder = folder_for(options, spec);
+  TRY(host.become_coordinator(folder, TRY(parse_lease(options.lease))));
+  if (needs_this_machine(spec)) {
+    TRY(offer_to_own_coordinator(host, folder));
   }
-  return experiment.has_actor() ? "the driver " + quote(experiment.actor().type())
-                                : count_of(spec.dimension(), "parameter");
+  if (!spec.local()) {
+    const auto opened =
+        open_port(host, CoordinatorKind::embedded, options.listen, folder, endpoint.key_file);
+    if (!opened) {
+      return fail(opened.error().fault,
+                  "{}. To use a standing coordinator, add --coordinator HOST:PORT",
+                  opened.error().message);
+    }
+    process.console().say(fmt::format("Listening on {}. Join a worker with:\n  {}",
+                                      opened->address.text(), join_command(*opened)));
+  }
+  return {};
 }
-
-Path folder_for(const RunOptions& options, const pb::RunSpec& spec) {
-  return options.folder.empty() ? Path("troupe-runs") / spec.experiment().name()
-                                : Path(options.folder);
-}
-
-int show_settings(Process& process, const pb::RunSpec& spec) {
-  Json settings = Json::object();
-  std::string text;
-  for (const auto& [key, value] : list_settings(spec.experiment(), process.registry())) {
-    settings[key] = Json::parse(value);
-    text += fmt::format("{}: {}\n", key, value);
-  }
-  Json json{
-      {"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}};
-  if (spec.experiment().has_tune() && process.console().owes_json()) {
-    json["tune"]["candidates"] = trial_params(spec);
-  }
-  process.console().print_result(json, text + fmt::format("# valid: {}\n", describe_work(spec)));
-  return 0;
-}
-
-/// Submits one experiment and follows it to its end.
-class RunCommand {
-public:
-  RunCommand(Process& process, Host& host, EndpointOptions endpoint, const RunOptions& options,
-             Submission submission)
-      : process_(process),
-        console_(process.console()),
-        host_(host),
-        endpoint_(std::move(endpoint)),
-        options_(options),
-        request_(std::move(submission.request)),
-        blobs_(std::make_shared<Blobs>(std::move(submission.blobs))),
-        snapshot_(std::move(submission.snapshot)),
-        needs_port_(submission.uses_other_nodes),
-        folder_(folder_for(options, request_.spec())),
-        display_(console_, request_.spec().experiment().train()) {}
-
-  Result<int> run() {
-    TRY(embedded() ? embed_coordinator() : connect(host_, endpoint_));
-    if (snapshot_) {
-      TRY(host_.upload(*snapshot_));
-    }
-    TRY(submit());
-    if (embedded()) {
-      open_when_due();
-    } else if (options_.detach) {
-      console_.print_result(run_as_json(run_), run_.id() + '\n');
-      return 0;
-    }
-    for (Instant next_poll = Clock::now() + poll_interval; is_active(run_);) {
-      if (const std::optional<Event> event = process_.inbox().next(next_poll)) {
-        TRY(take(*event));
-      }
-      if (signal_ && !embedded()) {
-        return detach(*signal_);
-      }
-      if (Clock::now() >= next_poll) {
-        const bool more = poll();
-        next_poll = Clock::now() + (more ? 0s : poll_interval);
-      }
-    }
-    return conclude();
-  }
-
-private:
-  [[nodiscard]] bool embedded() const { return endpoint_.coordinator.empty(); }
-
-  Result<> take(const Event& event) {
-    if (const auto* progress = std::get_if<pb::Progress>(&event)) {
-      show(*progress);
-    } else if (const auto* notice = std::get_if<pb::Notice>(&event)) {
-      console_.say(notice->text());
-    } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
-      // Nobody here interrupted it, so its coordinator is restarting: wait for the link to drop.
-      if (embedded() || ended->run().status() != pb::Run::INTERRUPTED) {
-        run_ = ended->run();
-      }
-    } else {
-      const auto* signal = std::get_if<Signal>(&event);
-      signal_ = signal != nullptr ? *signal : TRY(rejoin());
-      if (embedded()) {
-        stop(pb::Run::INTERRUPTED);
-      }
-    }
-    return {};
-  }
-
-  /// The run's end arrives as an event.
-  void stop(pb::Run::Status status, const std::string& error = "") {
-    pb::StopRun request;
-    request.set_run(run_.id());
-    request.set_status(status);
-    request.set_error(error);
-    std::ignore = host_.stop_run(request);
-  }
-
-  void show(const pb::Progress& progress) {
-    apply_progress(progress, run_);
-    const pb::Experiment& experiment = run_.spec().experiment();
-    if (progress.queued() && !progress.waiting().empty() &&
-        std::exchange(told_waiting_, progress.waiting()) != progress.waiting()) {
-      console_.say("waiting: " + progress.waiting());
-    }
-    if (progress.has_totals() && !options_.scoring) {
-      display_.show(progress, Clock::now());
-    } else if (experiment.has_tune() && console_.columns()) {
-      console_.set_status(trial_counts(run_));
-    } else if (experiment.has_tune() && Clock::now() - last_line_ > 10s) {
-      last_line_ = Clock::now();
-      console_.say(trial_counts(run_));
-    }
-  }
-
-  /// An embedded run that comes after others starts when its coordinator is opened.
-  void open_when_due() {
-    const Result<bool> due = predecessors_done(process_, run_.spec());
-    held_back_ = due && !*due;
-    if (!due) {
-      stop(pb::Run::FAILED, due.error().message);
-    } else if (*due) {
-      std::ignore = host_.open(false);
-    }
-  }
-
-  /// Returns whether more of the job's output is waiting.
-  bool poll() {
-    if (held_back_ && is_active(run_)) {
-      open_when_due();
-    }
-    if (embedded() && ::unlink(cancel_request_of(run_).c_str()) == 0) {
-      stop(pb::Run::CANCELLED);
-    }
-    // While the link is down, it waits.
-    return logs_ && printer_ && !printer_->closed() &&
-           logs_
-               ->poll(host_.depot(), [this](const LogName& log,
-                                            std::string_view text) { printer_->print(log, text); })
-               .value_or(false);
-  }
-
-  Result<> embed_coordinator() {
-    TRY(host_.become_coordinator(folder_, TRY(parse_lease(options_.lease))));
-    if (needs_this_machine(request_.spec())) {
-      TRY(offer_to_own_coordinator(host_, folder_));
-    }
-    if (needs_port_) {
-      const auto opened =
-          open_port(host_, CoordinatorKind::embedded, options_.listen, folder_, endpoint_.key_file);
-      if (!opened) {
-        return fail(opened.error().fault,
-                    "{}. To use a standing coordinator, add --coordinator HOST:PORT",
-                    opened.error().message);
-      }
-      console_.say(fmt::format("Listening on {}. Join a worker with:\n  {}", opened->address.text(),
-                               join_command(*opened)));
-    }
-    return {};
-  }
-
-  Result<> submit() {
-    const pb::Admission admission = TRY(host_.submit(request_, blobs_));
-    run_ = admission.run();
-    // Should the link drop, the next submission means this run, and no new version.
-    request_.set_rejoin(run_.id());
-    request_.set_on_change(pb::Submit::REFUSE);
-    for (const std::string& warning : admission.warnings()) {
-      console_.say("warning: " + warning);
-    }
-    const pb::Experiment& experiment = run_.spec().experiment();
-    if (experiment.has_job() && !experiment.has_tune() && !logs_) {
-      const LogFilter filter{.after_attempt = admission.earlier_attempts()};
-      logs_.emplace(run_, filter);
-      printer_.emplace(run_, filter);
-    }
-    const pb::TrainTotals& totals = run_.train().totals();
-    evaluations_before_ = totals.evaluations();
-    const std::string where = fmt::format("on the {} pool", run_.spec().experiment().pool().type());
-    if (admission.kind() == pb::Admission::STARTED) {
-      console_.say(fmt::format("Starting {}: {} {}", run_.id(), describe_work(run_.spec()), where));
-    } else if (admission.kind() == pb::Admission::ATTACHED) {
-      console_.say(fmt::format("Following {}, which is already running {}", run_.id(), where));
-    } else if (admission.kind() != pb::Admission::ALREADY_ENDED && experiment.has_job()) {
-      console_.say(fmt::format("Resuming {} {}{}", run_.id(), where,
-                               experiment.has_tune() ? ": " + trial_counts(run_) : ""));
-    } else if (admission.kind() != pb::Admission::ALREADY_ENDED) {
-      console_.say(fmt::format(
-          "{} {} from {} {}", admission.kind() == pb::Admission::RESUMED ? "Resuming" : "Extending",
-          run_.id(),
-          run_.spec().experiment().has_actor() ? "its checkpoint"
-                                               : fmt::format("generation {}", totals.generations()),
-          where));
-    }
-    return {};
-  }
-
-  /// Waits for a standing coordinator to come back, unless a signal comes first.
-  Result<std::optional<Signal>> rejoin() {
-    if (embedded()) {
-      return fail("the coordinator stopped unexpectedly; run the same command to resume");
-    }
-    console_.set_status("");
-    console_.say("lost the coordinator; the run goes on when it is back");
-    return keep_trying(
-        process_.inbox(),
-        [this] { return connect(host_, endpoint_).and_then([this] { return submit(); }); },
-        [](const Error& error) { return error.fault != Fault::unreachable; });
-  }
-
-  int detach(Signal signal) {
-    console_.print_result(run_as_json(run_), "");
-    console_.say(
-        fmt::format("Detached; {} goes on at the coordinator. Run {} to follow it again, or "
-                    "`troupe cancel {}` to stop it.",
-                    run_.id(), same_command(), shell_word(run_.spec().experiment().name())));
-    return exit_status_for(signal);
-  }
-
-  int conclude() {
-    while (!signal_ && poll()) {
-    }
-    if (printer_) {
-      printer_->finish();
-    }
-    if (!embedded()) {
-      fetch_results(host_, console_, folder_, run_);
-    }
-    const std::uint64_t evaluations = run_.train().totals().evaluations();
-    console_.print_result(
-        run_as_json(run_),
-        run_as_text(run_, evaluations - std::min(evaluations, evaluations_before_)));
-    if (run_.status() == pb::Run::SUCCEEDED) {
-      return 0;
-    }
-    if (!run_.error().empty()) {
-      console_.say("error: " + run_.error());
-    }
-    if (run_.spec().experiment().has_tune() && run_.status() == pb::Run::FAILED) {
-      console_.say(fmt::format("To rerun only those that failed, run {}.", same_command()));
-    } else if (!options_.scoring &&
-               (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
-      console_.say(fmt::format("To resume, run {}.", same_command()));
-    }
-    return run_.status() == pb::Run::INTERRUPTED
-               ? exit_status_for(signal_.value_or(Signal{SIGTERM}))
-               : 1;
-  }
-
-  [[nodiscard]] std::string same_command() const {
-    return options_.fresh ? "the same command without --fresh" : "the same command again";
-  }
-
-  Process& process_;
-  Console& console_;
-  Host& host_;
-  EndpointOptions endpoint_;
-  const RunOptions& options_;
-  pb::Submit request_;
-  std::shared_ptr<const Blobs> blobs_;
-  std::optional<Snapshot> snapshot_;
-  bool needs_port_;
-  Path folder_;
-  ProgressDisplay display_;
-  pb::Run run_;
-  std::uint64_t evaluations_before_ = 0;
-  std::optional<Signal> signal_;
-  std::optional<LogReader> logs_;
-  std::optional<LogPrinter> printer_;
-  bool held_back_ = false;
-  std::string told_waiting_;
-  Instant last_line_ = Clock::now();
-};
 
 }  // namespace
 
@@ -335,7 +60,14 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
     TRY(find_predecessors(process, *submission.request.mutable_spec()));
   }
   Host& host = *TRY(process.start_host());
-  return RunCommand(process, host, endpoint, options, std::move(submission)).run();
+  FollowHooks hooks{.reach = [&, spec = submission.request.spec()] {
+    return standing ? connect(host, endpoint)
+                    : embed_coordinator(process, host, endpoint, options, spec);
+  }};
+  if (options.fresh) {
+    hooks.to_resume = "the same command without --fresh";
+  }
+  return follow_run(process, host, endpoint, options, std::move(submission), std::move(hooks));
 }
 
 }  // namespace troupe

@@ -31,7 +31,7 @@ public:
     for (int step = 0; board_->desk().finished.empty(); ++step) {
       RC_ASSERT(step < 100'000);
       now_ += 100ms;
-      board_->expire(now_);
+      board_->tick(now_);
       Node& node = nodes_[random_() % nodes_.size()];
       const auto chance = random_() % 100;
       if (chance < 2 && step < 1000) {

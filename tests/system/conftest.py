@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 
@@ -20,6 +21,16 @@ def coordinator(lab):
 @pytest.fixture
 def gate(lab):
     return Gate(lab)
+
+
+@pytest.fixture
+def torch(lab):
+    """For tests whose jobs use Debian's PyTorch."""
+    if not importlib.util.find_spec("torch"):
+        (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)(
+            "needs PyTorch; use tools/test --all"
+        )
+    lab.environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import time
 import uuid
@@ -178,6 +179,11 @@ class Lab:
         self.started.append(Process(self, [*arguments, "--json"], **options))
         return self.started[-1]
 
+    def launch(self, *arguments, as_json=True, **options):
+        """Everything after the script is the script's, so --json goes first."""
+        self.started.append(Process(self, ["launch", *["--json"] * as_json, *arguments], **options))
+        return self.started[-1]
+
     def start_run(self, *flags, file="test.json", settings=(), **options):
         overrides = [
             word for item in dict(settings).items() for word in ("--set", "{}={}".format(*item))
@@ -211,6 +217,18 @@ class Lab:
             for pid in self.processes():
                 os.kill(pid, signal.SIGKILL)
         assert not list((self.folder / "tmp").glob("troupe*"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def hiding(*folders):
+    """A prefix for a process that has empty disks of its own there."""
+    mounts = " && ".join(f"mount -t tmpfs none {folder}" for folder in folders)
+    return ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "-"]
 
 
 def until(file):

@@ -7,12 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import sha
-
-
-def hiding(*folders):
-    mounts = " && ".join(f"mount -t tmpfs none {folder}" for folder in folders)
-    return ["unshare", "--mount", "sh", "-c", f'{mounts} && exec "$@"', "-"]
+from harness import hiding, sha
 
 
 @pytest.fixture

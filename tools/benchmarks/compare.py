@@ -7,9 +7,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from launchers import LaunchBench
 from sweeps import SweepBench
 
-# The name of a method of SweepBench, then its arguments.
+# The name of a method of one of the benches, then its arguments.
 Measurement = tuple[str, ...]
 
 
@@ -22,6 +23,8 @@ class Row:
     peer: Measurement
     target: float
     lower_is_better: bool = False
+    # The target is for our own figure, and not for the ratio.
+    absolute: bool = False
 
 
 def training(task: str, pool: str, peer: str, target: float) -> Row:
@@ -32,6 +35,10 @@ def training(task: str, pool: str, peer: str, target: float) -> Row:
 
 def calls(name: str, unit: str, mode: str, target: float) -> Row:
     return Row(name, unit, ("actor_rate", mode), "Ray", ("peer_rate", "ray-calls", mode), target)
+
+
+def launcher(name: str, unit: str, method: str, target: float) -> Row:
+    return Row(name, unit, (method, "troupe"), "torchrun", (method, "torchrun"), target, True)
 
 
 ROWS = [
@@ -79,6 +86,28 @@ ROWS = [
         1,
         True,
     ),
+    launcher("`launch` to the script's first line", "ms", "first_line_ms", 15),
+    launcher("`launch`, the launcher's memory", "MiB", "launcher_mib", 8),
+    launcher("`launch`, dead rank to next step", "ms", "dead_rank_ms", 10),
+    launcher("`launch`, dead node to next step", "ms", "dead_node_ms", 10),
+    Row(
+        "`launch`, goodput with a rank killed every 20 s",
+        "%",
+        ("goodput", "troupe"),
+        "torchrun",
+        ("goodput", "torchrun"),
+        95,
+        absolute=True,
+    ),
+    Row(
+        "`launch`, pause for a 1 GiB checkpoint",
+        "ms",
+        ("pause_ms", "troupe"),
+        "`torch.save` with fsync",
+        ("pause_ms", "torch"),
+        5,
+        True,
+    ),
 ]
 
 
@@ -91,20 +120,23 @@ def describe(row: Row, rounds: list[tuple[float, float]]) -> tuple[str, bool]:
     ratios = [b / a if row.lower_is_better else a / b for a, b in rounds]
     ratio = statistics.median(ratios)
     form = "1/{}" if row.lower_is_better else "{}x"
+    met = (statistics.median(a for a, _ in rounds) if row.absolute else ratio) >= row.target
+    target = f"{row.target} {row.unit}" if row.absolute else form.format(row.target)
     cells = [
         row.name,
         f"{ours} {row.unit}",
         f"{row.peer_name}: {peer}",
         f"**{form.format(rounded(ratio))}**",
         " to ".join(form.format(rounded(end(ratios))) for end in (min, max)),
-        form.format(row.target) + ("" if ratio >= row.target else ", **missed**"),
+        target + ("" if met else ", **missed**"),
     ]
-    return f"| {' | '.join(cells)} |", ratio >= row.target
+    return f"| {' | '.join(cells)} |", met
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench", description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--torch-python", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="of each timed run")
     parser.add_argument(
@@ -114,10 +146,14 @@ def main() -> int:
     rows = [row for row in ROWS if any(word in row.name for word in options.words or [""])]
     if not rows:
         parser.error(f"no row matches; they are: {'; '.join(row.name for row in ROWS)}")
-    bench = SweepBench(options.troupe, options.seconds)
+    benches = [
+        SweepBench(options.troupe, options.seconds),
+        LaunchBench(options.troupe, options.torch_python),
+    ]
 
     @functools.cache
     def measure(number: int, method: str, *arguments: str) -> float:
+        bench = next(bench for bench in benches if hasattr(bench, method))
         value: float = getattr(bench, method)(*arguments)
         print(
             f"round {number + 1}: {method} {' '.join(arguments)}: {rounded(value)}", file=sys.stderr

@@ -27,6 +27,7 @@ ALLOWED = {
         "actors/runtime/",
         "actors/worker/inlining/",
         "actors/worker/node/devices.hpp",
+        "actors/worker/node/own_launch.hpp",
         "actors/job/sweep.hpp",
     ),
 }

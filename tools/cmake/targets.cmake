@@ -12,10 +12,10 @@ function(troupe_library name)
   endif()
 endfunction()
 
-# Lets `source` embed `file` with TROUPE_EMBED(name, "FILE NAME").
+# Lets `source` embed `file`, and others of its folder, with TROUPE_EMBED(name, "FILE NAME").
 function(troupe_embed source file)
   get_filename_component(folder ${file} DIRECTORY)
   file(RELATIVE_PATH folder ${PROJECT_BINARY_DIR} ${folder})
-  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file}
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${file};${ARGN}"
                                                    COMPILE_OPTIONS -Wa,-I${folder})
 endfunction()

@@ -14,6 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::int64_t nanoseconds = 1'000'000'000;
 constexpr std::size_t max_entries = 1'000'000;
 constexpr std::size_t page_bytes = std::size_t{4} << 20;
 
@@ -45,6 +46,9 @@ public:
       entry.set_folder(S_ISDIR(status.st_mode));
       entry.set_executable(!entry.folder() && (status.st_mode & S_IXUSR) != 0);
       entry.set_size(entry.folder() ? 0 : status.st_size);
+      if (listing_.with_times) {
+        entry.set_modified(status.st_mtim.tv_sec * nanoseconds + status.st_mtim.tv_nsec);
+      }
     }
     return S_ISDIR(status.st_mode) ? descend(path, real) : Result<>();
   }
@@ -69,6 +73,8 @@ private:
   std::vector<Path> above_;
 };
 
+bool is_checkpoint(const std::string& path) { return path.starts_with("checkpoints/"); }
+
 Failure not_plain(const std::string& path) {
   return fail("the path {} leaves its folder", quote(path));
 }
@@ -88,6 +94,14 @@ std::optional<LogName> parse_log_path(const std::string& path) {
                      static_cast<std::uint32_t>(number_after("rank-"))};
   return log_path(name) == path ? std::optional(name) : std::nullopt;
 }
+
+std::string saves_path(std::uint64_t unit) { return fmt::format("checkpoints/{}/memory", unit); }
+
+std::string save_name(const pb::SavedState& save) {
+  return fmt::format("{:06}-{:09}", save.attempt(), save.number());
+}
+
+std::string mirror_path(std::uint64_t unit) { return fmt::format("checkpoints/{}/files", unit); }
 
 bool is_plain_path(std::string_view path) {
   return path.find('\0') == std::string_view::npos &&
@@ -139,10 +153,44 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
     return cannot();
   }
   const auto end = static_cast<off_t>(piece.offset() + piece.data().size());
+  const timespec modified{file.modified() / nanoseconds, file.modified() % nanoseconds};
   if (piece.last() &&
-      (::ftruncate(fd.get(), end) != 0 || ::fsync(fd.get()) != 0 ||
+      (::ftruncate(fd.get(), end) != 0 ||
+       (file.modified() > 0 && ::futimens(fd.get(), std::array{modified, modified}.data()) != 0) ||
+       ::fsync(fd.get()) != 0 ||
        ::renameat(folder.get(), name.c_str(), folder.get(), parts.back().c_str()) != 0)) {
     return cannot();
+  }
+  // The checkpoint before it is about to be deleted.
+  if (piece.last() && is_checkpoint(file.path())) {
+    ::fsync(folder.get());
+  }
+  return {};
+}
+
+Result<> write_files(const Path& root, const pb::WriteFiles& request) {
+  for (const pb::FilePiece& piece : request.pieces()) {
+    TRY(write_piece(root, piece));
+  }
+  std::vector<std::string> doomed(request.remove().begin(), request.remove().end());
+  const pb::Prune& prune = request.prune();
+  for (const std::string& name : request.has_prune() && is_plain_path(prune.folder())
+                                     ? matching_files(root / prune.folder(), "*")
+                                     : std::vector<std::string>()) {
+    if (name < prune.before() && name != prune.spare()) {
+      doomed.push_back(prune.folder() + '/' + name);
+    }
+  }
+  for (const std::string& path : doomed) {
+    if (!is_plain_path(path) || !is_checkpoint(path) ||
+        !within(fs::weakly_canonical(root), fs::weakly_canonical(root / path))) {
+      return not_plain(path);
+    }
+    std::error_code ignored;
+    fs::remove_all(root / path, ignored);
+    for (Path above = Path(path).parent_path(); ::rmdir((root / above).c_str()) == 0;) {
+      above = above.parent_path();
+    }
   }
   return {};
 }
@@ -173,6 +221,7 @@ Result<> list_below(const Path& root, const std::string& path, Listing& listing,
 Result<pb::FileList> list_page(const Path& root, const std::string& folder,
                                const std::string& after) {
   Listing listing;
+  listing.with_times = is_checkpoint(folder);
   TRY(list_below(root, folder, listing));
   std::ranges::sort(listing.entries, {}, &pb::FileEntry::path);
   pb::FileList page;

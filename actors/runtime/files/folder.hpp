@@ -30,17 +30,26 @@ struct LogName {
 std::string log_path(const LogName& name);
 std::optional<LogName> parse_log_path(const std::string& path);
 
+/// Where a unit's memory checkpoints are, each in a folder whose name sorts by age; and where its
+/// `checkpoint_dir` is copied to.
+std::string saves_path(std::uint64_t unit);
+std::string save_name(const pb::SavedState& save);
+std::string mirror_path(std::uint64_t unit);
+
 /// Relative, with no empty, "." or ".." part.
 bool is_plain_path(std::string_view path);
 
 /// Creates the folders on the way, and follows no link.
 Result<> write_piece(const Path& root, const pb::FilePiece& piece);
 
+/// The pieces, and then the deletions. `root` is the run's folder.
+Result<> write_files(const Path& root, const pb::WriteFiles& request);
 /// Up to `piece_size` bytes of a file whose real place is below `root`, and the file's size.
 Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const std::string& path,
                                                          std::uint64_t offset);
 
 struct Listing {
+  bool with_times = false;
   std::vector<pb::FileEntry> entries;
   /// Links that lead out of the root, nowhere, or round in a circle; sockets and their like.
   std::vector<std::string> left_out;

@@ -23,6 +23,18 @@ struct DepotCalls {
 Result<std::vector<pb::FileEntry>> list_all(const DepotCalls& depot, const std::string& run,
                                             const std::string& folder);
 
+/// For whoever can reach the run's folder directly. It has no `fetch`.
+DepotCalls depot_at(const Path& run_folder);
+
+/// Copies the depot's file `entry` to `path` below `root`, where it appears whole or not at all.
+Result<> download_file(const DepotCalls& depot, const std::string& run, const pb::FileEntry& entry,
+                       const Path& root, const std::string& path);
+
+/// Sends `entry.size()` bytes of `source` as the file `entry`, and returns the piece that will make
+/// it appear.
+Result<pb::FilePiece> upload_unfinished(const DepotCalls& depot, const std::string& run,
+                                        const pb::FileEntry& entry, int source);
+
 /// A local stand-in for one folder of a run. `root` stands for the run's folder.
 class RemoteFolder {
 public:

@@ -7,12 +7,12 @@
 
 namespace troupe {
 
-Result<Address> Address::parse(std::string_view text) {
+Result<Address> Address::parse(std::string_view text, std::uint16_t port) {
   const auto invalid = [&] {
     return bad_input("{} is not an address; write HOST:PORT, such as 127.0.0.1:7470 or [::1]:7470",
                      quote(text));
   };
-  Address address;
+  Address address{.port = port};
   std::string_view host = text;
   const std::size_t colon = text.rfind(':');
   const bool has_port =

@@ -1,5 +1,9 @@
 #include "actors/runtime/links/cluster_key.hpp"
 
+#include <unistd.h>
+
+#include <cerrno>
+
 #include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 
@@ -22,7 +26,14 @@ Result<ClusterKey> ClusterKey::load(const Path& file) {
 
 Result<ClusterKey> ClusterKey::load_or_create(const Path& file) {
   if (!path_exists(file)) {
-    TRY(replace_file(file, {to_hex(random_bytes(32)), "\n"}, 0600));
+    // Several may get here at once, and all must end up with one key.
+    const Path staged = TRY(stage_file(file.string() + '.' + to_hex(random_bytes(4)),
+                                       {to_hex(random_bytes(32)), "\n"}, 0600));
+    if (::link(staged.c_str(), file.c_str()) != 0 && errno != EEXIST) {
+      TRY(rename_file(staged, file));
+    }
+    ::unlink(staged.c_str());
+    TRY(sync_folder(file.parent_path()));
   }
   return load(file);
 }

@@ -91,6 +91,31 @@ Result<Fd> connect_to(const Address& address, Duration limit) {
   });
 }
 
+Result<std::pair<Fd, std::uint16_t>> reserve_port(std::uint16_t wanted) {
+  Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address = {};
+  address.sin_family = AF_INET;
+  address.sin_port = htons(wanted);
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (wanted != 0) {
+    enable(socket.get(), SOL_SOCKET, SO_REUSEADDR);
+  }
+  if (::bind(socket.get(), generic, size) != 0 ||
+      ::getsockname(socket.get(), generic, &size) != 0) {
+    return wanted != 0 ? reserve_port(0) : system_failure("cannot find a free port");
+  }
+  return std::pair(std::move(socket), ntohs(address.sin_port));
+}
+
+bool is_this_machine(const std::string& host) {
+  return first_socket({host, 0},
+                      [](int fd, const addrinfo& entry) {
+                        return ::bind(fd, entry.ai_addr, entry.ai_addrlen) == 0;
+                      })
+      .has_value();
+}
+
 Result<std::array<Fd, 2>> socket_pair() {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {

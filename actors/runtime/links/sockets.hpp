@@ -11,6 +11,11 @@ namespace troupe {
 
 Result<Fd> listen_on(const Address& address);
 Result<Fd> connect_to(const Address& address, Duration limit);
+/// A socket that is bound to `wanted` if that is free, or else to any free port. It does not
+/// listen.
+Result<std::pair<Fd, std::uint16_t>> reserve_port(std::uint16_t wanted);
+/// Whether the name or address is one of this machine's.
+bool is_this_machine(const std::string& host);
 Result<std::array<Fd, 2>> socket_pair();
 
 Address local_address(int socket);

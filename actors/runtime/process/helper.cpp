@@ -93,7 +93,10 @@ Result<Fd> take_parent_socket() {
 
 bool send_message(int socket, const google::protobuf::MessageLite& message,
                   std::span<const int> descriptors) {
-  std::string bytes = message.SerializeAsString();
+  return send_bytes(socket, message.SerializeAsString(), descriptors);
+}
+
+bool send_bytes(int socket, std::string bytes, std::span<const int> descriptors) {
   auto size = static_cast<std::uint32_t>(bytes.size());
   if (descriptors.size() > max_descriptors) {
     return false;

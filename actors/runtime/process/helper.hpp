@@ -30,6 +30,9 @@ Result<Fd> take_parent_socket();
 bool send_message(int socket, const google::protobuf::MessageLite& message,
                   std::span<const int> descriptors = {});
 
+/// The same, for a peer that knows no Protobuf.
+bool send_bytes(int socket, std::string bytes, std::span<const int> descriptors);
+
 /// Blocks for the next message and reads no further. False if the other end is gone.
 bool receive_message(int socket, google::protobuf::MessageLite& message,
                      std::vector<Fd>* descriptors = nullptr);

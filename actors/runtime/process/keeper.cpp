@@ -2,7 +2,9 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,11 +45,15 @@ public:
 
   void run() {
     for (bool running = true; running;) {
-      std::array<pollfd, 2> watched{{{owner_.get(), POLLIN, 0}, {signals_.get(), POLLIN, 0}}};
+      std::array<pollfd, 3> watched{{{owner_.get(), POLLIN, 0},
+                                     {signals_.get(), POLLIN, 0},
+                                     {forking() ? spare_.socket.get() : -1, POLLIN, 0}}};
       ::poll(watched.data(), watched.size(), enforce_limits());
+      take_fork();
       running =
           (watched[1].revents == 0 || take_signal()) && (watched[0].revents == 0 || take_order());
     }
+    spare_ = {};
     end_tree();
     memory_.reset();
     std::error_code ignored;
@@ -69,19 +75,84 @@ private:
       held_ = std::move(descriptors[0]);
       lease_.emplace(std::move(descriptors[1]));
     } else if (program_ > 0 && order.has_terminate()) {
-      in_grace_ = true;
-      for (const pid_t process : descendants_of(::getpid())) {
-        ::kill(process, SIGTERM);
-        ::kill(process, SIGCONT);
-      }
+      signal_tree(order.terminate());
     } else if (program_ > 0) {
       kill_program();
     }
     return true;
   }
 
-  void launch(pb::KeeperLaunch& order, const std::vector<Fd>& descriptors) {
+  void signal_tree(int signal) {
+    in_grace_ = true;
+    for (const pid_t process : descendants_of(::getpid())) {
+      // It is sent for the stack dump, and a core would take minutes.
+      if (const rlimit none = {}; signal == SIGABRT) {
+        ::prlimit(process, RLIMIT_CORE, &none, nullptr);
+      }
+      if (process != spare_.pid || forking()) {
+        ::kill(process, signal);
+        ::kill(process, SIGCONT);
+      }
+    }
+  }
+
+  // ---- The spare
+
+  /// Until the spare has forked the program, it stands in for it.
+  [[nodiscard]] bool forking() const { return program_ > 0 && program_ == spare_.pid; }
+
+  Result<Started> start(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
+    if (spare_.pid > 0 &&
+        (order.spare().key() != spare_.key || wait_for(spare_.socket.get(), POLLIN, {}))) {
+      spare_ = {};
+      end_tree();
+    }
+    if (!order.has_spare()) {
+      return start_program(order, descriptors, memory_ ? memory_->entrance() : -1);
+    }
+    const std::array streams{descriptors[0].get(), descriptors[1].get(), descriptors[2].get()};
+    if (spare_.pid <= 0) {
+      auto [ours, theirs] = TRY(socket_pair());
+      descriptors.push_back(std::move(theirs));
+      *order.mutable_argv() = order.spare().argv();
+      const Started started = TRY(start_program(order, descriptors, -1));
+      spare_ = {started.pid, started.program, order.spare().key(), std::move(ours)};
+    }
+    send_bytes(spare_.socket.get(), order.spare().request(), streams);
+    return Started{spare_.pid, spare_.program};
+  }
+
+  void take_fork() {
+    pid_t child = 0;
+    const ssize_t count =
+        forking() ? ::recv(spare_.socket.get(), &child, sizeof child, MSG_DONTWAIT) : -1;
+    if (count == 0) {
+      spare_.socket.close();
+    } else if (count == sizeof child) {
+      program_ = child;
+      if (killing_) {
+        ::kill(child, SIGKILL);
+      }
+      if (memory_ && memory_->entrance() >= 0) {
+        write_all(memory_->entrance(), std::to_string(child));
+      }
+      pb::KeeperEvent event;
+      event.set_started(child);
+      send_message(owner_.get(), event);
+    }
+  }
+
+  [[nodiscard]] std::vector<pid_t> children_but_the_spare() const {
+    std::vector<pid_t> children = children_of(::getpid());
+    std::erase(children, spare_.pid);
+    return children;
+  }
+
+  // ---- Programs
+
+  void launch(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
     ending_.Clear();
+    killing_ = false;
     memory_.reset();
     if (order.memory_limit() > 0) {
       memory_.emplace(order.memory_limit(), order.cgroup());
@@ -90,8 +161,7 @@ private:
     if (lease_left() <= 0s) {
       event.set_not_started("its node's lease has run out");
       event.set_lease_ran_out(true);
-    } else if (const auto started =
-                   start_program(order, descriptors, memory_ ? memory_->entrance() : -1)) {
+    } else if (const auto started = start(order, descriptors)) {
       event.set_started(program_ = started->pid);
       event.set_program(started->program);
     } else {
@@ -127,18 +197,26 @@ private:
     int status = 0;
     pid_t ended = 0;
     while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      take_fork();
       if (ended == program_ && !ending_.has_wait_status()) {
         ending_.set_wait_status(status);
       }
+      if (ended == spare_.pid) {
+        spare_ = {};
+      }
     }
+    const auto all_gone = [&] {
+      return ended < 0 || (spare_.pid > 0 && children_but_the_spare().empty());
+    };
     // A shell dies of SIGTERM at once, while the program below it may be saving its work.
-    if (program_ > 0 && ending_.has_wait_status() && (!in_grace_ || ended < 0)) {
+    if (program_ > 0 && ending_.has_wait_status() && (!in_grace_ || all_gone())) {
       report_end();
     }
     return true;
   }
 
   void kill_program() {
+    killing_ = true;
     in_grace_ = false;
     if (ending_.has_wait_status()) {
       report_end();
@@ -157,9 +235,15 @@ private:
   }
 
   /// Killing a child hands its children to us, so repeat until none is left.
-  static void end_tree() {
-    while (::waitpid(-1, nullptr, WNOHANG) >= 0) {
-      const std::vector<pid_t> children = children_of(::getpid());
+  void end_tree() {
+    for (pid_t ended = 0; (ended = ::waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+      if (ended == spare_.pid) {
+        spare_ = {};
+      }
+      const std::vector<pid_t> children = children_but_the_spare();
+      if (children.empty() && spare_.pid > 0) {
+        return;
+      }
       for (const pid_t child : children) {
         // Its whole group at once, if it leads one, so that a tree cannot outgrow the killing.
         ::kill(-child, SIGKILL);
@@ -171,10 +255,19 @@ private:
     }
   }
 
+  struct Spare {
+    pid_t pid = -1;
+    Path program;
+    std::uint64_t key = 0;
+    Fd socket;
+  };
+
   Fd owner_;
+  Spare spare_;
   Fd signals_;
   pid_t program_ = -1;
   bool in_grace_ = false;
+  bool killing_ = false;
   /// What its owner will hear of the program's end.
   pb::KeeperEvent ending_;
   Path scratch_;

@@ -1,5 +1,6 @@
 #include "actors/runtime/process/process_tree.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "actors/base/files.hpp"
@@ -54,6 +55,16 @@ std::vector<pid_t> descendants_of(pid_t ancestor) {
     found.insert(found.end(), children.begin(), children.end());
   }
   return found;
+}
+
+bool is_frozen(pid_t process) {
+  std::vector<pid_t> tree = descendants_of(process);
+  tree.push_back(process);
+  return std::ranges::any_of(tree, [](pid_t pid) {
+    const std::string stat = read_file(fmt::format("/proc/{}/stat", pid), 4096).value_or("");
+    const std::size_t name_end = stat.rfind(") ");
+    return name_end != std::string::npos && stat[name_end + 2] == 'T';
+  });
 }
 
 }  // namespace troupe

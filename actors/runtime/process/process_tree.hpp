@@ -9,5 +9,7 @@ namespace troupe {
 std::vector<pid_t> children_of(pid_t parent);
 /// Parents come before their children.
 std::vector<pid_t> descendants_of(pid_t ancestor);
+/// Whether a signal has suspended the process, or one below it.
+bool is_frozen(pid_t process);
 
 }  // namespace troupe

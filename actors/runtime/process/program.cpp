@@ -74,10 +74,11 @@ Result<Path> Program::scratch_folder() {
   return *scratch_;
 }
 
-Result<> Program::start(const std::vector<std::string>& argv, std::span<const int> extra) {
+Result<> Program::start(const std::vector<std::string>& argv, std::span<const int> extra,
+                        const pb::Spare* spare) {
   TRY(hire_keeper());
   const Fd nothing = TRY(open_file("/dev/null", O_RDONLY));
-  std::vector<int> descriptors{nothing.get()};
+  std::vector<int> descriptors{shares_stdin_ ? STDIN_FILENO : nothing.get()};
   std::vector<Fd> write_ends;
   for (Stream& stream : streams_) {
     std::array<int, 2> ends{};
@@ -101,6 +102,9 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   launch.set_folder(workplace_.folder.string());
   launch.set_memory_limit(limits_.memory);
   launch.set_cgroup(limits_.cgroup);
+  if (spare != nullptr) {
+    *launch.mutable_spare() = *spare;
+  }
   out_of_memory_ = lease_ran_out_ = false;
   pb::KeeperEvent event;
   const int socket = keeper_.socket.get();
@@ -117,17 +121,18 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   return {};
 }
 
-Program::Event Program::wait(Instant deadline, int also) {
-  return watch(deadline, also, workplace_.cancellation.fd());
+Program::Event Program::wait(Instant deadline, int also, int another) {
+  return watch(deadline, {also, another}, workplace_.cancellation.fd());
 }
 
-Program::Event Program::watch(Instant deadline, int also, int cancellation) {
+Program::Event Program::watch(Instant deadline, std::array<int, 2> also, int cancellation) {
   while (running()) {
-    std::array<pollfd, 5> watched{{{streams_[0].pipe.get(), POLLIN, 0},
+    std::array<pollfd, 6> watched{{{streams_[0].pipe.get(), POLLIN, 0},
                                    {streams_[1].pipe.get(), POLLIN, 0},
-                                   {also, POLLIN, 0},
+                                   {also[0], POLLIN, 0},
                                    {keeper_.socket.get(), POLLIN, 0},
-                                   {cancellation, POLLIN, 0}}};
+                                   {cancellation, POLLIN, 0},
+                                   {also[1], POLLIN, 0}}};
     ::poll(watched.data(), watched.size(), milliseconds_until(deadline));
     for (std::size_t i = 0; i < streams_.size(); ++i) {
       if (watched[i].revents != 0) {
@@ -138,19 +143,25 @@ Program::Event Program::watch(Instant deadline, int also, int cancellation) {
       return Event::readable;
     }
     if (watched[3].revents != 0) {
-      take_exit();
+      take_event();
     } else if (watched[4].revents != 0) {
       return Event::cancelled;
     } else if (Clock::now() >= deadline) {
       return Event::timed_out;
+    } else if (watched[5].revents != 0) {
+      return Event::readable;
     }
   }
   return Event::exited;
 }
 
-void Program::take_exit() {
+void Program::take_event() {
   pb::KeeperEvent event;
   if (receive_message(keeper_.socket.get(), event)) {
+    if (event.has_started()) {
+      pid_ = event.started();
+      return;
+    }
     status_ = ExitStatus::from_wait(event.wait_status());
     out_of_memory_ = event.out_of_memory();
     lease_ran_out_ = event.lease_ran_out();
@@ -172,22 +183,24 @@ void Program::take_exit() {
 }
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it acts on the program.
-void Program::terminate() {
+void Program::terminate(int signal) {
   pb::KeeperOrder order;
-  order.set_terminate(true);
+  order.set_terminate(signal);
   send_message(keeper_.socket.get(), order);
 }
 
 void Program::stop(Duration grace) {
-  if (watch(Clock::now() + grace, -1, -1) == Event::exited) {
+  if (watch(Clock::now() + grace, {-1, -1}, -1) == Event::exited) {
     return;
   }
   pb::KeeperOrder order;
   order.set_kill(true);
   send_message(keeper_.socket.get(), order);
-  if (watch(Clock::now() + keeper_patience, -1, -1) != Event::exited) {
+  if (watch(Clock::now() + keeper_patience, {-1, -1}, -1) != Event::exited) {
     ::kill(keeper_.pid, SIGKILL);
-    take_exit();
+    while (running()) {
+      take_event();
+    }
   }
 }
 
@@ -203,6 +216,10 @@ bool Program::drain(Stream& stream) {
   const std::string_view text(buffer.data(), static_cast<std::size_t>(count));
   stream.tail += text;
   stream.tail.erase(0, stream.tail.size() - std::min(stream.tail.size(), tail_size));
+  if (on_output) {
+    on_output(&stream == streams_.data() ? STDOUT_FILENO : STDERR_FILENO, text);
+    return true;
+  }
   if (!holds_back_last_line_ || &stream != streams_.data()) {
     workplace_.print(text);
     return true;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,10 @@
 #include "troupe/workplace.hpp"
 
 namespace troupe {
+
+namespace pb {
+class Spare;
+}  // namespace pb
 
 /// Runs a user's programs in a workplace, one at a time, under a keeper that it reuses. Every call
 /// blocks. What the program prints goes to the workplace, and the end of it is kept.
@@ -25,15 +30,16 @@ public:
   /// Returns once the keeper and everything below it are gone.
   ~Program() { dismiss_keeper(); }
 
-  /// `extra` descriptors become the program's 3, 4 and so on.
-  Result<> start(const std::vector<std::string>& argv, std::span<const int> extra = {});
+  /// `extra` descriptors become the program's 3, 4 and so on. With `spare`, that forks it.
+  Result<> start(const std::vector<std::string>& argv, std::span<const int> extra = {},
+                 const pb::Spare* spare = nullptr);
 
-  /// Waits for the program's end, or for `also` to become readable. A program that timed out or was
-  /// cancelled is still running.
-  Event wait(Instant deadline, int also = -1);
+  /// Waits for the program's end, or for `also` or `another` to become readable. A program that
+  /// timed out or was cancelled is still running.
+  Event wait(Instant deadline, int also = -1, int another = -1);
 
-  /// Sends SIGTERM to the program and all that it started.
-  void terminate();
+  /// Signals the program and all that it started, which may then outlive it until `stop`.
+  void terminate(int signal);
 
   /// Gives the program `grace` to end by itself, then kills it and all that it started.
   void stop(Duration grace = {});
@@ -46,6 +52,11 @@ public:
 
   /// Gives programs this process's stdin, stdout and stderr. Nothing of their output is then kept.
   void share_streams() { shares_streams_ = true; }
+
+  void share_stdin() { shares_stdin_ = true; }
+
+  /// Takes the output in place of the workplace, with its stream's descriptor.
+  std::function<void(int stream, std::string_view text)> on_output;
 
   struct Limits {
     /// For each program's whole tree. 0: none.
@@ -62,6 +73,7 @@ public:
   /// The file that the latest `start` executed.
   [[nodiscard]] const std::string& file() const { return file_; }
 
+  [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] bool running() const { return pid_ > 0; }
   [[nodiscard]] const ExitStatus& status() const { return status_; }
   [[nodiscard]] const std::string& stdout_tail() const { return streams_[0].tail; }
@@ -76,8 +88,8 @@ private:
 
   Result<> hire_keeper();
   void dismiss_keeper();
-  Event watch(Instant deadline, int also, int cancellation);
-  void take_exit();
+  Event watch(Instant deadline, std::array<int, 2> also, int cancellation);
+  void take_event();
   /// Whether anything was read.
   bool drain(Stream& stream);
 
@@ -92,6 +104,7 @@ private:
   bool lease_ran_out_ = false;
   std::array<Stream, 2> streams_;
   bool shares_streams_ = false;
+  bool shares_stdin_ = false;
   bool holds_back_last_line_ = false;
   std::string held_back_;
 };

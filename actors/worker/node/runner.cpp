@@ -28,7 +28,9 @@ public:
 
   const char* name() const override { return "runner"; }
 
-  void join(const Coordinator& coordinator, const Agent& agent, const Answer<void>& then) {
+  void join(const Coordinator& coordinator, const Agent& agent, const Whereabouts& where,
+            const Answer<void>& then) {
+    where_ = where;
     coordinator_ = nullptr;
     early_orders_.clear();
     pb::Join request;
@@ -38,7 +40,7 @@ public:
     for (auto& [token, task] : tasks_) {
       task.has_news = false;
       if (!task.work->abandoned()) {
-        *request.add_tasks() = task.state;
+        *request.add_tasks() = task.state();
       }
     }
     ask<pb::Welcome>(
@@ -55,7 +57,7 @@ public:
   void retire(Answer<void> then) {
     retired_ = std::move(then);
     for (const auto& [token, task] : tasks_) {
-      task.work->stop();
+      task.work->stop(pb::Exit::NODE_LEFT);
     }
     last_exit_ = now();
     pump();
@@ -66,6 +68,8 @@ private:
     std::unique_ptr<Executor> thread;
     std::shared_ptr<Berth> berth;
     Instant idle_since = {};
+    /// Whose warm spare its keeper has.
+    std::string warm_for = {};
   };
 
   struct Log {
@@ -78,11 +82,16 @@ private:
 
   struct Task {
     std::shared_ptr<TaskWork> work;
-    pb::TaskState state;
     std::vector<Log> logs;
     bool has_news = false;
 
     [[nodiscard]] bool running() const { return !std::ranges::all_of(logs, &Log::complete); }
+
+    [[nodiscard]] pb::TaskState state() const {
+      pb::TaskState taken = work->notes().take();
+      taken.set_done(std::ranges::all_of(logs, &Log::delivered));
+      return taken;
+    }
   };
 
   Behavior make_behavior() override {
@@ -118,8 +127,8 @@ private:
       coordinator_ = session == session_ ? Coordinator() : coordinator_;
     });
     const Path marker = welcome.marker_file();
-    shares_folder_ = read_file(marker, 1024).value_or("") == welcome.marker() &&
-                     ::access(marker.parent_path().c_str(), W_OK) == 0;
+    where_.shares_folder = read_file(marker, 1024).value_or("") == welcome.marker() &&
+                           ::access(marker.parent_path().c_str(), W_OK) == 0;
     lease_ = from_seconds(welcome.lease_seconds());
     // What has been given up must end before the lease would let it go on.
     obey(*welcome.mutable_orders());
@@ -165,7 +174,7 @@ private:
         Result<Reply> reply =
             await<Reply>("the node is stopping", [&](const Answer<Reply>& answer) {
               post_and_run(self, [=, this] {
-                if (coordinator_) {
+                if (coordinator_ && !gives_up()) {
                   ask<Reply>(coordinator_, over_the_link, answer, request);
                 }
               });
@@ -193,16 +202,26 @@ private:
     for (pb::StartTask& plan : *orders.mutable_start()) {
       start(std::move(plan));
     }
-    for (const std::uint64_t token : orders.stop()) {
-      if (const auto task = tasks_.find(token); task != tasks_.end()) {
-        task->second.work->stop();
+    for (const pb::Meeting& meeting : orders.meet()) {
+      if (const auto task = tasks_.find(meeting.token()); task != tasks_.end()) {
+        task->second.work->meet(meeting);
       }
     }
+    stop(orders.hung(), pb::Exit::HUNG);
+    stop(orders.stop(), pb::Exit::STOPPED);
     for (const std::uint64_t token : orders.forget()) {
       if (const auto task = tasks_.find(token); task != tasks_.end() && task->second.running()) {
         task->second.work->abandon();
       } else {
         tasks_.erase(token);
+      }
+    }
+  }
+
+  void stop(const google::protobuf::RepeatedField<std::uint64_t>& tokens, pb::Exit::Cause cause) {
+    for (const std::uint64_t token : tokens) {
+      if (const auto task = tasks_.find(token); task != tasks_.end()) {
+        task->second.work->stop(cause);
       }
     }
   }
@@ -214,35 +233,51 @@ private:
       return;
     }
     Task& task = entry->second;
-    *task.state.mutable_id() = plan.id();
-    *task.state.mutable_allocations() = plan.allocations();
-    task.state.set_working(static_cast<std::uint32_t>(
-        std::ranges::count(plan.processes(), false, &pb::ProcessPlan::auxiliary)));
     task.logs.resize(plan.processes_size());
-    task.work = std::make_shared<TaskWork>(std::move(plan), site_, shares_folder_);
+    const auto wake = [this, token, self = address()] {
+      if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(self)) {
+        post_and_run(alive, [this, token] {
+          if (tasks_.contains(token)) {
+            report(tasks_.at(token));
+          }
+        });
+      }
+    };
+    task.work =
+        std::make_shared<TaskWork>(std::move(plan), site_, where_, services().registry, wake);
     if (retired_) {
-      task.work->stop();
+      task.work->stop(pb::Exit::NODE_LEFT);
     }
-    for (std::size_t process = 0; process < task.logs.size(); ++process) {
-      const Slot& slot = busy_[++last_slot_] = take_slot();
+    const pb::StartTask& kept = task.work->plan();
+    for (int process = 0; process < kept.processes_size(); ++process) {
+      const Slot& slot = busy_[++last_slot_] =
+          take_slot(kept.job().warm_spares() ? fmt::format("{} {}", kept.id().run(), process) : "");
       offload(
           *slot.thread,
-          [work = task.work, process, berth = slot.berth, depot = depot_for(*task.work)]()
-              -> Result<std::vector<pb::Exit>> { return work->run(process, *berth, depot); },
-          [this, token, process, number = last_slot_](const Result<std::vector<pb::Exit>>& exits) {
+          [work = task.work, process, berth = slot.berth, depot = depot_for(*task.work)] {
+            work->run(process, *berth, depot);
+            return Result<>();
+          },
+          [this, token, process, number = last_slot_](const Result<>&) {
             idle_.emplace_back(std::move(busy_.extract(number).mapped())).idle_since = now();
-            note_exit(token, process, exits);
+            note_end(token, process);
           });
     }
     keep_ticking();
   }
 
-  Slot take_slot() {
-    if (idle_.empty()) {
-      return {make_executor("job"), std::make_shared<Berth>(*site_)};
+  /// Another's spare is not given up to save starting a keeper.
+  Slot take_slot(const std::string& warm_for) {
+    auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), warm_for, &Slot::warm_for);
+    if (found == idle_.rend()) {
+      found = std::ranges::find(idle_.rbegin(), idle_.rend(), "", &Slot::warm_for);
     }
-    Slot slot = std::move(idle_.back());
-    idle_.pop_back();
+    if (found == idle_.rend()) {
+      return {make_executor("job"), std::make_shared<Berth>(*site_), {}, warm_for};
+    }
+    Slot slot = std::move(*found);
+    idle_.erase(std::next(found).base());
+    slot.warm_for = warm_for;
     return slot;
   }
 
@@ -252,39 +287,24 @@ private:
     slot.thread.reset();
   }
 
-  void note_exit(std::uint64_t token, std::size_t process,
-                 const Result<std::vector<pb::Exit>>& exits) {
+  void note_end(std::uint64_t token, std::size_t process) {
     Task& task = tasks_.at(token);
-    if (exits) {
-      for (const pb::Exit& exit : *exits) {
-        const bool left = exit.cause() == pb::Exit::STOPPED && retired_;
-        (*task.state.add_exits() = exit).set_cause(left ? pb::Exit::NODE_LEFT : exit.cause());
-      }
-    } else {
-      pb::Exit& exit = *task.state.add_exits();
-      exit.set_cause(pb::Exit::NOT_STARTED);
-      exit.set_detail(exits.error().message);
-    }
-    const bool auxiliary = task.work->plan().processes(static_cast<int>(process)).auxiliary();
-    task.state.set_working(task.state.working() - (auxiliary ? 0 : 1));
     task.logs[process].complete = true;
     task.logs[process].delivered = task.work->log(process).size() == 0;
     last_exit_ = now();
-    if (!task.work->abandoned()) {
-      report(task);
-    } else if (!task.running()) {
+    report(task);
+    if (task.work->abandoned() && !task.running()) {
       tasks_.erase(token);
     }
     send_a_log();
   }
 
   void report(Task& task) {
-    task.state.set_done(std::ranges::all_of(task.logs, &Log::delivered));
     task.has_news = !coordinator_;
-    if (coordinator_) {
+    if (coordinator_ && !task.work->abandoned()) {
       pb::TaskNews news;
       news.set_incarnation(site_->incarnation);
-      *news.mutable_task() = task.state;
+      *news.mutable_task() = task.state();
       send(coordinator_, std::move(news));
     }
   }
@@ -355,7 +375,7 @@ private:
     }
     if ((written && last) || log.failures >= max_log_failures) {
       if (!written) {
-        spdlog::warn("a log of {} is cut short: {}", task.state.id().run(),
+        spdlog::warn("a log of {} is cut short: {}", task.work->plan().id().run(),
                      written.error().message);
       }
       log.delivered = true;
@@ -376,7 +396,7 @@ private:
 
   void pump() {
     for (auto& [token, task] : tasks_) {
-      if (task.has_news) {
+      if (task.has_news || task.work->notes().changed()) {
         report(task);
       }
     }
@@ -397,7 +417,7 @@ private:
     const bool overdue = now() - last_exit_ > farewell_limit;
     for (const auto& [token, task] : tasks_) {
       // Its processes have had their grace, and nobody will take the output that it waits to send.
-      if (!coordinator_ && now() - last_exit_ > from_seconds(task.work->plan().grace())) {
+      if (!coordinator_ && now() - last_exit_ > from_seconds(task.work->plan().job().grace())) {
         task.work->abandon();
       }
     }
@@ -422,7 +442,7 @@ private:
   std::uint64_t session_ = 0;
   std::vector<pb::Orders> early_orders_;
   Duration lease_{};
-  bool shares_folder_ = false;
+  Whereabouts where_;
 
   std::map<std::uint64_t, Task> tasks_;
   std::deque<Slot> idle_;
@@ -448,10 +468,12 @@ Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site>
   return services.system.spawn<RunnerActor>(services, std::move(node), std::move(site));
 }
 
-void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Answer<void> then) {
-  with_runner(runner,
-              [coordinator = std::move(coordinator), agent = std::move(agent),
-               then = std::move(then)](RunnerActor& self) { self.join(coordinator, agent, then); });
+void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Whereabouts where,
+               Answer<void> then) {
+  with_runner(runner, [coordinator = std::move(coordinator), agent = std::move(agent),
+                       where = std::move(where), then = std::move(then)](RunnerActor& self) {
+    self.join(coordinator, agent, where, then);
+  });
 }
 
 void retire(const Runner& runner, Answer<void> then) {

@@ -13,8 +13,10 @@ Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site>
 
 // These two are for the runner's own process.
 
-/// Offers the node over a new link, and reports the tasks that it has.
-void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Answer<void> then);
+/// Offers the node over a new link, and reports the tasks that it has. It finds out for itself
+/// whether it shares the coordinator's folder.
+void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Whereabouts where,
+               Answer<void> then);
 /// Stops every task, with its grace period, and tells the coordinator if it can.
 void retire(const Runner& runner, Answer<void> then);
 

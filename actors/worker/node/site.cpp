@@ -10,6 +10,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/memory_guard.hpp"
+#include "actors/worker/node/python_package.hpp"
 
 namespace troupe {
 namespace {
@@ -61,6 +62,7 @@ Result<std::shared_ptr<Site>> Site::open(const Path& folder, std::uint64_t cache
   std::error_code ignored;
   std::filesystem::remove_all(site->work(), ignored);
   TRY(make_folders(site->work()));
+  TRY(unpack_python_package(site->python()));
   site->cache_size = cache_size;
   site->cgroup = claim_memory_cgroup();
   site->environment = current_environment();

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "actors/runtime/process/lease_clock.hpp"
+#include "actors/worker/node/own_launch.hpp"
 #include "troupe/workplace.hpp"
 
 namespace troupe {
@@ -19,6 +20,7 @@ struct Site {
 
   [[nodiscard]] Path work() const { return folder / "work"; }
   [[nodiscard]] Path chunks() const { return folder / "chunks"; }
+  [[nodiscard]] Path python() const { return folder / "python"; }
 
   Path folder;
   std::uint64_t cache_size = 0;
@@ -28,6 +30,17 @@ struct Site {
   LeaseClock lease;
   Path cgroup;
   Environment environment;
+  /// If the node is a `troupe launch`.
+  std::shared_ptr<const OwnLaunch> launch;
+};
+
+/// What a node knows from its link.
+struct Whereabouts {
+  /// The run's folder can be written from here.
+  bool shares_folder = false;
+  /// This node's, for other nodes; and the coordinator's, from here. Empty without a TCP link.
+  std::string address;
+  std::string coordinator_address;
 };
 
 }  // namespace troupe

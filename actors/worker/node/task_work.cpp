@@ -3,101 +3,202 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
-#include "actors/base/command.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/base/resources.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/links/sockets.hpp"
 
 namespace troupe {
+namespace {
 
-Berth::Berth(const Site& site) {
-  program.limits() = {.cgroup = site.cgroup,
-                      .node_descriptors = {site.lock.get(), site.lease.fd()}};
-}
+bool is_loopback(const std::string& host) { return host.empty() || Address{host}.is_loopback(); }
 
-TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, bool shares_folder)
+}  // namespace
+
+TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, Whereabouts where,
+                   const Registry& registry, std::function<void()> wake_runner)
     : plan_(std::move(plan)),
       site_(std::move(site)),
-      shares_folder_(shares_folder),
+      where_(std::move(where)),
+      registry_(registry),
       place_(site_->work() /
              fmt::format("{:016x}-{}", fingerprint(plan_.id().run()), plan_.id().unit())),
       output_(plan_.id().run(), plan_.output(), place_),
+      notes_(initial_state(plan_), std::move(wake_runner)),
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
-    logs_.emplace_back(site_->work(), plan_.log_limit());
+    logs_.emplace_back(site_->work(), plan_.job().log_limit());
+  }
+}
+
+void TaskWork::meet(const pb::Meeting& meeting) {
+  const std::scoped_lock lock(mutex_);
+  meeting_ = meeting;
+  met_or_stopped_.notify_all();
+}
+
+void TaskWork::stop(pb::Exit::Cause cause) {
+  const std::scoped_lock lock(mutex_);
+  if (!stop_.requested()) {
+    stop_cause_ = cause;
+    stop_.request();
+    met_or_stopped_.notify_all();
   }
 }
 
 void TaskWork::abandon() {
   abandon_.request();
-  stop_.request();
+  stop(pb::Exit::STOPPED);
 }
 
 Path TaskWork::output_folder() const {
-  return shares_folder_ ? Path(plan_.run_folder()) / plan_.output() : output_.here();
+  return where_.shares_folder ? Path(plan_.run_folder()) / plan_.output() : output_.here();
 }
 
-std::vector<pb::Exit> TaskWork::run(std::size_t process, Berth& berth, const DepotCalls& depot) {
-  std::call_once(staging_, [&] { staged_ = without_throwing([&] { return stage(depot); }); });
-  const pb::ProcessPlan& plan = plan_.processes(static_cast<int>(process));
-  std::vector<pb::Exit> exits(1);
-  pb::Exit& exit = exits.front();
+void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
+  DepotCalls saves = where_.shares_folder ? depot_at(plan_.run_folder()) : depot;
+  saves.write = [this, write = saves.write](const pb::WriteFiles& request) {
+    return abandoned() ? fail("it was stopped") : write(request);
+  };
+  std::call_once(staging_,
+                 [&] { staged_ = without_throwing([&] { return stage(depot, saves); }); });
+  const pb::ProcessPlan& plan = plan_.processes(process);
+  pb::Exit exit;
   exit.set_rank(plan.rank());
   exit.set_group(plan_.allocations(static_cast<int>(plan.allocation())).group());
   exit.set_auxiliary(plan.auxiliary());
 
   Spool& log = logs_[process];
-  berth.workplace.print = [&log](std::string_view text) { log.add(text); };
-  if (stop_.requested()) {
-    exit.set_cause(pb::Exit::STOPPED);
-  } else if (const Result<> started = staged_.and_then([&] { return start(plan, berth); });
-             !started) {
-    exit.set_cause(staged_ && berth.program.lease_ran_out() ? pb::Exit::LEASE_RAN_OUT
-                                                            : pb::Exit::NOT_STARTED);
-    exit.set_code(127);
-    exit.set_detail(started.error().message);
-  } else {
-    exit.set_cause(supervise(berth.program));
-    exit.set_code(berth.program.status().code);
-    exit.set_signal(berth.program.status().signal);
-    exit.set_program(berth.program.file());
-    if (exit.cause() != pb::Exit::ENDED || !berth.program.status().succeeded()) {
-      exit.set_detail(berth.program.last_words());
+  {
+    const TaskShared shared{plan_, *site_, stage_, notes_, stop_, abandon_, stop_cause_};
+    Rank rank(shared, process, berth, log, saves);
+    const Result<> ran = stop_.requested() ? Result<>() : staged_.and_then([&] {
+      return without_throwing([&] { return rank.run(exit), Result<>(); });
+    });
+    if (!ran) {
+      berth.program.stop();
+      exit.set_cause(pb::Exit::NOT_STARTED);
+      exit.set_code(127);
+      exit.set_detail(ran.error().message);
+    } else if (exit.program().empty() && succeeded(exit)) {
+      exit.set_cause(stop_cause_);
+    }
+    note_exit(exit);
+    // The other ranks need not wait until its files have been sent.
+    if (!succeeded(exit) && (rank.has_checkpoints() || mirror_ || !where_.shares_folder)) {
+      notes_.hurry();
     }
   }
-  berth.workplace.print = [](std::string_view) {};
   log.finish();
-  if (--unfinished_ == 0 && !abandoned()) {
-    if (const Result<> sent = without_throwing([&] { return collect(depot, log); }); !sent) {
-      pb::Exit lost = exit;
-      lost.set_cause(pb::Exit::OUTPUT_LOST);
-      lost.set_detail(
-          fmt::format("{}. It is in {} until that node restarts, or runs this job again",
-                      sent.error().message, output_folder().string()));
-      exits.push_back(std::move(lost));
-    }
+  if (--unfinished_ > 0) {
+    return;
   }
-  return exits;
+  if (mirror_) {
+    mirror_->finish();
+  }
+  if (const Result<> sent =
+          abandoned() ? Result<>() : without_throwing([&] { return collect(depot, log); });
+      !sent) {
+    exit.set_cause(pb::Exit::OUTPUT_LOST);
+    exit.set_detail(fmt::format("{}. It is in {} until that node restarts, or runs this job again",
+                                sent.error().message, output_folder().string()));
+    notes_.change([&](pb::TaskState& state) { *state.add_exits() = exit; });
+  }
 }
 
-Result<> TaskWork::stage(const DepotCalls& depot) {
+void TaskWork::note_exit(const pb::Exit& exit) {
+  // One that was asked to stop and then exited by itself has finished its files.
+  const bool crashed = exit.signal() != 0 || (exit.raised() && exit.code() != 0) ||
+                       (exit.cause() == pb::Exit::ENDED && exit.code() != 0);
+  if (mirror_ && crashed) {
+    mirror_->note_crash(exit.at(), wall_time());
+  }
+  notes_.change([&](pb::TaskState& state) {
+    *state.add_exits() = exit;
+    state.set_working(state.working() - (exit.auxiliary() ? 0 : 1));
+  });
+}
+
+Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
+  stage_.framework = TRY(framework_of(plan_.job(), registry_));
   const bool has_files = !plan_.files().chunks().empty();
-  if (has_files || !shares_folder_) {
+  if (has_files || !where_.shares_folder) {
     std::filesystem::remove_all(place_);
   }
   if (has_files) {
     TRY(unpack(plan_.files(), place_ / "files", ChunkStore(site_->chunks()), site_->cache_size,
                depot.fetch));
   }
-  return shares_folder_ || plan_.id().attempt() == 1 ? make_folders(output_folder())
-                                                     : output_.download(depot);
+  TRY(where_.shares_folder || plan_.id().attempt() == 1 ? make_folders(output_folder())
+                                                        : output_.download(depot));
+  const Path named = site_->launch ? site_->launch->folder : Path(plan_.folder());
+  stage_.folder = has_files ? place_ / "files" : named;
+  for (const auto& [name, value] : plan_.placeholders()) {
+    stage_.values.emplace(name, value);
+  }
+  stage_.values["output_dir"] = output_folder();
+  if (!plan_.id().check()) {
+    TRY(restore(saves));
+  }
+  return take_seat();
+}
+
+Result<> TaskWork::restore(const DepotCalls& saves) {
+  if (plan_.has_checkpoint()) {
+    stage_.checkpoint =
+        TRY(restore_checkpoint(plan_, where_.shares_folder ? Path(plan_.run_folder()) : place_,
+                               !where_.shares_folder, saves));
+  }
+  if (!plan_.job().has_checkpoint_dir()) {
+    return {};
+  }
+  // With no slash at the end.
+  stage_.checkpoint_dir =
+      (stage_.folder / fill_in(plan_.job().checkpoint_dir(), stage_.values) / "")
+          .lexically_normal()
+          .parent_path();
+  return mirror_.emplace(plan_, stage_.checkpoint_dir, saves, notes_).start();
+}
+
+Result<> TaskWork::take_seat() {
+  pb::Seat seat;
+  seat.set_address(where_.address);
+  // Held until the others are ready, so that nothing else is given them meanwhile.
+  std::vector<Fd> held;
+  const bool first_round = plan_.nodes() == 1 && plan_.id().attempt() == 1;
+  for (const pb::ProcessPlan& process : plan_.processes()) {
+    seat.add_ranks(process.rank());
+    if (process.rank() == 0 || stage_.framework->all_listen()) {
+      auto [socket, port] = TRY(
+          reserve_port(static_cast<std::uint16_t>(first_round ? plan_.launch().master_port() : 0)));
+      held.push_back(std::move(socket));
+      seat.add_ports(port);
+    }
+  }
+  if (plan_.nodes() == 1) {
+    (*stage_.meeting.add_seats() = seat).set_address("127.0.0.1");
+    return {};
+  }
+  notes_.change([&](pb::TaskState& state) { *state.mutable_seat() = seat; });
+  notes_.hurry();
+  std::unique_lock lock(mutex_);
+  met_or_stopped_.wait(lock, [this] { return meeting_ || stop_.requested(); });
+  stage_.meeting = meeting_.value_or(pb::Meeting());
+  // A node on the coordinator's machine is wherever the coordinator is.
+  for (pb::Seat& other : *stage_.meeting.mutable_seats()) {
+    if (is_loopback(other.address()) && !is_loopback(where_.coordinator_address)) {
+      other.set_address(where_.coordinator_address);
+    } else if (other.address().empty()) {
+      other.set_address("127.0.0.1");
+    }
+  }
+  return {};
 }
 
 Result<> TaskWork::collect(const DepotCalls& depot, Spool& log) {
-  if (!shares_folder_ && staged_) {
+  if (!where_.shares_folder && staged_) {
     for (const std::string& name : TRY(output_.upload(depot))) {
       log.add(fmt::format(
           "[troupe: {} is not sent back; it leads out of the output folder, or is no file]\n",
@@ -108,72 +209,11 @@ Result<> TaskWork::collect(const DepotCalls& depot, Spool& log) {
     // A large sweep should not leave a great many empty folders.
     ::rmdir(output_folder().c_str());
   }
-  if (!plan_.files().chunks().empty() || !shares_folder_) {
+  if (!plan_.files().chunks().empty() || !where_.shares_folder) {
     std::error_code ignored;
     std::filesystem::remove_all(place_, ignored);
   }
   return {};
-}
-
-Result<> TaskWork::start(const pb::ProcessPlan& process, Berth& berth) {
-  Placeholders values;
-  for (const auto& [name, value] : plan_.placeholders()) {
-    values.emplace(name, value);
-  }
-  values["output_dir"] = output_folder();
-
-  Workplace& workplace = berth.workplace;
-  workplace.folder = plan_.files().chunks().empty() ? Path(plan_.folder()) : place_ / "files";
-  Environment& environment = workplace.environment;
-  environment = plan_.environment().empty()
-                    ? site_->environment
-                    : Environment(plan_.environment().begin(), plan_.environment().end());
-  set_variable(environment, "OMP_NUM_THREADS",
-               std::to_string(std::max(1, static_cast<int>(process.cpus()))));
-  set_variable(environment, "PWD", workplace.folder.string());
-  // Or what Python prints would reach the log in blocks, and not at all if it is killed.
-  set_variable(environment, "PYTHONUNBUFFERED", "1");
-  for (const auto& [name, value] : process.env()) {
-    set_variable(environment, name, fill_in(value, values));
-  }
-  for (const auto& [name, value] : process.facts()) {
-    set_variable(environment, name, value);
-  }
-  set_variable(environment, "TROUPE_OUTPUT_DIR", values["output_dir"]);
-  confine(environment, plan_.allocations(static_cast<int>(process.allocation())));
-
-  std::vector<std::string> argv = argv_of(process.command(), values);
-  if (!trim(plan_.setup()).empty()) {
-    // Out of "$@", which a script that it sources would take for its own arguments.
-    argv.insert(
-        argv.begin(),
-        {"bash", "-c",
-         fmt::format("troupe_command=(\"$@\"); set -e --; {}\nexec \"${{troupe_command[@]}}\"",
-                     plan_.setup()),
-         "setup"});
-  }
-  berth.program.limits().memory = process.memory();
-  return berth.program.start(argv);
-}
-
-pb::Exit::Cause TaskWork::supervise(Program& program) {
-  const Instant deadline =
-      plan_.has_time_limit() ? Clock::now() + from_seconds(plan_.time_limit()) : Instant::max();
-  const Program::Event event = program.wait(deadline, stop_.fd());
-  // One that has already ended by itself keeps its own result.
-  if (event != Program::Event::exited && program.wait(Clock::now()) != Program::Event::exited) {
-    program.terminate();
-    program.wait(Clock::now() + from_seconds(plan_.grace()), abandon_.fd());
-    program.stop();
-    return event == Program::Event::timed_out ? pb::Exit::TIMED_OUT : pb::Exit::STOPPED;
-  }
-  if (program.status().succeeded()) {
-    return pb::Exit::ENDED;
-  }
-  if (program.lease_ran_out()) {
-    return pb::Exit::LEASE_RAN_OUT;
-  }
-  return program.out_of_memory() ? pb::Exit::OUT_OF_MEMORY : pb::Exit::ENDED;
 }
 
 }  // namespace troupe

@@ -1,0 +1,117 @@
+#include "actors/job/membership.hpp"
+
+#include <algorithm>
+
+#include "actors/job/job_plan.hpp"
+
+namespace troupe {
+namespace {
+
+/// A node that fits by itself may not fit with the others, and each try restarts the job.
+bool grew_in_vain(const pb::JobContext& context, double now) {
+  constexpr double seconds_to_pause = 60;
+  const auto& history = context.history();
+  if (history.size() < 2) {
+    return false;
+  }
+  const pb::AttemptRecord& before = history[history.size() - 2];
+  return before.reason() == pb::AttemptRecord::RESIZED &&
+         history.rbegin()->members_size() <= before.members_size() &&
+         now < before.ended() + seconds_to_pause;
+}
+
+}  // namespace
+
+pb::LeaseRequest avoiding(pb::LeaseRequest request, const pb::JobContext& context) {
+  for (const auto& [node, why] : context.quarantined()) {
+    request.add_avoid_nodes(node);
+  }
+  return request;
+}
+
+pb::LeaseRequest Membership::next_request(const pb::JobContext& context) {
+  pb::LeaseRequest request = avoiding(lease_for_job(spec_), context);
+  if (scout_) {
+    keep(*std::exchange(scout_, std::nullopt));
+  }
+  for (const std::uint64_t token : std::exchange(kept_, {})) {
+    request.add_replaces(token);
+  }
+  if (!context.history().empty()) {
+    for (const pb::Member& member : context.history().rbegin()->members()) {
+      request.add_prefer_nodes(member.node());
+    }
+  }
+  // Its nodes start at about the same time as it does. On a shared cluster, asking for more than it
+  // needs would hold others up.
+  const pb::Job& job = spec_.experiment().job();
+  last_call_.reset();
+  if (!std::exchange(called_, true) && spec_.user().empty() && !spec_.local() && can_grow(job) &&
+      request.avoid_nodes().empty()) {
+    last_call_ = desk_.now + from_seconds(job.last_call());
+    request.mutable_demands(0)->set_min_nodes(request.demands(0).max_nodes());
+  }
+  return request;
+}
+
+bool Membership::last_call_is_over() const { return last_call_ && desk_.now >= *last_call_; }
+
+void Membership::keep(std::uint64_t token) {
+  desk_.owners.erase(token);
+  kept_.push_back(token);
+}
+
+void Membership::release_all() {
+  if (scout_) {
+    keep(*std::exchange(scout_, std::nullopt));
+  }
+  for (const std::uint64_t token : std::exchange(kept_, {})) {
+    desk_.release(token);
+  }
+}
+
+std::uint32_t Membership::look_for_more(const Attempt& attempt, const pb::JobContext& context) {
+  const pb::Job& job = spec_.experiment().job();
+  const std::uint32_t size = attempt.id().parts();
+  if (spec_.local() || !can_grow(job) || size + job.node_unit() > job.nodes().max() ||
+      attempt.id().check() || attempt.decided() || attempt.winding_up() ||
+      grew_in_vain(context, desk_.wall_time())) {
+    return 0;
+  }
+  if (!scout_) {
+    pb::LeaseRequest request = avoiding(lease_for_job(spec_), context);
+    for (const auto& [node, task] : attempt.tasks()) {
+      request.add_avoid_nodes(task.allocations(0).node());
+    }
+    request.mutable_demands(0)->set_min_nodes(job.node_unit());
+    request.mutable_demands(0)->set_max_nodes(request.demands(0).max_nodes() - size);
+    request.set_spare(true);
+    request.set_lease(scout_.emplace(desk_.new_token(run_)));
+    newcomers_ = 0;
+    desk_.to_scheduler.emplace_back(std::move(request));
+  }
+  const bool full = size + newcomers_ + job.node_unit() > job.nodes().max();
+  if (newcomers_ == 0 || (!full && desk_.now < newcomers_since_ + from_seconds(job.last_call()))) {
+    return 0;
+  }
+  return newcomers_;
+}
+
+bool Membership::take_grant(const pb::LeaseGranted& grant) {
+  if (grant.lease() == scout_) {
+    newcomers_ = grant.allocations_size();
+    newcomers_since_ = desk_.now;
+  }
+  return grant.lease() == scout_;
+}
+
+bool Membership::take_revocation(std::uint64_t token) {
+  if (token != scout_) {
+    return false;
+  }
+  scout_.reset();
+  desk_.release(token);
+  return true;
+}
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/job/attempt.hpp"
+#include "actors/job/desk.hpp"
+
+namespace troupe {
+
+/// How a job that is no sweep keeps its nodes from one attempt to the next, and gains more.
+class Membership {
+public:
+  Membership(Desk& desk, JobRun& run, const pb::RunSpec& spec)
+      : desk_(desk), run_(run), spec_(spec) {}
+
+  /// The request for the next attempt, which takes the place of what is kept.
+  pb::LeaseRequest next_request(const pb::JobContext& context);
+  /// Whether that request asked for more than it needs, and should now be made again.
+  [[nodiscard]] bool last_call_is_over() const;
+  /// Holds an attempt's lease until the next request.
+  void keep(std::uint64_t token);
+  void release_all();
+
+  /// Keeps a request out for further nodes while the attempt has room for them. Returns how many
+  /// have come, once it is time to regroup.
+  std::uint32_t look_for_more(const Attempt& attempt, const pb::JobContext& context);
+  /// These two return whether the lease is that request's.
+  bool take_grant(const pb::LeaseGranted& grant);
+  bool take_revocation(std::uint64_t token);
+
+private:
+  Desk& desk_;
+  JobRun& run_;
+  const pb::RunSpec& spec_;
+  std::vector<std::uint64_t> kept_;
+  /// The end of the wait for a full house, which only the first request has.
+  std::optional<Instant> last_call_;
+  bool called_ = false;
+
+  std::optional<std::uint64_t> scout_;
+  std::uint32_t newcomers_ = 0;
+  Instant newcomers_since_;
+};
+
+/// With the context's quarantine.
+pb::LeaseRequest avoiding(pb::LeaseRequest request, const pb::JobContext& context);
+
+}  // namespace troupe

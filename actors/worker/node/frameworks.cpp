@@ -1,0 +1,124 @@
+#include "actors/worker/node/frameworks.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "actors/runtime/links/address.hpp"
+
+namespace troupe {
+namespace {
+
+bool mentions(std::string_view text, std::initializer_list<std::string_view> signs) {
+  return std::ranges::any_of(
+      signs, [&](std::string_view sign) { return text.find(sign) != std::string_view::npos; });
+}
+
+std::string address_of(const pb::Seat& seat, int process) {
+  return Address{seat.address(), static_cast<std::uint16_t>(seat.ports(process))}.text();
+}
+
+class PyTorch final : public Framework {
+public:
+  [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
+    const auto& [task, process, meeting, error_file] = rank;
+    const auto either = [](const std::string& first, const std::string& second) {
+      return first.empty() ? second : first;
+    };
+    using std::to_string;
+    return {
+        {"GROUP_RANK", to_string(task.node_rank())},
+        {"GROUP_WORLD_SIZE", to_string(task.nodes())},
+        {"ROLE_NAME", either(process.role(), either(task.launch().role(), "default"))},
+        {"ROLE_RANK", to_string(process.role_rank())},
+        {"ROLE_WORLD_SIZE", to_string(process.role_size())},
+        {"MASTER_ADDR", meeting.seats(0).address()},
+        {"MASTER_PORT", to_string(meeting.seats(0).ports(0))},
+        {"TORCHELASTIC_RESTART_COUNT", to_string(task.restarts())},
+        {"TORCHELASTIC_MAX_RESTARTS", to_string(task.job().max_restarts())},
+        {"TORCHELASTIC_RUN_ID", either(task.launch().run_id(), task.id().run())},
+        // Rank 0 serves the store, so a new round needs only a new port.
+        {"TORCHELASTIC_USE_AGENT_STORE", "False"},
+        {"TORCHELASTIC_ERROR_FILE", error_file},
+        {"TORCHELASTIC_SIGNALS_TO_HANDLE",
+         either(task.launch().signals(), "SIGTERM,SIGINT,SIGHUP,SIGQUIT")},
+    };
+  }
+
+  /// Training loads the second lazily, which takes as long as the first.
+  [[nodiscard]] std::vector<std::string> modules() const override {
+    return {"torch", "torch._dynamo"};
+  }
+};
+
+class Jax final : public Framework {
+public:
+  [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
+    std::vector<std::string> hosts;
+    for (const pb::Seat& seat : rank.meeting.seats()) {
+      hosts.push_back(seat.address());
+    }
+    return {
+        {"JAX_COORDINATOR_ADDRESS", address_of(rank.meeting.seats(0), 0)},
+        {"JAX_NUM_PROCESSES", std::to_string(rank.task.world_size())},
+        {"JAX_PROCESS_ID", std::to_string(rank.process.rank())},
+        {"TPU_WORKER_ID", std::to_string(rank.task.node_rank())},
+        {"TPU_WORKER_HOSTNAMES", fmt::format("{}", fmt::join(hosts, ","))},
+    };
+  }
+
+  [[nodiscard]] std::vector<std::string> modules() const override { return {"jax"}; }
+};
+
+class TensorFlow final : public Framework {
+public:
+  [[nodiscard]] bool all_listen() const override { return true; }
+
+  [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
+    std::vector<std::string> workers(rank.task.world_size());
+    std::vector<std::string> hosts;
+    for (const pb::Seat& seat : rank.meeting.seats()) {
+      hosts.push_back(seat.address());
+      for (int process = 0; process < seat.ranks_size(); ++process) {
+        workers.at(seat.ranks(process)) = address_of(seat, process);
+      }
+    }
+    return {
+        {"TF_CONFIG",
+         fmt::format(R"({{"cluster":{{"worker":["{}"]}},"task":{{"type":"worker","index":{}}}}})",
+                     fmt::join(workers, R"(",")"), rank.process.rank())},
+        {"TPU_WORKER_ID", std::to_string(rank.task.node_rank())},
+        {"TPU_WORKER_HOSTNAMES", fmt::format("{}", fmt::join(hosts, ","))},
+    };
+  }
+
+  [[nodiscard]] std::vector<std::string> modules() const override { return {"tensorflow"}; }
+};
+
+}  // namespace
+
+bool Framework::lost_a_peer(std::string_view words) const {
+  return mentions(words, {"Connection closed by peer", "Connection reset by peer", "Broken pipe",
+                          "remote process exited", "ncclRemoteError", "DistNetworkError",
+                          "Socket closed", "another task died"});
+}
+
+bool Framework::blames_the_node(std::string_view words) const {
+  return mentions(words, {"uncorrectable ECC error", "uncorrectable NVLink error",
+                          "has fallen off the bus", "GPU is lost"});
+}
+
+Result<std::unique_ptr<Framework>> framework_of(const pb::Job& job, const Registry& registry) {
+  if (job.has_framework()) {
+    return registry.make<Framework>(job.framework());
+  }
+  return std::make_unique<PyTorch>();
+}
+
+void register_frameworks(Registry& registry) {
+  registry.add<Framework, NoParams, PyTorch>("pytorch");
+  registry.add<Framework, NoParams, Jax>("jax");
+  registry.add<Framework, NoParams, TensorFlow>("tensorflow");
+}
+
+}  // namespace troupe

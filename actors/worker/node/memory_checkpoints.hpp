@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <optional>
+#include <thread>
+
+#include "actors/runtime/files/remote_folder.hpp"
+#include "actors/worker/node/task_notes.hpp"
+
+namespace troupe {
+
+/// Lends one process two buffers, and writes what it puts there to the run's folder. They are
+/// memory without a name, so they outlive that process and never this one.
+class CheckpointWriter {
+public:
+  struct Buffer {
+    int index;
+    int fd;
+  };
+
+  CheckpointWriter(const pb::StartTask& plan, int process, const DepotCalls& depot,
+                   TaskNotes& notes)
+      : plan_(plan), process_(process), depot_(depot), notes_(notes) {}
+  CheckpointWriter(const CheckpointWriter&) = delete;
+  CheckpointWriter& operator=(const CheckpointWriter&) = delete;
+  /// Waits for all that it was given.
+  ~CheckpointWriter();
+
+  /// Nothing while both are needed. A checkpoint of a single part that is still waiting gives way
+  /// to the newer one. One of several parts cannot, as other ranks may have written theirs.
+  Result<std::optional<Buffer>> claim();
+  void write(int buffer, std::uint64_t size, pb::SavedState part);
+
+private:
+  struct Filled {
+    int buffer;
+    std::uint64_t size;
+    pb::SavedState part;
+  };
+
+  void work();
+  Result<> send(const Filled& filled);
+  void discard(const pb::SavedState& part);
+
+  const pb::StartTask& plan_;
+  int process_;
+  const DepotCalls& depot_;
+  TaskNotes& notes_;
+  std::array<Fd, 2> buffers_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  /// The first is being written.
+  std::deque<Filled> queue_;
+  bool ending_ = false;
+  std::thread thread_;
+};
+
+/// Makes the parts of the plan's checkpoint that its ranks need readable, and returns their folder.
+/// `root` is the run's folder, or with `fetch` a stand-in for it.
+Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, bool fetch,
+                                const DepotCalls& depot);
+
+}  // namespace troupe

@@ -1,0 +1,233 @@
+#include "actors/worker/node/rank.hpp"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/run_record.hpp"
+#include "actors/base/text.hpp"
+#include "actors/runtime/process/process_tree.hpp"
+
+namespace troupe {
+namespace {
+
+/// A prompt or a progress bar has no end of line to wait for.
+constexpr Duration unfinished_line_delay = 50ms;
+constexpr std::size_t max_metrics = 64;
+constexpr int messages_per_turn = 1024;
+
+}  // namespace
+
+Berth::Berth(const Site& site) {
+  program.limits() = {.cgroup = site.cgroup,
+                      .node_descriptors = {site.lock.get(), site.lease.fd()}};
+  if (site.launch) {
+    program.share_stdin();
+  }
+}
+
+Rank::Rank(const TaskShared& task, int process, Berth& berth, Spool& log, const DepotCalls& saves)
+    : task_(task),
+      index_(process),
+      plan_(task.plan.processes(process)),
+      berth_(berth),
+      log_(log),
+      saves_(saves),
+      error_file_(task.site.work() /
+                  fmt::format("error-{}-{}.json", task.plan.id().token(), process)) {
+  berth_.program.on_output = [this](int stream, std::string_view text) {
+    take_output(stream, text);
+  };
+}
+
+Rank::~Rank() { berth_.program.on_output = nullptr; }
+
+void Rank::run(pb::Exit& exit) {
+  Program& program = berth_.program;
+  const Instant began = Clock::now();
+  if (const Result<> started = start(); !started) {
+    exit.set_cause(program.lease_ran_out() ? pb::Exit::LEASE_RAN_OUT : pb::Exit::NOT_STARTED);
+    exit.set_code(127);
+    exit.set_detail(started.error().message);
+    return;
+  }
+  exit.set_cause(supervise(exit));
+  take_messages();
+  if (console_) {
+    console_->flush();
+  }
+  exit.set_code(program.status().code);
+  exit.set_signal(program.status().signal);
+  exit.set_program(program.file());
+  exit.set_seconds(to_seconds(Clock::now() - began));
+  if (succeeded(exit)) {
+    return;
+  }
+  exit.set_detail(program.last_words());
+  words_.explain(exit, error_file_);
+  if (error_file_.parent_path() == task_.site.work()) {
+    ::unlink(error_file_.c_str());
+  }
+  const std::string& words = exit.detail();
+  exit.set_lost_a_peer(task_.stage.framework->lost_a_peer(words));
+  exit.set_node_error(
+      task_.stage.framework->blames_the_node(words) ||
+      std::ranges::any_of(task_.plan.job().node_errors(), [&](const std::string& sign) {
+        return words.find(sign) != std::string::npos;
+      }));
+}
+
+Result<> Rank::start() {
+  if (task_.site.launch && !task_.plan.id().check()) {
+    console_ = TRY(RankConsole::open(*task_.site.launch, task_.plan, plan_));
+    if (!console_->folder().empty()) {
+      error_file_ = console_->folder() / "error.json";
+      ::unlink(error_file_.c_str());
+    }
+  }
+  RankCommand command = command_for({task_.plan, plan_, task_.stage.meeting, error_file_},
+                                    task_.stage, task_.site, TRY(berth_.channel.open()));
+  berth_.workplace.folder = task_.stage.folder;
+  berth_.workplace.environment = std::move(command.environment);
+  berth_.program.limits().memory = plan_.memory();
+  return berth_.program.start(command.argv, {}, command.spare ? &*command.spare : nullptr);
+}
+
+pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
+  Program& program = berth_.program;
+  const pb::Job& job = task_.plan.job();
+  const Instant deadline =
+      job.has_time_limit() ? Clock::now() + from_seconds(job.time_limit()) : Instant::max();
+  const Program::Event event = attend(deadline, task_.stop);
+  // One that has already ended by itself keeps its own result.
+  if (event != Program::Event::exited && program.wait(Clock::now()) != Program::Event::exited) {
+    const auto cause =
+        event == Program::Event::timed_out ? pb::Exit::TIMED_OUT : task_.stop_cause.load();
+    const int signal = task_.site.launch ? task_.site.launch->signal.load() : SIGTERM;
+    exit.set_frozen(cause == pb::Exit::HUNG && is_frozen(program.pid()));
+    words_.note_stop();
+    // Python's fault handler answers SIGABRT with the stacks of all threads.
+    program.terminate(cause == pb::Exit::HUNG ? SIGABRT : signal);
+    attend(Clock::now() + from_seconds(job.grace() + (cause == pb::Exit::HUNG ? 1 : 0)),
+           task_.abandon);
+    program.stop();
+    return cause;
+  }
+  if (program.status().succeeded()) {
+    return pb::Exit::ENDED;
+  }
+  if (program.lease_ran_out()) {
+    return pb::Exit::LEASE_RAN_OUT;
+  }
+  return program.out_of_memory() ? pb::Exit::OUT_OF_MEMORY : pb::Exit::ENDED;
+}
+
+Program::Event Rank::attend(Instant deadline, const Cancellation& interruption) {
+  for (;;) {
+    // Output that comes during the wait may call for a flush.
+    const Instant look_again = console_ ? Clock::now() + unfinished_line_delay : deadline;
+    const Program::Event event =
+        berth_.program.wait(std::min(deadline, look_again), interruption.fd(), berth_.channel.fd());
+    if (event == Program::Event::exited) {
+      return event;
+    }
+    if (interruption.requested()) {
+      return Program::Event::cancelled;
+    }
+    if (Clock::now() >= deadline) {
+      return Program::Event::timed_out;
+    }
+    take_messages();
+    if (console_ && Clock::now() >= flush_at_) {
+      console_->flush();
+      flush_at_ = Instant::max();
+    }
+  }
+}
+
+void Rank::take_output(int stream, std::string_view text) {
+  log_.add(text);
+  if (stream == STDERR_FILENO) {
+    words_.hear(text);
+  }
+  if (console_) {
+    console_->print(stream, text);
+    flush_at_ = console_->holds_back() ? std::min(flush_at_, Clock::now() + unfinished_line_delay)
+                                       : Instant::max();
+  }
+  if (task_.plan.job().has_hang_timeout()) {
+    task_.notes.change([&](pb::TaskState& state) {
+      pb::RankState& rank = *state.mutable_ranks(index_);
+      rank.set_bytes_printed(rank.bytes_printed() + text.size());
+    });
+  }
+}
+
+// ---- The Python package
+
+void Rank::take_messages() {
+  for (int count = 0; count < messages_per_turn; ++count) {
+    const std::optional<std::string> text = berth_.channel.receive();
+    if (!text) {
+      return;
+    }
+    try {
+      const auto message = nlohmann::json::parse(*text);
+      message.contains("metrics") ? take_report(message) : take_checkpoint(message);
+    } catch (const nlohmann::json::exception&) {
+      task_.notes.warn("a message on TROUPE_CHANNEL was not understood");
+    }
+  }
+}
+
+void Rank::take_report(const nlohmann::json& report) {
+  words_.note_progress();
+  task_.notes.change([&](pb::TaskState& state) {
+    pb::RankState& rank = *state.mutable_ranks(index_);
+    rank.set_reports(rank.reports() + 1);
+    for (const auto& [name, value] : report.at("metrics").items()) {
+      if (rank.metrics().size() < max_metrics || rank.metrics().contains(name)) {
+        (*rank.mutable_metrics())[name] = parse_number(value.get<std::string>()).value_or(NAN);
+      }
+    }
+    if (!report.contains("step")) {
+      return;
+    }
+    const auto step = report.at("step").get<std::uint64_t>();
+    if (rank.has_step() && step == rank.step()) {
+      return;
+    }
+    rank.set_step_at(wall_time());
+    if (!rank.has_step()) {
+      rank.set_first_step(step);
+      rank.set_first_step_at(rank.step_at());
+    }
+    rank.set_step(step);
+    if (rank.caught_up_at() == 0 && (!task_.plan.has_step() || step > task_.plan.step())) {
+      rank.set_caught_up_at(rank.step_at());
+    }
+  });
+}
+
+void Rank::take_checkpoint(const nlohmann::json& message) {
+  if (!writer_) {
+    writer_.emplace(task_.plan, index_, saves_, task_.notes);
+  }
+  if (!message.contains("claim")) {
+    const nlohmann::json& told = message.at("part");
+    pb::SavedState part;
+    part.set_number(told.at("number"));
+    part.set_step(told.at("step"));
+    part.set_parts(told.at("parts"));
+    writer_->write(told.at("buffer"), told.at("size"), std::move(part));
+  } else if (const auto claimed = writer_->claim(); !claimed) {
+    berth_.channel.answer(claimed.error().message);
+  } else if (const std::optional<CheckpointWriter::Buffer>& buffer = *claimed) {
+    berth_.channel.answer(std::to_string(buffer->index), buffer->fd);
+  } else {
+    berth_.channel.answer("busy");
+  }
+}
+
+}  // namespace troupe

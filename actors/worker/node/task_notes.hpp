@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <mutex>
+
+#include "messages/jobs.pb.h"
+
+namespace troupe {
+
+/// A task's state, which its threads write and its runner reports.
+class TaskNotes {
+public:
+  TaskNotes(pb::TaskState state, std::function<void()> wake_runner)
+      : state_(std::move(state)), wake_runner_(std::move(wake_runner)) {}
+
+  /// The runner will notice at its next tick.
+  template <class Change>
+  void change(const Change& how) {
+    const std::scoped_lock lock(mutex_);
+    how(state_);
+    changed_ = true;
+  }
+
+  /// Has it notice now.
+  void hurry() const { wake_runner_(); }
+
+  /// Each text reaches the user once.
+  void warn(const std::string& text) {
+    constexpr int most = 10;
+    change([&](pb::TaskState& state) {
+      if (state.warnings_size() < most && std::ranges::count(state.warnings(), text) == 0) {
+        state.add_warnings(text);
+      }
+    });
+  }
+
+  [[nodiscard]] bool changed() const { return changed_; }
+
+  pb::TaskState take() {
+    const std::scoped_lock lock(mutex_);
+    changed_ = false;
+    return state_;
+  }
+
+private:
+  std::mutex mutex_;
+  pb::TaskState state_;
+  std::atomic<bool> changed_ = false;
+  std::function<void()> wake_runner_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "apps/node/launch/plan.hpp"
+#include "apps/node/process.hpp"
+
+namespace troupe {
+
+/// For a launcher that does not own the endpoint: lends this host to the one that does, until the
+/// job ends. `wanted` is the job as this launcher's flags have it.
+Result<int> join_launch(Process& process, Host& host, const LaunchPlan& plan,
+                        const Rendezvous& meeting, const pb::RunSpec& wanted, const Path& key_file);
+
+}  // namespace troupe

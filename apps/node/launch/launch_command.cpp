@@ -1,0 +1,171 @@
+#include <nlohmann/json.hpp>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/run_record.hpp"
+#include "actors/base/text.hpp"
+#include "actors/runtime/links/sockets.hpp"
+#include "apps/node/commands.hpp"
+#include "apps/node/context_report.hpp"
+#include "apps/node/launch/guest.hpp"
+#include "apps/node/run_follower.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr int most_at_once = 1000;
+
+/// The listening socket, if this launcher owns the endpoint.
+Result<Fd> claim_endpoint(const Rendezvous& meeting) {
+  const Address& endpoint = meeting.endpoint;
+  const bool here = is_this_machine(endpoint.host);
+  if (!meeting.is_host.value_or(here)) {
+    return Fd();
+  }
+  // A host's own name may mean a loopback address to itself, and a real one to others.
+  const bool as_given = here && (endpoint.is_loopback() || endpoint.is_numeric());
+  auto socket = listen_on(as_given ? endpoint : Address{"::", endpoint.port});
+  if (!socket && !as_given) {
+    socket = listen_on({"0.0.0.0", endpoint.port});
+  }
+  if (!socket && meeting.is_host) {
+    const std::string& why = socket.error().message;
+    return bad_input("{}; choose another port, or give this launcher its own --node-rank",
+                     why.substr(0, why.find(';')));
+  }
+  return socket ? std::move(*socket) : Fd();
+}
+
+class Launch {
+public:
+  Launch(Process& process, const LaunchFlags& flags, LaunchPlan plan, Submission submission)
+      : process_(process),
+        flags_(flags),
+        plan_(std::move(plan)),
+        submission_(std::move(submission)),
+        name_(submission_.request.spec().experiment().name()) {
+    options_.fresh = !flags.has("resume");
+    options_.detach = flags.has("detach");
+    submission_.request.set_on_change(options_.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);
+    submission_.request.set_wait_for_nodes(flags.has("wait-for-nodes"));
+  }
+
+  Result<int> on_a_cluster() {
+    const EndpointOptions endpoint{flags_.get("coordinator"), flags_.get("key-file")};
+    Host& host = *TRY(process_.start_host());
+    TRY(connect(host, endpoint));
+    const auto archive = coordinator_archive(host);
+    std::string name = name_;
+    for (int copy = 2; options_.fresh && archive->find(name).map(is_active).value_or(false);) {
+      name = fmt::format("{}-{}", name_, copy++);
+    }
+    submission_.request.mutable_spec()->mutable_experiment()->set_name(name);
+    mention_checkpoint(archive->find(name));
+    return follow_run(process_, host, endpoint, options_, std::move(submission_),
+                      {.reach = [] { return Result<>(); }, .to_resume = resume_hint});
+  }
+
+  Result<int> here() {
+    const double lease = TRY(parse_lease(flags_.get("lease", "60s")));
+    Fd socket = plan_.rendezvous ? TRY(claim_endpoint(*plan_.rendezvous)) : Fd();
+    Host& host = *TRY(process_.start_host(
+        plan_.signals, plan_.rendezvous ? plan_.rendezvous->link_timeout : std::nullopt));
+    host.set_address(flags_.get("local-addr"));
+    const Path key_file = flags_.get("key-file", default_launch_key());
+    if (plan_.rendezvous && !socket) {
+      TRY(host.become_node(node(), default_node_folder("launch"), 0, plan_.own));
+      return join_launch(process_, host, plan_, *plan_.rendezvous, submission_.request.spec(),
+                         key_file);
+    }
+    plan_.node.mutable_launch()->set_node_rank(0);
+    const Path folder = TRY(take_a_folder(host, lease));
+    options_.folder = folder;
+    mention_checkpoint(folder_archive({folder}, process_.registry())->find(name_));
+    TRY(host.become_node(node(), folder / "node", 0, plan_.own));
+    if (socket) {
+      TRY(make_folders(std::filesystem::absolute(key_file).parent_path()));
+      TRY(host.listen(std::move(socket), TRY(ClusterKey::load_or_create(key_file))));
+    }
+    // Only a local node may join before the coordinator is open.
+    const auto join_if = [&host](bool now) {
+      return [&host, now] { return now ? host.join() : Result<>(); };
+    };
+    return follow_run(process_, host, {}, options_, std::move(submission_),
+                      {.reach = join_if(!plan_.rendezvous),
+                       .opened = join_if(plan_.rendezvous.has_value()),
+                       .on_signal = [this](Signal signal) { plan_.own->signal = signal.number; },
+                       .quiet = true,
+                       .to_resume = resume_hint});
+  }
+
+private:
+  static constexpr const char* resume_hint = "the same command with --resume";
+
+  [[nodiscard]] pb::NodeInfo node() const {
+    pb::NodeInfo info = bare_node();
+    info.set_cpus(std::max<double>(info.cpus(), 2));
+    info.set_local(!plan_.rendezvous);
+    *info.mutable_launch() = plan_.node.launch();
+    return info;
+  }
+
+  /// Launches of one script may run side by side, and in a folder that cannot be written.
+  Result<Path> take_a_folder(Host& host, double lease) {
+    Path first = flags_.get("dir", Path("troupe-runs") / name_);
+    if (!flags_.has("dir") && !make_folders(first)) {
+      first = default_node_folder("runs") / name_;
+    }
+    Path folder = first;
+    for (int copy = 2;; folder = fmt::format("{}-{}", first.string(), copy++)) {
+      const Result<> taken = host.become_coordinator(folder, lease);
+      if (taken || taken.error().fault != Fault::bad_input || flags_.has("dir") ||
+          !options_.fresh || copy > most_at_once) {
+        return taken.map([&] { return folder; });
+      }
+    }
+  }
+
+  void mention_checkpoint(const Result<pb::Run>& earlier) {
+    if (options_.fresh && earlier && earlier->status() != pb::Run::SUCCEEDED &&
+        earlier->job().context().has_checkpoint()) {
+      process_.console().say(fmt::format(
+          "troupe: this is a new run. {} stopped with a checkpoint of step {}, in {}; --resume "
+          "would have gone on from there",
+          earlier->id(), earlier->job().context().checkpoint().step(), checkpoint_of(*earlier)));
+    }
+  }
+
+  Process& process_;
+  const LaunchFlags& flags_;
+  LaunchPlan plan_;
+  Submission submission_;
+  std::string name_;
+  RunOptions options_;
+};
+
+}  // namespace
+
+Result<int> launch(Process& process, const LaunchFlags& flags) {
+  if (flags.has("help")) {
+    process.console().print_result({{"text", launch_help()}}, launch_help());
+    return 0;
+  }
+  LaunchPlan plan = TRY(plan_launch(flags));
+  const bool standing = flags.has("coordinator");
+  Submission submission = TRY(read_submission(
+      {.file = flags.script.front() + (flags.has("module") ? ".py" : ""),
+       .overrides = flags.has("set") ? flags.values.at("set") : std::vector<std::string>(),
+       .standing = standing,
+       .content = plan.experiment},
+      process.registry()));
+  *submission.request.mutable_spec()->mutable_launch() = plan.launch;
+  for (const std::string& warning : submission.warnings) {
+    process.console().say("warning: " + warning);
+  }
+  if (flags.has("dry-run")) {
+    return show_settings(process, submission.request.spec());
+  }
+  Launch one(process, flags, std::move(plan), std::move(submission));
+  return standing ? one.on_a_cluster() : one.here();
+}
+
+}  // namespace troupe

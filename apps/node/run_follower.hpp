@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+
+#include "apps/node/commands.hpp"
+
+namespace troupe {
+
+/// What differs between the commands that submit a run.
+struct FollowHooks {
+  /// Gets the host its coordinator.
+  std::function<Result<>()> reach;
+  /// Once an embedded coordinator admits other nodes.
+  std::function<Result<>()> opened = [] { return Result<>(); };
+  std::function<void(Signal)> on_signal = [](Signal) {};
+  /// The job's output reaches the console by another way, and is all that goes to stdout.
+  bool quiet = false;
+  /// Completes "To resume, run ...".
+  std::string to_resume = "the same command again";
+};
+
+Path folder_for(const RunOptions& options, const pb::RunSpec& spec);
+
+/// Submits one experiment and follows it to its end.
+Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endpoint,
+                       const RunOptions& options, Submission submission, FollowHooks hooks);
+
+/// For --dry-run.
+int show_settings(Process& process, const pb::RunSpec& spec);
+
+}  // namespace troupe

@@ -1,0 +1,181 @@
+"""A warm spare: imports what is slow, and then forks a rank whenever its keeper asks.
+
+    python _spare.py MODULE,MODULE... (SCRIPT | -m MODULE) ARGUMENT...
+
+A request comes on descriptor 3, with the rank's standard streams. Its fields end in NUL: the
+folder, the number of arguments, the arguments, and variables. The rank answers with its id, once it
+is the keeper's own child.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import signal
+import socket
+import struct
+import sys
+import time
+import types
+from typing import Any, NamedTuple
+
+PR_SET_PDEATHSIG = 1
+STORE_PATIENCE = 2
+
+
+class Request(NamedTuple):
+    streams: list[int]
+    folder: str
+    arguments: list[str]
+    variables: dict[str, str]
+
+
+def receive(keeper: socket.socket) -> Request:
+    length, streams, _, _ = socket.recv_fds(keeper, 4, 3)
+    if not length:
+        os._exit(0)
+    text = keeper.recv(struct.unpack("I", length)[0], socket.MSG_WAITALL)
+    folder, count, *rest = os.fsdecode(text).split("\0")[:-1]
+    variables = dict(entry.split("=", 1) for entry in rest[int(count) :])
+    return Request(streams, folder, rest[: int(count)], variables)
+
+
+def set_first_path(arguments: list[str]) -> None:
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        script = os.path.realpath(arguments[0])
+        sys.path[0] = os.getcwd() if arguments[0] == "-m" else os.path.dirname(script)
+
+
+def wait_for_the_store() -> None:
+    """A rank that dials before rank 0 listens would sleep for up to a second before it redials."""
+    module: Any = sys.modules.get("torch.distributed.rendezvous")
+    create = getattr(module, "_create_c10d_store", None)
+
+    def create_when_listening(host: str, port: int, rank: int, *more: Any, **named: Any) -> Any:
+        deadline = time.monotonic() + STORE_PATIENCE
+        while rank != 0 and time.monotonic() < deadline:
+            with contextlib.suppress(OSError), socket.create_connection((host, port), 1):
+                break
+            time.sleep(0.001)
+        return create(host, port, rank, *more, **named) if create else None
+
+    if create:
+        module._create_c10d_store = create_when_listening
+
+
+def warm_up(modules: list[str]) -> None:
+    path, environment = list(sys.path), dict(os.environ)
+    for name in filter(None, modules):
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            # Older releases of PyTorch lack it.
+            if name != "torch._dynamo":
+                print(f"troupe: the warm spare cannot import {name}: {error}", file=sys.stderr)
+    sys.path[:] = path
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
+    wait_for_the_store()
+    # Collections would otherwise copy all of these pages in each rank.
+    gc.freeze()
+
+
+def serve(keeper: socket.socket) -> Request:
+    """Returns in a rank, and never in the spare."""
+    keeper_id = os.getppid()
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nothing, stream)
+    os.close(nothing)
+    set_by_setup = None
+    while True:
+        request = receive(keeper)
+        if set_by_setup is None:
+            set_by_setup = [
+                name for name, value in request.variables.items() if os.environ.get(name) != value
+            ]
+        child = os.fork()
+        if child == 0:
+            if os.fork() != 0:
+                os._exit(0)
+            break
+        for stream in request.streams:
+            os.close(stream)
+        if os.waitpid(child, 0)[1] != 0:
+            os._exit(1)
+
+    os.setpgid(0, 0)
+    for target, stream in enumerate(request.streams):
+        os.dup2(stream, target)
+        os.close(stream)
+    for name in set_by_setup:
+        request.variables.pop(name, None)
+    while os.getppid() != keeper_id:
+        os.kill(keeper_id, 0)
+        time.sleep(0.0002)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    keeper.sendall(struct.pack("i", os.getpid()))
+    keeper.close()
+    return request
+
+
+def start_afresh(request: Request) -> None:
+    os.environ.update(request.variables)
+    os.chdir(request.folder)
+    set_first_path(request.arguments)
+    importlib.invalidate_caches()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def run(arguments: list[str], main: types.ModuleType) -> None:
+    """As the interpreter itself would."""
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
+    script = os.path.join(os.getcwd(), arguments[0])
+    if arguments[0] == "-m":
+        sys.argv[:] = ["-m", *arguments[2:]]
+        run_module(arguments[1])
+        return
+    sys.argv[:] = arguments
+    if pkgutil.get_importer(script) is not None:
+        sys.path[0] = script
+        run_module("__main__", alter_argv=False)
+        return
+    loader = importlib.machinery.SourceFileLoader("__main__", script)
+    vars(main).update(__file__=script, __cached__=None, __loader__=loader)
+    exec(compile(loader.get_data(script), script, "exec", dont_inherit=True), vars(main))
+
+
+def main() -> None:
+    keeper = socket.socket(fileno=3)
+    interpreter = getattr(sys, "orig_argv", [])[: -len(sys.argv)]
+    set_first_path(sys.argv[2:])
+    warm_up(sys.argv[1].split(","))
+    request = serve(keeper)
+    start_afresh(request)
+    if interpreter:
+        vars(sys)["orig_argv"] = interpreter + request.arguments
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    try:
+        run(request.arguments, module)
+    except Exception as error:
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_globals is globals():
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -181,7 +181,8 @@ print(os.listdir("saves"), open("saves/latest").read())
 def test_what_a_job_saves_when_it_is_stopped_reaches_the_next_node(lab, coordinator):
     lab.write("save.sh", "")
     line = f"""cat saves/state >> {lab.folder}/seen && exit
-        trap 'echo saved > saves/state; exit 143' TERM; echo >> {lab.folder}/ready; {until("never")}"""
+        trap 'echo saved > saves/state; exit 143' TERM
+        echo >> {lab.folder}/ready; {until("never")}"""
     worker = coordinator.add_worker("a")
     coordinator.submit("test", line, {"files": ["save.sh"]}, checkpoint_dir="saves")
     lab.await_lines("ready")
@@ -197,15 +198,17 @@ def test_tensors_of_every_kind_come_back_equal(lab, torch):
 import json, torch
 torch.manual_seed(0)
 tied = torch.rand(3, 4)
-state = {"tied": tied, "again": tied, "turned": tied.T, "scalar": torch.tensor(7), "none": torch.ones(0, 2),
-         "half": tied.bfloat16(), "flags": tied > 0.5, "weight": torch.nn.Parameter(tied * 2),
-         "sparse": tied.to_sparse(), "complex": torch.complex(tied, tied).conj()}
+state = {"tied": tied, "again": tied, "turned": tied.T, "scalar": torch.tensor(7),
+         "none": torch.ones(0, 2), "half": tied.bfloat16(), "flags": tied > 0.5,
+         "weight": torch.nn.Parameter(tied * 2), "sparse": tied.to_sparse(),
+         "complex": torch.complex(tied, tied).conj()}
 if first:
     troupe.save(state, 1)
     crash()
 back = troupe.load()
-same = lambda a, b: (type(a), a.dtype, a.requires_grad) == (type(b), b.dtype, b.requires_grad) and torch.equal(a.to_dense(), b.to_dense())
-print(json.dumps([[name for name in state if not same(state[name], back[name])], back["tied"] is back["again"]]))
+facts = lambda a: (type(a), a.dtype, a.requires_grad, a.to_dense().resolve_conj().tolist())
+changed = [name for name in state if facts(state[name]) != facts(back[name])]
+print(json.dumps([changed, back["tied"] is back["again"]]))
 """
     job(lab, source)
     lab.run()

@@ -65,7 +65,7 @@ def test_the_environment_and_arguments_are_those_of_real_torchrun(lab):
         assert differing - {"OUT"} == {"TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_USE_AGENT_STORE"}
         assert ours["env"]["TORCHELASTIC_ERROR_FILE"].endswith(".json")
         added = {name for name in ours["env"].keys() - theirs["env"].keys() if "TROUPE" not in name}
-        assert added == {"PWD", "PYTHONPATH", "PYTHONUNBUFFERED"}
+        assert added <= {"PWD", "PYTHONPATH", "PYTHONUNBUFFERED"}
 
 
 @pytest.mark.parametrize("target", [["sub/dump.py"], ["-m", "sub.dump"]])

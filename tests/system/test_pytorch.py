@@ -45,14 +45,14 @@ def project(lab):
     return folder
 
 
-def launch(lab, *flags, script="train.py", fault=""):
+def launch(lab, *flags, script="ordinary.py", fault=""):
     shutil.rmtree(lab.folder / "checkpoints", ignore_errors=True)
     lab.environment["FAULT"] = fault
     return lab.launch("--nproc-per-node=2", *flags, "project/wrapper.py", f"project/{script}")
 
 
 def test_an_ordinary_script_runs_unchanged_after_a_node_check(lab, project):
-    run = lab.launch("--standalone", "--nproc_per_node=2", "--node-check", project / "train.py")
+    run = lab.launch("--standalone", "--nproc_per_node=2", "--node-check", project / "ordinary.py")
     assert [attempt["reason"] for attempt in run.finish()["job"]["attempts"]] == [
         "node_check",
         "succeeded",
@@ -63,9 +63,9 @@ def test_an_ordinary_script_runs_unchanged_after_a_node_check(lab, project):
 @pytest.mark.parametrize(
     ("script", "flags", "runs"),
     [
-        ("train.py", [], 2),
+        ("ordinary.py", [], 2),
         (
-            "train.py",
+            "ordinary.py",
             ["--warm-spares", "--preload=sklearn.datasets", "--checkpoint-dir=checkpoints"],
             8,
         ),
@@ -121,30 +121,30 @@ main()
 
 
 @pytest.mark.usefixtures("namespaces")
-@pytest.mark.parametrize("script", ["train.py", "elastic.py"])
+@pytest.mark.parametrize("script", ["ordinary.py", "elastic.py"])
 def test_rank_zeros_node_is_lost_with_its_disk(lab, project, coordinator, script):
     launch(lab, script=script).finish()
     (lab.folder / "disk").mkdir()
     lab.environment["FAULT"] = "if (attempt, count) == ('1', 62): hold()"
 
     def add_worker(name):
-        prefix = hiding(project, lab.folder / "head/runs", lab.folder / "disk")
+        prefix = hiding(project, lab.folder / "head", lab.folder / "disk")
         return coordinator.add_worker(name, prefix=prefix, flags=["--dir", "disk/node"])
 
-    (lab.folder / "head/runs").mkdir()
+    coordinator.flags[-1] = shutil.copy(coordinator.key_file, lab.folder)
     workers = {name: add_worker(name) for name in "ab"}
     job = {"command": ["python3", "wrapper.py", script], "nodes": 2, "elastic": True}
-    job |= {"checkpoint_dir": "checkpoints"} if script == "train.py" else {}
+    job |= {"checkpoint_dir": "checkpoints"} if script == "ordinary.py" else {}
     (project / "test.json").write_text(json.dumps({"files": ["*.py"], "job": job}))
     running = lab.start("run", "project/test.json", *coordinator.flags)
     held = dict(line.split()[1:] for line in lab.await_lines("held", 2))
     copy = "head/runs/*/*/checkpoints/0/" + (
-        "files/latest.pt" if script == "train.py" else "memory/*/part-0-of-1"
+        "files/latest.pt" if script == "ordinary.py" else "memory/*/part-0-of-1"
     )
     wait_until(
         lambda: (
             list(lab.folder.glob(copy))
-            and ("train" in script or coordinator.ask("status", "test")["job"]["checkpoint"])
+            and ("ordinary" in script or coordinator.ask("status", "test")["job"]["checkpoint"])
         ),
         "a copy",
     )
@@ -153,7 +153,7 @@ def test_rank_zeros_node_is_lost_with_its_disk(lab, project, coordinator, script
     add_worker("c")
     assert running.finish()["job"]["restarts"] == 0
     assert re.search("from the (files in checkpoint_dir|checkpoint of step)", running.stderr)
-    assert len(lab.lines("steps")) < (200 if script == "train.py" else 240)
+    assert len(lab.lines("steps")) < (200 if script == "ordinary.py" else 240)
     assert lab.lines("weights") == lab.lines("weights")[:1] * 4
 
 
@@ -190,7 +190,7 @@ json.dump(model.weight[0].tolist(), open(f"counts-{dist.get_rank()}", "w"))
     os.kill(launchers.pop().pid, signal.SIGKILL)
     lab.await_lines("held", 5)
     launchers.append(lab.launch(*words))
-    job = [launcher.finish() for launcher in launchers][0]["job"]
+    job, *_ = [launcher.finish()["job"] for launcher in launchers]
     assert [len(attempt["nodes"]) for attempt in job["attempts"]] == [3, 2, 3]
     assert re.findall(r"checkpoint of step (\d+)", launchers[0].stderr) == ["8", "16"]
     for rank in range(3):

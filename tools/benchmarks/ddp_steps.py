@@ -1,4 +1,4 @@
-"""Trains on the digits for ever, and appends "TIME PROCESS RANK WORLD STEP" to `steps` each step."""
+"""Trains on the digits for ever. Appends "TIME PROCESS RANK WORLD STEP" to `steps` each step."""
 
 import itertools
 import os

@@ -1,6 +1,6 @@
 """An ordinary DDP script on the digits data. It knows nothing of Troupe.
 
-troupe launch --nproc-per-node 2 --max-restarts 3 --checkpoint-dir checkpoints train.py
+troupe launch --nproc-per-node 2 --max-restarts 3 --checkpoint-dir checkpoints ordinary.py
 """
 
 import argparse

@@ -65,6 +65,7 @@ Record::Reason classify(const pb::Exit& exit) {
 std::string what_happened(const pb::Exit& exit, const pb::Job& job) {
   switch (exit.cause()) {
     case pb::Exit::NOT_STARTED:
+    case pb::Exit::CANNOT_START:
       return "could not start: " + exit.detail();
     case pb::Exit::OUTPUT_LOST:
       return "could not send its output back: " + exit.detail();
@@ -91,7 +92,7 @@ bool finished(const pb::TaskState& task) {
 }  // namespace
 
 std::string describe(const pb::Exit& exit, const pb::Job& job) {
-  const bool ran = exit.cause() != pb::Exit::NOT_STARTED && exit.cause() != pb::Exit::OUTPUT_LOST;
+  const bool ran = !exit.program().empty() && exit.cause() != pb::Exit::OUTPUT_LOST;
   return what_happened(exit, job) + (ran && !exit.detail().empty() ? '\n' + exit.detail() : "");
 }
 
@@ -121,6 +122,9 @@ pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job) {
   const std::string group = groups_of(job).at(exit->group()).name();
   const bool alone = group.empty() && attempt.id().parts() == 1 && task->ranks_size() <= 1;
   record.set_reason(classify(*exit));
+  if (exit->cause() == pb::Exit::CANNOT_START) {
+    record.set_action(Record::ABORT);
+  }
   record.set_rank(exit->rank());
   record.set_node(task->allocations(0).node());
   record.set_exit_code(code_of(*exit) == 0 || exit->cause() == pb::Exit::STOPPED ? 1

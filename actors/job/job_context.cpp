@@ -13,6 +13,8 @@ namespace {
 using Record = pb::AttemptRecord;
 
 constexpr int max_history = 32;
+/// An attempt that lasts this long clears its nodes of earlier failures.
+constexpr double seconds_to_redeem = 600;
 
 /// Puts the time from `behind_since` down to the failure before it.
 void charge(pb::JobContext& context, double until) {
@@ -119,16 +121,18 @@ Record::Action choose_action(const Record& diagnosis, const Attempt& attempt, co
   // Each rank holds a whole model, so the same memory would run out again.
   const bool all_reduce =
       attempt.id().parts() > 1 || attempt.tasks().begin()->second.ranks_size() > 1;
-  if (restarts >= job.max_restarts() || reason == Record::TIME_LIMIT ||
+  if (restarts >= job.max_restarts() || diagnosis.action() == Record::ABORT || reason == Record::TIME_LIMIT ||
       (reason == Record::MEMORY && all_reduce)) {
     return Record::ABORT;
   }
   return Record::RESTART_RANKS;
 }
 
-bool count_against_node(pb::JobContext& context, const Record& diagnosis, const pb::Job& job) {
+bool count_against_node(pb::JobContext& context, const Record& diagnosis, const pb::Job& job, double now) {
   const Record::Reason reason = diagnosis.reason();
-  context.set_strikes(context.suspect() == diagnosis.node() ? context.strikes() + 1 : 1);
+  const bool soon =
+      !context.history().empty() && now - context.history().rbegin()->started() < seconds_to_redeem;
+  context.set_strikes(soon && context.suspect() == diagnosis.node() ? context.strikes() + 1 : 1);
   context.set_suspect(diagnosis.node());
   if (reason != Record::HARDWARE && context.strikes() < job.quarantine_after()) {
     return false;

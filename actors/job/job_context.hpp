@@ -18,7 +18,7 @@ pb::AttemptRecord::Action choose_action(const pb::AttemptRecord& diagnosis, cons
 
 /// Returns whether that failure has put the node where it began into quarantine.
 bool count_against_node(pb::JobContext& context, const pb::AttemptRecord& diagnosis,
-                        const pb::Job& job);
+                        const pb::Job& job, double now);
 
 /// Completes the attempt's entry in the history.
 void end_attempt(pb::JobContext& context, const pb::AttemptRecord& outcome, double now);

@@ -323,7 +323,7 @@ Record JobRun::judge(pb::Unit& unit, const Attempt& attempt) {
         choose_action(outcome, attempt, job(), stopping_ ? job().max_restarts() : unit.restarts()));
     // A trial is not told apart from the others when it asks for a place.
     if (outcome.action() == Record::RESTART_RANKS && solo() && !run_.spec().local() &&
-        count_against_node(*unit.mutable_context(), outcome, job())) {
+        count_against_node(*unit.mutable_context(), outcome, job(), desk_.wall_time())) {
       outcome.set_action(Record::REPLACE_NODE);
     }
   }

@@ -100,6 +100,11 @@ Record NodeCheck::judge(const Attempt& attempt, const pb::Job& job, pb::JobConte
     record.set_text("the node check found trouble, and goes on in other pairs");
     return record;
   }
+  // In a single world, those that have passed before are above suspicion.
+  const auto veteran = [&](const auto& entry) {
+    return std::ranges::count(context.checked(), entry.first) > 0;
+  };
+  const bool has_veterans = first.empty() && std::erase_if(best, veteran) > 0;
   std::vector<std::string> findings;
   for (const auto& [node, showing] : best) {
     const bool failed = showing.seconds == never;
@@ -121,7 +126,7 @@ Record NodeCheck::judge(const Attempt& attempt, const pb::Job& job, pb::JobConte
   }
   const auto failures = static_cast<std::size_t>(
       std::ranges::count_if(best, [](const auto& entry) { return entry.second.seconds == never; }));
-  if (failures == best.size() || (failures > 0 && first.empty())) {
+  if (!has_veterans && (failures == best.size() || (failures > 0 && first.empty()))) {
     record.set_action(Record::ABORT);
     record.set_exit_code(1);
   } else if (record.action() == Record::NONE) {

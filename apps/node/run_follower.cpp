@@ -237,7 +237,7 @@ private:
     if (run_.spec().experiment().has_tune() && run_.status() == pb::Run::FAILED) {
       console_.say(fmt::format("To rerun only those that failed, run {}.", hooks_.to_resume));
     } else if (run_.spec().has_launch()
-                   ? run_.job().context().has_checkpoint()
+                   ? run_.job().context().has_checkpoint() || run_.job().context().mirrored()
                    : !options_.scoring &&
                          (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
       console_.say(fmt::format("To resume, run {}.", hooks_.to_resume));

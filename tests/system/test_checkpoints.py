@@ -124,6 +124,21 @@ print(saved["array"].sum(), len(saved["text"]))
     assert python(lab, source).stdout == "50\n"
 
 
+def test_a_save_after_the_loop_keeps_the_position_and_only_a_jobs_own_restores_it(lab):
+    source = """
+troupe.load()
+print(len([shard for shard in troupe.Shards(6, 2)]))
+if first:
+    troupe.save("done", 3)
+    crash()
+"""
+    job(lab, source)
+    folder = lab.run()["job"]["checkpoint"]["folder"]
+    assert [log["text"] for log in lab.logs("test")] == ["3\n", "0\n"]
+    source = f"import troupe; print(troupe.load({folder!r}), len(list(troupe.Shards(8, 2))))"
+    assert python(lab, source).stdout == "done 4\n"
+
+
 def test_a_kill_in_the_middle_of_a_sharded_checkpoint_falls_back_on_the_whole_one(lab):
     source = """
 from troupe._snapshot import Snapshot

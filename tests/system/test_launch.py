@@ -162,6 +162,17 @@ def test_a_signal_is_passed_on_and_then_the_grace_runs_out(lab, name):
     assert lab.lines("got") == [name, name]
 
 
+def test_a_signal_to_every_process_leaves_the_ranks_their_grace(lab):
+    line = f"trap '{until('go')}; echo saved > got; exit' TERM; echo >> ready; {until('never')}"
+    launcher = lab.launch("--no-python", "sh", "-c", line.replace("sleep 0.01", ":"))
+    lab.await_lines("ready")
+    for pid in lab.processes():
+        os.kill(pid, signal.SIGTERM)
+    lab.write("go", "")
+    assert launcher.finish(143)["status"] == "interrupted"
+    assert lab.lines("got") == ["saved"]
+
+
 @pytest.mark.parametrize("flags", [[], ["--warm-spares", "--set=job.framework=jax"]])
 def test_a_killed_launcher_leaves_no_rank_and_no_shared_memory(lab, flags):
     lab.write("wait.py", "import troupe\ntroupe.save(bytearray(1 << 20), 1)\n" + WAIT)

@@ -36,7 +36,7 @@ public:
     }
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) {
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
       sigaddset(&signals, signal);
     }
     ::sigprocmask(SIG_BLOCK, &signals, nullptr);
@@ -192,7 +192,12 @@ private:
   bool take_signal() {
     signalfd_siginfo info = {};
     if (::read(signals_.get(), &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD) {
-      return false;
+      // A node has had the signal as well, and gives its programs their grace.
+      if (lease_ && program_ > 0 && info.ssi_signo != SIGUSR1 && info.ssi_signo != SIGUSR2) {
+        in_grace_ = true;
+        ending_.set_signalled(true);
+      }
+      return lease_.has_value();
     }
     int status = 0;
     pid_t ended = 0;

@@ -105,7 +105,7 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   if (spare != nullptr) {
     *launch.mutable_spare() = *spare;
   }
-  out_of_memory_ = lease_ran_out_ = false;
+  out_of_memory_ = lease_ran_out_ = keeper_signalled_ = false;
   pb::KeeperEvent event;
   const int socket = keeper_.socket.get();
   if (!send_message(socket, order, descriptors) || !receive_message(socket, event)) {
@@ -164,6 +164,7 @@ void Program::take_event() {
     }
     status_ = ExitStatus::from_wait(event.wait_status());
     out_of_memory_ = event.out_of_memory();
+    keeper_signalled_ = event.signalled();
     lease_ran_out_ = event.lease_ran_out();
     for (Stream& stream : streams_) {
       while (drain(stream)) {

@@ -70,6 +70,7 @@ public:
   Limits& limits() { return limits_; }
   [[nodiscard]] bool out_of_memory() const { return out_of_memory_; }
   [[nodiscard]] bool lease_ran_out() const { return lease_ran_out_; }
+  [[nodiscard]] bool keeper_signalled() const { return keeper_signalled_; }
   /// The file that the latest `start` executed.
   [[nodiscard]] const std::string& file() const { return file_; }
 
@@ -102,6 +103,7 @@ private:
   ExitStatus status_;
   bool out_of_memory_ = false;
   bool lease_ran_out_ = false;
+  bool keeper_signalled_ = false;
   std::array<Stream, 2> streams_;
   bool shares_streams_ = false;
   bool shares_stdin_ = false;

@@ -44,12 +44,14 @@ std::string main_stack(std::string_view dump) {
 
 }  // namespace
 
-void LastWords::hear(std::string_view text) {
+bool LastWords::hear(std::string_view text) {
   if (stopped_at_ > 0) {
     after_stop_ += text.substr(0, most_kept - after_stop_.size());
   } else if (text.find("Traceback (most recent call last)") != std::string_view::npos) {
     raised_at_ = wall_time();
+    return true;
   }
+  return false;
 }
 
 void LastWords::note_stop() { stopped_at_ = wall_time(); }

@@ -12,7 +12,8 @@ namespace troupe {
 /// from its traceback to its exit, by when its peers have failed too.
 class LastWords {
 public:
-  void hear(std::string_view text);
+  /// Returns whether a traceback has begun.
+  bool hear(std::string_view text);
   /// It has gone on working, so whatever it raised before was caught.
   void note_progress() { raised_at_ = 0; }
   /// What comes now is an answer to being stopped: a stack dump, perhaps.

@@ -49,6 +49,7 @@ Result<std::optional<CheckpointWriter::Buffer>> CheckpointWriter::claim() {
 void CheckpointWriter::write(int buffer, std::uint64_t size, pb::SavedState part) {
   const std::scoped_lock lock(mutex_);
   if (queue_.size() < buffers_.size()) {
+    part.set_number(++saves_);
     part.set_attempt(plan_.id().attempt());
     queue_.push_back({buffer == 0 ? 0 : 1, size, std::move(part)});
   }
@@ -121,7 +122,7 @@ Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, boo
     const std::string path = part_path(plan, save, part);
     const auto entry = std::ranges::find(entries, path, &pb::FileEntry::path);
     if (entry == entries.end()) {
-      return fail("the checkpoint of step {} has lost {}; to start from zero, use --fresh",
+      return fail(Fault::rejected, "the checkpoint of step {} has lost {}; only a new run can start from zero",
                   save.step(), (Path(plan.run_folder()) / path).string());
     }
     if (fetch && (save.parts() != plan.world_size() ||

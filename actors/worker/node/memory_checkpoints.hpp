@@ -54,6 +54,7 @@ private:
   std::condition_variable changed_;
   /// The first is being written.
   std::deque<Filled> queue_;
+  std::uint64_t saves_ = 0;
   bool ending_ = false;
   std::thread thread_;
 };

@@ -114,6 +114,10 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
     program.stop();
     return cause;
   }
+  // It may have caught the signal and exited with 0, unfinished.
+  if (program.keeper_signalled()) {
+    return pb::Exit::NODE_LEFT;
+  }
   if (program.status().succeeded()) {
     return pb::Exit::ENDED;
   }
@@ -148,8 +152,8 @@ Program::Event Rank::attend(Instant deadline, const Cancellation& interruption) 
 
 void Rank::take_output(int stream, std::string_view text) {
   log_.add(text);
-  if (stream == STDERR_FILENO) {
-    words_.hear(text);
+  if (stream == STDERR_FILENO && words_.hear(text) && task_.mirror) {
+    task_.mirror->note_exception();
   }
   if (console_) {
     console_->print(stream, text);
@@ -217,7 +221,6 @@ void Rank::take_checkpoint(const nlohmann::json& message) {
   if (!message.contains("claim")) {
     const nlohmann::json& told = message.at("part");
     pb::SavedState part;
-    part.set_number(told.at("number"));
     part.set_step(told.at("step"));
     part.set_parts(told.at("parts"));
     writer_->write(told.at("buffer"), told.at("size"), std::move(part));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "actors/runtime/process/program.hpp"
+#include "actors/worker/node/checkpoint_mirror.hpp"
 #include "actors/worker/node/last_words.hpp"
 #include "actors/worker/node/memory_checkpoints.hpp"
 #include "actors/worker/node/rank_channel.hpp"
@@ -33,6 +34,7 @@ struct TaskShared {
   const Cancellation& abandon;
   /// Once `stop` has been requested.
   const std::atomic<pb::Exit::Cause>& stop_cause;
+  std::optional<CheckpointMirror>& mirror;
 };
 
 /// One process of a task, from its start until its checkpoints are written.

@@ -72,14 +72,14 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
 
   Spool& log = logs_[process];
   {
-    const TaskShared shared{plan_, *site_, stage_, notes_, stop_, abandon_, stop_cause_};
+    const TaskShared shared{plan_, *site_, stage_, notes_, stop_, abandon_, stop_cause_, mirror_};
     Rank rank(shared, process, berth, log, saves);
     const Result<> ran = stop_.requested() ? Result<>() : staged_.and_then([&] {
       return without_throwing([&] { return rank.run(exit), Result<>(); });
     });
     if (!ran) {
       berth.program.stop();
-      exit.set_cause(pb::Exit::NOT_STARTED);
+      exit.set_cause(ran.error().fault == Fault::rejected ? pb::Exit::CANNOT_START : pb::Exit::NOT_STARTED);
       exit.set_code(127);
       exit.set_detail(ran.error().message);
     } else if (exit.program().empty() && succeeded(exit)) {
@@ -140,12 +140,16 @@ Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
   }
   stage_.values["output_dir"] = output_folder();
   if (!plan_.id().check()) {
-    TRY(restore(saves));
+    TRY(restore(depot, saves));
   }
-  return take_seat();
+  TRY(take_seat());
+  if (mirror_) {
+    mirror_->start();
+  }
+  return {};
 }
 
-Result<> TaskWork::restore(const DepotCalls& saves) {
+Result<> TaskWork::restore(const DepotCalls& depot, const DepotCalls& saves) {
   if (plan_.has_checkpoint()) {
     stage_.checkpoint =
         TRY(restore_checkpoint(plan_, where_.shares_folder ? Path(plan_.run_folder()) : place_,
@@ -159,7 +163,7 @@ Result<> TaskWork::restore(const DepotCalls& saves) {
       (stage_.folder / fill_in(plan_.job().checkpoint_dir(), stage_.values) / "")
           .lexically_normal()
           .parent_path();
-  return mirror_.emplace(plan_, stage_.checkpoint_dir, saves, notes_).start();
+  return mirror_.emplace(plan_, stage_.checkpoint_dir, saves, depot, notes_).restore();
 }
 
 Result<> TaskWork::take_seat() {

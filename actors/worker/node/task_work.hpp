@@ -35,7 +35,7 @@ public:
 
 private:
   Result<> stage(const DepotCalls& depot, const DepotCalls& saves);
-  Result<> restore(const DepotCalls& saves);
+  Result<> restore(const DepotCalls& depot, const DepotCalls& saves);
   /// Waits until the other nodes are ready too.
   Result<> take_seat();
   void note_exit(const pb::Exit& exit);

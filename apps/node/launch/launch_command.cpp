@@ -125,12 +125,18 @@ private:
   }
 
   void mention_checkpoint(const Result<pb::Run>& earlier) {
-    if (options_.fresh && earlier && earlier->status() != pb::Run::SUCCEEDED &&
-        earlier->job().context().has_checkpoint()) {
+    if (!options_.fresh || !earlier || earlier->status() == pb::Run::SUCCEEDED) {
+      return;
+    }
+    const pb::JobContext& context = earlier->job().context();
+    if (context.has_checkpoint() || context.mirrored()) {
       process_.console().say(fmt::format(
-          "troupe: this is a new run. {} stopped with a checkpoint of step {}, in {}; --resume "
-          "would have gone on from there",
-          earlier->id(), earlier->job().context().checkpoint().step(), checkpoint_of(*earlier)));
+          "troupe: this is a new run. {} stopped with {}; --resume would have gone on from there",
+          earlier->id(),
+          context.has_checkpoint()
+              ? fmt::format("a checkpoint of step {}, in {}", context.checkpoint().step(),
+                            checkpoint_of(*earlier))
+              : "a copy of its checkpoint folder"));
     }
   }
 

@@ -53,7 +53,7 @@ Result<> refuse_what_cannot_be_honoured(const LaunchFlags& flags) {
   const bool standing = flags.has("coordinator");
   for (const char* flag :
        {"log-dir", "redirects", "tee", "local-ranks-filter", "local-addr",
-        "duplicate-stdout-filters", "duplicate-stderr-filters", "rdzv-endpoint"}) {
+        "duplicate-stdout-filters", "duplicate-stderr-filters", "rdzv-endpoint", "rdzv-conf", "node-rank", "master-addr", "signals-to-handle"}) {
     if (standing && flags.has(flag)) {
       return bad_input(
           "--{} is for ranks on this host, and with --coordinator (or TROUPE_COORDINATOR) they run "

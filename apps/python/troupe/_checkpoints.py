@@ -16,7 +16,6 @@ from ._channel import channel, rank, world_size
 from ._snapshot import Snapshot, read
 
 _mapped: dict[int, mmap.mmap] = {}
-_saves = 0
 _sharded: bool | None = None
 
 
@@ -47,7 +46,7 @@ def save(state: object, step: SupportsInt, *, sharded: bool = False) -> None:
 
     Only rank 0's state is kept, unless `sharded`: then every rank must call this equally often.
     """
-    global _saves, _sharded  # noqa: PLW0603
+    global _sharded  # noqa: PLW0603
     node = channel()
     if node is None:
         warnings.warn("troupe.save keeps nothing outside a Troupe job", stacklevel=2)
@@ -60,8 +59,7 @@ def save(state: object, step: SupportsInt, *, sharded: bool = False) -> None:
     snapshot = Snapshot({"state": state, "shards": _shards.positions()})
     index, memory = _claim_buffer(node, snapshot.size)
     snapshot.write(memory)
-    _saves += 1
-    part = {"buffer": index, "size": snapshot.size, "number": _saves, "step": max(0, int(step))}
+    part = {"buffer": index, "size": snapshot.size, "step": max(0, int(step))}
     node.send(json.dumps({"part": part | {"parts": world_size() if sharded else 1}}).encode())
 
 
@@ -77,16 +75,18 @@ def _find(folder: str | os.PathLike[str] | None) -> list[Path]:
     return [some.with_name(f"part-{part}-of-{count}") for part in range(count)]
 
 
-def _restore(file: Path) -> Any:
+def _restore(file: Path, *, own: bool) -> Any:
     content = read(file)
-    _shards.restore(content["shards"])
+    if own:
+        _shards.restore(content["shards"])
     return content["state"]
 
 
 def load(folder: str | os.PathLike[str] | None = None) -> Any:
     """The state that this rank goes on from, with its tensors on the CPU; or None at first.
 
-    With `folder`, that checkpoint's instead. It is a pickle: load only what you trust.
+    With `folder`, that checkpoint's instead, and no `Shards` move.
+    It is a pickle: load only what you trust.
     """
     parts = _find(folder)
     if len(parts) not in (0, 1, world_size()):
@@ -94,9 +94,9 @@ def load(folder: str | os.PathLike[str] | None = None) -> Any:
             f"the checkpoint has the parts of {len(parts)} ranks, and there are {world_size()} "
             "now; use troupe.load_parts(), and share them out again"
         )
-    return _restore(parts[rank() % len(parts)]) if parts else None
+    return _restore(parts[rank() % len(parts)], own=not folder) if parts else None
 
 
 def load_parts(folder: str | os.PathLike[str] | None = None) -> list[Any]:
     """The state of each rank that saved, for a world of another size. Empty at first."""
-    return [_restore(part) for part in _find(folder)]
+    return [_restore(part, own=not folder) for part in _find(folder)]

@@ -13,6 +13,8 @@ from ._channel import rank, world_size
 _live: weakref.WeakValueDictionary[str, Shards] = weakref.WeakValueDictionary()
 # From a checkpoint, for those that have yet to be constructed.
 _restored: dict[str, Mapping[str, int]] = {}
+# These outlive their Shards, for a checkpoint that is taken after the loop.
+_reached: dict[str, Mapping[str, int]] = {}
 
 
 class Shard(NamedTuple):
@@ -76,7 +78,9 @@ class Shards:
         self.epoch = self.used = self.step = 0
         if name in _restored:
             self.load_state_dict(_restored.pop(name))
+        self.name = name
         _live[name] = self
+        _reached[name] = self.state_dict()
 
     def __iter__(self) -> Iterator[Shard]:
         while self.epoch < self.epochs:
@@ -86,6 +90,7 @@ class Shards:
             total = end - self.used
             self.step += 1
             self.epoch, self.used = (epoch + 1, 0) if end == self.records else (epoch, end)
+            _reached[self.name] = self.state_dict()
             indices = [order[place] if self.shuffle else place for place in places]
             yield Shard(indices, total, epoch, self.step)
 
@@ -104,7 +109,7 @@ class Shards:
 
 
 def positions() -> dict[str, Mapping[str, int]]:
-    return _restored | {name: shards.state_dict() for name, shards in _live.items()}
+    return _reached | _restored | {name: shards.state_dict() for name, shards in _live.items()}
 
 
 def restore(saved: Mapping[str, Mapping[str, int]]) -> None:

@@ -4,7 +4,7 @@ troupe_library(troupe_base
   SOURCES base/cancellation.cpp base/command.cpp base/error.cpp base/files.cpp base/hash.cpp
           base/machine.cpp base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp
           base/resources.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
-          base/text.cpp base/yaml.cpp
+          base/sweep.cpp base/text.cpp base/yaml.cpp base/yaml_writer.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
        OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
 target_include_directories(troupe_base PUBLIC ${PROJECT_SOURCE_DIR} sdk)
@@ -57,12 +57,13 @@ troupe_library(troupe_worker
           worker/node/frameworks.cpp worker/node/last_words.cpp worker/node/memory_checkpoints.cpp
           worker/node/python_package.cpp worker/node/rank.cpp worker/node/rank_channel.cpp
           worker/node/rank_command.cpp worker/node/rank_console.cpp worker/node/site.cpp
-          worker/node/spool.cpp worker/node/task_work.cpp
+          worker/node/file_edits.cpp worker/node/metric_reader.cpp worker/node/spool.cpp
+          worker/node/task_work.cpp
           worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
   ACTOR_SOURCES worker/agent.cpp worker/node/runner.cpp worker/worker.cpp
-  USES troupe_inlining troupe_kernels troupe_runtime)
+  USES troupe_inlining troupe_kernels troupe_runtime re2::re2)
 troupe_embed(worker/objectives/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
 file(GLOB python_package ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
@@ -70,7 +71,7 @@ troupe_embed(worker/node/python_package.cpp ${python_package})
 
 troupe_library(troupe_store
   SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp store/database.cpp
-          store/depot_files.cpp store/disk_store.cpp store/run_folders.cpp
+          store/depot_files.cpp store/disk_store.cpp store/job_resumption.cpp store/run_folders.cpp
   ACTOR_SOURCES store/depot.cpp store/store.cpp
   USES troupe_runtime SQLite::SQLite3)
 
@@ -82,9 +83,19 @@ troupe_library(troupe_scheduler
 troupe_library(troupe_job
   SOURCES job/attempt.cpp job/diagnosis.cpp job/job_board.cpp job/job_context.cpp job/job_plan.cpp
           job/job_results.cpp job/job_run.cpp job/job_starts.cpp job/membership.cpp
-          job/node_check.cpp job/sweep.cpp
+          job/job_search.cpp job/node_check.cpp job/scoring.cpp
   ACTOR_SOURCES job/foreman.cpp
   USES troupe_runtime)
+
+troupe_library(troupe_tuner
+  SOURCES tuner/constraint.cpp tuner/early_stop.cpp tuner/parallel/candidates.cpp
+          tuner/parallel/history.cpp tuner/parallel/hybrid_proposer.cpp tuner/parallel/layout.cpp
+          tuner/parallel/memory_estimate.cpp tuner/parallel/run_cmd.cpp tuner/proposer.cpp
+          tuner/ranking.cpp tuner/searchers/gaussian_process.cpp tuner/searchers/gp_searcher.cpp
+          tuner/searchers/sobol.cpp tuner/searchers/tpe.cpp tuner/space.cpp tuner/study.cpp
+  ACTOR_SOURCES tuner/tuner.cpp
+  USES troupe_runtime)
+target_link_libraries(troupe_tuner PRIVATE Boost::sobol Eigen3::Eigen)
 
 troupe_library(troupe_pool
   SOURCES pool/dispatcher.cpp pool/mapping.cpp pool/pool_managers.cpp pool/remote_actors.cpp
@@ -107,8 +118,9 @@ troupe_embed(trainer/schedules/python.cpp
 
 troupe_library(troupe_coordinator
   SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/job_setup.cpp
-          coordinator/submission.cpp coordinator/training_setup.cpp
+          coordinator/search_setup.cpp coordinator/submission.cpp coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/active_run.cpp
                 coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
                 coordinator/intake.cpp coordinator/stored_runs.cpp coordinator/supervisor.cpp
-  USES troupe_job troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_worker)
+  USES troupe_job troupe_pool troupe_scheduler troupe_store troupe_trainer troupe_tuner
+       troupe_worker)

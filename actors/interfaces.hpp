@@ -62,6 +62,9 @@ using JobDesk = caf::typed_actor<Answers<pb::Welcome, pb::Join, Agent, Runner>,
 using Foreman = JobDesk::extend<On<pb::StartJob>, On<pb::StopRun>,
                                 Answers<pb::Done, pb::Shutdown>>::extend_with<LeaseHolder>;
 
+/// Chooses the trials of one search. The foreman asks it, one question at a time.
+using Tuner = caf::typed_actor<Answers<pb::TunerAdvice, pb::TunerQuestion>>;
+
 /// The runs' logs and outputs, and the chunks of their snapshots.
 using Depot =
     caf::typed_actor<Answers<pb::Done, pb::WriteFiles>, Answers<pb::FileList, pb::ListFiles>,

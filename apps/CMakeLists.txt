@@ -5,7 +5,8 @@ troupe_library(troupe_commands
           node/launch/plan.cpp node/list_command.cpp node/log_reader.cpp node/node_offer.cpp
           node/process.cpp node/progress_display.cpp node/record_commands.cpp node/run_command.cpp
           node/run_follower.cpp node/run_report.cpp node/schedule_command.cpp
-          node/setup_commands.cpp
+          node/launch/paddle.cpp node/search_display.cpp node/search_report.cpp
+          node/setup_commands.cpp node/trial_command.cpp
   USES troupe_coordinator)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
@@ -24,6 +25,9 @@ target_compile_features(troupe_sdk PUBLIC cxx_std_20)
 target_compile_options(troupe_sdk INTERFACE -ffp-contract=off)
 # Calls within the library then need no lookup at start-up.
 target_link_options(troupe_sdk PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+set(exports ${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
+target_link_options(troupe_sdk PRIVATE LINKER:--version-script=${exports})
+set_target_properties(troupe_sdk PROPERTIES LINK_DEPENDS ${exports})
 
 add_executable(troupe node/main.cpp)
 target_link_libraries(troupe PRIVATE troupe::troupe)

@@ -7,7 +7,8 @@ troupe_library(troupe_test_cases
           runtime/folder_test.cpp runtime/program_test.cpp scheduler/placement_test.cpp
           store/disk_store_test.cpp trainer/corpus_test.cpp trainer/gradient_test.cpp
           trainer/schedules_test.cpp trainer/strategies_test.cpp worker/evaluator_test.cpp
-          worker/inlining_test.cpp worker/kernels_test.cpp
+          worker/inlining_test.cpp worker/kernels_test.cpp worker/metric_reader_test.cpp
+          tuner/hybrid_test.cpp tuner/study_test.cpp
   ACTOR_SOURCES simulation/cluster.cpp simulation/training_test.cpp simulation/world.cpp
   USES troupe_coordinator doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 

@@ -9,13 +9,13 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
   build_packages=(
     ccache cmake g++ libcaf-dev libcli11-dev libeigen3-dev libexpected-dev libfmt-dev libhwy-dev
     libprotobuf-dev librandom123-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev
-    libyaml-dev ninja-build nlohmann-json3-dev protobuf-compiler
+    libboost-dev libre2-dev libyaml-dev ninja-build nlohmann-json3-dev protobuf-compiler
     # For `python` objectives, and the digits example.
     python3-numpy python3-sklearn
   )
   test_packages=(
     clang-19 doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps
-    python3-pip python3-pytest python3-setuptools python3-wheel
+    python3-pip python3-pytest python3-setuptools python3-wheel python3-yaml
   )
   heavy_packages=(python3-torch)
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)

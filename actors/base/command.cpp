@@ -33,11 +33,13 @@ public:
   /// Inside quotes, it closes them for the value and opens them again.
   [[nodiscard]] std::string protect(const std::string& value) const {
     std::string word = shell_word(value);
-    if (open_.empty() || open_.back() == '(') {
+    if (outside_quotes()) {
       return word;
     }
     return word == value ? value : open_.back() + word + open_.back();
   }
+
+  [[nodiscard]] bool outside_quotes() const { return open_.empty() || open_.back() == '('; }
 
 private:
   std::string open_;
@@ -45,7 +47,17 @@ private:
   char previous_ = 0;
 };
 
-std::string replace_names(std::string_view text, const Placeholders& values, bool for_shell) {
+/// Takes `--flag=` or `--flag ` off the end of a shell line.
+void drop_flag(std::string& line) {
+  const std::size_t end = line.find_last_not_of(" =") + 1;
+  const std::size_t start = end == 0 ? 0 : line.find_last_of(" \t\n", end - 1) + 1;
+  if (end < line.size() && line[start] == '-' && line.find('=', start) >= end) {
+    line.resize(start);
+  }
+}
+
+std::string replace_names(std::string_view text, const Placeholders& values, bool for_shell,
+                          const WordLists& lists = {}) {
   std::string filled;
   Quoting quoting;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -57,6 +69,14 @@ std::string replace_names(std::string_view text, const Placeholders& values, boo
     if (found == values.end()) {
       filled += text[at];
       quoting.pass(text[at]);
+    } else if (const auto list = lists.find(found->first);
+               list != lists.end() && quoting.outside_quotes()) {
+      list->second ? void() : drop_flag(filled);
+      for (std::size_t i = 0;
+           const std::string& word : list->second.value_or(std::vector<std::string>())) {
+        filled += (i++ == 0 ? "" : " ") + shell_word(word);
+      }
+      at = close;
     } else {
       filled += for_shell ? quoting.protect(found->second) : found->second;
       at = close;
@@ -83,14 +103,63 @@ std::string fill_in(std::string_view text, const Placeholders& values) {
   return replace_names(text, values, false);
 }
 
-std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values) {
+std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values,
+                                 const WordLists& lists) {
   if (command.has_shell()) {
-    return {"/bin/sh", "-c", replace_names(command.shell(), values, true)};
+    return {"/bin/sh", "-c", replace_names(command.shell(), values, true, lists)};
   }
-  std::vector<std::string> words(command.argv_size());
-  std::ranges::transform(command.argv(), words.begin(),
-                         [&](const std::string& word) { return fill_in(word, values); });
+  std::vector<std::string> words;
+  bool after_flag = false;
+  for (const std::string& word : command.argv()) {
+    const auto list = std::ranges::find_if(lists, [&](const auto& entry) {
+      const std::string placeholder = '{' + entry.first + '}';
+      return word == placeholder ||
+             (!entry.second && word.starts_with('-') && word.ends_with('=' + placeholder));
+    });
+    if (list == lists.end()) {
+      words.push_back(fill_in(word, values));
+    } else if (const auto& items = list->second) {
+      words.insert(words.end(), items->begin(), items->end());
+    } else if (after_flag && word.starts_with('{')) {
+      words.pop_back();
+    }
+    after_flag =
+        list == lists.end() && word.starts_with('-') && word.find('=') == std::string::npos;
+  }
   return words;
+}
+
+void add_values(const pb::Trial& trial,
+                const google::protobuf::RepeatedPtrField<std::string>& absent, Placeholders& values,
+                WordLists& lists) {
+  for (const pb::Point* point : {&trial.derived(), &trial.point()}) {
+    for (const pb::Value& value : point->values()) {
+      values[value.name()] = value.text();
+      if (value.list()) {
+        std::vector<std::string>& words = lists[value.name()].emplace(value.items_size());
+        std::ranges::transform(value.items(), words.begin(), &pb::Value::text);
+      } else if (value.json() == "null") {
+        lists[value.name()] = std::nullopt;
+      }
+    }
+  }
+  for (const std::string& name : absent) {
+    if (values.try_emplace(name).second) {
+      lists[name] = std::nullopt;
+    }
+  }
+}
+
+pb::Command extended(pb::Command command,
+                     const google::protobuf::RepeatedPtrField<std::string>& arguments) {
+  for (const std::string& argument : arguments) {
+    if (command.has_shell()) {
+      command.set_shell(fmt::format("{} {}", trim(command.shell()), shell_word(argument)));
+    } else {
+      command.add_argv(argument);
+    }
+  }
+  return command;
 }
 
 std::optional<std::size_t> python_target(const std::vector<std::string>& argv) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
-#include "messages/schema.pb.h"
+#include "messages/trials.pb.h"
 
 namespace troupe {
 
@@ -16,8 +16,23 @@ using Placeholders = std::map<std::string, std::string, std::less<>>;
 /// In one pass, so that a value may itself hold braces.
 std::string fill_in(std::string_view text, const Placeholders& values);
 
-/// In a shell line each value stays one word, or part of one, inside quotes or out.
-std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values);
+/// The placeholders that stand for any number of words, or have no value at all.
+using WordLists = std::map<std::string, std::optional<std::vector<std::string>>, std::less<>>;
+
+/// In a shell line each value stays one word, or part of one, inside quotes or out. A list that is
+/// a whole argument becomes its words. A name without a value takes its argument with it, and the
+/// flag before that.
+std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values,
+                                 const WordLists& lists = {});
+
+/// Adds the trial's values. `absent` names those that it lacks.
+void add_values(const pb::Trial& trial,
+                const google::protobuf::RepeatedPtrField<std::string>& absent, Placeholders& values,
+                WordLists& lists);
+
+/// With more arguments at its end.
+pb::Command extended(pb::Command command,
+                     const google::protobuf::RepeatedPtrField<std::string>& arguments);
 
 /// The words of the command that name code, which decides its result. Other files that it names may
 /// be its own logs.

@@ -42,7 +42,15 @@ inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
     *run.mutable_train()->mutable_totals() = progress.totals();
   }
   if (progress.has_job()) {
+    auto trials = std::move(*run.mutable_job()->mutable_trials());
+    for (const pb::Trial& trial : progress.job().trials()) {
+      for (std::uint64_t id = trials.size(); id <= trial.id(); ++id) {
+        trials.Add()->set_id(id);
+      }
+      trials[static_cast<int>(trial.id())] = trial;
+    }
     *run.mutable_job() = progress.job();
+    *run.mutable_job()->mutable_trials() = std::move(trials);
     *run.mutable_places() = progress.places();
   }
 }

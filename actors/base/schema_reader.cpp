@@ -10,7 +10,7 @@
 
 #include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
-#include "messages/schema.pb.h"
+#include "messages/experiment.pb.h"
 
 namespace troupe {
 namespace {
@@ -214,7 +214,17 @@ Result<> read_command(const Node& node, pb::Command& command, const std::string&
 }
 
 Result<> read_scalar(const Node& node, pb::Value& value, const std::string& path) {
-  value.set_text(TRY(read_text(node, path)));
+  if (node.kind == Kind::list) {
+    value.set_list(true);
+    for (const Node& child : node.children) {
+      pb::Value& item = *value.add_items();
+      item.set_text(TRY(read_text(child, path)));
+      item.set_json(to_json(child).dump());
+      value.set_text(value.text() + (value.items_size() > 1 ? " " : "") + item.text());
+    }
+  } else {
+    value.set_text(TRY(read_text(node, path)));
+  }
   value.set_json(to_json(node).dump());
   return {};
 }
@@ -310,9 +320,10 @@ public:
 private:
   Result<> read_field(const Node& node, Message& message, const FieldDescriptor& field,
                       const std::string& path) {
-    if (!field.is_repeated() ||
-        (rule_of(field).per_group() &&
-         (node.kind == Kind::scalar || (rule_of(field).required() && node.children.empty())))) {
+    if (!field.is_repeated() || (rule_of(field).per_group() &&
+                                 (node.kind == Kind::scalar ||
+                                  (node.kind == Kind::map && field.message_type() != nullptr) ||
+                                  (rule_of(field).required() && node.children.empty())))) {
       return read_value(node, message, field, path);
     }
     const bool keyed = rule_of(field).keyed();
@@ -376,8 +387,8 @@ private:
         if (rule.json() && node.kind != Kind::map) {
           return mismatch(node, path, "keys with values");
         }
-        return store(rule.json() ? to_json(node).dump() : read_text(node, path), &R::SetString,
-                     &R::AddString);
+        return store(rule.json() || rule.any() ? to_json(node).dump() : read_text(node, path),
+                     &R::SetString, &R::AddString);
       case FieldDescriptor::CPPTYPE_MESSAGE:
         return read_section(node,
                             field.is_repeated() ? *reflection.AddMessage(&message, &field)
@@ -404,6 +415,9 @@ private:
     }
     if (DynamicCastToGenerated<pb::Range>(&section) != nullptr && node.kind == Kind::scalar) {
       return read(under({"min", "max"}, node), section, path);
+    }
+    if (DynamicCastToGenerated<pb::Metric>(&section) != nullptr && node.kind == Kind::scalar) {
+      return read(under({"name"}, node), section, path);
     }
     if (section.GetDescriptor()->FindFieldByName("enabled") != nullptr &&
         node.kind == Kind::scalar) {

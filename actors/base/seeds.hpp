@@ -18,6 +18,7 @@ enum class Stream : std::uint8_t {
   corpus_item,
   validation_seed,
   scoring_seed,
+  search,
 };
 
 /// 128 random bits that depend on the arguments alone.

@@ -48,9 +48,9 @@ nlohmann::json value_of(const Message& message, const FieldDescriptor& field, in
       return lower_case(get(&R::GetEnum, &R::GetRepeatedEnum)->name());
     case FieldDescriptor::CPPTYPE_STRING: {
       const std::string text = get(&R::GetString, &R::GetRepeatedString);
-      return field.options().GetExtension(pb::rule).json()
-                 ? nlohmann::json::parse(text, nullptr, false)
-                 : nlohmann::json(text);
+      const pb::Rule& rule = field.options().GetExtension(pb::rule);
+      return rule.json() || rule.any() ? nlohmann::json::parse(text, nullptr, false)
+                                       : nlohmann::json(text);
     }
     case FieldDescriptor::CPPTYPE_MESSAGE:
       return to_json(field.is_repeated() ? reflection.GetRepeatedMessage(message, &field, index)

@@ -39,6 +39,9 @@ std::string indent(std::string_view text);
 /// "did you mean 'x'?" if one of `known` is close to `word`, or else a list of them all.
 std::string suggest(std::string_view word, std::span<const std::string> known);
 
+/// The whole number after `key` at the start of a line, as in the files of /proc; or 0.
+std::uint64_t number_after(const std::string& text, const std::string& key);
+
 /// "1 worker", "2 workers".
 std::string count_of(std::uint64_t count, std::string_view noun);
 

@@ -304,14 +304,17 @@ Result<Node> parse(std::string_view text, std::string_view source) {
 
 Result<> assign(Node& root, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
-  std::string_view path = trim(assignment.substr(0, equals));
+  const std::string_view path = trim(assignment.substr(0, equals));
   if (equals == std::string_view::npos || path.empty() ||
       static_cast<std::size_t>(std::ranges::count(path, '.')) > max_depth) {
     return bad_input("--set {}: expected KEY=VALUE, such as train.sigma=0.2", quote(assignment));
   }
-  const std::string source = fmt::format("--set {}", path);
-  Node value = TRY(parse(assignment.substr(equals + 1), source));
+  return assign(root, path,
+                TRY(parse(assignment.substr(equals + 1), fmt::format("--set {}", path))));
+}
 
+Result<> assign(Node& root, std::string_view path, Node value) {
+  const std::string source = value.where;
   Node* node = &root;
   for (bool more = true; more;) {
     if (node->kind != Node::Kind::map && node->kind != Node::Kind::null) {

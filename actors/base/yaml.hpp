@@ -38,6 +38,11 @@ Result<Node> parse(std::string_view text, std::string_view source);
 
 /// Applies "a.b.c=VALUE", where the value is YAML, creating the maps on the way.
 Result<> assign(Node& root, std::string_view assignment);
+Result<> assign(Node& root, std::string_view path, Node value);
+
+// Plain scalars keep their spelling. Comments and anchors are lost.
+std::string as_yaml(const Node& node);
+std::string as_json(const Node& node);
 
 /// "a" and "b" give "a.b"; an empty parent gives "b".
 std::string key_path(std::string_view parent, std::string_view key);

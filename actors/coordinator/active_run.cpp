@@ -49,6 +49,7 @@ Result<> check_followable(const pb::Run& run, const pb::Submit& request, const R
     return {};
   }
   if (request.on_change() == pb::Submit::FRESH || raises_budget(run.spec(), request.spec()) ||
+      changes_best(run.spec(), request.spec()) ||
       !list_changes(run.spec(), request.spec(), registry).empty()) {
     return bad_input(
         "{} is running, and cannot be changed or restarted meanwhile; stop it with "

@@ -1,6 +1,5 @@
 #include "actors/coordinator/builtins.hpp"
 
-#include "actors/job/sweep.hpp"
 #include "actors/pool/driver.hpp"
 #include "actors/pool/manager.hpp"
 #include "actors/runtime/actor_host.hpp"
@@ -8,6 +7,7 @@
 #include "actors/trainer/schedules/schedules.hpp"
 #include "actors/trainer/strategies/strategies.hpp"
 #include "actors/trainer/trainer.hpp"
+#include "actors/tuner/proposer.hpp"
 #include "actors/worker/node/frameworks.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "actors/worker/worker.hpp"
@@ -25,7 +25,7 @@ Registry builtin_parts() {
   register_snes(registry);
   register_cma_es(registry);
   register_optimizers(registry);
-  register_searchers(registry);
+  register_tuner_parts(registry);
   register_frameworks(registry);
   register_pool_managers(registry);
   register_deepspeed_schedules(registry);

@@ -18,6 +18,7 @@
 #include "actors/store/admission.hpp"
 #include "actors/store/depot.hpp"
 #include "actors/store/store.hpp"
+#include "actors/tuner/tuner.hpp"
 #include "actors/worker/agent.hpp"
 
 namespace troupe {
@@ -36,8 +37,14 @@ public:
         scheduler_(spawn_scheduler(node)),
         spawner_(spawn_spawner(node)),
         agent_(spawn_agent(node, setup.launcher)),
-        foreman_setup_{
-            setup.lease_seconds, setup.first_token, setup.folder, scheduler_, store_, depot_, {}} {}
+        foreman_setup_{setup.lease_seconds,
+                       setup.first_token,
+                       setup.folder,
+                       scheduler_,
+                       store_,
+                       depot_,
+                       {},
+                       [&node](const pb::RunSpec& spec) { return spawn_tuner(node, spec); }} {}
 
   const char* name() const override { return "coordinator"; }
 
@@ -203,7 +210,7 @@ private:
       early ? after(50ms, std::move(again)) : void();
       return early;
     };
-    Intake::take({*this, store_, scheduler_, wait_for_joins}, request, client,
+    Intake::take({*this, store_, scheduler_, services().registry, wait_for_joins}, request, client,
                  [=, this](Result<pb::OpenRun> complete) {
                    store_and_start(series, std::move(complete), client, answer);
                  });

@@ -4,6 +4,7 @@
 
 #include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
+#include "actors/base/text.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/pool/pool.hpp"
 #include "actors/runtime/transfer.hpp"
@@ -15,6 +16,15 @@ void Intake::take(Office office, const pb::Submit& request, const Client& client
                   Answer<pb::OpenRun> then) {
   const auto intake = std::make_shared<Intake>(std::move(office), client, std::move(then));
   *intake->request_.mutable_submit() = request;
+  if (const pb::Part& searcher = request.spec().experiment().tune().searcher();
+      searcher.has_type() &&
+      !intake->office_.registry.parse_params("searcher", searcher.type(), "")) {
+    intake->then_(
+        bad_input("a standing coordinator loads no plugin, so it has no searcher {}; run without "
+                  "--coordinator, or build the searcher into its program",
+                  quote(searcher.type())));
+    return;
+  }
   if (request.rejoin().empty()) {
     intake->find_predecessors();
   } else {
@@ -85,7 +95,8 @@ void Intake::fetch_blobs() {
     return !request_.libraries().contains(plugin.sha256());
   });
   const bool last = missing == spec.plugins().end();
-  if (last && !spec.experiment().train().has_initial() && spec.corpus_sha256().empty()) {
+  const bool has_start = spec.experiment().train().has_initial() || !spec.corpus_sha256().empty();
+  if (last && (!has_start || spec.experiment().has_job())) {
     then_(std::move(request_));
     return;
   }

@@ -16,6 +16,7 @@ public:
     Actor<Coordinator>& self;
     Store store;
     Scheduler scheduler;
+    const Registry& registry;
     /// Calls its argument a little later, or returns false if nodes have had their time to join.
     std::function<bool(std::function<void()>)> wait_for_joins;
   };

@@ -5,10 +5,10 @@
 #include "actors/base/command.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/resources.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/training_setup.hpp"
 #include "actors/job/job_plan.hpp"
-#include "actors/job/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -85,22 +85,10 @@ void warn_of_sweep(Submission& submission) {
   if (spec.units() > 1 && experiment.files().empty() && experiment.tune().parallel() != 1) {
     submission.warnings.emplace_back(
         "trials run at the same time in one working folder; have them write to {output_dir}, or "
-        "give "
-        "each its own copy with `files`");
+        "give each its own copy with `files`");
   }
-  std::string text;
-  for (const pb::Group& group : groups_of(experiment.job())) {
-    text += group.SerializeAsString();
-  }
-  for (const auto& [name, value] : experiment.env()) {
-    text += value;
-  }
-  for (const pb::Point first = trial_point(experiment.tune(), 0);
-       const pb::Value& value : first.values()) {
-    if (text.find('{' + value.name() + '}') == std::string::npos) {
-      submission.warnings.push_back(
-          fmt::format("neither the command nor `env` uses {{{}}}", value.name()));
-    }
+  for (const std::string& name : unused_names(experiment)) {
+    submission.warnings.push_back(fmt::format("neither the command nor `env` uses {{{}}}", name));
   }
 }
 
@@ -132,6 +120,31 @@ Result<> complete_resources(const std::string& key, pb::Resources& resources,
   return {};
 }
 
+std::vector<std::string> unused_names(const pb::Experiment& experiment) {
+  std::string text;
+  for (const pb::Group& group : groups_of(experiment.job())) {
+    text += group.SerializeAsString();
+  }
+  for (const auto& [name, value] : experiment.env()) {
+    text += value;
+  }
+  std::vector<std::string> names;
+  for (const pb::Dimension& dimension : experiment.tune().space()) {
+    names.push_back(dimension.name());
+    for (const pb::Value& parent : dimension.when().values()) {
+      text += '{' + parent.name() + '}';
+    }
+  }
+  for (int i = 0;
+       !experiment.tune().points().empty() && i < experiment.tune().points(0).values_size(); ++i) {
+    names.push_back(experiment.tune().points(0).values(i).name());
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    return text.find('{' + name + '}') != std::string::npos;
+  });
+  return names;
+}
+
 Result<> complete_job(Submission& submission) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   pb::Experiment& experiment = *spec.mutable_experiment();
@@ -157,8 +170,9 @@ Result<> complete_job(Submission& submission) {
                  TRY(at("job.command", sha256_of_file(Path(spec.folder()) / script))));
     }
   }
-  spec.set_units(experiment.has_tune() ? TRY(count_trials(experiment.tune())) : 1);
-  if (experiment.has_tune()) {
+  spec.set_units(1);
+  if (experiment.has_tune() && !is_search(experiment)) {
+    spec.set_units(TRY(count_trials(experiment.tune())));
     warn_of_sweep(submission);
   }
   return {};

@@ -9,7 +9,10 @@ namespace troupe {
 Result<> complete_resources(const std::string& key, pb::Resources& resources,
                             std::uint32_t processes);
 
-/// Checks the `job` and `tune` sections, and adds what they need to the submission.
+/// Those of `tune` that neither the command, `env` nor a condition has.
+std::vector<std::string> unused_names(const pb::Experiment& experiment);
+
+/// Checks the `job` section and a sweep, and adds what they need to the submission.
 Result<> complete_job(Submission& submission);
 
 }  // namespace troupe

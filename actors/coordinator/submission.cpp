@@ -7,8 +7,10 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/schema_reader.hpp"
 #include "actors/base/settings.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/job_setup.hpp"
+#include "actors/coordinator/search_setup.hpp"
 #include "actors/coordinator/training_setup.hpp"
 #include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/program.hpp"
@@ -38,8 +40,8 @@ Result<> check_settings(const pb::Experiment& experiment) {
                                    "an experiment has only one of `train`, `job` and `actor`")
                      : bad_setting("train", "missing; add this key, or `job` or `actor`");
   }
-  if (experiment.has_tune() && !experiment.has_job()) {
-    return bad_setting("tune", "this version sweeps only a `job`");
+  if (experiment.has_tune() && experiment.has_actor()) {
+    return bad_setting("tune", "wraps `job` or `train`, and not `actor`");
   }
   const std::string& name = experiment.name();
   if (name.empty() || name.size() > max_name_size || name.starts_with('.') ||
@@ -101,7 +103,7 @@ void warn_of_device_variables(Submission& submission) {
 }
 
 /// Builds each part once, to learn what it needs and to hear its complaints now.
-Result<> complete(Submission& submission, const Registry& registry,
+Result<> complete(Submission& submission, const yaml::Node& root, const Registry& registry,
                   const SubmissionOptions& options) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   pb::Experiment& experiment = *spec.mutable_experiment();
@@ -112,12 +114,17 @@ Result<> complete(Submission& submission, const Registry& registry,
   if (options.scoring && !experiment.has_train()) {
     return bad_setting("train", "missing; its objective is what scores a policy");
   }
+  if (experiment.has_train() && experiment.has_tune()) {
+    TRY(wrap_training(submission, root, registry));
+  }
   if (experiment.has_job()) {
     TRY(complete_job(submission));
   } else {
     TRY(complete_resources("pool.resources", *experiment.mutable_pool()->mutable_resources(), 1));
   }
-  if (experiment.has_train()) {
+  if (is_search(experiment)) {
+    TRY(complete_search(submission, root, registry));
+  } else if (experiment.has_train()) {
     TRY(complete_training(submission, registry, options.scoring));
   }
   TRY(add_files(submission, options.state_folder));
@@ -181,18 +188,17 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
     TRY(add_plugins(*plugins, submission, registry));
   }
   submission.request.set_plugins_loaded(!options.standing);
-  pb::Experiment& experiment = *spec.mutable_experiment();
-  // So that its defaults are listed.
-  experiment.mutable_pool()->mutable_resources();
-  TRY(read_message(root, experiment, registry,
-                   {{"optimizer", "adam"},
-                    {"strategy", "gradient"},
-                    {"pool", options.standing ? "cluster" : "processes"}}));
+  std::erase_if(root.children, [&](const yaml::Node& child) {
+    return child.key == "tune" && (child.kind == yaml::Node::Kind::null || options.scoring);
+  });
+  pb::Experiment& experiment = *spec.mutable_experiment() =
+      TRY(read_experiment(root, registry, options.standing));
+  spec.set_file(options.file);
   if (!experiment.has_name()) {
     experiment.set_name(name_from(options.file));
   }
   spec.set_user(options.standing ? user_name() : "");
-  if (const Result<> checked = complete(submission, registry, options); !checked) {
+  if (const Result<> checked = complete(submission, root, registry, options); !checked) {
     const Error& error = checked.error();
     return error.key.empty()
                ? Failure(error)
@@ -208,6 +214,18 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
 }
 
 }  // namespace
+
+Result<pb::Experiment> read_experiment(const yaml::Node& root, const Registry& registry,
+                                       bool standing) {
+  pb::Experiment experiment;
+  // So that its defaults are listed.
+  experiment.mutable_pool()->mutable_resources();
+  TRY(read_message(root, experiment, registry,
+                   {{"optimizer", "adam"},
+                    {"strategy", "gradient"},
+                    {"pool", standing ? "cluster" : "processes"}}));
+  return experiment;
+}
 
 Result<std::vector<pb::Plugin>> load_plugins(const Path& folder,
                                              const std::vector<std::string>& names,

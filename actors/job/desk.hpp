@@ -57,6 +57,8 @@ struct Desk {
   std::map<std::string, pb::Orders> orders;
   std::vector<pb::Notice> notices;
   std::vector<pb::WriteFiles> to_depot;
+  /// By run.
+  std::vector<std::pair<std::string, pb::TunerQuestion>> to_tuners;
   pb::SaveUnits unsaved;
   /// To run once `unsaved` is stored.
   std::vector<std::function<void()>> once_saved;

@@ -4,7 +4,8 @@
 
 namespace troupe {
 
-/// Why an attempt that is over ended, and who failed first. It leaves the action open, unless no attempt could do better.
+/// Why an attempt that is over ended, and who failed first. It leaves the action open, unless no
+/// attempt could do better.
 pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job);
 
 /// Such as "exited with status 3", with the process's last words on further lines.

@@ -83,6 +83,9 @@ private:
 
   void release() override {
     runners_.clear();
+    for (const auto& [run, tuner] : std::exchange(tuners_, {})) {
+      send_exit(tuner, caf::exit_reason::user_shutdown);
+    }
     desk_.once_saved.clear();
     setup_ = {};
   }
@@ -131,10 +134,16 @@ private:
       ask<pb::Done>(
           setup_.depot, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
     }
+    for (auto& [run, question] : std::exchange(desk_.to_tuners, {})) {
+      consult(run, std::move(question));
+    }
     for (pb::Notice& notice : std::exchange(desk_.notices, {})) {
       send(setup_.watcher, std::move(notice));
     }
     for (JobRun* run : std::exchange(desk_.finished, {})) {
+      if (const auto tuner = tuners_.extract(run->record().id()); !tuner.empty()) {
+        send_exit(tuner.mapped(), caf::exit_reason::user_shutdown);
+      }
       announce_end(board_.take_result(*run));
     }
     commit_if_due();
@@ -142,6 +151,23 @@ private:
       report_progress();
       after(tick_interval, [this] { tick(); });
     }
+  }
+
+  void consult(const std::string& id, pb::TunerQuestion question) {
+    const auto [entry, first] = tuners_.try_emplace(id);
+    if (first) {
+      entry->second = setup_.spawn_tuner(board_.find(id)->record().spec());
+    }
+    ask<pb::TunerAdvice>(
+        entry->second, {.deadline = 24h, .tries = 1},
+        [this, id, tuner = entry->second](const Result<pb::TunerAdvice>& advice) {
+          // The run may have ended, and even begun again.
+          if (tuners_.contains(id) && tuners_.at(id) == tuner) {
+            board().find(id)->take_advice(advice);
+            act();
+          }
+        },
+        std::move(question));
   }
 
   void tick() {
@@ -160,8 +186,8 @@ private:
   }
 
   void report_progress() {
-    for (const JobRun* run : std::exchange(desk_.changed, {})) {
-      send(setup_.watcher, run->progress());
+    for (JobRun* run : std::exchange(desk_.changed, {})) {
+      send(setup_.watcher, run->take_progress());
     }
   }
 
@@ -245,6 +271,8 @@ private:
   Desk& desk_;
   std::string marker_;
   std::map<std::string, Runner> runners_;
+  /// By run.
+  std::map<std::string, Tuner> tuners_;
   bool ticking_ = false;
   bool committing_ = false;
   bool commit_timer_ = false;

@@ -16,6 +16,7 @@ struct ForemanSetup {
   Depot depot;
   /// Gets progress and notices, and each run once its end is stored.
   Watcher watcher;
+  std::function<Tuner(const pb::RunSpec&)> spawn_tuner;
 };
 
 Foreman spawn_foreman(Services& services, ForemanSetup setup);

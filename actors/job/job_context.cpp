@@ -121,14 +121,15 @@ Record::Action choose_action(const Record& diagnosis, const Attempt& attempt, co
   // Each rank holds a whole model, so the same memory would run out again.
   const bool all_reduce =
       attempt.id().parts() > 1 || attempt.tasks().begin()->second.ranks_size() > 1;
-  if (restarts >= job.max_restarts() || diagnosis.action() == Record::ABORT || reason == Record::TIME_LIMIT ||
-      (reason == Record::MEMORY && all_reduce)) {
+  if (restarts >= job.max_restarts() || diagnosis.action() == Record::ABORT ||
+      reason == Record::TIME_LIMIT || (reason == Record::MEMORY && all_reduce)) {
     return Record::ABORT;
   }
   return Record::RESTART_RANKS;
 }
 
-bool count_against_node(pb::JobContext& context, const Record& diagnosis, const pb::Job& job, double now) {
+bool count_against_node(pb::JobContext& context, const Record& diagnosis, const pb::Job& job,
+                        double now) {
   const Record::Reason reason = diagnosis.reason();
   const bool soon =
       !context.history().empty() && now - context.history().rbegin()->started() < seconds_to_redeem;

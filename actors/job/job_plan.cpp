@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "actors/base/resources.hpp"
-#include "actors/job/sweep.hpp"
+#include "actors/base/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -24,11 +24,12 @@ pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id, const pb::Un
   const pb::Experiment& experiment = run.spec().experiment();
   pb::StartTask task;
   *task.mutable_id() = id;
-  if (experiment.has_tune()) {
-    for (const pb::Point point = trial_point(experiment.tune(), id.unit());
-         const pb::Value& value : point.values()) {
-      (*task.mutable_placeholders())[value.name()] = value.text();
-    }
+  if (unit.has_trial()) {
+    *task.mutable_trial() = unit.trial();
+    *task.mutable_metrics() = experiment.tune().metric();
+    task.set_stops_early(experiment.tune().has_early_stop());
+  } else if (experiment.has_tune()) {
+    *task.mutable_trial()->mutable_point() = trial_point(experiment.tune(), id.unit());
   }
   task.set_setup(experiment.setup());
   task.set_folder(run.spec().folder());
@@ -39,7 +40,12 @@ pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id, const pb::Un
   job.clear_command();
   job.clear_groups();
   job.clear_resources();
+  if (const pb::Trial& trial = unit.trial();
+      trial.has_time_limit() && (!job.has_time_limit() || trial.time_limit() < job.time_limit())) {
+    job.set_time_limit(trial.time_limit());
+  }
   if (id.check()) {
+    task.clear_trial();
     job.set_time_limit(job.node_check().timeout());
     job.set_grace(0);
     job.set_warm_spares(false);
@@ -112,7 +118,7 @@ pb::LeaseRequest lease_for_job(const pb::RunSpec& spec) {
 }
 
 std::string output_path(const pb::RunSpec& spec, std::uint64_t unit) {
-  return spec.experiment().has_tune() ? fmt::format("output/{}", unit) : "output";
+  return spec.experiment().has_tune() || unit == best_unit ? "output/" + unit_name(unit) : "output";
 }
 
 std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,

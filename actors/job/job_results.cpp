@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/job/job_run.hpp"
 
@@ -12,6 +13,20 @@ namespace {
 
 constexpr int max_failures_listed = 100;
 constexpr unsigned max_notices_of_trials = 10;
+
+void add_summary(pb::JobResult& result, const pb::Trial& trial) {
+  constexpr std::size_t longest_error = 300;
+  pb::Trial& summary = *result.add_trials() = trial;
+  summary.clear_readings();
+  summary.clear_memo();
+  summary.clear_edits();
+  const std::string& error = trial.error();
+  summary.set_error(error.size() <= longest_error
+                        ? error
+                        : fmt::format("{}\n  {}",
+                                      error.substr(0, error.find('\n')).substr(0, longest_error),
+                                      last_line(error).substr(0, longest_error)));
+}
 
 }  // namespace
 
@@ -39,13 +54,17 @@ pb::JobResult JobRun::job_result() const {
   result.set_restarts(restarts_);
   result.set_statuses(statuses_);
   for (auto entry = units_.begin();
-       entry != units_.end() && result.failures_size() < max_failures_listed; ++entry) {
+       entry != units_.end() && !search_ && result.failures_size() < max_failures_listed; ++entry) {
     if (entry->second.status() == pb::Run::FAILED) {
       *result.add_failures() = entry->second;
     }
   }
-  if (solo() && units_.contains(0)) {
-    pb::JobContext& context = *result.mutable_context() = units_.at(0).context();
+  if (search_ && solo()) {
+    (*result.mutable_best() = units_.at(best_unit)).clear_context();
+    result.mutable_best()->set_status(static_cast<pb::Run::Status>(best_status_));
+  }
+  if (const auto unit = units_.find(search_ ? best_unit : 0); solo() && unit != units_.end()) {
+    pb::JobContext& context = *result.mutable_context() = unit->second.context();
     if (!attempts_.empty() && (stopping_ || attempts_.begin()->second.decided())) {
       context.set_stage(pb::JobContext::STOPPING);
     } else if (ending_) {
@@ -59,10 +78,14 @@ pb::JobResult JobRun::job_result() const {
   return result;
 }
 
-pb::Progress JobRun::progress() const {
+pb::Progress JobRun::take_progress() {
   pb::Progress progress;
   progress.set_run(run_.id());
   *progress.mutable_job() = job_result();
+  for (const std::uint64_t index :
+       search_ ? std::exchange(search_->unshown, {}) : std::set<std::uint64_t>()) {
+    add_summary(*progress.mutable_job(), units_.at(index).trial());
+  }
   *progress.mutable_places() = roll_.places();
   progress.set_queued(statuses_.find_first_not_of(static_cast<char>(pb::Run::QUEUED)) ==
                       std::string::npos);
@@ -75,6 +98,32 @@ pb::Progress JobRun::progress() const {
   return progress;
 }
 
+void JobRun::conclude_search(const Searching& search, pb::Run& run) const {
+  *run.mutable_spec()->mutable_experiment() = search.experiment;
+  pb::JobResult& job = *run.mutable_job();
+  const auto unfinished = stopping_.value_or(pb::Run::INTERRUPTED);
+  for (std::uint64_t index = 0; index < statuses_.size(); ++index) {
+    add_summary(job, units_.at(index).trial());
+    if (pb::Trial& trial = *job.mutable_trials()->rbegin(); !is_finished(trial)) {
+      trial.set_status(unfinished == pb::Run::FAILED ? pb::Run::INTERRUPTED : unfinished);
+      (*job.mutable_statuses())[index] = static_cast<char>(trial.status());
+    }
+  }
+  if (!search.error.empty() || (solo() && best_status_ == pb::Run::FAILED)) {
+    run.set_status(pb::Run::FAILED);
+    run.set_error(solo() ? "with the best values, " + job.best().error() : search.error);
+    job.set_exit_code(solo() ? job.best().exit_code() : 1);
+  } else if (search.concluded && (!solo() || best_status_ == pb::Run::SUCCEEDED)) {
+    run.set_status(pb::Run::SUCCEEDED);
+    job.set_exit_code(0);
+  } else {
+    run.set_status(unfinished);
+    if (solo()) {
+      job.mutable_best()->set_status(unfinished);
+    }
+  }
+}
+
 pb::Run JobRun::result() const {
   pb::Run run = run_;
   pb::JobResult& job = *run.mutable_job() = job_result();
@@ -82,7 +131,9 @@ pb::Run JobRun::result() const {
   const auto count = [&](pb::Run::Status status) {
     return static_cast<std::size_t>(std::ranges::count(statuses_, static_cast<char>(status)));
   };
-  if (count(pb::Run::SUCCEEDED) == statuses_.size()) {
+  if (search_) {
+    conclude_search(*search_, run);
+  } else if (count(pb::Run::SUCCEEDED) == statuses_.size()) {
     run.set_status(pb::Run::SUCCEEDED);
     job.set_exit_code(0);
   } else if (stopping_ && count(pb::Run::QUEUED) > 0) {

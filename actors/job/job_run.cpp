@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "actors/base/resources.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
+#include "actors/job/scoring.hpp"
 #include "actors/runtime/files/folder.hpp"
 
 namespace troupe {
@@ -28,19 +30,23 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
       request_(lease_for_job(run_.spec())),
       membership_(desk, *this, run_.spec()),
       started_(desk.now),
-      statuses_(run_.spec().units(), pb::Run::QUEUED),
+      statuses_(run_.job().statuses()),
       roll_(start.opened().roll()) {
+  const bool search = is_search(run_.spec().experiment());
+  statuses_.assign(search ? statuses_.size() : run_.spec().units(), pb::Run::QUEUED);
+  run_.clear_job();
   for (const pb::Unit& unit : start.opened().units()) {
-    if (unit.index() >= statuses_.size()) {
-      continue;
-    }
     restarts_ += unit.restarts();
-    if (unit.status() == pb::Run::SUCCEEDED || unit.status() == pb::Run::FAILED) {
-      statuses_[unit.index()] = static_cast<char>(unit.status());
+    if (unit.index() < statuses_.size() || (unit.index() == best_unit && unit.has_trial())) {
+      const bool ended = unit.status() != pb::Run::RUNNING;
+      status_of(unit.index()) = static_cast<char>(ended ? unit.status() : pb::Run::QUEUED);
     }
-    if (unit.status() != pb::Run::SUCCEEDED || solo()) {
+    if (unit.status() != pb::Run::SUCCEEDED || solo() || search) {
       units_.emplace(unit.index(), unit);
     }
+  }
+  if (search) {
+    take_up_search();
   }
   for (const auto& [node, lease] : roll_.nodes()) {
     stored_roll_.insert(node);
@@ -62,13 +68,20 @@ void JobRun::advance() {
         queue_->push_back(unit);
       }
     }
+    if (best_status_ == pb::Run::QUEUED) {
+      queue_->push_back(best_unit);
+    }
     for (auto& [token, attempt] : attempts_) {
       attempt.close_roll();
     }
     review_all();
   }
   request_leases();
-  if ((stopping_ || queue_->empty()) && attempts_.empty() && granted_.empty() &&
+  if (search_) {
+    consult_tuner(*search_);
+  }
+  const bool all_begun = queue_ && queue_->empty() && (!search_ || search_->concluded);
+  if ((stopping_ || all_begun) && !ending_ && attempts_.empty() && granted_.empty() &&
       saves_awaited_ == 0) {
     ending_ = true;
     membership_.release_all();
@@ -88,10 +101,16 @@ void JobRun::tick() {
   if (solo() && waits_for_room() && membership_.last_call_is_over()) {
     withdraw_requests();
     advance();
-  } else if (solo() && waits_for_room() && job().has_join_timeout() &&
+  } else if (waits_for_room() && attempts_.empty() && job().has_join_timeout() &&
              desk_.now - waiting_since_ > from_seconds(job().join_timeout())) {
-    give_up(fmt::format("it did not get its nodes within {}: {}",
-                        format_seconds(job().join_timeout()), obstacle_));
+    const std::string why = fmt::format("it did not get its nodes within {}: {}",
+                                        format_seconds(job().join_timeout()), obstacle_);
+    if (search_ && !solo()) {
+      search_->error = why;
+      stop(pb::Run::FAILED);
+    } else {
+      give_up(why);
+    }
     advance();
   }
   if (stopping_ || (!solo() && !job().has_hang_timeout())) {
@@ -169,8 +188,8 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
   const pb::TaskId& id = task.id();
   auto entry = attempts_.find(id.token());
   if (entry == attempts_.end()) {
-    if (!unheard_.contains(node) || id.unit() >= statuses_.size() ||
-        statuses_[id.unit()] != pb::Run::QUEUED ||
+    if (!unheard_.contains(node) || (id.unit() >= statuses_.size() && id.unit() != best_unit) ||
+        status_of(id.unit()) != pb::Run::QUEUED ||
         id.attempt() <= unit_record(id.unit()).closed()) {
       // Its outcome may be on its way to the disk, and the node must keep it until then.
       return closing_.contains(id.token());
@@ -207,6 +226,10 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
 
 void JobRun::follow(const Attempt& attempt) {
   pb::Unit& unit = unit_record(attempt.id().unit());
+  if (search_ && !solo() && take_readings(*unit.mutable_trial(), attempt) &&
+      search_->experiment.tune().has_early_stop()) {
+    search_->untold.insert(unit.index());
+  }
   if (solo()) {
     begin_attempt(*unit.mutable_context(), attempt, desk_.wall_time());
   } else if (attempt.leader() == nullptr && !attempt.checkpoint()) {
@@ -270,8 +293,12 @@ void JobRun::close(Attempts::iterator entry) {
   const std::uint64_t index = attempt.id().unit();
   pb::Unit& unit = unit_record(index);
   unit.set_closed(attempt.id().attempt());
-  const Record outcome = judge(unit, attempt);
-  conclude(unit, outcome);
+  Record outcome = diagnose(attempt, job());
+  const bool stopped_early =
+      search_ && !solo() && judge_trial(*search_, *unit.mutable_trial(), attempt, outcome);
+  judge(unit, attempt, outcome);
+  conclude(unit, outcome, stopped_early);
+  waiting_since_ = desk_.now;
   const bool again = unit.status() == pb::Run::QUEUED;
   if (again && solo() && !stopping_ && outcome.reason() != Record::PREEMPTED) {
     membership_.keep(token);
@@ -282,7 +309,7 @@ void JobRun::close(Attempts::iterator entry) {
   if (restored_.erase(index) > 0 && unit.context().has_checkpoint()) {
     prune(unit, "");
   }
-  if (unit.status() == pb::Run::SUCCEEDED && !solo()) {
+  if (unit.status() == pb::Run::SUCCEEDED && !solo() && !search_) {
     units_.erase(index);
   } else if (units_.size() > max_records_with_detail) {
     unit.set_error(unit.error().substr(0, unit.error().find('\n')));
@@ -293,14 +320,16 @@ void JobRun::close(Attempts::iterator entry) {
   }
   closing_.insert(token);
   // Until its outcome is stored, a restarted coordinator could take a new attempt for a twin.
-  statuses_[index] = again ? static_cast<char>(pb::Run::RUNNING) : statuses_[index];
-  once_saved(again || !queue_ || queue_->empty(), [=, this] {
+  status_of(index) = again ? static_cast<char>(pb::Run::RUNNING) : status_of(index);
+  // The tuner's next trial will be stored in a moment.
+  const bool more_to_come = (queue_ && !queue_->empty()) || (search_ && !solo());
+  once_saved(again || !more_to_come, [=, this] {
     closing_.erase(token);
     for (const std::string& node : nodes) {
       desk_.orders[node].add_forget(token);
     }
     if (again) {
-      statuses_[index] = pb::Run::QUEUED;
+      status_of(index) = pb::Run::QUEUED;
       if (queue_) {
         queue_->push_front(index);
       }
@@ -308,13 +337,11 @@ void JobRun::close(Attempts::iterator entry) {
   });
 }
 
-Record JobRun::judge(pb::Unit& unit, const Attempt& attempt) {
+void JobRun::judge(pb::Unit& unit, const Attempt& attempt, Record& outcome) {
   const bool check = attempt.id().check();
   if (check && !attempt.cut() && !stopping_) {
-    return check_.judge(attempt, job(), *unit.mutable_context());
-  }
-  Record outcome = diagnose(attempt, job());
-  if (check) {
+    outcome = check_.judge(attempt, job(), *unit.mutable_context());
+  } else if (check) {
     outcome.set_reason(Record::NODE_CHECK);
     outcome.set_text("the node check was cut short");
     outcome.set_action(Record::CHECK_AGAIN);
@@ -327,10 +354,9 @@ Record JobRun::judge(pb::Unit& unit, const Attempt& attempt) {
       outcome.set_action(Record::REPLACE_NODE);
     }
   }
-  return outcome;
 }
 
-void JobRun::conclude(pb::Unit& unit, const Record& outcome) {
+void JobRun::conclude(pb::Unit& unit, const Record& outcome, bool stopped_early) {
   if (solo()) {
     end_attempt(*unit.mutable_context(), outcome, desk_.wall_time());
   }
@@ -341,10 +367,11 @@ void JobRun::conclude(pb::Unit& unit, const Record& outcome) {
   }
   unit.set_error(text);
   if (outcome.action() == Record::NONE || aborted) {
-    if (aborted && !solo()) {
+    if (aborted && !solo() && !search_) {
       notify(unit.index(), text);
     }
-    set_status(unit, aborted ? pb::Run::FAILED : pb::Run::SUCCEEDED);
+    const auto completed = stopped_early ? pb::Run::STOPPED : pb::Run::SUCCEEDED;
+    set_status(unit, aborted ? pb::Run::FAILED : completed);
     return;
   }
   if (is_failure(outcome.reason())) {
@@ -371,9 +398,16 @@ pb::Unit& JobRun::unit_record(std::uint64_t index) {
   return unit;
 }
 
+char& JobRun::status_of(std::uint64_t index) {
+  return index == best_unit ? best_status_ : statuses_[index];
+}
+
 void JobRun::set_status(pb::Unit& unit, pb::Run::Status status) {
   unit.set_status(status);
-  statuses_[unit.index()] = static_cast<char>(status);
+  status_of(unit.index()) = static_cast<char>(status);
+  if (search_ && unit.index() != best_unit) {
+    note_trial_status(*search_, unit);
+  }
   *(*desk_.unsaved.mutable_runs())[run_.id()].add_units() = unit;
 }
 

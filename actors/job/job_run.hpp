@@ -10,6 +10,7 @@
 #include "actors/job/desk.hpp"
 #include "actors/job/membership.hpp"
 #include "actors/job/node_check.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 
@@ -53,11 +54,36 @@ public:
   /// No process of that incarnation is left.
   void lose(const std::string& node, const std::string& why);
 
-  [[nodiscard]] pb::Progress progress() const;
+  /// The answer to the last question that it left on the desk.
+  void take_advice(const Result<pb::TunerAdvice>& advice);
+
+  pb::Progress take_progress();
   /// Once it is among the desk's finished runs.
   [[nodiscard]] pb::Run result() const;
 
 private:
+  struct Searching {
+    [[nodiscard]] double seconds_at(Instant now) const {
+      return seconds + to_seconds(now - since.value_or(now));
+    }
+
+    /// The run's own, since that of `run_best` takes its place.
+    pb::Experiment experiment;
+    /// Trials: those that the tuner and the watchers have yet to hear of, and those still to end.
+    std::set<std::uint64_t> untold;
+    std::set<std::uint64_t> unshown;
+    std::set<std::uint64_t> unfinished;
+    /// Tokens.
+    std::set<std::uint64_t> stopped_early;
+    bool asking = false;
+    bool exhausted = false;
+    bool concluded = false;
+    std::string error;
+    /// What earlier submissions took, and when this one's first trial began.
+    double seconds = 0;
+    std::optional<Instant> since;
+  };
+
   using Attempts = std::map<std::uint64_t, Attempt>;
 
   [[nodiscard]] const pb::Job& job() const { return run_.spec().experiment().job(); }
@@ -80,8 +106,23 @@ private:
   void review(Attempts::iterator entry);
   void review_all();
   void close(Attempts::iterator entry);
-  pb::AttemptRecord judge(pb::Unit& unit, const Attempt& attempt);
-  void conclude(pb::Unit& unit, const pb::AttemptRecord& outcome);
+  /// Decides the action.
+  void judge(pb::Unit& unit, const Attempt& attempt, pb::AttemptRecord& outcome);
+  void conclude(pb::Unit& unit, const pb::AttemptRecord& outcome, bool stopped_early);
+
+  void take_up_search();
+  void consult_tuner(Searching& search);
+  void add_unit(std::uint64_t index, const pb::Trial& trial);
+  void turn_to_the_best();
+  static void begin_trial(const pb::Tune& tune, pb::Trial& trial);
+  void note_trial_status(Searching& search, pb::Unit& unit);
+  /// Scores a trial that has run its course, or fails it. Returns whether it was stopped early.
+  bool judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
+                   pb::AttemptRecord& outcome);
+  void conclude_search(const Searching& search, pb::Run& run) const;
+
+  /// A Run.Status.
+  char& status_of(std::uint64_t index);
 
   pb::Unit& unit_record(std::uint64_t index);
   void set_status(pb::Unit& unit, pb::Run::Status status);
@@ -101,7 +142,9 @@ private:
 
   /// A Run.Status for each unit.
   std::string statuses_;
-  /// Of the units that have been started, and are not trials that succeeded.
+  char best_status_ = pb::Run::CANCELLED;
+  std::optional<Searching> search_;
+  /// Of the units that have been started, and are not a sweep's trials that succeeded.
   std::map<std::uint64_t, pb::Unit> units_;
   std::uint64_t restarts_ = 0;
   /// Filled once the roll has been heard.

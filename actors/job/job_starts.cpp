@@ -118,6 +118,9 @@ void JobRun::launch(const pb::LeaseGranted& grant) {
   queue_->pop_front();
   unit.set_started(unit.started() + 1);
   const pb::JobContext& context = unit.context();
+  if (search_ && !solo()) {
+    begin_trial(search_->experiment.tune(), *unit.mutable_trial());
+  }
 
   pb::TaskId id;
   id.set_run(run_.id());
@@ -137,6 +140,12 @@ void JobRun::launch(const pb::LeaseGranted& grant) {
         note_place(*roll_.mutable_places(), place_of(allocation, ""));
       }
       *task.mutable_environment() = environment_;
+      for (const pb::Dimension& dimension :
+           (search_ ? search_->experiment : run_.spec().experiment()).tune().space()) {
+        if (dimension.has_when()) {
+          task.add_absent(dimension.name());
+        }
+      }
       *desk_.orders[node].add_start() = std::move(task);
     }
   }

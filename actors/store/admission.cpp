@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/base/settings.hpp"
+#include "actors/base/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -11,6 +12,14 @@ namespace {
 bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec& after) {
   if (key == "tune.trials") {
     return after.units() > before.units();
+  }
+  if (key == "tune.time") {
+    const pb::Tune& now = after.experiment().tune();
+    const pb::Tune& was = before.experiment().tune();
+    return was.has_time() && (!now.has_time() || now.time() > was.time());
+  }
+  if (after.experiment().has_tune()) {
+    return false;
   }
   const pb::Train& was = before.experiment().train();
   const pb::Train& now = after.experiment().train();
@@ -27,7 +36,10 @@ bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
     pb::Tune tune;
     *tune.mutable_space() = spec.experiment().tune().space();
     *tune.mutable_points() = spec.experiment().tune().points();
-    return tune.SerializeAsString();
+    if (is_hybrid(spec.experiment().tune())) {
+      tune.mutable_searcher();
+    }
+    return std::pair(tune.SerializeAsString(), is_search(spec.experiment()));
   };
   return points(before) == points(after);
 }
@@ -59,6 +71,7 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
   for (const auto& [key, unused] : either) {
     if (value(was, key) == value(now, key) || key.starts_with("pool.") || key == "priority" ||
         key == "preemptible" || key == "after" || key == "tune.parallel" ||
+        key == "tune.run_best" || key == "env.TROUPE_TRIAL_EXPERIMENT" ||
         raised(key, before, after)) {
       continue;
     }
@@ -91,7 +104,12 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
 
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
   return raised("train.generations", before, after) || raised("train.stop.time", before, after) ||
-         raised("tune.trials", before, after);
+         raised("tune.trials", before, after) || raised("tune.time", before, after);
+}
+
+bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after) {
+  return after.has_best() &&
+         before.experiment().tune().run_best() != after.experiment().tune().run_best();
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
@@ -99,8 +117,9 @@ bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Re
       latest.spec().experiment().has_job() != submit.spec().experiment().has_job()) {
     return true;
   }
-  const bool extends = raises_budget(latest.spec(), submit.spec()) &&
-                       list_changes(latest.spec(), submit.spec(), registry).empty();
+  const bool extends =
+      (raises_budget(latest.spec(), submit.spec()) || changes_best(latest.spec(), submit.spec())) &&
+      list_changes(latest.spec(), submit.spec(), registry).empty();
   return latest.status() == pb::Run::SUCCEEDED && !extends;
 }
 

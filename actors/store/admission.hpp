@@ -28,4 +28,7 @@ bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Re
 /// Whether a run that has made progress may go on under the submitted spec.
 Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
 
+/// Whether `run_best` would run something else, with the same winner.
+bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after);
+
 }  // namespace troupe

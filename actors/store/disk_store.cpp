@@ -11,10 +11,12 @@
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/run_record.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/admission.hpp"
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
+#include "actors/store/job_resumption.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
 
@@ -77,17 +79,6 @@ void forget_scores(pb::Checkpoint& checkpoint, const pb::Checkpoint& start) {
   checkpoint.mutable_totals()->clear_best();
   checkpoint.mutable_totals()->clear_gain();
   checkpoint.mutable_totals()->clear_validation();
-}
-
-/// A new submission has its own goodput, and gives every node another chance.
-pb::JobContext lasting_part(const pb::JobContext& context) {
-  pb::JobContext kept;
-  *kept.mutable_history() = context.history();
-  kept.set_mirrored(context.mirrored());
-  if (context.has_checkpoint()) {
-    *kept.mutable_checkpoint() = context.checkpoint();
-  }
-  return kept;
 }
 
 class DiskStore final : public RunStore {
@@ -279,22 +270,23 @@ private:
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
     TRY(catalog_.read_units(run.id(), opened));
-    const bool has_results = std::ranges::any_of(opened.units(), [](const pb::Unit& unit) {
-      return unit.status() == pb::Run::SUCCEEDED || unit.context().has_checkpoint() ||
-             unit.context().mirrored();
-    });
+    Units& units = *opened.mutable_units();
     const bool may_be_running = !run.spec().local() && !opened.roll().nodes().empty();
-    if (has_results || may_be_running || has_files(folder_of(run.id()) / "output")) {
+    const bool progress =
+        have_results(units) || may_be_running || has_files(folder_of(run.id()) / "output");
+    if (progress) {
       TRY(check_resumable(run, submit, registry_));
     }
-    for (pb::Unit& unit : *opened.mutable_units()) {
-      admission.set_earlier_attempts(unit.started());
-      if (submit.rejoin() != run.id() && unit.status() != pb::Run::SUCCEEDED) {
-        unit.set_status(pb::Run::QUEUED);
-        unit.set_restarts(0);
-        if (unit.has_context()) {
-          *unit.mutable_context() = lasting_part(unit.context());
-        }
+    if (submit.rejoin() != run.id()) {
+      renew_units(units, submit.spec(), !progress);
+      if (!submit.spec().has_best() || changes_best(run.spec(), submit.spec()) ||
+          raises_budget(run.spec(), submit.spec())) {
+        TRY(forget_best(units, folder_of(run.id())));
+      }
+    }
+    for (const pb::Unit& unit : units) {
+      if (unit.index() == (submit.spec().has_best() ? best_unit : 0)) {
+        admission.set_earlier_attempts(unit.started());
       }
     }
     if (!opened.units().empty()) {
@@ -317,13 +309,7 @@ private:
     renewed.set_folder(folder_of(run.id()));
     *renewed.mutable_places() = run.places();
     if (job) {
-      std::string& statuses = *renewed.mutable_job()->mutable_statuses();
-      statuses.assign(submit.spec().units(), pb::Run::QUEUED);
-      for (const pb::Unit& unit : opened.units()) {
-        if (unit.index() < statuses.size()) {
-          statuses[unit.index()] = static_cast<char>(unit.status());
-        }
-      }
+      *renewed.mutable_job() = summary_of(opened.units(), submit.spec());
     } else {
       *renewed.mutable_train()->mutable_totals() = opened.checkpoint().totals();
     }

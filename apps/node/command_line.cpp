@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/builtins.hpp"
 #include "actors/runtime/plugins.hpp"
@@ -34,6 +35,10 @@ public:
     // Only for the help and for completion: its words are read by other rules.
     add("launch", "Run a PyTorch script as torchrun would, through failures", nullptr);
     add_evaluate();
+    CLI::App& trial = add("trial", "", [this] { return run_trial(process_, run_); });
+    trial.group("")->add_option("--dir", run_.folder);
+    trial.add_option("--set", run_.overrides)->allow_extra_args(false);
+    names_.pop_back();
     add_coordinator();
     add_worker();
     add_schedule_command();
@@ -115,10 +120,16 @@ private:
       return added;
     };
     add_one("status", "List the runs, or show one", show_status);
+    add_one("best", "Show a search's best trial, and the command that runs it", show_best)
+        .add_option("--csv", record_.csv, "Write all trials there")
+        ->type_name("FILE");
     CLI::App& logs = add_one("logs", "Print what a run's processes have printed", show_logs);
     logs.add_flag("-f,--follow", record_.follow, "Go on until the run ends");
     logs.add_option("--rank", record_.logs.rank, "Only this process");
-    logs.add_option("--trial", record_.logs.trial, "Only this trial");
+    logs.add_option("--trial", record_.logs.trial, "Only this trial, or `best`")
+        ->transform([](const std::string& word) {
+          return word == "best" ? std::to_string(best_unit) : word;
+        });
     logs.add_option("--attempt", record_.logs.attempt, "Only this attempt, counted from 1");
     add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
     add_one("cancel", "Stop a run; the same `troupe run` resumes it", cancel_run);
@@ -169,6 +180,9 @@ private:
   std::vector<CommandWords> command_words() {
     std::vector<CommandWords> commands;
     for (const CLI::App* command : app_.get_subcommands(nullptr)) {
+      if (command->get_group().empty()) {
+        continue;
+      }
       CommandWords& entry = commands.emplace_back(
           CommandWords{command->get_name(), {}, command->get_option_no_throw("RUN") != nullptr});
       if (entry.name == "launch") {

@@ -55,6 +55,7 @@ struct RecordOptions {
   std::string folder;
   LogFilter logs;
   bool follow = false;
+  std::string csv;
 };
 
 struct ServiceOptions {
@@ -86,6 +87,7 @@ Result<int> compile_with_policy(Process& process, const CompileOptions& options)
 Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options);
+Result<int> run_trial(Process& process, const RunOptions& options);
 Result<int> launch(Process& process, const LaunchFlags& flags);
 Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
                             const CoordinatorOptions& options);
@@ -98,6 +100,8 @@ Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const 
 
 Result<int> show_status(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options);
+Result<int> show_best(Process& process, const EndpointOptions& endpoint,
+                      const RecordOptions& options);
 Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options);
 Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,

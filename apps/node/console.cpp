@@ -8,8 +8,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "actors/base/files.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
 
 namespace troupe {
 namespace {
@@ -23,6 +26,11 @@ void fill_closed_streams() {
       ::open("/dev/null", O_RDWR);
     }
   }
+}
+
+std::string back_to_start(const std::string& status) {
+  const auto lines = std::ranges::count(status, '\n');
+  return lines == 0 ? "\r" : fmt::format("\r\x1b[{}A", lines);
 }
 
 void set_log_level(spdlog::level::level_enum level) {
@@ -57,7 +65,8 @@ void Console::print_result(const Json& json, std::string_view text) {
 
 void Console::say(std::string_view text) {
   write_all(STDERR_FILENO,
-            fmt::format("{}{}\n{}", status_.empty() ? "" : erase_line, text, status_));
+            fmt::format("{}{}\n{}", status_.empty() ? "" : back_to_start(status_) + "\x1b[J", text,
+                        status_));
 }
 
 std::optional<std::size_t> Console::columns() const {
@@ -68,11 +77,19 @@ std::optional<std::size_t> Console::columns() const {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-void Console::set_status(std::string line) {
-  if (terminal_ && line != status_) {
-    status_ = std::move(line);
+void Console::set_status(std::string_view text) {
+  if (!terminal_) {
+    return;
+  }
+  // A line that wrapped would throw the count of lines off.
+  std::string fitted;
+  for (const std::string& line : split(text, '\n')) {
+    fitted += (fitted.empty() ? "" : "\x1b[K\n") + line.substr(0, columns().value_or(80) - 1);
+  }
+  if (fitted != status_) {
     // Overwriting and then erasing the rest does not flicker.
-    write_all(STDERR_FILENO, fmt::format("\r{}\x1b[K", status_));
+    write_all(STDERR_FILENO, fmt::format("{}{}\x1b[J", back_to_start(status_), fitted));
+    status_ = std::move(fitted);
   }
 }
 

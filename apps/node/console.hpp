@@ -26,8 +26,8 @@ public:
 
   /// The terminal's width, if stderr is one.
   [[nodiscard]] std::optional<std::size_t> columns() const;
-  /// Redraws the line at the bottom of a terminal.
-  void set_status(std::string line);
+  /// Redraws the lines at the bottom of a terminal.
+  void set_status(std::string_view text);
 
 private:
   bool json_;

@@ -6,6 +6,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/files/folder.hpp"
 #include "apps/node/table.hpp"
@@ -94,7 +95,8 @@ auto sorted(const Map& map) {
 }  // namespace
 
 std::string checkpoint_of(const pb::Run& run) {
-  return Path(run.folder()) / saves_path(0) / save_name(run.job().context().checkpoint());
+  return Path(run.folder()) / saves_path(run.job().has_best() ? best_unit : 0) /
+         save_name(run.job().context().checkpoint());
 }
 
 Json context_as_json(const pb::Run& run) {

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/job/sweep.hpp"
+#include "actors/tuner/proposer.hpp"
 #include "apps/node/context_report.hpp"
+#include "apps/node/search_report.hpp"
 #include "apps/node/table.hpp"
 
 namespace troupe {
@@ -21,26 +23,14 @@ std::string status_of(const pb::Run& run, std::size_t unit) {
       unfinished && run.status() == pb::Run::INTERRUPTED ? run.status() : status));
 }
 
-Json params_of(const pb::Tune& tune, std::uint64_t index) {
-  Json params = Json::object();
-  for (const pb::Point point = trial_point(tune, index); const pb::Value& value : point.values()) {
-    params[value.name()] = Json::parse(value.json());
-  }
-  return params;
-}
-
 /// All trials if they are few, and else those that failed.
 std::string trial_table(const pb::Run& run) {
   const std::string& statuses = run.job().statuses();
   std::vector<std::vector<std::string>> rows{{"TRIAL", "STATUS", "PARAMS"}};
   for (std::size_t unit = 0; unit < statuses.size() && rows.size() <= max_rows; ++unit) {
     if (statuses.size() <= max_rows || statuses[unit] == pb::Run::FAILED) {
-      std::string params;
-      for (const pb::Point point = trial_point(run.spec().experiment().tune(), unit);
-           const pb::Value& value : point.values()) {
-        params += fmt::format("{}={} ", value.name(), shell_word(value.text()));
-      }
-      rows.push_back({std::to_string(unit), status_of(run, unit), params});
+      rows.push_back({std::to_string(unit), status_of(run, unit),
+                      params_as_text(trial_point(run.spec().experiment().tune(), unit))});
     }
   }
   return rows.size() > 1 ? indent(format_table(rows)) + '\n' : "";
@@ -54,10 +44,15 @@ Json device_as_json(const pb::Device& device) {
           {"id", device.id()}};
 }
 
-Json trial_params(const pb::RunSpec& spec) {
-  Json all = Json::array();
+std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
+                                                      const Registry& registry) {
+  if (is_search(spec.experiment())) {
+    const auto proposer = make_proposer(spec, registry);
+    return proposer ? (*proposer)->candidates() : std::nullopt;
+  }
+  std::vector<pb::Point> all;
   for (std::uint64_t unit = 0; unit < spec.units(); ++unit) {
-    all.push_back(params_of(spec.experiment().tune(), unit));
+    all.push_back(trial_point(spec.experiment().tune(), unit));
   }
   return all;
 }
@@ -67,14 +62,19 @@ void add_job_json(Json& json, const pb::Run& run) {
   json["job"] = {{"restarts", job.restarts()},
                  {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
                  {"output_dir", (Path(run.folder()) / "output").string()}};
-  if (!run.spec().experiment().has_tune()) {
+  if (!run.spec().experiment().has_tune() || job.has_best()) {
     json["job"].update(context_as_json(run));
+  }
+  if (is_search(run.spec().experiment())) {
+    json["tune"] = search_as_json(run);
+  }
+  if (!run.spec().experiment().has_tune() || json.contains("tune")) {
     return;
   }
   Json trials = Json::array();
   for (std::size_t unit = 0; unit < job.statuses().size(); ++unit) {
     trials.push_back({{"id", unit},
-                      {"params", params_of(run.spec().experiment().tune(), unit)},
+                      {"params", params_as_json(trial_point(run.spec().experiment().tune(), unit))},
                       {"status", status_of(run, unit)},
                       {"value", nullptr}});
   }
@@ -86,6 +86,9 @@ void add_job_json(Json& json, const pb::Run& run) {
 }
 
 std::string trial_counts(const pb::Run& run) {
+  if (is_search(run.spec().experiment())) {
+    return search_counts(run);
+  }
   const std::string& statuses = run.job().statuses();
   const auto count = [&](pb::Run::Status status) {
     return std::ranges::count(statuses, static_cast<char>(status));
@@ -108,7 +111,12 @@ std::string job_as_text(const pb::Run& run) {
   text += run.job().restarts() > 0
               ? fmt::format(", after {}\n", count_of(run.job().restarts(), "restart"))
               : "\n";
-  text += sweep ? trial_table(run) : context_as_text(run);
+  if (is_search(run.spec().experiment())) {
+    text += search_table(run, max_rows / 3, false);
+  } else if (sweep) {
+    text += trial_table(run);
+  }
+  text += context_as_text(run);
   std::error_code missing;
   if (const Path output = Path(run.folder()) / "output";
       !std::filesystem::is_empty(output, missing) && !missing) {

@@ -5,6 +5,7 @@
 #include "actors/base/files.hpp"
 #include "apps/node/console.hpp"
 #include "messages/state.pb.h"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
@@ -14,8 +15,9 @@ std::string job_as_text(const pb::Run& run);
 
 /// For a sweep, such as "7/20 done, 1 failed, 2 running".
 std::string trial_counts(const pb::Run& run);
-/// Without their numbers, in visiting order.
-Json trial_params(const pb::RunSpec& spec);
+/// In visiting order. Nothing unless the space is finite, and small enough.
+std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
+                                                      const Registry& registry);
 
 Json device_as_json(const pb::Device& device);
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "actors/base/sweep.hpp"
+
 namespace troupe {
 namespace {
 
@@ -13,7 +15,7 @@ constexpr std::size_t longest_line = std::size_t{64} << 10;
 Result<std::map<LogName, pb::FileEntry>> LogReader::list(const DepotCalls& depot) const {
   std::map<LogName, pb::FileEntry> logs;
   std::string folder = job_ ? "logs" : "";
-  folder += job_ && filter_.trial ? fmt::format("/{}", *filter_.trial) : "";
+  folder += job_ && filter_.trial ? '/' + unit_name(*filter_.trial) : "";
   for (pb::FileEntry& entry : TRY(list_all(depot, run_, folder))) {
     const auto name =
         entry.path() == "output.log" ? LogName{0, 1, 0} : parse_log_path(entry.path());
@@ -51,14 +53,15 @@ Result<bool> LogReader::poll(const DepotCalls& depot, const Take& take) {
 }
 
 LogPrinter::LogPrinter(const pb::Run& run, const LogFilter& filter) {
-  const pb::Job& job = run.spec().experiment().job();
+  const pb::Job& job =
+      (filter.trial == best_unit ? run.spec().best() : run.spec().experiment()).job();
   names_trials_ = run.spec().experiment().has_tune() && !filter.trial;
   names_ranks_ = !filter.rank && (!job.groups().empty() || job.procs_per_node() > 1 ||
                                   std::max(job.nodes().min(), job.nodes().max()) > 1);
 }
 
 std::string LogPrinter::label(const LogName& log) const {
-  return (names_trials_ ? fmt::format("[trial {}] ", log.unit) : "") +
+  return (names_trials_ ? fmt::format("[trial {}] ", unit_name(log.unit)) : "") +
          (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
 }
 

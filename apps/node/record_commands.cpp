@@ -1,4 +1,4 @@
-// The commands about runs that exist: status, logs, wait, cancel and rm.
+// The commands about runs that exist: status, best, logs, wait, cancel and rm.
 
 #include <fmt/chrono.h>
 
@@ -6,12 +6,15 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/archive.hpp"
+#include "actors/tuner/ranking.hpp"
 #include "apps/node/commands.hpp"
 #include "apps/node/fetch_results.hpp"
 #include "apps/node/job_report.hpp"
 #include "apps/node/run_report.hpp"
+#include "apps/node/search_report.hpp"
 #include "apps/node/table.hpp"
 
 namespace troupe {
@@ -94,7 +97,7 @@ std::string time_of(double seconds) {
 std::string note_on(const pb::Run& run) {
   const pb::Experiment& experiment = run.spec().experiment();
   std::string note = experiment.has_tune() ? trial_counts(run) : "";
-  if (experiment.has_train()) {
+  if (experiment.has_train() && !experiment.has_tune()) {
     note = fmt::format("generation {}/{}", run.train().totals().generations(),
                        experiment.train().generations());
   }
@@ -158,12 +161,47 @@ Result<int> show_status(Process& process, const EndpointOptions& endpoint,
   return 0;
 }
 
+Result<int> show_best(Process& process, const EndpointOptions& endpoint,
+                      const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  const pb::Run run = TRY(records->find(options.run));
+  const pb::Tune& tune = run.spec().experiment().tune();
+  if (tune.metric().empty()) {
+    return bad_input("{} has no tune.metric, so none of it is best", run.id());
+  }
+  if (!options.csv.empty()) {
+    TRY(write_file(options.csv, {trials_as_csv(run)}));
+  }
+  const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
+  const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  if (ranked.empty()) {
+    return fail("no trial of {} has succeeded", run.id());
+  }
+  const std::string command = command_for_trial(run, *ranked.front(), process.registry());
+  Json json = run_as_json(run);
+  json["tune"]["best"]["command"] = command;
+  json["tune"]["importance"] = Json::object();
+  std::string text = job_as_text(run);
+  for (const char* heading = "  importance:"; const auto& [name, share] : importance(trials)) {
+    json["tune"]["importance"][name] = share;
+    text += fmt::format("{:<14}{:3.0f}% {}\n", std::exchange(heading, ""), 100 * share, name);
+  }
+  json["best"] = json["tune"]["best"];
+  process.console().print_result(
+      json,
+      fmt::format("{}Best{}: {}\n{}\n", text, run.status() == pb::Run::SUCCEEDED ? "" : " so far",
+                  trial_line(run, *ranked.front()), command));
+  return 0;
+}
+
 Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options) {
   Records records(process, endpoint);
   TRY(records.open(options));
   pb::Run run = TRY(records->find(options.run));
-  if (options.logs.trial && *options.logs.trial >= run.spec().units()) {
+  if (options.logs.trial && options.logs.trial != best_unit &&
+      *options.logs.trial >= run.spec().units()) {
     return bad_input("{} has {}, counted from 0", run.id(), count_of(run.spec().units(), "trial"));
   }
   LogReader reader(run, options.logs);
@@ -186,8 +224,10 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   printer.finish();
   Json logs = Json::array();
   for (const auto& [log, text] : texts) {
-    logs.push_back(
-        {{"trial", log.unit}, {"attempt", log.attempt}, {"rank", log.rank}, {"text", text}});
+    logs.push_back({{"trial", log.unit == best_unit ? Json("best") : Json(log.unit)},
+                    {"attempt", log.attempt},
+                    {"rank", log.rank},
+                    {"text", text}});
   }
   process.console().print_result({{"id", run.id()}, {"logs", logs}}, "");
   return signal ? exit_status_for(*signal) : 0;

@@ -3,7 +3,6 @@
 #include "apps/node/run_follower.hpp"
 
 namespace troupe {
-namespace {
 
 Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
                            const RunOptions& options, const pb::RunSpec& spec) {
@@ -25,8 +24,6 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   }
   return {};
 }
-
-}  // namespace
 
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
                            const RunOptions& options) {

@@ -8,12 +8,15 @@
 
 #include "actors/base/run_record.hpp"
 #include "actors/base/settings.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "apps/node/embedded_run.hpp"
 #include "apps/node/fetch_results.hpp"
 #include "apps/node/job_report.hpp"
 #include "apps/node/progress_display.hpp"
 #include "apps/node/run_report.hpp"
+#include "apps/node/search_display.hpp"
+#include "apps/node/search_report.hpp"
 
 namespace troupe {
 namespace {
@@ -23,6 +26,9 @@ constexpr Duration poll_interval = 100ms;
 std::string describe_work(const pb::RunSpec& spec) {
   const pb::Experiment& experiment = spec.experiment();
   if (experiment.has_job()) {
+    if (is_search(experiment) && spec.units() == max_searched) {
+      return "a search";
+    }
     return experiment.has_tune() ? count_of(spec.units(), "trial") : "a job";
   }
   return experiment.has_actor() ? "the driver " + quote(experiment.actor().type())
@@ -43,7 +49,8 @@ public:
         snapshot_(std::move(submission.snapshot)),
         hooks_(std::move(hooks)),
         folder_(folder_for(options, request_.spec())),
-        display_(console_, request_.spec().experiment().train()) {}
+        display_(console_, request_.spec().experiment().train()),
+        search_display_(console_, hooks_.quiet) {}
 
   Result<int> run() {
     TRY(hooks_.reach());
@@ -111,13 +118,16 @@ private:
 
   void show(const pb::Progress& progress) {
     apply_progress(progress, run_);
+    hooks_.on_progress(run_);
     const pb::Experiment& experiment = run_.spec().experiment();
     if (progress.queued() && !progress.waiting().empty() &&
         std::exchange(told_waiting_, progress.waiting()) != progress.waiting()) {
       say("waiting: " + progress.waiting());
     }
-    if (progress.has_totals() && !options_.scoring) {
+    if (progress.has_totals() && !options_.scoring && !hooks_.quiet) {
       display_.show(progress, Clock::now());
+    } else if (is_search(experiment)) {
+      search_display_.show(run_, progress);
     } else if (experiment.has_tune() && console_.columns()) {
       console_.set_status(trial_counts(run_));
     } else if (experiment.has_tune() && Clock::now() - last_line_ > 10s) {
@@ -163,8 +173,10 @@ private:
       console_.say("warning: " + warning);
     }
     const pb::Experiment& experiment = run_.spec().experiment();
-    if (experiment.has_job() && !experiment.has_tune() && !logs_ && !hooks_.quiet) {
-      const LogFilter filter{.after_attempt = admission.earlier_attempts()};
+    if (experiment.has_job() && (!experiment.has_tune() || run_.spec().has_best()) && !logs_ &&
+        !hooks_.quiet) {
+      const LogFilter filter{.trial = experiment.has_tune() ? best_unit : 0,
+                             .after_attempt = admission.earlier_attempts()};
       logs_.emplace(run_, filter);
       printer_.emplace(run_, filter);
     }
@@ -223,6 +235,11 @@ private:
     if (!embedded()) {
       fetch_results(host_, console_, folder_, run_);
     }
+    hooks_.on_progress(run_);
+    const bool search = is_search(run_.spec().experiment());
+    if (hooks_.quiet && search) {
+      console_.say(trim(job_as_text(run_)));
+    }
     const std::uint64_t evaluations = run_.train().totals().evaluations();
     console_.print_result(
         run_as_json(run_),
@@ -234,9 +251,12 @@ private:
     if (!run_.error().empty()) {
       console_.say("error: " + run_.error());
     }
-    if (run_.spec().experiment().has_tune() && run_.status() == pb::Run::FAILED) {
+    if (search && run_.status() == pb::Run::FAILED && !run_.job().has_best()) {
+      return 1;
+    }
+    if (run_.spec().experiment().has_tune() && !search && run_.status() == pb::Run::FAILED) {
       console_.say(fmt::format("To rerun only those that failed, run {}.", hooks_.to_resume));
-    } else if (run_.spec().has_launch()
+    } else if (run_.spec().has_launch() && !search
                    ? run_.job().context().has_checkpoint() || run_.job().context().mirrored()
                    : !options_.scoring &&
                          (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
@@ -258,6 +278,7 @@ private:
   FollowHooks hooks_;
   Path folder_;
   ProgressDisplay display_;
+  SearchDisplay search_display_;
   pb::Run run_;
   std::uint64_t evaluations_before_ = 0;
   std::optional<Signal> signal_;
@@ -289,8 +310,15 @@ int show_settings(Process& process, const pb::RunSpec& spec) {
   }
   Json json{
       {"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}};
-  if (spec.experiment().has_tune() && process.console().owes_json()) {
-    json["tune"]["candidates"] = trial_params(spec);
+  const bool wanted = process.console().owes_json() || is_hybrid(spec.experiment().tune());
+  if (const auto points = spec.experiment().has_tune() && wanted
+                              ? list_candidates(spec, process.registry())
+                              : std::nullopt) {
+    Json& listed = json["tune"]["candidates"] = Json::array();
+    for (const pb::Point& point : *points) {
+      listed.push_back(params_as_json(point));
+      text += process.console().owes_json() ? "" : fmt::format("# {}\n", params_as_text(point));
+    }
   }
   process.console().print_result(json, text + fmt::format("# valid: {}\n", describe_work(spec)));
   return 0;

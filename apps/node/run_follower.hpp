@@ -13,6 +13,8 @@ struct FollowHooks {
   /// Once an embedded coordinator admits other nodes.
   std::function<Result<>()> opened = [] { return Result<>(); };
   std::function<void(Signal)> on_signal = [](Signal) {};
+  /// Also at the end.
+  std::function<void(const pb::Run&)> on_progress = [](const pb::Run&) {};
   /// The job's output reaches the console by another way, and is all that goes to stdout.
   bool quiet = false;
   /// Completes "To resume, run ...".
@@ -20,6 +22,9 @@ struct FollowHooks {
 };
 
 Path folder_for(const RunOptions& options, const pb::RunSpec& spec);
+
+Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
+                           const RunOptions& options, const pb::RunSpec& spec);
 
 /// Submits one experiment and follows it to its end.
 Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endpoint,

@@ -4,8 +4,8 @@
 
 #include "actors/base/command.hpp"
 #include "actors/base/resources.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/job/sweep.hpp"
 #include "actors/scheduler/placement.hpp"
 #include "tests/support/property.hpp"
 #include "tests/support/support.hpp"

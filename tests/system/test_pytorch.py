@@ -148,6 +148,7 @@ def test_rank_zeros_node_is_lost_with_its_disk(lab, project, coordinator, script
         ),
         "a copy",
     )
+    coordinator.ask("status", "test")
     workers[held["0"]].kill()
     lab.environment["FAULT"] = "with open(f'{out}/steps', 'a') as file: file.write('.\\n')"
     add_worker("c")

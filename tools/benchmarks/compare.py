@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launchers import LaunchBench
+from searches import SearchBench
 from sweeps import SweepBench
 
 # The name of a method of one of the benches, then its arguments.
@@ -39,6 +40,10 @@ def calls(name: str, unit: str, mode: str, target: float) -> Row:
 
 def launcher(name: str, unit: str, method: str, target: float) -> Row:
     return Row(name, unit, (method, "troupe"), "torchrun", (method, "torchrun"), target, True)
+
+
+def tuning(name: str, ours: Measurement, peer_name: str, peer: str, target: float) -> Row:
+    return Row(f"`tune`, {name}", "ms", ours, peer_name, ("tuner_peer_ms", peer), target, True)
 
 
 ROWS = [
@@ -108,6 +113,9 @@ ROWS = [
         5,
         True,
     ),
+    tuning("TPE's trial 1,000", ("model_ms", "tpe"), "Optuna", "tpe", 20),
+    tuning("a trial of the Gaussian process", ("model_ms", "gp"), "Optuna", "gp", 10),
+    tuning("a no-op trial", ("no_op_ms",), "Ray Tune", "ray", 10),
 ]
 
 
@@ -149,6 +157,7 @@ def main() -> int:
     benches = [
         SweepBench(options.troupe, options.seconds),
         LaunchBench(options.troupe, options.torch_python),
+        SearchBench(options.troupe, options.torch_python),
     ]
 
     @functools.cache

@@ -16,6 +16,7 @@ ALLOWED = {
     "actors/scheduler/": RUNTIME,
     "actors/job/": RUNTIME,
     "actors/pool/": RUNTIME,
+    "actors/tuner/": RUNTIME,
     "actors/worker/": RUNTIME,
     "actors/worker/kernels/": ("actors/base/", "actors/runtime/shared_parameters.hpp"),
     "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
@@ -28,7 +29,8 @@ ALLOWED = {
         "actors/worker/inlining/",
         "actors/worker/node/devices.hpp",
         "actors/worker/node/own_launch.hpp",
-        "actors/job/sweep.hpp",
+        "actors/job/job_plan.hpp",
+        "actors/tuner/",
     ),
 }
 

@@ -23,6 +23,8 @@ function(troupe_import target header)
   endforeach()
 endfunction()
 
+troupe_import(Boost::sobol boost/random/sobol.hpp)
+troupe_import(re2::re2 re2/re2.h re2)
 troupe_import(CAF::CAF caf/all.hpp caf_io caf_core)
 troupe_import(Random123::Random123 Random123/philox.h)
 troupe_import(xxHash::xxHash xxhash.h)

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -82,26 +83,32 @@ Failure not_plain(const std::string& path) {
 }  // namespace
 
 std::string log_path(const LogName& name) {
-  return fmt::format("logs/{}/attempt-{}.rank-{}.log", name.unit, name.attempt, name.rank);
+  return fmt::format("logs/{}/attempt-{}.rank-{}.log", unit_name(name.unit), name.attempt,
+                     name.rank);
 }
 
 std::optional<LogName> parse_log_path(const std::string& path) {
-  const auto number_after = [&](std::string_view word) {
+  const auto figure_after = [&](std::string_view word) {
     const std::size_t at = path.find(word);
     return at == std::string::npos ? 0 : std::strtoul(path.c_str() + at + word.size(), nullptr, 10);
   };
-  const LogName name{number_after("logs/"), static_cast<std::uint32_t>(number_after("attempt-")),
-                     static_cast<std::uint32_t>(number_after("rank-"))};
+  const LogName name{path.starts_with("logs/best/") ? best_unit : figure_after("logs/"),
+                     static_cast<std::uint32_t>(figure_after("attempt-")),
+                     static_cast<std::uint32_t>(figure_after("rank-"))};
   return log_path(name) == path ? std::optional(name) : std::nullopt;
 }
 
-std::string saves_path(std::uint64_t unit) { return fmt::format("checkpoints/{}/memory", unit); }
+std::string saves_path(std::uint64_t unit) {
+  return fmt::format("checkpoints/{}/memory", unit_name(unit));
+}
 
 std::string save_name(const pb::SavedState& save) {
   return fmt::format("{:06}-{:09}", save.attempt(), save.number());
 }
 
-std::string mirror_path(std::uint64_t unit) { return fmt::format("checkpoints/{}/files", unit); }
+std::string mirror_path(std::uint64_t unit) {
+  return fmt::format("checkpoints/{}/files", unit_name(unit));
+}
 
 bool is_plain_path(std::string_view path) {
   return path.find('\0') == std::string_view::npos &&

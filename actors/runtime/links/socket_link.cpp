@@ -85,7 +85,7 @@ private:
   }
 
   void read() {
-    static thread_local std::array<char, 65536> buffer;
+    static thread_local std::vector<char> buffer(65536);
     for (std::size_t reads = 1; !detached(); ++reads) {
       const auto [state, count] = channel_.read(buffer);
       if (state != State::ok) {

@@ -21,12 +21,6 @@ bool set(const Path& file, const std::string& value) {
   return fd && write_all(fd->get(), value);
 }
 
-/// The number after `key` at the start of a line, or 0.
-std::uint64_t field(const std::string& text, const std::string& key) {
-  const std::size_t at = ('\n' + text).find('\n' + key);
-  return at == std::string::npos ? 0 : std::strtoull(text.c_str() + at + key.size(), nullptr, 10);
-}
-
 Path own_cgroup() {
   Path unified;
   for (const std::string& line : split(content_of("/proc/self/cgroup"), '\n')) {
@@ -45,10 +39,10 @@ std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) 
   for (const pid_t pid : processes) {
     std::string text = proportional ? content_of(fmt::format("/proc/{}/smaps_rollup", pid)) : "";
     if (text.find("Pss_Anon:") != std::string::npos) {
-      kibibytes += field(text, "Pss_Anon:") + field(text, "Pss_Shmem:");
+      kibibytes += number_after(text, "Pss_Anon:") + number_after(text, "Pss_Shmem:");
     } else {
       text = content_of(fmt::format("/proc/{}/status", pid));
-      kibibytes += field(text, "RssAnon:") + field(text, "RssShmem:");
+      kibibytes += number_after(text, "RssAnon:") + number_after(text, "RssShmem:");
     }
   }
   return kibibytes << 10;
@@ -110,8 +104,9 @@ MemoryGuard::~MemoryGuard() {
 
 bool MemoryGuard::exceeded() const {
   if (entrance_) {
-    return field(content_of(cgroup_ / "memory.events") + content_of(cgroup_ / "memory.oom_control"),
-                 "oom_kill ") > 0;
+    return number_after(
+               content_of(cgroup_ / "memory.events") + content_of(cgroup_ / "memory.oom_control"),
+               "oom_kill ") > 0;
   }
   const std::vector<pid_t> tree = descendants_of(::getpid());
   return memory_of(tree, false) > limit_ && memory_of(tree, true) > limit_;

@@ -206,7 +206,7 @@ void Program::stop(Duration grace) {
 }
 
 bool Program::drain(Stream& stream) {
-  static thread_local std::array<char, 65536> buffer;
+  static thread_local std::vector<char> buffer(65536);
   const ssize_t count = ::read(stream.pipe.get(), buffer.data(), buffer.size());
   if (count <= 0) {
     if (count == 0) {

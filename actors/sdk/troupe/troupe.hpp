@@ -7,6 +7,7 @@
 #include "troupe/objective.hpp"
 #include "troupe/optimizer.hpp"
 #include "troupe/pool_manager.hpp"
+#include "troupe/searcher.hpp"
 #include "troupe/version.hpp"
 
 /// Begins the function that registers a plugin's parts: `TROUPE_PLUGIN(registry) { ... }`.

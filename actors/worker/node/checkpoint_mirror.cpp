@@ -45,9 +45,9 @@ bool can_lease(int fd) {
 /// On a network file system, a lease would say nothing of writers on other machines.
 bool leases_work_in(const Path& folder) {
   struct statfs kind = {};
-  constexpr std::array<std::int64_t, 7> local{EXT4_SUPER_MAGIC,  XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                              F2FS_SUPER_MAGIC,  TMPFS_MAGIC,
-                                              OVERLAYFS_SUPER_MAGIC, 0x2fc12fc1 /* ZFS */};
+  constexpr std::array<std::int64_t, 7> local{
+      EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
+      TMPFS_MAGIC,      OVERLAYFS_SUPER_MAGIC, 0x2fc12fc1 /* ZFS */};
   return ::statfs(folder.c_str(), &kind) == 0 && std::ranges::count(local, kind.f_type) > 0;
 }
 
@@ -59,8 +59,8 @@ bool still_is(int fd, const pb::FileEntry& file) {
 
 }  // namespace
 
-CheckpointMirror::CheckpointMirror(const pb::StartTask& plan, Path folder, DepotCalls depot, DepotCalls coordinator,
-                                   TaskNotes& notes)
+CheckpointMirror::CheckpointMirror(const pb::StartTask& plan, Path folder, DepotCalls depot,
+                                   DepotCalls coordinator, TaskNotes& notes)
     : plan_(plan),
       folder_(std::move(folder)),
       copy_(mirror_path(plan.id().unit())),
@@ -127,8 +127,7 @@ Result<> CheckpointMirror::restore() {
   const Files here = TRY(scan());
   for (const auto& [path, file] : here) {
     // Without a copy, what was there before the run is all that it can start from.
-    if (!has(copied_, path, file) &&
-        (!copied_.empty() || seconds_of(file) > plan_.submitted())) {
+    if (!has(copied_, path, file) && (!copied_.empty() || seconds_of(file) > plan_.submitted())) {
       TRY(set_aside(path));
     }
   }
@@ -231,6 +230,7 @@ Result<> CheckpointMirror::publish(const Files& here, std::vector<Sent> sent, bo
     copied_[file->path()] = *file;
   }
   notes_.change([](pb::TaskState& state) { state.set_mirrored(true); });
+  notes_.hurry();
   return {};
 }
 
@@ -272,7 +272,8 @@ bool CheckpointMirror::trusted(const pb::FileEntry& file) {
     return seen < crash.first || seconds_of(file) > crash.second;
   };
   return std::ranges::all_of(crashes_, spared_by) &&
-         (wall_time() > exception_at_ + seconds_to_exit || spared_by({exception_at_, exception_at_}));
+         (wall_time() > exception_at_ + seconds_to_exit ||
+          spared_by({exception_at_, exception_at_}));
 }
 
 }  // namespace troupe

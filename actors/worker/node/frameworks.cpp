@@ -18,7 +18,26 @@ std::string address_of(const pb::Seat& seat, int process) {
   return Address{seat.address(), static_cast<std::uint16_t>(seat.ports(process))}.text();
 }
 
-class PyTorch final : public Framework {
+/// By rank, where all listen.
+std::vector<std::string> endpoints_of(const RankInWorld& rank) {
+  std::vector<std::string> endpoints(rank.task.world_size());
+  for (const pb::Seat& seat : rank.meeting.seats()) {
+    for (int process = 0; process < seat.ranks_size(); ++process) {
+      endpoints.at(seat.ranks(process)) = address_of(seat, process);
+    }
+  }
+  return endpoints;
+}
+
+std::string hosts_of(const pb::Meeting& meeting) {
+  std::string hosts;
+  for (const pb::Seat& seat : meeting.seats()) {
+    hosts += (hosts.empty() ? "" : ",") + seat.address();
+  }
+  return hosts;
+}
+
+class PyTorch : public Framework {
 public:
   [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
     const auto& [task, process, meeting, error_file] = rank;
@@ -51,19 +70,53 @@ public:
   }
 };
 
+/// What `paddle.distributed.launch` sets, beside torchrun's.
+class Paddle final : public PyTorch {
+public:
+  [[nodiscard]] bool all_listen() const override { return true; }
+
+  [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
+    using std::to_string;
+    const pb::Seat& first = rank.meeting.seats(0);
+    const std::vector<std::string> endpoints = endpoints_of(rank);
+    const std::string world = to_string(rank.task.world_size());
+    const std::string local = to_string(rank.process.local_rank());
+    const std::string device = rank.task.launch().virtual_local_rank() ? "0" : local;
+    Variables variables = PyTorch::variables(rank);
+    variables.insert(variables.end(),
+                     {{"PADDLE_MASTER", address_of(first, first.ports_size() - 1)},
+                      {"PADDLE_GLOBAL_SIZE", world},
+                      {"PADDLE_TRAINERS_NUM", world},
+                      {"PADDLE_GLOBAL_RANK", to_string(rank.process.rank())},
+                      {"PADDLE_TRAINER_ID", to_string(rank.process.rank())},
+                      {"PADDLE_LOCAL_SIZE", to_string(rank.process.local_size())},
+                      {"PADDLE_LOCAL_RANK", local},
+                      {"PADDLE_RANK_IN_NODE", local},
+                      {"PADDLE_NNODES", to_string(rank.task.nodes())},
+                      {"PADDLE_CURRENT_ENDPOINT", endpoints.at(rank.process.rank())},
+                      {"PADDLE_TRAINER_ENDPOINTS", fmt::format("{}", fmt::join(endpoints, ","))},
+                      {"FLAGS_selected_gpus", device}});
+    return variables;
+  }
+
+  [[nodiscard]] std::vector<std::string> modules() const override { return {"paddle"}; }
+};
+
+class Plain final : public Framework {
+public:
+  [[nodiscard]] Variables variables(const RankInWorld& /*rank*/) const override { return {}; }
+  [[nodiscard]] std::vector<std::string> modules() const override { return {}; }
+};
+
 class Jax final : public Framework {
 public:
   [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
-    std::vector<std::string> hosts;
-    for (const pb::Seat& seat : rank.meeting.seats()) {
-      hosts.push_back(seat.address());
-    }
     return {
         {"JAX_COORDINATOR_ADDRESS", address_of(rank.meeting.seats(0), 0)},
         {"JAX_NUM_PROCESSES", std::to_string(rank.task.world_size())},
         {"JAX_PROCESS_ID", std::to_string(rank.process.rank())},
         {"TPU_WORKER_ID", std::to_string(rank.task.node_rank())},
-        {"TPU_WORKER_HOSTNAMES", fmt::format("{}", fmt::join(hosts, ","))},
+        {"TPU_WORKER_HOSTNAMES", hosts_of(rank.meeting)},
     };
   }
 
@@ -75,20 +128,12 @@ public:
   [[nodiscard]] bool all_listen() const override { return true; }
 
   [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
-    std::vector<std::string> workers(rank.task.world_size());
-    std::vector<std::string> hosts;
-    for (const pb::Seat& seat : rank.meeting.seats()) {
-      hosts.push_back(seat.address());
-      for (int process = 0; process < seat.ranks_size(); ++process) {
-        workers.at(seat.ranks(process)) = address_of(seat, process);
-      }
-    }
     return {
         {"TF_CONFIG",
          fmt::format(R"({{"cluster":{{"worker":["{}"]}},"task":{{"type":"worker","index":{}}}}})",
-                     fmt::join(workers, R"(",")"), rank.process.rank())},
+                     fmt::join(endpoints_of(rank), R"(",")"), rank.process.rank())},
         {"TPU_WORKER_ID", std::to_string(rank.task.node_rank())},
-        {"TPU_WORKER_HOSTNAMES", fmt::format("{}", fmt::join(hosts, ","))},
+        {"TPU_WORKER_HOSTNAMES", hosts_of(rank.meeting)},
     };
   }
 
@@ -117,6 +162,8 @@ Result<std::unique_ptr<Framework>> framework_of(const pb::Job& job, const Regist
 
 void register_frameworks(Registry& registry) {
   registry.add<Framework, NoParams, PyTorch>("pytorch");
+  registry.add<Framework, NoParams, Paddle>("paddle");
+  registry.add<Framework, NoParams, Plain>("none");
   registry.add<Framework, NoParams, Jax>("jax");
   registry.add<Framework, NoParams, TensorFlow>("tensorflow");
 }

@@ -122,7 +122,8 @@ Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, boo
     const std::string path = part_path(plan, save, part);
     const auto entry = std::ranges::find(entries, path, &pb::FileEntry::path);
     if (entry == entries.end()) {
-      return fail(Fault::rejected, "the checkpoint of step {} has lost {}; only a new run can start from zero",
+      return fail(Fault::rejected,
+                  "the checkpoint of step {} has lost {}; only a new run can start from zero",
                   save.step(), (Path(plan.run_folder()) / path).string());
     }
     if (fetch && (save.parts() != plan.world_size() ||

@@ -26,6 +26,8 @@ struct StreamChoice {
 struct OwnLaunch {
   std::vector<std::string> command;
   Path folder;
+  /// The GPUs that its ranks see. Empty: those that it does.
+  std::string devices;
 
   /// For this launch alone. Empty: no files are written.
   Path logs;

@@ -15,6 +15,7 @@ namespace {
 /// A prompt or a progress bar has no end of line to wait for.
 constexpr Duration unfinished_line_delay = 50ms;
 constexpr std::size_t max_metrics = 64;
+constexpr Duration metrics_interval = 2ms;
 constexpr int messages_per_turn = 1024;
 
 }  // namespace
@@ -46,6 +47,10 @@ Rank::~Rank() { berth_.program.on_output = nullptr; }
 void Rank::run(pb::Exit& exit) {
   Program& program = berth_.program;
   const Instant began = Clock::now();
+  if (!task_.plan.metrics().empty()) {
+    metrics_.emplace(task_.plan, plan_.rank());
+  }
+  const std::uint64_t oom_kills = metrics_ ? count_of_oom_kills() : 0;
   if (const Result<> started = start(); !started) {
     exit.set_cause(program.lease_ran_out() ? pb::Exit::LEASE_RAN_OUT : pb::Exit::NOT_STARTED);
     exit.set_code(127);
@@ -54,6 +59,7 @@ void Rank::run(pb::Exit& exit) {
   }
   exit.set_cause(supervise(exit));
   take_messages();
+  finish_metrics(oom_kills);
   if (console_) {
     console_->flush();
   }
@@ -107,6 +113,9 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
     const int signal = task_.site.launch ? task_.site.launch->signal.load() : SIGTERM;
     exit.set_frozen(cause == pb::Exit::HUNG && is_frozen(program.pid()));
     words_.note_stop();
+    take_messages();
+    // Such as the traceback of an interruption, or the result of half an epoch.
+    metrics_.reset();
     // Python's fault handler answers SIGABRT with the stacks of all threads.
     program.terminate(cause == pb::Exit::HUNG ? SIGABRT : signal);
     attend(Clock::now() + from_seconds(job.grace() + (cause == pb::Exit::HUNG ? 1 : 0)),
@@ -155,6 +164,9 @@ void Rank::take_output(int stream, std::string_view text) {
   if (stream == STDERR_FILENO && words_.hear(text) && task_.mirror) {
     task_.mirror->note_exception();
   }
+  if (metrics_ && metrics_->hear(stream, text)) {
+    tell_metrics();
+  }
   if (console_) {
     console_->print(stream, text);
     flush_at_ = console_->holds_back() ? std::min(flush_at_, Clock::now() + unfinished_line_delay)
@@ -166,6 +178,33 @@ void Rank::take_output(int stream, std::string_view text) {
       rank.set_bytes_printed(rank.bytes_printed() + text.size());
     });
   }
+}
+
+void Rank::tell_metrics() {
+  task_.notes.change([this](pb::TaskState& state) {
+    if (metrics_) {
+      metrics_->write_to(*state.mutable_ranks(index_));
+    }
+  });
+  if (task_.plan.stops_early() && Clock::now() - metrics_told_ > metrics_interval) {
+    metrics_told_ = Clock::now();
+    task_.notes.hurry();
+  }
+}
+
+void Rank::finish_metrics(std::uint64_t oom_kills_before) {
+  if (!metrics_) {
+    return;
+  }
+  metrics_->finish();
+  const ExitStatus& status = berth_.program.status();
+  const bool by_the_kernel = (status.signal == SIGKILL || status.code == 128 + SIGKILL) &&
+                             count_of_oom_kills() > oom_kills_before;
+  task_.notes.change([&, &metrics = *metrics_](pb::TaskState& state) {
+    pb::RankState& rank = *state.mutable_ranks(index_);
+    metrics.write_to(rank);
+    rank.set_out_of_memory(rank.out_of_memory() || by_the_kernel);
+  });
 }
 
 // ---- The Python package
@@ -187,6 +226,14 @@ void Rank::take_messages() {
 
 void Rank::take_report(const nlohmann::json& report) {
   words_.note_progress();
+  const auto at_step =
+      report.contains("step") ? std::optional(report.at("step").get<double>()) : std::nullopt;
+  for (const auto& entry : report.at("metrics").items()) {
+    const double value = parse_number(entry.value().get<std::string>()).value_or(NAN);
+    if (metrics_ && metrics_->take_report(entry.key(), value, at_step)) {
+      tell_metrics();
+    }
+  }
   task_.notes.change([&](pb::TaskState& state) {
     pb::RankState& rank = *state.mutable_ranks(index_);
     rank.set_reports(rank.reports() + 1);

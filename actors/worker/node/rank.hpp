@@ -8,6 +8,7 @@
 #include "actors/worker/node/checkpoint_mirror.hpp"
 #include "actors/worker/node/last_words.hpp"
 #include "actors/worker/node/memory_checkpoints.hpp"
+#include "actors/worker/node/metric_reader.hpp"
 #include "actors/worker/node/rank_channel.hpp"
 #include "actors/worker/node/rank_command.hpp"
 #include "actors/worker/node/rank_console.hpp"
@@ -56,6 +57,9 @@ private:
   /// Serves the process until it ends, the deadline comes, or `interruption` is requested.
   Program::Event attend(Instant deadline, const Cancellation& interruption);
   void take_output(int stream, std::string_view text);
+  void tell_metrics();
+  /// For a trial that has ended by itself.
+  void finish_metrics(std::uint64_t oom_kills_before);
   void take_messages();
   void take_report(const nlohmann::json& report);
   void take_checkpoint(const nlohmann::json& message);
@@ -68,6 +72,9 @@ private:
   const DepotCalls& saves_;
   Path error_file_;
   LastWords words_;
+  /// For a trial, until it is told to stop.
+  std::optional<MetricReader> metrics_;
+  Instant metrics_told_;
   std::optional<RankConsole> console_;
   Instant flush_at_ = Instant::max();
   std::optional<CheckpointWriter> writer_;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstring>
+#include <vector>
 
 #include "actors/base/hash.hpp"
 
@@ -29,7 +30,7 @@ Result<std::string> RankChannel::open() {
 }
 
 std::optional<std::string> RankChannel::receive() {
-  static thread_local std::array<char, 65536> buffer;
+  static thread_local std::vector<char> buffer(65536);
   iovec content{buffer.data(), buffer.size()};
   // With no room for descriptors, the kernel closes any that are sent.
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};

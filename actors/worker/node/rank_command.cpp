@@ -47,10 +47,8 @@ std::string expand_local_rank(std::string_view word, std::uint32_t local_rank) {
 
 std::vector<std::string> argv_for(const RankInWorld& rank, const Stage& stage, const Site& site) {
   const pb::StartTask& task = rank.task;
-  const pb::Command& command = rank.process.command();
-  std::vector<std::string> argv =
-      site.launch ? site.launch->command
-                  : argv_of(command, task.has_launch() ? Placeholders() : stage.values);
+  std::vector<std::string> argv = words_of(task, rank.process, stage, site);
+  stage.edits.redirect(argv);
   if (task.id().check()) {
     const pb::NodeCheck& check = task.job().node_check();
     return check.has_command() ? argv_of(check.command(), stage.values)
@@ -92,6 +90,8 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage, con
                path + (path.empty() ? "" : ":") + site.python().string());
   if (!site.launch) {
     confine(environment, task.allocations(static_cast<int>(process.allocation())));
+  } else if (!site.launch->devices.empty()) {
+    set_variable(environment, "CUDA_VISIBLE_DEVICES", site.launch->devices);
   }
   if (task.launch().virtual_local_rank()) {
     const auto visible = value_in(environment, "CUDA_VISIBLE_DEVICES");
@@ -170,6 +170,18 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const Site& sit
 }
 
 }  // namespace
+
+std::vector<std::string> words_of(const pb::StartTask& task, const pb::ProcessPlan& process,
+                                  const Stage& stage, const Site& site) {
+  const auto& more = task.trial().args();
+  if (!task.has_launch()) {
+    return argv_of(extended(process.command(), more), stage.values, stage.lists);
+  }
+  std::vector<std::string> argv =
+      site.launch ? site.launch->command : argv_of(process.command(), {});
+  argv.insert(argv.end(), more.begin(), more.end());
+  return argv;
+}
 
 RankCommand command_for(const RankInWorld& rank, const Stage& stage, const Site& site,
                         const std::string& channel) {

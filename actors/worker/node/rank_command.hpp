@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "actors/base/command.hpp"
+#include "actors/worker/node/file_edits.hpp"
 #include "actors/worker/node/frameworks.hpp"
 #include "actors/worker/node/site.hpp"
 #include "messages/keeper.pb.h"
@@ -14,6 +15,8 @@ struct Stage {
   Path folder;
   /// With `output_dir`.
   Placeholders values;
+  WordLists lists;
+  FileEdits edits;
   Path checkpoint;
   Path checkpoint_dir;
   pb::Meeting meeting;
@@ -25,6 +28,10 @@ struct RankCommand {
   Environment environment;
   std::optional<pb::Spare> spare;
 };
+
+/// With its values and the trial's arguments, before any file is redirected.
+std::vector<std::string> words_of(const pb::StartTask& task, const pb::ProcessPlan& process,
+                                  const Stage& stage, const Site& site);
 
 /// `channel` is the name of the process's RankChannel.
 RankCommand command_for(const RankInWorld& rank, const Stage& stage, const Site& site,

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -18,7 +19,8 @@ constexpr std::size_t longest_line = std::size_t{64} << 10;
 Result<RankConsole> RankConsole::open(const OwnLaunch& launch, const pb::StartTask& task,
                                       const pb::ProcessPlan& process) {
   const std::uint32_t local = process.local_rank();
-  const Path attempt = launch.logs / fmt::format("attempt_{}", task.restarts());
+  const Path trial = task.has_trial() ? "trial_" + unit_name(task.id().unit()) : "";
+  const Path attempt = launch.logs / trial / fmt::format("attempt_{}", task.restarts());
   RankConsole console;
   if (!launch.logs.empty()) {
     console.folder_ = attempt / std::to_string(local);

@@ -79,7 +79,8 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
     });
     if (!ran) {
       berth.program.stop();
-      exit.set_cause(ran.error().fault == Fault::rejected ? pb::Exit::CANNOT_START : pb::Exit::NOT_STARTED);
+      exit.set_cause(ran.error().fault == Fault::rejected ? pb::Exit::CANNOT_START
+                                                          : pb::Exit::NOT_STARTED);
       exit.set_code(127);
       exit.set_detail(ran.error().message);
     } else if (exit.program().empty() && succeeded(exit)) {
@@ -95,6 +96,7 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
   if (--unfinished_ > 0) {
     return;
   }
+  stage_.edits.undo();
   if (mirror_) {
     mirror_->finish();
   }
@@ -135,10 +137,16 @@ Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
                                                         : output_.download(depot));
   const Path named = site_->launch ? site_->launch->folder : Path(plan_.folder());
   stage_.folder = has_files ? place_ / "files" : named;
-  for (const auto& [name, value] : plan_.placeholders()) {
-    stage_.values.emplace(name, value);
-  }
+  add_values(plan_.trial(), plan_.absent(), stage_.values, stage_.lists);
   stage_.values["output_dir"] = output_folder();
+  if (const pb::Command& command = plan_.processes(0).command();
+      !command.argv().empty() && command.argv(0) == "{troupe}") {
+    stage_.values["troupe"] = std::filesystem::read_symlink("/proc/self/exe");
+  }
+  if (!plan_.trial().edits().empty()) {
+    TRY(stage_.edits.apply(plan_.trial(), words_of(plan_, plan_.processes(0), stage_, *site_),
+                           stage_.folder, output_folder()));
+  }
   if (!plan_.id().check()) {
     TRY(restore(depot, saves));
   }
@@ -180,6 +188,12 @@ Result<> TaskWork::take_seat() {
       held.push_back(std::move(socket));
       seat.add_ports(port);
     }
+  }
+  // For a master that is apart from rank 0's own endpoint.
+  if (stage_.framework->all_listen() && plan_.node_rank() == 0) {
+    auto [socket, port] = TRY(reserve_port(0));
+    held.push_back(std::move(socket));
+    seat.add_ports(port);
   }
   if (plan_.nodes() == 1) {
     (*stage_.meeting.add_seats() = seat).set_address("127.0.0.1");

@@ -7,6 +7,7 @@
 #include "apps/node/commands.hpp"
 #include "apps/node/context_report.hpp"
 #include "apps/node/launch/guest.hpp"
+#include "apps/node/launch/paddle.hpp"
 #include "apps/node/run_follower.hpp"
 
 namespace troupe {
@@ -37,11 +38,13 @@ Result<Fd> claim_endpoint(const Rendezvous& meeting) {
 
 class Launch {
 public:
-  Launch(Process& process, const LaunchFlags& flags, LaunchPlan plan, Submission submission)
+  Launch(Process& process, const LaunchFlags& flags, LaunchPlan plan, Submission submission,
+         std::optional<PaddleTuner> tuner)
       : process_(process),
         flags_(flags),
         plan_(std::move(plan)),
         submission_(std::move(submission)),
+        tuner_(std::move(tuner)),
         name_(submission_.request.spec().experiment().name()) {
     options_.fresh = !flags.has("resume");
     options_.detach = flags.has("detach");
@@ -61,7 +64,9 @@ public:
     submission_.request.mutable_spec()->mutable_experiment()->set_name(name);
     mention_checkpoint(archive->find(name));
     return follow_run(process_, host, endpoint, options_, std::move(submission_),
-                      {.reach = [] { return Result<>(); }, .to_resume = resume_hint});
+                      {.reach = [] { return Result<>(); },
+                       .on_progress = [this](const pb::Run& run) { keep_history(run); },
+                       .to_resume = resume_hint});
   }
 
   Result<int> here() {
@@ -93,6 +98,7 @@ public:
                       {.reach = join_if(!plan_.rendezvous),
                        .opened = join_if(plan_.rendezvous.has_value()),
                        .on_signal = [this](Signal signal) { plan_.own->signal = signal.number; },
+                       .on_progress = [this](const pb::Run& run) { keep_history(run); },
                        .quiet = true,
                        .to_resume = resume_hint});
   }
@@ -124,6 +130,12 @@ private:
     }
   }
 
+  void keep_history(const pb::Run& run) {
+    if (const Result<> written = tuner_ ? tuner_->write_history(run) : Result<>(); !written) {
+      process_.console().say("warning: " + written.error().message);
+    }
+  }
+
   void mention_checkpoint(const Result<pb::Run>& earlier) {
     if (!options_.fresh || !earlier || earlier->status() == pb::Run::SUCCEEDED) {
       return;
@@ -144,6 +156,7 @@ private:
   const LaunchFlags& flags_;
   LaunchPlan plan_;
   Submission submission_;
+  std::optional<PaddleTuner> tuner_;
   std::string name_;
   RunOptions options_;
 };
@@ -157,6 +170,11 @@ Result<int> launch(Process& process, const LaunchFlags& flags) {
   }
   LaunchPlan plan = TRY(plan_launch(flags));
   const bool standing = flags.has("coordinator");
+  std::optional<PaddleTuner> tuner;
+  if (flags.has("auto-tuner-json")) {
+    plan.experiment.children.push_back(
+        tuner.emplace(TRY(PaddleTuner::read(flags.get("auto-tuner-json")))).tune());
+  }
   Submission submission = TRY(read_submission(
       {.file = flags.script.front() + (flags.has("module") ? ".py" : ""),
        .overrides = flags.has("set") ? flags.values.at("set") : std::vector<std::string>(),
@@ -164,13 +182,17 @@ Result<int> launch(Process& process, const LaunchFlags& flags) {
        .content = plan.experiment},
       process.registry()));
   *submission.request.mutable_spec()->mutable_launch() = plan.launch;
+  if (tuner) {
+    TRY(tuner->add_history(*submission.request.mutable_spec(), !flags.has("dry-run")));
+    std::ranges::copy(tuner->warnings(), std::back_inserter(submission.warnings));
+  }
   for (const std::string& warning : submission.warnings) {
     process.console().say("warning: " + warning);
   }
   if (flags.has("dry-run")) {
     return show_settings(process, submission.request.spec());
   }
-  Launch one(process, flags, std::move(plan), std::move(submission));
+  Launch one(process, flags, std::move(plan), std::move(submission), std::move(tuner));
   return standing ? one.on_a_cluster() : one.here();
 }
 

@@ -51,14 +51,19 @@ Result<> refuse_what_cannot_be_honoured(const LaunchFlags& flags) {
     return bad_input("--monitor-interval must be a number of seconds");
   }
   const bool standing = flags.has("coordinator");
-  for (const char* flag :
-       {"log-dir", "redirects", "tee", "local-ranks-filter", "local-addr",
-        "duplicate-stdout-filters", "duplicate-stderr-filters", "rdzv-endpoint", "rdzv-conf", "node-rank", "master-addr", "signals-to-handle"}) {
+  for (const char* flag : {"log-dir", "redirects", "tee", "local-ranks-filter", "local-addr",
+                           "duplicate-stdout-filters", "duplicate-stderr-filters", "rdzv-endpoint",
+                           "rdzv-conf", "node-rank", "master-addr", "signals-to-handle"}) {
     if (standing && flags.has(flag)) {
       return bad_input(
           "--{} is for ranks on this host, and with --coordinator (or TROUPE_COORDINATOR) they run "
           "on its workers",
           flag);
+    }
+  }
+  for (const char* flag : {"devices", "gpus"}) {
+    if (flags.has(flag) && (standing || !flags.has("auto-tuner-json"))) {
+      return bad_input("--{} is for --auto-tuner-json on this host", flag);
     }
   }
   for (const char* flag : {"detach", "wait-for-nodes"}) {
@@ -95,7 +100,7 @@ Result<std::vector<std::string>> command_of(const LaunchFlags& flags) {
     command = {interpreter(here), "-u"};
     if (flags.has("module") && !flags.has("run-path")) {
       command.emplace_back("-m");
-    } else if (here && !path_exists(flags.script.front())) {
+    } else if (here && !flags.has("dry-run") && !path_exists(flags.script.front())) {
       return bad_input("there is no script {}", quote(flags.script.front()));
     }
   }
@@ -104,7 +109,10 @@ Result<std::vector<std::string>> command_of(const LaunchFlags& flags) {
 }
 
 Result<std::uint32_t> processes_of(const LaunchFlags& flags) {
-  const std::string text = flags.get("nproc-per-node", "1");
+  const auto devices = split(flags.get("devices", flags.get("gpus")), ',');
+  const std::size_t for_tuner = devices.empty() ? 8 : devices.size();
+  const std::string text =
+      flags.get("nproc-per-node", std::to_string(flags.has("auto-tuner-json") ? for_tuner : 1));
   if (text != "cpu" && text != "gpu" && text != "auto") {
     return whole_number("nproc-per-node", text, 1, 1024);
   }
@@ -270,6 +278,9 @@ Node job_of(const LaunchFlags& flags, const std::vector<std::string>& command) {
       put(job, replace_all(flag, "-", "_"), fmt::format("--{}", flag), "true");
     }
   }
+  if (flags.has("auto-tuner-json")) {
+    put(job, "framework", "--auto-tuner-json", "paddle");
+  }
   put_list(job, "preload", "--preload", split(flags.get("preload"), ','));
   if (!flags.has("coordinator")) {
     // As under torchrun, a host runs as many ranks as it is told to.
@@ -333,6 +344,7 @@ Result<LaunchPlan> plan_launch(const LaunchFlags& flags) {
   plan.signals = TRY(signals_of(plan.launch.signals()));
   plan.own = std::make_shared<OwnLaunch>();
   plan.own->command = command;
+  plan.own->devices = flags.get("devices", flags.get("gpus"));
   plan.own->folder = std::filesystem::current_path();
   TRY(plan_output(flags, plan.launch.run_id(), *plan.own));
   plan.node.mutable_launch()->set_processes(processes);

@@ -285,6 +285,14 @@ struct HalvingActor {
   void restore(const pb::ScheduleRate& saved) { rate = saved; }
 };
 
+class Halves final : public Searcher {
+public:
+  std::optional<Position> suggest(const Search& search, std::vector<double>& memo) override {
+    memo = {memo.empty() ? 0.5 : memo.front() / 2};
+    return Position(search.axes().size(), memo.front());
+  }
+};
+
 }  // namespace
 
 TROUPE_PLUGIN(registry) {
@@ -297,6 +305,7 @@ TROUPE_PLUGIN(registry) {
   add_actor<HalvingActor, ScheduleInterface>(registry, "halving");
   add_driver<Scripted, Script>(registry, "script");
   add_driver<EchoParams, TypedParams>(registry, "echo_params");
+  registry.add<Searcher, NoParams, Halves>("halves");
   registry.add<Optimizer, NoParams, SignOptimizer>("sign");
   registry.add<Objective, NoParams, Crasher>("crasher");
   registry.add<Objective, NoParams, Words>("words");

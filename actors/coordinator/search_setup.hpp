@@ -1,0 +1,17 @@
+#pragma once
+
+#include "actors/coordinator/submission.hpp"
+
+namespace troupe {
+
+/// The variable in which a trial around `train` gets its experiment.
+inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
+
+/// Gives an experiment whose `tune` wraps `train` a job, which runs one training. `root` is its
+/// file.
+Result<> wrap_training(Submission& submission, const yaml::Node& root, const Registry& registry);
+
+/// Checks a `tune` section that needs a tuner, and adds what that needs to the submission.
+Result<> complete_search(Submission& submission, const yaml::Node& root, const Registry& registry);
+
+}  // namespace troupe

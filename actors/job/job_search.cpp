@@ -1,0 +1,179 @@
+// How a JobRun works with its tuner.
+
+#include <algorithm>
+
+#include "actors/base/sweep.hpp"
+#include "actors/job/diagnosis.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/job/job_run.hpp"
+#include "actors/job/scoring.hpp"
+
+namespace troupe {
+
+using Record = pb::AttemptRecord;
+
+void JobRun::take_up_search() {
+  Searching& search = search_.emplace();
+  search.experiment = run_.spec().experiment();
+  for (auto& [index, unit] : units_) {
+    if (!unit.has_trial()) {
+      continue;
+    }
+    if (index == best_unit) {
+      turn_to_the_best();
+      continue;
+    }
+    pb::Trial& trial = *unit.mutable_trial();
+    trial.set_status(status_of(index));
+    search.untold.insert(index);
+    search.unshown.insert(index);
+    search.seconds = std::max(search.seconds, trial.ended_after());
+    if (!is_finished(trial)) {
+      search.unfinished.insert(index);
+    }
+  }
+}
+
+void JobRun::turn_to_the_best() {
+  if (search_) {
+    search_->concluded = true;
+  }
+  const pb::Experiment best = run_.spec().best();
+  *run_.mutable_spec()->mutable_experiment() = best;
+  request_ = lease_for_job(run_.spec());
+}
+
+void JobRun::consult_tuner(Searching& search) {
+  if (search.asking || search.concluded || stopping_) {
+    return;
+  }
+  // One trial waits for a place, so that none is chosen long before its time.
+  const pb::Tune& tune = search.experiment.tune();
+  const bool wants_trial = search.unfinished.size() == attempts_.size() && !search.exhausted &&
+                           (!tune.has_parallel() || search.unfinished.size() < tune.parallel());
+  if (!wants_trial && search.untold.empty()) {
+    return;
+  }
+  pb::TunerQuestion question;
+  question.set_wants_trial(wants_trial);
+  question.set_seconds(search.seconds_at(desk_.now));
+  for (const std::uint64_t index : std::exchange(search.untold, {})) {
+    *question.add_trials() = units_.at(index).trial();
+  }
+  search.asking = true;
+  desk_.to_tuners.emplace_back(run_.id(), std::move(question));
+}
+
+void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
+  if (!search_ || ending_) {
+    return;
+  }
+  Searching& search = *search_;
+  search.asking = false;
+  if (!advice) {
+    search.error = "the tuner failed: " + advice.error().message;
+    stop(pb::Run::FAILED);
+    return;
+  }
+  search.exhausted = advice->exhausted();
+  for (const pb::Trial& trial : advice->trials()) {
+    add_unit(trial.id(), trial);
+    search.untold.erase(trial.id());
+  }
+  for (auto& [token, attempt] : attempts_) {
+    if (std::ranges::count(advice->stop(), attempt.id().unit()) > 0 && !attempt.decided()) {
+      search.stopped_early.insert(token);
+      attempt.cut_short(Record::STOPPED, "it was stopped early");
+    }
+  }
+  search.concluded = advice->concluded();
+  search.error = advice->error();
+  if (advice->has_winner()) {
+    turn_to_the_best();
+    add_unit(best_unit, advice->winner());
+  }
+  review_all();
+  advance();
+}
+
+/// It is stored before it starts, so that a restarted coordinator knows what its nodes are running.
+void JobRun::add_unit(std::uint64_t index, const pb::Trial& trial) {
+  if (index != best_unit) {
+    statuses_.resize(std::max<std::size_t>(statuses_.size(), index + 1), pb::Run::QUEUED);
+  }
+  pb::Unit& unit = unit_record(index);
+  *unit.mutable_trial() = trial;
+  const bool known = index != best_unit && is_finished(trial);
+  unit.set_error(known ? trial.error() : "");
+  set_status(unit, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
+  once_saved(true, [this, index, known] {
+    if (queue_ && !known) {
+      queue_->push_back(index);
+    }
+  });
+}
+
+void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
+  pb::Trial& trial = *unit.mutable_trial();
+  const bool changed = trial.status() != unit.status();
+  trial.set_status(unit.status());
+  if (is_finished(trial)) {
+    trial.set_error(unit.status() == pb::Run::FAILED ? unit.error() : "");
+    trial.set_ended_after(search.seconds_at(desk_.now));
+    search.unfinished.erase(unit.index());
+    search.exhausted = false;
+  } else {
+    search.unfinished.insert(unit.index());
+  }
+  if (unit.status() == pb::Run::RUNNING) {
+    search.since = search.since.value_or(desk_.now);
+  } else if (changed) {
+    search.untold.insert(unit.index());
+  }
+  search.unshown.insert(unit.index());
+}
+
+void JobRun::begin_trial(const pb::Tune& tune, pb::Trial& trial) {
+  trial.clear_values();
+  trial.clear_out_of_memory();
+  for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
+    if (tune.metric(i).attempts() == pb::Metric::LATEST) {
+      trial.mutable_readings(i)->Clear();
+    }
+  }
+}
+
+bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
+                         Record& outcome) {
+  const pb::Tune& tune = search.experiment.tune();
+  for (const auto& [node, task] : attempt.tasks()) {
+    for (const pb::Exit& exit : task.exits()) {
+      trial.set_seconds(std::max(trial.seconds(), exit.seconds()));
+    }
+  }
+  const bool stopped =
+      search.stopped_early.erase(attempt.id().token()) > 0 && outcome.reason() != Record::SUCCEEDED;
+  const bool timed = outcome.reason() == Record::TIME_LIMIT && trial.has_time_limit() &&
+                     (!job().has_time_limit() || trial.time_limit() <= job().time_limit());
+  trial.set_out_of_memory(trial.out_of_memory() || outcome.reason() == Record::MEMORY);
+  if (!stopped && !timed && outcome.reason() != Record::SUCCEEDED) {
+    // The same point would run out again.
+    if (is_failure(outcome.reason()) && trial.out_of_memory()) {
+      outcome.set_action(Record::ABORT);
+    }
+    return false;
+  }
+  outcome.Clear();
+  const bool doomed = trial.out_of_memory() && is_hybrid(tune);
+  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, attempt, tune);
+  trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
+  if (!trouble.empty()) {
+    outcome.set_reason(Record::OTHER);
+    outcome.set_action(Record::ABORT);
+    outcome.set_exit_code(1);
+    outcome.set_text(trouble);
+  }
+  return stopped && trouble.empty();
+}
+
+}  // namespace troupe

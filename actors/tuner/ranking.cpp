@@ -1,0 +1,211 @@
+#include "actors/tuner/ranking.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "actors/base/text.hpp"
+#include "actors/tuner/searchers/dice.hpp"
+
+namespace troupe {
+namespace {
+
+std::vector<double> losses_of(const pb::Tune& tune, const pb::Trial& trial) {
+  std::vector<double> losses;
+  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
+    losses.push_back(loss_of(tune.metric(i), trial.values(i)));
+  }
+  return losses;
+}
+
+/// From 0 to 1. Equal values get equal places, and NaN stays.
+std::vector<double> places_of(std::vector<double> values) {
+  std::vector<double> sorted = values;
+  std::erase_if(sorted, [](double value) { return std::isnan(value); });
+  std::ranges::sort(sorted);
+  for (double& value : values) {
+    const auto below = std::ranges::lower_bound(sorted, value) - sorted.begin();
+    value =
+        std::isnan(value) ? value : static_cast<double>(below) / static_cast<double>(sorted.size());
+  }
+  return values;
+}
+
+/// One that was stopped early might have got better, but is not taken for a good one.
+std::vector<double> losses_in(int metric, const pb::Tune& tune, std::span<const pb::Trial> trials) {
+  std::vector<double> losses(trials.size(), NAN);
+  std::vector<double> complete;
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    if (metric < trials[i].values_size()) {
+      losses[i] = loss_of(tune.metric(metric), trials[i].values(metric));
+      if (trials[i].status() == pb::Run::SUCCEEDED) {
+        complete.push_back(losses[i]);
+      }
+    }
+  }
+  if (!tune.has_early_stop() || complete.empty()) {
+    return losses;
+  }
+  const auto middle = complete.begin() + std::ssize(complete) / 2;
+  std::ranges::nth_element(complete, middle);
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    if (trials[i].status() == pb::Run::STOPPED && !std::isnan(losses[i])) {
+      losses[i] = std::max(losses[i], *middle);
+    }
+  }
+  return losses;
+}
+
+/// A forest of trees with random cuts, which credits each cut's gain to its column.
+class Forest {
+public:
+  Forest(const std::vector<std::vector<double>>& columns, const std::vector<double>& target)
+      : columns_(columns), target_(target), gains_(columns.size()) {}
+
+  std::vector<double> grow() {
+    constexpr int trees = 64;
+    std::vector<std::size_t> rows(target_.size());
+    std::iota(rows.begin(), rows.end(), 0);
+    for (int tree = 0; tree < trees; ++tree) {
+      split(rows, 0);
+    }
+    return gains_;
+  }
+
+private:
+  void split(std::span<std::size_t> rows, int depth) {
+    constexpr int deepest = 10;
+    if (rows.size() < 4 || depth == deepest) {
+      return;
+    }
+    double best_gain = 1e-12;
+    std::optional<std::pair<std::size_t, double>> best;
+    for (std::size_t column = 0; column < columns_.size(); ++column) {
+      const double cut = columns_[column][rows[dice_.below(rows.size())]];
+      std::array<double, 2> counts{};
+      std::array<double, 2> sums{};
+      for (const std::size_t row : rows) {
+        const std::size_t side = columns_[column][row] < cut ? 0 : 1;
+        counts.at(side) += 1;
+        sums.at(side) += target_[row];
+      }
+      const double gap = counts[0] == 0 ? 0 : sums[0] / counts[0] - sums[1] / counts[1];
+      if (const double gain = gap * gap * counts[0] * counts[1] / (counts[0] + counts[1]);
+          gain > best_gain) {
+        best_gain = gain;
+        best = {column, cut};
+      }
+    }
+    if (!best) {
+      split(rows, depth + 1);
+      return;
+    }
+    gains_[best->first] += best_gain;
+    const auto upper = std::ranges::partition(
+        rows, [this, at = *best](std::size_t row) { return columns_[at.first][row] < at.second; });
+    split(rows.first(rows.size() - upper.size()), depth + 1);
+    split(rows.last(upper.size()), depth + 1);
+  }
+
+  const std::vector<std::vector<double>>& columns_;
+  const std::vector<double>& target_;
+  std::vector<double> gains_;
+  Dice dice_{0, Dice::Use::importance, 0};
+};
+
+}  // namespace
+
+double loss_of(const pb::Metric& metric, double value) {
+  return metric.goal() == pb::Metric::MAXIMIZE ? -value : value;
+}
+
+std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials) {
+  std::vector<std::pair<std::vector<double>, const pb::Trial*>> scored;
+  for (const pb::Trial& trial : trials) {
+    if (trial.status() == pb::Run::SUCCEEDED && !trial.values().empty()) {
+      scored.emplace_back(losses_of(tune, trial), &trial);
+    }
+  }
+  std::ranges::sort(scored);
+  std::vector<const pb::Trial*> ranked(scored.size());
+  std::ranges::transform(scored, ranked.begin(), [](const auto& entry) { return entry.second; });
+  return ranked;
+}
+
+std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune,
+                                           std::span<const pb::Trial> trials) {
+  std::vector<const pb::Trial*> front;
+  std::vector<std::vector<double>> front_losses;
+  // In this order, only an earlier trial can beat a later one.
+  for (const pb::Trial* trial : rank_trials(tune, trials)) {
+    const std::vector<double> losses = losses_of(tune, *trial);
+    if (std::ranges::none_of(front_losses, [&](const std::vector<double>& other) {
+          return other != losses && std::ranges::equal(other, losses, std::less_equal());
+        })) {
+      front.push_back(trial);
+      front_losses.push_back(losses);
+    }
+  }
+  return front;
+}
+
+/// Several metrics are combined as in ParEGO: the worst of their weighted places.
+std::vector<double> losses_for_search(const pb::Tune& tune, std::span<const pb::Trial> trials,
+                                      std::uint64_t seed) {
+  if (tune.metric_size() == 1) {
+    return losses_in(0, tune, trials);
+  }
+  Dice dice(seed, Dice::Use::weights, trials.size());
+  std::vector<double> worst(trials.size());
+  std::vector<double> sum(trials.size(), tune.metric().empty() ? NAN : 0);
+  for (int metric = 0; metric < tune.metric_size(); ++metric) {
+    const double weight = -std::log(1 - dice.uniform());
+    const std::vector<double> places = places_of(losses_in(metric, tune, trials));
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      worst[i] = std::max(worst[i], weight * places[i]);
+      sum[i] += weight * places[i];
+    }
+  }
+  std::ranges::transform(worst, sum, sum.begin(), [](double a, double b) { return a + b / 20; });
+  return sum;
+}
+
+std::vector<std::pair<std::string, double>> importance(std::span<const pb::Trial> trials) {
+  constexpr std::size_t fewest = 5;
+  std::vector<const pb::Trial*> scored;
+  std::vector<double> target;
+  for (const pb::Trial& trial : trials) {
+    if (!trial.values().empty()) {
+      scored.push_back(&trial);
+      target.push_back(trial.values(0));
+    }
+  }
+  std::vector<std::string> names;
+  std::vector<std::vector<double>> columns;
+  std::map<std::string, double> codes;
+  for (std::size_t row = 0; row < scored.size(); ++row) {
+    for (const pb::Value& value : scored[row]->point().values()) {
+      const auto column =
+          static_cast<std::size_t>(std::ranges::find(names, value.name()) - names.begin());
+      if (column == names.size()) {
+        names.push_back(value.name());
+        columns.emplace_back(scored.size(), -HUGE_VAL);
+      }
+      const auto number = parse_number(value.json());
+      columns[column][row] =
+          number ? *number : codes.try_emplace(value.json(), codes.size()).first->second;
+    }
+  }
+  const std::vector<double> places = places_of(target);
+  const std::vector<double> gains = Forest(columns, places).grow();
+  const double total = std::accumulate(gains.begin(), gains.end(), 0.0);
+  std::vector<std::pair<std::string, double>> shares;
+  for (std::size_t i = 0; i < names.size() && total > 0 && scored.size() >= fewest; ++i) {
+    shares.emplace_back(names[i], gains[i] / total);
+  }
+  std::ranges::stable_sort(shares, std::greater(), [](const auto& entry) { return entry.second; });
+  return shares;
+}
+
+}  // namespace troupe

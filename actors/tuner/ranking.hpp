@@ -1,0 +1,30 @@
+#pragma once
+
+// Which trials are better than which, and why.
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "messages/state.pb.h"
+
+namespace troupe {
+
+/// Lower is better, whatever the metric's goal.
+double loss_of(const pb::Metric& metric, double value);
+
+/// The trials that succeeded, best first by the first metric, then by the next.
+std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials);
+
+/// Those of them that no other beats in one metric without being worse in another.
+std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune, std::span<const pb::Trial> trials);
+
+/// One number for each trial, or NaN, for choosing the next.
+std::vector<double> losses_for_search(const pb::Tune& tune, std::span<const pb::Trial> trials,
+                                      std::uint64_t seed);
+
+/// How much of the differences in the first metric each name accounts for, greatest first. The
+/// shares add up to 1. Empty if too few trials have values.
+std::vector<std::pair<std::string, double>> importance(std::span<const pb::Trial> trials);
+
+}  // namespace troupe

@@ -1,0 +1,270 @@
+// Bayesian optimisation: the next trial is where a Gaussian process expects the most improvement.
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numeric>
+
+#include "actors/tuner/searchers/dice.hpp"
+#include "actors/tuner/searchers/gaussian_process.hpp"
+#include "actors/tuner/searchers/searchers.hpp"
+
+namespace troupe {
+namespace {
+
+/// The cost of a fit grows with the cube of this.
+constexpr std::size_t most_modelled = 200;
+constexpr std::size_t most_believed = 64;
+constexpr int scattered_candidates = 40;
+constexpr int nearby_candidates = 60;
+constexpr int climbs = 3;
+constexpr int steps_per_climb = 40;
+
+/// How strongly large losses are compressed. The model chooses among them by their likelihood.
+constexpr std::array warps{0.0, 0.3, 1.0, 3.0, 10.0, 30.0};
+
+struct Warped {
+  std::vector<double> values;
+  /// The logarithm of the Jacobian, without which likelihoods would not compare.
+  double stretch = 0;
+};
+
+Warped warp(std::vector<double> losses, double strength) {
+  std::vector<double> sorted = losses;
+  std::ranges::sort(sorted);
+  const double typical = sorted[sorted.size() * 3 / 4] - sorted.front();
+  const double scale = typical > 0 ? typical : std::max(sorted.back() - sorted.front(), 1e-300);
+  const auto count = static_cast<double>(losses.size());
+  Warped warped{std::move(losses)};
+  for (double& value : warped.values) {
+    // A run that diverged says no more than one that was very bad.
+    value = std::min((value - sorted.front()) / scale, 1e3);
+    warped.stretch -= std::log1p(strength * value);
+    value = strength > 0 ? std::log1p(strength * value) / strength : value;
+  }
+  const double mean = std::accumulate(warped.values.begin(), warped.values.end(), 0.0) / count;
+  double squares = 1e-300;
+  for (const double value : warped.values) {
+    squares += (value - mean) * (value - mean);
+  }
+  const double deviation = std::sqrt(squares / count);
+  for (double& value : warped.values) {
+    value = (value - mean) / deviation;
+  }
+  warped.stretch -= count * std::log(deviation);
+  return warped;
+}
+
+/// Its logarithm, which still has a slope where it is too small to represent.
+double log_expected_improvement(const GaussianProcess::Prediction& prediction, double best) {
+  const double z = (best - prediction.mean) / prediction.deviation;
+  const double log_density = -z * z / 2 - std::log(2 * std::numbers::pi) / 2;
+  return std::log(prediction.deviation) +
+         (z > -6 ? std::log(std::exp(log_density) + z * std::erfc(-z / std::numbers::sqrt2) / 2)
+                 : log_density - std::log(z * z + 3));
+}
+
+/// Looks for the position with the greatest promise.
+class Prospector {
+public:
+  Prospector(const Search& search, const GaussianProcess& model, double best)
+      : search_(search),
+        model_(model),
+        best_(best),
+        dice_(search.seed(), Dice::Use::model, search.history().size()),
+        has_failures_(std::ranges::count(search.history(), Observation::State::failed,
+                                         &Observation::state) > 0) {}
+
+  /// `leaders` are the best trials, in order.
+  std::optional<Position> find(std::span<const Position* const> leaders) {
+    std::vector<Candidate> found;
+    for (int i = 0; i < scattered_candidates; ++i) {
+      found.push_back(rate(dice_.position(search_.axes().size()), 0.1));
+    }
+    std::ranges::sort(found, std::greater(), &Candidate::promise);
+    // The best far from every leader is climbed from too, although it seldom starts ahead.
+    const Candidate scout = found.front();
+    for (int i = 0; i < nearby_candidates; ++i) {
+      const Position& leader = *leaders[i % 2 == 0 ? 0 : dice_.below(leaders.size())];
+      const double reach = std::pow(10, -3 * dice_.uniform()) / 3;
+      found.push_back(rate(i % 4 < 2 ? redraw_one(leader) : nudge(leader, reach), reach));
+    }
+    std::ranges::sort(found, std::greater(), &Candidate::promise);
+    found.resize(climbs - 1);
+    found.push_back(scout);
+    for (Candidate& candidate : found) {
+      climb(candidate);
+    }
+    const Candidate& best = *std::ranges::max_element(found, {}, &Candidate::promise);
+    return std::isfinite(best.promise) ? std::optional(best.position) : std::nullopt;
+  }
+
+private:
+  struct Candidate {
+    Position position;
+    double promise = 0;
+    /// How far its next step should go.
+    double reach = 0;
+  };
+
+  Candidate rate(Position position, double reach) {
+    const double promise =
+        search_.admit(position)
+            ? log_expected_improvement(model_.predict(position), best_) + log_feasibility(position)
+            : -std::numeric_limits<double>::infinity();
+    return {std::move(position), promise, reach};
+  }
+
+  /// A vote of the trials that have ended, in which the nearest count for far the most.
+  [[nodiscard]] double log_feasibility(const Position& position) const {
+    if (!has_failures_) {
+      return 0;
+    }
+    double all = 0;
+    double sound = 0;
+    for (const Observation& trial : search_.history()) {
+      double squares = 1e-9;
+      for (std::size_t axis = 0; axis < position.size(); ++axis) {
+        const double distance = position[axis] - trial.position[axis];
+        const double as_choice = distance == 0 ? 0 : 0.25;
+        squares += std::isnan(distance)           ? 0
+                   : search_.axes()[axis].ordered ? distance * distance
+                                                  : as_choice;
+      }
+      const double weight = 1 / (squares * squares * squares);
+      all += trial.state == Observation::State::running ? 0 : weight;
+      sound += trial.state == Observation::State::scored ? weight : 0;
+    }
+    return 4 * std::log(sound / all + 1e-30);
+  }
+
+  Position redraw_one(Position position) {
+    position[dice_.below(position.size())] = dice_.uniform();
+    return fill(std::move(position));
+  }
+
+  Position nudge(Position position, double reach) {
+    const double share = std::min(1.0, 3 / static_cast<double>(position.size()));
+    const std::size_t surely = dice_.below(position.size());
+    for (std::size_t axis = 0; axis < position.size(); ++axis) {
+      const Axis& kind = search_.axes()[axis];
+      if (axis != surely && dice_.uniform() > share) {
+        continue;
+      }
+      if (!kind.ordered) {
+        position[axis] = axis == surely ? dice_.uniform() : position[axis];
+      } else {
+        const double cell =
+            kind.levels > 0 && axis == surely ? 1 / static_cast<double>(kind.levels) : 0;
+        position[axis] =
+            std::clamp(position[axis] + std::max(reach, cell) * dice_.normal(), 0.0, 1.0);
+      }
+    }
+    return fill(std::move(position));
+  }
+
+  /// An axis may come into play when another changes.
+  Position fill(Position position) {
+    for (double& value : position) {
+      value = std::isnan(value) ? dice_.uniform() : value;
+    }
+    return position;
+  }
+
+  void climb(Candidate& candidate) {
+    for (int step = 0; step < steps_per_climb; ++step) {
+      Candidate next = rate(step % 8 == 7 ? redraw_one(candidate.position)
+                                          : nudge(candidate.position, candidate.reach),
+                            std::min(0.3, candidate.reach * 1.6));
+      if (next.promise > candidate.promise) {
+        candidate = std::move(next);
+      } else {
+        candidate.reach *= 0.85;
+      }
+    }
+  }
+
+  const Search& search_;
+  const GaussianProcess& model_;
+  double best_;
+  Dice dice_;
+  bool has_failures_;
+};
+
+class GpSearcher final : public Searcher {
+public:
+  explicit GpSearcher(std::size_t startup) : startup_(startup) {}
+
+  /// The memo holds the model's settings and then its warp, which the next fit starts from.
+  std::optional<Position> suggest(const Search& search, std::vector<double>& memo) override {
+    const std::vector<const Observation*> scored = best_first(search);
+    if (search.history().size() < startup_ || scored.size() < 3) {
+      return sobol_point(search);
+    }
+    std::vector<const Position*> positions;
+    std::vector<double> losses;
+    for (const Observation* trial : scored) {
+      positions.push_back(&trial->position);
+      losses.push_back(trial->loss);
+    }
+    GaussianProcess::Settings settings = GaussianProcess::default_settings(search.axes().size());
+    // While they are cheap, fits start afresh, which gets them out of a poor optimum.
+    const bool warm = memo.size() == settings.size() + 1;
+    const bool afresh = !warm || (scored.size() < 60 && search.history().size() % 8 == 0);
+    const double strength = warm ? memo.back() : 0;
+    if (!afresh) {
+      settings.assign(memo.begin(), memo.end() - 1);
+    }
+    const std::vector<double> values = warp(losses, strength).values;
+    GaussianProcess model(search.axes(), positions, values);
+    model.fit(settings, afresh ? 20 : 3);
+    memo = settings;
+    memo.push_back(std::ranges::max(warps, {}, [&](double other) {
+      const Warped warped = warp(losses, other);
+      return model.evidence_for(warped.values) + warped.stretch;
+    }));
+
+    double best = model.predict(*positions.front()).mean;
+    std::size_t believed = 0;
+    for (std::size_t i = search.history().size(); i-- > 0 && believed < most_believed;) {
+      if (const Observation& trial = search.history()[i];
+          trial.state != Observation::State::scored) {
+        const bool running = trial.state == Observation::State::running;
+        best = running ? std::min(best, model.predict(trial.position).mean) : best;
+        model.believe(trial.position);
+        ++believed;
+      }
+    }
+    positions.resize(std::min<std::size_t>(positions.size(), 8));
+    return Prospector(search, model, best).find(positions);
+  }
+
+private:
+  /// If there are too many: the better half of what fits, and an even sample of the rest.
+  static std::vector<const Observation*> best_first(const Search& search) {
+    std::vector<const Observation*> scored;
+    for (const Observation& trial : search.history()) {
+      if (trial.state == Observation::State::scored) {
+        scored.push_back(&trial);
+      }
+    }
+    std::ranges::stable_sort(scored, {}, &Observation::loss);
+    if (const std::size_t half = most_modelled / 2; scored.size() > most_modelled) {
+      for (std::size_t i = 0; i < half; ++i) {
+        scored[half + i] = scored[half + i * (scored.size() - half) / half];
+      }
+      scored.resize(most_modelled);
+    }
+    return scored;
+  }
+
+  std::size_t startup_;
+};
+
+}  // namespace
+
+std::unique_ptr<Searcher> make_gp_searcher(std::size_t startup) {
+  return std::make_unique<GpSearcher>(startup);
+}
+
+}  // namespace troupe

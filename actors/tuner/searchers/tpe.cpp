@@ -1,0 +1,147 @@
+// The tree-structured Parzen estimator of Bergstra et al. (2011), with kernels over all axes at
+// once.
+
+#include <algorithm>
+#include <limits>
+
+#include "actors/tuner/searchers/dice.hpp"
+#include "actors/tuner/searchers/searchers.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr int candidates = 24;
+constexpr std::size_t most_good = 25;
+/// How much of a choice's kernel is spread over all choices.
+constexpr double choice_spread = 0.3;
+
+/// A mixture with a kernel at each of some trials, and a uniform one.
+class Density {
+public:
+  Density(std::span<const Axis> axes, std::vector<const Position*> centres)
+      : axes_(axes), centres_(std::move(centres)), widths_(axes.size()) {
+    const auto count = static_cast<double>(centres_.size());
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      // With the uniform kernel's share, so that the width shrinks no faster than the evidence.
+      double weight = 0;
+      double sum = 0;
+      double squares = 0;
+      for (const Position* centre : centres_) {
+        if (const double value = (*centre)[axis]; !std::isnan(value)) {
+          weight += 1;
+          sum += value;
+          squares += value * value;
+        }
+      }
+      const double spread = weight > 0 ? std::max(0.0, squares - sum * sum / weight) : 0;
+      const double deviation = std::sqrt((spread + 1 / (12 * (count + 1))) / (weight + 1));
+      const double cell = axes[axis].levels > 0 ? 0.5 / static_cast<double>(axes[axis].levels) : 0;
+      widths_[axis] = std::max({deviation * std::pow(count + 1, -0.1), cell, 0.5 / (count + 5)});
+    }
+  }
+
+  /// Now and then an axis comes from another trial, which mixes what each got right.
+  Position sample(Dice& dice) const {
+    Position position = dice.position(axes_.size());
+    const std::size_t parent = dice.below(centres_.size() + 1);
+    for (std::size_t axis = 0; parent < centres_.size() && axis < axes_.size(); ++axis) {
+      const double centre =
+          (*centres_[dice.uniform() < 0.2 ? dice.below(centres_.size()) : parent])[axis];
+      if (std::isnan(centre)) {
+        continue;
+      }
+      if (axes_[axis].ordered) {
+        const double moved = std::abs(centre + widths_[axis] * dice.normal());
+        position[axis] = std::max(0.0, moved > 1 ? 2 - moved : moved);
+      } else if (dice.uniform() > choice_spread) {
+        position[axis] = centre;
+      }
+    }
+    return position;
+  }
+
+  [[nodiscard]] double at(const Position& position) const {
+    std::vector<double> exponents(centres_.size());
+    for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
+      const double value = position[axis];
+      if (std::isnan(value)) {
+        continue;
+      }
+      const double inverse = 1 / widths_[axis];
+      const auto levels = static_cast<double>(axes_[axis].levels);
+      const double peak =
+          std::log(axes_[axis].ordered ? inverse * std::numbers::inv_sqrtpi / std::numbers::sqrt2
+                                       : choice_spread + (1 - choice_spread) * levels);
+      const double miss = std::log(choice_spread);
+      for (std::size_t i = 0; i < centres_.size(); ++i) {
+        const double distance = ((*centres_[i])[axis] - value) * inverse;
+        if (!std::isnan(distance)) {
+          const double as_choice = distance == 0 ? peak : miss;
+          exponents[i] += axes_[axis].ordered ? peak - distance * distance / 2 : as_choice;
+        }
+      }
+    }
+    double sum = 1;
+    for (const double exponent : exponents) {
+      sum += exponent > -10 ? std::exp(exponent) : 0;
+    }
+    return sum / static_cast<double>(centres_.size() + 1);
+  }
+
+private:
+  std::span<const Axis> axes_;
+  std::vector<const Position*> centres_;
+  std::vector<double> widths_;
+};
+
+class Tpe final : public Searcher {
+public:
+  explicit Tpe(std::size_t startup) : startup_(startup) {}
+
+  std::optional<Position> suggest(const Search& search, std::vector<double>& /*memo*/) override {
+    // Running and failed trials count as bad, which keeps suggestions away from both.
+    std::vector<const Observation*> scored;
+    std::vector<const Position*> bad;
+    for (const Observation& trial : search.history()) {
+      trial.state == Observation::State::scored ? scored.push_back(&trial)
+                                                : bad.push_back(&trial.position);
+    }
+    if (search.history().size() < startup_ || scored.size() < 2) {
+      return sobol_point(search);
+    }
+    const auto split = static_cast<std::ptrdiff_t>(std::min(most_good, (scored.size() + 9) / 10));
+    std::ranges::partial_sort(scored, scored.begin() + split, {}, [](const Observation* trial) {
+      return std::pair(trial->loss, trial);
+    });
+    std::vector<const Position*> good;
+    for (const Observation* trial : scored) {
+      (std::ssize(good) < split ? good : bad).push_back(&trial->position);
+    }
+    const Density promising(search.axes(), std::move(good));
+    const Density rest(search.axes(), std::move(bad));
+
+    Dice dice(search.seed(), Dice::Use::model, search.history().size());
+    std::optional<Position> best;
+    double best_ratio = 0;
+    for (int drawn = 0, admitted = 0; admitted < candidates && drawn < 20 * candidates; ++drawn) {
+      Position position = promising.sample(dice);
+      if (search.admit(position)) {
+        ++admitted;
+        if (const double ratio = promising.at(position) / rest.at(position); ratio > best_ratio) {
+          best_ratio = ratio;
+          best = std::move(position);
+        }
+      }
+    }
+    return best;
+  }
+
+private:
+  std::size_t startup_;
+};
+
+}  // namespace
+
+std::unique_ptr<Searcher> make_tpe(std::size_t startup) { return std::make_unique<Tpe>(startup); }
+
+}  // namespace troupe

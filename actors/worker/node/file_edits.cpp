@@ -1,0 +1,85 @@
+#include "actors/worker/node/file_edits.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <set>
+
+#include "actors/base/hash.hpp"
+#include "actors/base/yaml.hpp"
+
+namespace troupe {
+namespace {
+
+Path original_of(const Path& file) { return file.string() + ".troupe-original"; }
+
+/// Several nodes may be doing the same in a folder that they share.
+Result<> put_in_place(const Path& file, const std::string& text) {
+  const Path staged = file.string() + '.' + to_hex(random_bytes(4));
+  TRY(write_file(staged, {text}));
+  return rename_file(staged, file);
+}
+
+}  // namespace
+
+Result<std::string> edited_text(const pb::Trial& trial, const Path& folder, const Path& file) {
+  auto text = read_file(original_of(file), yaml::max_file_size);
+  text = text ? text : read_file(file, yaml::max_file_size);
+  yaml::Node root = TRY(yaml::parse(TRY(std::move(text)), file.string()));
+  for (const pb::FileEdit& edit : trial.edits()) {
+    if ((folder / edit.file()).lexically_normal() == file) {
+      TRY(yaml::assign(root, edit.key(), TRY(yaml::parse(edit.json(), file.string()))));
+    }
+  }
+  return file.extension() == ".json" ? yaml::as_json(root) + '\n' : yaml::as_yaml(root);
+}
+
+Result<> FileEdits::apply(const pb::Trial& trial, const std::vector<std::string>& argv,
+                          const Path& folder, const Path& output) {
+  std::set<Path> files;
+  for (const pb::FileEdit& edit : trial.edits()) {
+    files.insert((folder / edit.file()).lexically_normal());
+  }
+  std::set<Path> copies;
+  for (const Path& file : files) {
+    const std::string text = TRY(edited_text(trial, folder, file));
+    Path copy = output / file.filename();
+    while (!copies.insert(copy).second) {
+      copy.replace_filename("_" + copy.filename().string());
+    }
+    TRY(put_in_place(copy, text));
+    bool named = false;
+    for (const std::string& word : argv) {
+      const std::size_t start = word.starts_with('-') ? word.find('=') + 1 : 0;
+      if ((folder / word.substr(start)).lexically_normal() == file) {
+        new_words_[word] = word.substr(0, start) + copy.string();
+        named = true;
+      }
+    }
+    if (named) {
+      continue;
+    }
+    if (::link(file.c_str(), original_of(file).c_str()) != 0 && errno != EEXIST) {
+      return system_failure("cannot keep the original of " + file.string());
+    }
+    replaced_.push_back(file);
+    TRY(put_in_place(file, text));
+  }
+  return {};
+}
+
+void FileEdits::redirect(std::vector<std::string>& argv) const {
+  for (std::string& word : argv) {
+    word = new_words_.contains(word) ? new_words_.at(word) : word;
+  }
+}
+
+void FileEdits::undo() {
+  for (const Path& file : std::exchange(replaced_, {})) {
+    std::ignore = rename_file(original_of(file), file);
+    // Renaming does nothing where both names are of one file.
+    ::unlink(original_of(file).c_str());
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,269 @@
+#include "apps/node/search_report.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "actors/base/command.hpp"
+#include "actors/base/run_record.hpp"
+#include "actors/base/sweep.hpp"
+#include "actors/base/text.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/tuner/proposer.hpp"
+#include "actors/tuner/ranking.hpp"
+#include "apps/node/table.hpp"
+
+namespace troupe {
+namespace {
+
+std::vector<pb::Trial> trials_of(const pb::Run& run) {
+  return {run.job().trials().begin(), run.job().trials().end()};
+}
+
+Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  Json json{{"id", trial.id()},
+            {"params", params_as_json(trial.point())},
+            {"status", trial_status(run, trial)},
+            {"value", trial.values().empty() ? Json() : Json(trial.values(0))},
+            {"seconds", trial.seconds()}};
+  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
+    json["values"][tune.metric(i).name()] = trial.values(i);
+  }
+  if (trial.status() == pb::Run::FAILED) {
+    json.update({{"error", trial.error()}, {"out_of_memory", trial.out_of_memory()}});
+  }
+  return json;
+}
+
+/// Shorter than it was written, if that was a long fraction.
+std::string brief(const pb::Value& value) {
+  const auto number = parse_number(value.json());
+  const bool long_fraction = number && value.text().size() > 8 && *number != std::floor(*number);
+  return long_fraction ? fmt::format("{:.4g}", *number) : shell_word(value.text());
+}
+
+/// In the order of their first appearance.
+std::vector<std::string> names_in(const pb::Run& run) {
+  std::vector<std::string> names;
+  for (const pb::Dimension& dimension : run.spec().experiment().tune().space()) {
+    names.push_back(dimension.name());
+  }
+  if (names.empty() && !run.job().trials().empty()) {
+    for (const pb::Value& value : run.job().trials(0).point().values()) {
+      names.push_back(value.name());
+    }
+  }
+  return names;
+}
+
+const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
+  const auto found = std::ranges::find(trial.point().values(), name, &pb::Value::name);
+  return found == trial.point().values().end() || found->json() == "null" ? nullptr : &*found;
+}
+
+std::string as_line(const std::vector<std::string>& words) {
+  std::vector<std::string> quoted(words.size());
+  std::ranges::transform(words, quoted.begin(), shell_word);
+  return fmt::format("{}", fmt::join(quoted, " "));
+}
+
+}  // namespace
+
+Json params_as_json(const pb::Point& point) {
+  Json params = Json::object();
+  for (const pb::Value& value : point.values()) {
+    params[value.name()] = Json::parse(value.json());
+  }
+  return params;
+}
+
+std::string params_as_text(const pb::Point& point) {
+  std::vector<std::string> pairs;
+  for (const pb::Value& value : point.values()) {
+    if (value.json() != "null") {
+      pairs.push_back(fmt::format("{}={}", value.name(), brief(value)));
+    }
+  }
+  return fmt::format("{}", fmt::join(pairs, " "));
+}
+
+std::string trial_status(const pb::Run& run, const pb::Trial& trial) {
+  const bool cut_off = !is_finished(trial) && run.status() == pb::Run::INTERRUPTED;
+  return lower_case(pb::Run::Status_Name(cut_off ? run.status() : trial.status()));
+}
+
+Json search_as_json(const pb::Run& run) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  const std::vector<pb::Trial> trials = trials_of(run);
+  const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  Json json{{"trials", Json::array()},
+            {"best", ranked.empty() ? Json() : trial_as_json(run, *ranked.front())}};
+  for (const pb::Trial& trial : trials) {
+    json["trials"].push_back(trial_as_json(run, trial));
+  }
+  if (tune.metric_size() > 1) {
+    json["pareto"] = Json::array();
+    for (const pb::Trial* trial : pareto_front(tune, trials)) {
+      json["pareto"].push_back(trial_as_json(run, *trial));
+    }
+  }
+  if (run.job().has_best()) {
+    const pb::Unit& best = run.job().best();
+    pb::Trial as_trial;
+    as_trial.set_status(best.status());
+    json["run_best"] = {{"trial", best.trial().id()}, {"status", trial_status(run, as_trial)}};
+  }
+  return json;
+}
+
+std::string search_counts(const pb::Run& run) {
+  const std::string& statuses = run.job().statuses();
+  const auto count = [&](pb::Run::Status status) {
+    return std::ranges::count(statuses, static_cast<char>(status));
+  };
+  const auto ended = count(pb::Run::SUCCEEDED) + count(pb::Run::FAILED) + count(pb::Run::STOPPED);
+  const bool bounded = run.spec().units() < max_searched && run.status() != pb::Run::SUCCEEDED &&
+                       !run.job().has_best();
+  std::string text = bounded ? fmt::format("{}/{} trials ended", ended, run.spec().units())
+                             : count_of(ended, "trial");
+  const auto add = [&](std::ptrdiff_t number, std::string_view what) {
+    text += number > 0 ? fmt::format(", {} {}", number, what) : "";
+  };
+  add(count(pb::Run::FAILED), "failed");
+  add(count(pb::Run::STOPPED), "stopped early");
+  add(is_active(run) ? count(pb::Run::RUNNING) : 0, "running");
+  return text + (run.job().has_best() && is_active(run) ? "; the best is running" : "");
+}
+
+std::string search_table(const pb::Run& run, std::size_t rows, bool live) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  const std::vector<pb::Trial> trials = trials_of(run);
+  std::vector<const pb::Trial*> shown =
+      tune.metric_size() > 1 && !live ? pareto_front(tune, trials) : rank_trials(tune, trials);
+  shown.resize(std::min(shown.size(), rows));
+  const bool unranked = shown.empty();
+  for (const pb::Trial& trial : trials) {
+    if (live ? trial.status() == pb::Run::RUNNING && shown.size() < 2 * rows
+             : unranked && shown.size() < rows) {
+      shown.push_back(&trial);
+    }
+  }
+  std::vector<std::vector<std::string>> table{{"TRIAL", "STATUS"}};
+  for (const pb::Metric& metric : tune.metric()) {
+    table.front().push_back(metric.name());
+  }
+  const std::vector<std::string> names = names_in(run);
+  table.front().insert(table.front().end(), names.begin(), names.end());
+  for (const pb::Trial* trial : shown) {
+    auto& row =
+        table.emplace_back(std::vector{std::to_string(trial->id()), trial_status(run, *trial)});
+    for (int i = 0; i < tune.metric_size(); ++i) {
+      row.push_back(i < trial->values_size() ? fmt::format("{:.6g}", trial->values(i)) : "");
+    }
+    for (const std::string& name : names) {
+      const pb::Value* value = value_called(*trial, name);
+      row.push_back(value == nullptr ? "" : brief(*value));
+    }
+  }
+  return shown.empty() ? "" : indent(format_table(table)) + '\n';
+}
+
+std::string trial_line(const pb::Run& run, const pb::Trial& trial) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  std::string text = fmt::format("trial {} {}", trial.id(), trial_status(run, trial));
+  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
+    text += fmt::format(", {} {:.6g}", tune.metric(i).name(), trial.values(i));
+  }
+  const std::string why =
+      trial.out_of_memory() ? "out of memory" : trial.error().substr(0, trial.error().find('\n'));
+  return fmt::format("{} ({}){}", text, params_as_text(trial.point()),
+                     trial.status() == pb::Run::FAILED ? ": " + why : "");
+}
+
+std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
+                              const Registry& registry) {
+  const pb::Experiment& experiment = run.spec().experiment();
+  pb::Trial final = trial;
+  if (const auto proposer = make_proposer(run.spec(), registry)) {
+    (*proposer)->complete(final, true);
+  }
+  if (experiment.has_train()) {
+    std::vector<std::string> words{"troupe", "run", run.spec().file(), "--set=tune=null",
+                                   fmt::format("--set=name={}-best", experiment.name())};
+    words.insert(words.end(), final.args().begin(), final.args().end());
+    return as_line(words);
+  }
+  google::protobuf::RepeatedPtrField<std::string> names;
+  for (const pb::Dimension& dimension : experiment.tune().space()) {
+    *names.Add() = dimension.name();
+  }
+  Placeholders values{{"output_dir", "output"}};
+  WordLists lists;
+  add_values(final, names, values, lists);
+  std::vector<std::string> lines;
+  for (const pb::FileEdit& edit : final.edits()) {
+    lines.push_back(fmt::format("# in {}, set {} to {}", edit.file(), edit.key(), edit.json()));
+  }
+  for (const pb::Group& group : groups_of(experiment.job())) {
+    std::map<std::string, std::string> variables(group.env().begin(), group.env().end());
+    variables.insert(experiment.env().begin(), experiment.env().end());
+    std::string line;
+    // Only those that the trial decides, since others may hold secrets.
+    for (const auto& [name, value] : variables) {
+      const std::string filled = fill_in(value, values);
+      line += filled == value ? "" : fmt::format("{}={} ", name, shell_word(filled));
+    }
+    const pb::Command command = extended(group.command(), final.args());
+    const std::vector<std::string> argv = argv_of(command, values, lists);
+    lines.push_back(line + (command.has_shell() && line.empty() ? argv.back() : as_line(argv)));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::string csv_field(std::string_view text, bool is_text) {
+  std::string field(text);
+  // Formulas begin with these, and numbers and dates with a digit.
+  const std::size_t first = field.find_first_not_of(' ');
+  if (is_text && first != std::string::npos &&
+      (field.find_first_of("=+-@\t\r") == first ||
+       field.find_first_not_of("0123456789.,:/-+eE% ") == std::string::npos)) {
+    field.insert(0, "'");
+  }
+  return field.find_first_of(",\"\r\n") == std::string::npos
+             ? field
+             : '"' + replace_all(field, "\"", "\"\"") + '"';
+}
+
+std::string trials_as_csv(const pb::Run& run) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  const std::vector<std::string> names = names_in(run);
+  std::string text = "trial,status";
+  for (const pb::Metric& metric : tune.metric()) {
+    text += ',' + csv_field(metric.name(), true);
+  }
+  for (const std::string& name : names) {
+    text += ',' + csv_field(name, true);
+  }
+  text += ",seconds,error\r\n";
+  for (const pb::Trial& trial : run.job().trials()) {
+    text += fmt::format("{},{}", trial.id(), trial_status(run, trial));
+    for (int i = 0; i < tune.metric_size(); ++i) {
+      text += i < trial.values_size() ? fmt::format(",{}", trial.values(i)) : ",";
+    }
+    for (const std::string& name : names) {
+      const pb::Value* value = value_called(trial, name);
+      const bool number = value != nullptr && parse_number(value->json());
+      text += ',' +
+              (value == nullptr ? "" : csv_field(number ? value->json() : value->text(), !number));
+    }
+    text += fmt::format(",{:.3f},{}\r\n", trial.seconds(), csv_field(trial.error(), true));
+  }
+  // Without the mark, Excel reads other than ASCII in the machine's own code page.
+  const bool ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
+  return ascii ? text : "\xEF\xBB\xBF" + text;
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#pragma once
+
+// A search, as `troupe run`, `status` and `best` show it.
+
+#include <string>
+
+#include "apps/node/console.hpp"
+#include "messages/state.pb.h"
+#include "troupe/registry.hpp"
+
+namespace troupe {
+
+Json params_as_json(const pb::Point& point);
+std::string params_as_text(const pb::Point& point);
+std::string trial_status(const pb::Run& run, const pb::Trial& trial);
+
+/// The run's `tune`.
+Json search_as_json(const pb::Run& run);
+/// Such as "12/50 trials ended, 3 stopped early, 2 running".
+std::string search_counts(const pb::Run& run);
+/// The best few, and with `live` those that are running.
+std::string search_table(const pb::Run& run, std::size_t rows, bool live);
+std::string trial_line(const pb::Run& run, const pb::Trial& trial);
+
+/// What runs that trial's values by hand.
+std::string command_for_trial(const pb::Run& run, const pb::Trial& trial, const Registry& registry);
+
+/// A field of a CSV file. A spreadsheet takes text as text, whatever it looks like.
+std::string csv_field(std::string_view text, bool is_text);
+std::string trials_as_csv(const pb::Run& run);
+
+}  // namespace troupe

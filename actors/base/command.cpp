@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "actors/base/text.hpp"
 
@@ -40,6 +41,7 @@ public:
   }
 
   [[nodiscard]] bool outside_quotes() const { return open_.empty() || open_.back() == '('; }
+  [[nodiscard]] bool at_top() const { return open_.empty() && !escaped_; }
 
 private:
   std::string open_;
@@ -77,6 +79,13 @@ std::string replace_names(std::string_view text, const Placeholders& values, boo
         filled += (i++ == 0 ? "" : " ") + shell_word(word);
       }
       at = close;
+    } else if (list != lists.end() && !list->second && close + 1 < text.size() &&
+               (text[close + 1] == '"' || text[close + 1] == '\'') && filled.ends_with(text[close + 1])) {
+      // It fills a pair of quotes, which go with it.
+      filled.pop_back();
+      drop_flag(filled);
+      at = close + 1;
+      quoting.pass(text[at]);
     } else {
       filled += for_shell ? quoting.protect(found->second) : found->second;
       at = close;
@@ -130,7 +139,7 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
 }
 
 void add_values(const pb::Trial& trial,
-                const google::protobuf::RepeatedPtrField<std::string>& absent, Placeholders& values,
+                const google::protobuf::RepeatedPtrField<pb::Value>& absent, Placeholders& values,
                 WordLists& lists) {
   for (const pb::Point* point : {&trial.derived(), &trial.point()}) {
     for (const pb::Value& value : point->values()) {
@@ -143,11 +152,42 @@ void add_values(const pb::Trial& trial,
       }
     }
   }
-  for (const std::string& name : absent) {
-    if (values.try_emplace(name).second) {
-      lists[name] = std::nullopt;
+  for (const pb::Value& value : absent) {
+    // A list of arguments has no flag before it to take along.
+    if (values.try_emplace(value.name()).second) {
+      lists[value.name()] = value.list() ? std::optional(std::vector<std::string>()) : std::nullopt;
     }
   }
+}
+
+google::protobuf::RepeatedPtrField<pb::Value> conditional_names(const pb::Tune& tune) {
+  google::protobuf::RepeatedPtrField<pb::Value> names;
+  for (const pb::Dimension& dimension : tune.space()) {
+    if (dimension.has_when()) {
+      pb::Value& name = *names.Add();
+      name.set_name(dimension.name());
+      name.set_list(std::ranges::any_of(dimension.choices(), &pb::Value::list));
+    }
+  }
+  return names;
+}
+
+bool takes_arguments(const pb::Command& command) {
+  Quoting quoting;
+  bool takes = true;
+  bool in_comment = false;
+  char previous = ' ';
+  for (const char c : trim(command.shell())) {
+    in_comment = in_comment ? c != '\n' : quoting.at_top() && c == '#' && std::isspace(static_cast<unsigned char>(previous)) != 0;
+    if (!in_comment && quoting.at_top() && c == '|') {
+      takes = previous == '|';
+    } else if (!in_comment && quoting.at_top() && (c == ';' || (c == '\n' && previous != '|') || (c == '&' && previous == '&'))) {
+      takes = true;
+    }
+    in_comment ? void() : quoting.pass(c);
+    previous = c;
+  }
+  return takes && !in_comment && (!quoting.at_top() || (previous != '&' && previous != ';'));
 }
 
 pb::Command extended(pb::Command command,

@@ -27,8 +27,14 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
 
 /// Adds the trial's values. `absent` names those that it lacks.
 void add_values(const pb::Trial& trial,
-                const google::protobuf::RepeatedPtrField<std::string>& absent, Placeholders& values,
+                const google::protobuf::RepeatedPtrField<pb::Value>& absent, Placeholders& values,
                 WordLists& lists);
+
+/// The names that a trial may lack.
+google::protobuf::RepeatedPtrField<pb::Value> conditional_names(const pb::Tune& tune);
+
+/// False where more arguments would go to the end of a pipeline, or into a comment.
+bool takes_arguments(const pb::Command& command);
 
 /// With more arguments at its end.
 pb::Command extended(pb::Command command,

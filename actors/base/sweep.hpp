@@ -26,7 +26,7 @@ inline bool runs_best(const pb::Tune& tune) {
 
 inline bool is_finished(const pb::Trial& trial) {
   return trial.status() == pb::Run::SUCCEEDED || trial.status() == pb::Run::FAILED ||
-         trial.status() == pb::Run::STOPPED;
+         trial.status() == pb::Run::STOPPED || trial.status() == pb::Run::CANCELLED;
 }
 
 /// As its folders are called.

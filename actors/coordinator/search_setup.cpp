@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/base/command.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
@@ -29,7 +30,7 @@ void drop(Node& map, std::initializer_list<std::string_view> keys) {
 Result<Node> training_of(Node root, const pb::Experiment& experiment) {
   drop(root, {"tune", "name", "files", "after", "priority", "preemptible", "setup", "env"});
   if (Node* pool = root.find("pool"); pool != nullptr && pool->kind == Node::Kind::map) {
-    drop(*pool, {"params"});
+    drop(*pool, {"params", "idle", "patience"});
     if (Node* resources = pool->find("resources")) {
       drop(*resources, {"labels", "topology", "memory"});
     }
@@ -172,16 +173,36 @@ Result<> complete_hybrid(pb::RunSpec& spec) {
   return estimated ? estimated : bad_setting(key, "{}", estimated.error().message);
 }
 
-/// The files that trials edit must be there, and readable.
-Result<> check_edits(const pb::RunSpec& spec, const Proposer& proposer, const pb::Point& point) {
+Result<> check_takes_arguments(const pb::Job& job, const std::string& key) {
+  for (const pb::Group& group : groups_of(job)) {
+    if (!takes_arguments(group.command())) {
+      return bad_setting(key, "arguments go to the end of the command, where a pipe, a comment or "
+                         "`&` would take them; end the line with the program that they are for");
+    }
+  }
+  return {};
+}
+
+/// What `run_cmd` adds must reach the command, and the files that it edits must be readable.
+Result<> check_run_cmd(const pb::RunSpec& spec, const Proposer& proposer, const pb::Point& point) {
+  const std::string key = "tune.searcher.params.run_cmd";
+  const pb::Job& job = spec.experiment().job();
   pb::Trial trial;
   *trial.mutable_point() = point;
   proposer.complete(trial, false);
+  if (!trial.args().empty() && !spec.experiment().has_train()) {
+    TRY(check_takes_arguments(job, key));
+  }
   const Path folder = spec.folder();
   for (const pb::FileEdit& edit : trial.edits()) {
-    if (const auto text = edited_text(trial, folder, (folder / edit.file()).lexically_normal());
-        !text) {
-      return bad_setting("tune.searcher.params.run_cmd", "{}", text.error().message);
+    const Path file = (folder / edit.file()).lexically_normal();
+    if (const auto text = edited_text(trial, folder, file); !text) {
+      return bad_setting(key, "{}", text.error().message);
+    }
+    if (spec.experiment().tune().parallel() > 1 &&
+        std::ranges::none_of(job.command().argv(), [&](const std::string& word) { return names_file(word, folder, file); })) {
+      return bad_setting("tune.parallel", "trials would share {}, which is edited in place; name it in a "
+                         "command that is a list, and each gets a copy", edit.file());
     }
   }
   return {};
@@ -239,6 +260,9 @@ Result<> add_best(Submission& submission, Node root, const Registry& registry) {
     TRY(wrap_training(best, root, registry));
   }
   TRY(complete_job(best));
+  if (!spec.best_args().empty()) {
+    TRY(check_takes_arguments(scratch.experiment().job(), "tune.run_best.args"));
+  }
   *spec.mutable_best() = scratch.experiment();
   return {};
 }
@@ -297,7 +321,7 @@ Result<> complete_search(Submission& submission, const Node& root, const Registr
                        "nothing uses it; write {{{}}} in the command or in `env`", unused.front());
   }
   if (candidates) {
-    TRY(check_edits(spec, *proposer, candidates->front()));
+    TRY(check_run_cmd(spec, *proposer, candidates->front()));
   }
   const std::uint64_t size = candidates ? candidates->size() : max_searched + 1;
   const std::uint64_t trials = tune.has_trials() ? std::min(size, tune.trials()) : size;

@@ -66,6 +66,9 @@ private:
     [[nodiscard]] double seconds_at(Instant now) const {
       return seconds + to_seconds(now - since.value_or(now));
     }
+    [[nodiscard]] bool is_out_of_time(Instant now) const {
+      return experiment.tune().has_time() && seconds_at(now) >= experiment.tune().time();
+    }
 
     /// The run's own, since that of `run_best` takes its place.
     pb::Experiment experiment;

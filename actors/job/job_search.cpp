@@ -165,7 +165,7 @@ bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& att
   }
   outcome.Clear();
   const bool doomed = trial.out_of_memory() && is_hybrid(tune);
-  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, attempt, tune);
+  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, attempt, tune, stopped);
   trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
   if (!trouble.empty()) {
     outcome.set_reason(Record::OTHER);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "actors/base/command.hpp"
 #include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
@@ -116,6 +117,11 @@ void JobRun::launch(const pb::LeaseGranted& grant) {
   }
   pb::Unit& unit = unit_record(queue_->front());
   queue_->pop_front();
+  if (search_ && !solo() && unit.started() == 0 && search_->is_out_of_time(desk_.now)) {
+    desk_.release(grant.lease());
+    set_status(unit, pb::Run::CANCELLED);
+    return;
+  }
   unit.set_started(unit.started() + 1);
   const pb::JobContext& context = unit.context();
   if (search_ && !solo()) {
@@ -140,12 +146,8 @@ void JobRun::launch(const pb::LeaseGranted& grant) {
         note_place(*roll_.mutable_places(), place_of(allocation, ""));
       }
       *task.mutable_environment() = environment_;
-      for (const pb::Dimension& dimension :
-           (search_ ? search_->experiment : run_.spec().experiment()).tune().space()) {
-        if (dimension.has_when()) {
-          task.add_absent(dimension.name());
-        }
-      }
+      *task.mutable_absent() =
+          conditional_names((search_ ? search_->experiment : run_.spec().experiment()).tune());
       *desk_.orders[node].add_start() = std::move(task);
     }
   }

@@ -69,12 +69,15 @@ bool take_readings(pb::Trial& trial, const Attempt& attempt) {
   return news;
 }
 
-std::string score(pb::Trial& trial, const Attempt& attempt, const pb::Tune& tune) {
+std::string score(pb::Trial& trial, const Attempt& attempt, const pb::Tune& tune, bool stopped) {
   for (int i = 0; i < tune.metric_size(); ++i) {
     const pb::Metric& metric = tune.metric(i);
     const pb::Reading& reading =
         i < trial.readings_size() ? trial.readings(i) : pb::Reading::default_instance();
     const double value = reading.count() > 0 ? value_of(reading, metric) : NAN;
+    if (stopped && i > 0 && reading.count() == 0) {
+      break;
+    }
     if (!std::isfinite(value)) {
       trial.clear_values();
       return reading.count() > 0 ? fmt::format("its {} was {}", metric.name(), value)

@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
+#include "messages/tuning.pb.h"
 
 namespace troupe {
 namespace {
@@ -11,7 +14,10 @@ namespace {
 /// Whether this setting is a budget that now lets the run go on for longer.
 bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec& after) {
   if (key == "tune.trials") {
-    return after.units() > before.units();
+    const pb::Tune& now = after.experiment().tune();
+    const pb::Tune& was = before.experiment().tune();
+    return was.has_trials() ? !now.has_trials() || now.trials() > was.trials()
+                            : after.units() > before.units();
   }
   if (key == "tune.time") {
     const pb::Tune& now = after.experiment().tune();
@@ -44,6 +50,22 @@ bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
   return points(before) == points(after);
 }
 
+/// A hybrid search's `run_cmd`: what it adds for trials, and what for the winner alone.
+std::pair<nlohmann::json, nlohmann::json> recipes_of(const pb::RunSpec& spec) {
+  const pb::Tune& tune = spec.experiment().tune();
+  pb::HybridParams params;
+  if (!is_hybrid(tune) || !params.ParseFromString(tune.searcher().params())) {
+    return {};
+  }
+  auto for_trials = nlohmann::json::parse(params.run_cmd(), nullptr, false);
+  if (!for_trials.is_object()) {
+    return {};
+  }
+  nlohmann::json for_winner = for_trials["run_best_stage"];
+  for_trials.erase("run_best_stage");
+  return {for_trials, for_winner};
+}
+
 }  // namespace
 
 std::string series_of(const pb::RunSpec& spec) {
@@ -72,7 +94,8 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
     if (value(was, key) == value(now, key) || key.starts_with("pool.") || key == "priority" ||
         key == "preemptible" || key == "after" || key == "tune.parallel" ||
         key == "tune.run_best" || key == "env.TROUPE_TRIAL_EXPERIMENT" ||
-        raised(key, before, after)) {
+        raised(key, before, after) ||
+        (key == "tune.searcher.params.run_cmd" && recipes_of(before).first == recipes_of(after).first)) {
       continue;
     }
     // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
@@ -109,7 +132,23 @@ bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
 
 bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after) {
   return after.has_best() &&
-         before.experiment().tune().run_best() != after.experiment().tune().run_best();
+         (before.experiment().tune().run_best() != after.experiment().tune().run_best() ||
+          recipes_of(before).second != recipes_of(after).second);
+}
+
+Result<> check_comparable(const pb::Run& latest, const pb::RunSpec& after) {
+  const auto measure = [](const pb::RunSpec& spec) {
+    pb::Tune tune;
+    for (const pb::Metric& metric : spec.experiment().tune().metric()) {
+      (*tune.add_metric() = metric).clear_goal();
+    }
+    return std::pair(tune.SerializeAsString(), recipes_of(spec).first);
+  };
+  if (measure(latest.spec()) == measure(after)) {
+    return {};
+  }
+  return bad_input("{} has trials that were measured by another tune.metric or run_cmd, so "
+                   "--accept-changes cannot carry on. Use --fresh to start over.", latest.id());
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {

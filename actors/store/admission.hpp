@@ -28,6 +28,9 @@ bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Re
 /// Whether a run that has made progress may go on under the submitted spec.
 Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
 
+/// Whether the values that a search has may be ranked with those that it would get.
+Result<> check_comparable(const pb::Run& latest, const pb::RunSpec& after);
+
 /// Whether `run_best` would run something else, with the same winner.
 bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after);
 

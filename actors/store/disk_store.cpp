@@ -274,12 +274,21 @@ private:
     const bool may_be_running = !run.spec().local() && !opened.roll().nodes().empty();
     const bool progress =
         have_results(units) || may_be_running || has_files(folder_of(run.id()) / "output");
+    if (have_results(units)) {
+      TRY(check_comparable(run, submit.spec()));
+    }
     if (progress) {
       TRY(check_resumable(run, submit, registry_));
     }
     if (submit.rejoin() != run.id()) {
-      renew_units(units, submit.spec(), !progress);
-      if (!submit.spec().has_best() || changes_best(run.spec(), submit.spec()) ||
+      // A hybrid search comes to the same points again, and builds their commands anew.
+      renew_units(units, submit.spec(),
+                  !progress || (is_hybrid(submit.spec().experiment().tune()) &&
+                                !have_results(units) && !may_be_running));
+      const bool retuned =
+          std::ranges::any_of(list_changes(run.spec(), submit.spec(), registry_),
+                              [](const std::string& change) { return change.starts_with("tune."); });
+      if (!submit.spec().has_best() || retuned || changes_best(run.spec(), submit.spec()) ||
           raises_budget(run.spec(), submit.spec())) {
         TRY(forget_best(units, folder_of(run.id())));
       }

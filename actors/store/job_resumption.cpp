@@ -45,6 +45,11 @@ void renew_units(Units& units, const pb::RunSpec& spec, bool forget_trials) {
     }
     if (forget_trials) {
       unit.clear_trial();
+    } else if (const pb::Tune& tune = spec.experiment().tune();
+               unit.has_trial() && unit.index() != best_unit &&
+               (unit.index() > 0 || !is_hybrid(tune))) {
+      tune.has_trial_time() ? unit.mutable_trial()->set_time_limit(tune.trial_time())
+                            : unit.mutable_trial()->clear_time_limit();
     }
   }
 }

@@ -65,7 +65,7 @@ public:
         better += other.losses[reached] < curve.losses[point] ? 1 : 0;
       }
     }
-    return better >= std::ceil(arrived / params_.factor());
+    return better >= std::max(1.0, std::floor(arrived / params_.factor()));
   }
 
 private:

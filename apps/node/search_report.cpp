@@ -196,13 +196,10 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
     words.insert(words.end(), final.args().begin(), final.args().end());
     return as_line(words);
   }
-  google::protobuf::RepeatedPtrField<std::string> names;
-  for (const pb::Dimension& dimension : experiment.tune().space()) {
-    *names.Add() = dimension.name();
-  }
+  final.mutable_args()->MergeFrom(run.spec().best_args());
   Placeholders values{{"output_dir", "output"}};
   WordLists lists;
-  add_values(final, names, values, lists);
+  add_values(final, conditional_names(experiment.tune()), values, lists);
   std::vector<std::string> lines;
   for (const pb::FileEdit& edit : final.edits()) {
     lines.push_back(fmt::format("# in {}, set {} to {}", edit.file(), edit.key(), edit.json()));

@@ -115,6 +115,9 @@ print("3 interval_samples_per_second")
     assert lab.lines("seen") == [f"{['0', '1', '1', '0']} {expected}"] * 2
     assert (lab.folder / "conf-o.yaml").read_text() == original
     assert not list(lab.folder.glob("conf-o.yaml.*"))
+    lab.write("conf-o.yaml.troupe-original", "Model: {name: older}")
+    assert "conf-o.yaml.troupe-original" in tune(lab, "--nproc-per-node=1").finish(2)["error"]
+    assert (lab.folder / "conf-o.yaml").read_text() == original
 
 
 def test_a_users_estimate_prunes_before_launch(lab):

@@ -263,3 +263,64 @@ def test_ddp_is_tuned_on_two_nodes_though_the_coordinator_dies_before_the_winner
     logs = lab.logs("test", *coordinator.flags)
     assert [log["trial"] for log in logs if "accuracy" in log["text"]] == [0, 1, 2, "best"]
     assert float(logs[-1]["text"].split()[-1]) > run["tune"]["best"]["value"]
+
+
+def test_an_accepted_goal_gets_its_own_winner_and_another_metric_is_refused(lab):
+    line = """echo loss: {x} acc: 0.5; [ -n "$TROUPE_TRIAL" ] || { echo {x} >> won; test -e fine; }"""
+    search(lab, line, {"space": {"x": [1, 2]}, "run_best": True}, max_restarts=0)
+    lab.start_run().finish(1)
+    lab.write("fine", "")
+    refused = lab.start_run("--accept-changes", "--set=tune.metric=acc").finish(2)
+    assert "another tune.metric" in refused["error"]
+    lab.run("--accept-changes", settings={"tune.metric": "{name: loss, goal: maximize}"})
+    assert lab.lines("won") == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sh", "-c", 'echo loss: 1; echo "$@" >> ran', "-", "{opt}", "--amp", "{nest}", "-m", "{m}"],
+        """echo loss: 1; echo {opt} --amp {nest} -m "{m}" >> ran""",
+    ],
+)
+def test_an_absent_name_takes_only_its_own_flag_along(lab, command):
+    when = {"when": {"opt": "sgd"}}
+    space = {"opt": ["adam", "sgd"], "nest": {"choices": [["-N"]]} | when, "m": {"choices": [9]} | when}
+    search(lab, command, {"space": space})
+    lab.run()
+    assert sorted(lab.lines("ran")) == ["adam --amp", "sgd --amp -N -m 9"]
+
+
+def test_a_rerun_trial_has_the_new_time_limit(lab):
+    line = "touch {output_dir}/made; sleep 0.5; echo loss: {x}"
+    search(lab, line, {"space": {"x": [1]}, "trial_time": 0.1})
+    lab.start_run().finish(1)
+    assert lab.run("--accept-changes", settings={"tune.trial_time": 60})["tune"]["best"]["value"] == 1
+
+
+def test_a_stopped_trial_needs_only_the_first_metric(lab):
+    line = f"echo loss: {{x}}; [ {{x}} = 1 ] || {until('never')}; echo size: 5"
+    tune = {"space": {"x": [1, 2]}, "metric": ["loss", "size"], "early_stop": "asha", "parallel": 1}
+    search(lab, line, tune)
+    run = lab.run()
+    assert (column(run, "status"), column(run, "value")) == (["succeeded", "stopped"], [1, 2])
+
+
+def test_more_trials_of_a_used_up_space_repeat_nothing(lab):
+    search(lab, BOWL, {"space": {"x": [1, 2]}, "trials": 5})
+    lab.run()
+    assert (lab.run(settings={"tune.trials": 9})["id"], len(lab.lines("ran"))) == ("test@1", 2)
+
+
+def test_a_waiting_trial_does_not_begin_after_the_time(lab):
+    pool = {"pool": {"type": "processes", "workers": 1}}
+    line = "echo {x} >> ran; sleep 1; echo loss: {x}"
+    search(lab, line, {"space": UNIT, "time": 0.3}, pool, resources={"cpus": len(os.sched_getaffinity(0))})
+    assert column(lab.run(), "status") == ["succeeded", "cancelled"]
+    assert len(lab.lines("ran")) == 1
+
+
+@pytest.mark.parametrize("end", ["| cat", "# note", "&"])
+def test_arguments_that_would_miss_the_program_are_refused(lab, end):
+    search(lab, "echo loss: {x} " + end, {"space": {"x": [1]}, "run_best": {"args": ["--long"]}})
+    assert "tune.run_best.args" in lab.start_run().finish(2)["error"]

@@ -10,6 +10,7 @@
 #include "actors/base/command.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/tuner/constraint.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "tests/support/support.hpp"
 

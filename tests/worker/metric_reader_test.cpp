@@ -47,6 +47,10 @@ TEST_CASE("metrics are read from ordinary logs") {
       {"val_loss: 9 loss_scale: 8 eval/loss: 7 --loss=6 loss: 0.31", "0.31"},
       {"val_loss: 9\nloss: None\nloss: information\nno loss here", ""},
       {"loss: nan\nloss=-Infinity\nloss: 1e999", "nan -inf inf"},
+      {R"({"val": {"loss": 9}})", ""},
+      {R"({"level": "info", "message": "loss: 0.31"})", "0.31"},
+      {"Val loss: 9\nloss: 0.31, val loss: 8\ntest loss=7", "0.31"},
+      {"validation loss: 0.31", "0.31"},
       {"iter 10: loss 3.2, time 5", "3.2"},
       {"computing loss 5 times\nloss: 0.31\nloss 6 again", "0.31"},
   };

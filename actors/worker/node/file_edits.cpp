@@ -12,6 +12,27 @@ namespace troupe {
 namespace {
 
 Path original_of(const Path& file) { return file.string() + ".troupe-original"; }
+Path hashes_of(const Path& file) { return file.string() + ".troupe-written"; }
+
+/// After a crash, the file may be a trial's version still, or one that its owner has put right.
+Result<std::string> original_text(const Path& file) {
+  const auto original = read_file(original_of(file), yaml::max_file_size);
+  auto current = read_file(file, yaml::max_file_size);
+  if (!original || !current || *original == *current) {
+    return original ? original : current;
+  }
+  const std::string written = read_file(hashes_of(file), yaml::max_file_size).value_or("");
+  if (written.find(to_hex(sha256({*current}))) == std::string::npos) {
+    return bad_input("{} was changed after a search that left its original as {}; keep the one that "
+                     "you want under the first name, and remove the second", file.string(), original_of(file).string());
+  }
+  return original;
+}
+
+/// Where the path begins in a word such as --config=PATH.
+std::size_t start_of_path(const std::string& word) {
+  return word.starts_with('-') ? word.find('=') + 1 : 0;
+}
 
 /// Several nodes may be doing the same in a folder that they share.
 Result<> put_in_place(const Path& file, const std::string& text) {
@@ -22,10 +43,12 @@ Result<> put_in_place(const Path& file, const std::string& text) {
 
 }  // namespace
 
+bool names_file(const std::string& word, const Path& folder, const Path& file) {
+  return (folder / word.substr(start_of_path(word))).lexically_normal() == file;
+}
+
 Result<std::string> edited_text(const pb::Trial& trial, const Path& folder, const Path& file) {
-  auto text = read_file(original_of(file), yaml::max_file_size);
-  text = text ? text : read_file(file, yaml::max_file_size);
-  yaml::Node root = TRY(yaml::parse(TRY(std::move(text)), file.string()));
+  yaml::Node root = TRY(yaml::parse(TRY(original_text(file)), file.string()));
   for (const pb::FileEdit& edit : trial.edits()) {
     if ((folder / edit.file()).lexically_normal() == file) {
       TRY(yaml::assign(root, edit.key(), TRY(yaml::parse(edit.json(), file.string()))));
@@ -50,9 +73,8 @@ Result<> FileEdits::apply(const pb::Trial& trial, const std::vector<std::string>
     TRY(put_in_place(copy, text));
     bool named = false;
     for (const std::string& word : argv) {
-      const std::size_t start = word.starts_with('-') ? word.find('=') + 1 : 0;
-      if ((folder / word.substr(start)).lexically_normal() == file) {
-        new_words_[word] = word.substr(0, start) + copy.string();
+      if (names_file(word, folder, file)) {
+        new_words_[word] = word.substr(0, start_of_path(word)) + copy.string();
         named = true;
       }
     }
@@ -63,6 +85,8 @@ Result<> FileEdits::apply(const pb::Trial& trial, const std::vector<std::string>
       return system_failure("cannot keep the original of " + file.string());
     }
     replaced_.push_back(file);
+    const std::string written = read_file(hashes_of(file), yaml::max_file_size).value_or("");
+    TRY(put_in_place(hashes_of(file), written + to_hex(sha256({text})) + '\n'));
     TRY(put_in_place(file, text));
   }
   return {};
@@ -79,6 +103,7 @@ void FileEdits::undo() {
     std::ignore = rename_file(original_of(file), file);
     // Renaming does nothing where both names are of one file.
     ::unlink(original_of(file).c_str());
+    ::unlink(hashes_of(file).c_str());
   }
 }
 

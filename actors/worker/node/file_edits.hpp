@@ -32,6 +32,9 @@ private:
   std::vector<Path> replaced_;
 };
 
+/// Whether a command's word is the file's path, alone or after `--flag=`.
+bool names_file(const std::string& word, const Path& folder, const Path& file);
+
 /// What the file would hold after those of the trial's edits that are for it.
 Result<std::string> edited_text(const pb::Trial& trial, const Path& folder, const Path& file);
 

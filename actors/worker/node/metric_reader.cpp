@@ -95,7 +95,28 @@ std::optional<double> number_in(const nlohmann::json& object, const std::string&
     }
     value = &value->at(key);
   }
+  if (value->is_string()) {
+    return number_at(value->get_ref<const std::string&>());
+  }
   return value->is_number() ? std::optional(value->get<double>()) : std::nullopt;
+}
+
+/// A structured log has the line that was printed in one of these.
+std::string texts_in(const nlohmann::json& object) {
+  std::string texts;
+  for (const nlohmann::json& value : object) {
+    texts += value.is_string() ? value.get<std::string>() + ' ' : "";
+  }
+  return texts;
+}
+
+/// `val loss` is as little `loss` as `val_loss` is.
+bool ends_with_qualifier(std::string_view text) {
+  const std::string_view words = trim(text);
+  const std::string word = lower_case(std::string(words.substr(words.find_last_of(" \t,;|[(") + 1)));
+  constexpr std::array<std::string_view, 7> qualifiers{"val",  "valid", "validation", "eval",
+                                                       "test", "dev",   "best"};
+  return std::ranges::count(qualifiers, word) > 0;
 }
 
 std::shared_ptr<const re2::RE2> compile(const std::string& pattern) {
@@ -142,8 +163,11 @@ bool MetricReader::read_line(std::string_view line) {
   const auto json = trim(plain).starts_with("{\"") ? nlohmann::json::parse(plain, nullptr, false)
                                                    : nlohmann::json();
   const auto look_for = [&](const std::string& name, bool as_unit) {
-    const auto number = json.is_object() ? number_in(json, name) : std::nullopt;
-    return number ? std::optional(Found{*number, Form::assigned}) : find(plain, name, as_unit);
+    if (!json.is_object()) {
+      return find(plain, name, as_unit);
+    }
+    const auto number = number_in(json, name);
+    return number ? std::optional(Found{*number, Form::assigned}) : find(texts_in(json), name, as_unit);
   };
   for (Followed& followed : metrics_) {
     if (!followed.here) {
@@ -181,7 +205,8 @@ std::optional<MetricReader::Found> MetricReader::find(std::string_view line,
     skip(rest, ":=");
     std::optional<Found> found;
     if (const auto after = number_at(rest)) {
-      found = {*after, assigned ? Form::assigned : Form::after_space};
+      const Form form = assigned ? Form::assigned : Form::after_space;
+      found = {*after, ends_with_qualifier(line.substr(0, at)) ? Form::qualified : form};
     } else if (const std::string_view before = trim(line.substr(0, at));
                as_unit && !assigned && !before.empty() && is_digit(before.back())) {
       const auto number = number_at(before.substr(before.find_last_of(" \t:=(") + 1));

@@ -31,7 +31,7 @@ public:
 
 private:
   /// Ways of saying a value, from the weakest. Once a stronger has been seen, only it counts.
-  enum class Form : std::uint8_t { none, before_name, after_space, assigned, reported };
+  enum class Form : std::uint8_t { none, qualified, before_name, after_space, assigned, reported };
 
   struct Found {
     double value;

@@ -57,6 +57,9 @@ class Shards:
     used once it has been yielded: take checkpoints after training on it.
     """
 
+    epoch: int
+    epochs: int
+
     def __init__(
         self,
         records: int,

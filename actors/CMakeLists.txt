@@ -19,7 +19,8 @@ target_precompile_headers(troupe_precompiled PRIVATE
   <google/protobuf/map_field_inl.h> <google/protobuf/message.h> <spdlog/spdlog.h> <tl/expected.hpp>)
 
 troupe_library(troupe_runtime
-  SOURCES runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
+  SOURCES runtime/bundle.cpp
+          runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
           runtime/files/snapshot.cpp runtime/links/address.cpp runtime/links/channel.cpp
           runtime/links/cluster_key.cpp runtime/links/handshake.cpp runtime/links/listener.cpp
           runtime/links/sockets.cpp runtime/plugins.cpp runtime/process/exec.cpp
@@ -99,7 +100,10 @@ target_link_libraries(troupe_tuner PRIVATE Boost::sobol Eigen3::Eigen)
 
 troupe_library(troupe_pool
   SOURCES pool/dispatcher.cpp pool/mapping.cpp pool/pool_managers.cpp pool/remote_actors.cpp
+          pool/fleet/fleet.cpp pool/fleet/kubernetes.cpp pool/fleet/manifests.cpp
+          pool/fleet/provider.cpp pool/fleet/slurm.cpp pool/fleet/ssh.cpp pool/fleet/tethers.cpp
   ACTOR_SOURCES pool/driver.cpp pool/manager.cpp pool/pool.cpp pool/pool_client.cpp
+                pool/fleet/quartermaster.cpp
   USES troupe_runtime)
 
 troupe_library(troupe_trainer

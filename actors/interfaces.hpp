@@ -92,6 +92,10 @@ using Pool =
                      Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, LeaseHolder,
                                                                    ManagerOwner>;
 
+/// Gets machines from ssh, Slurm or Kubernetes for the runs whose pools say so, and gives them
+/// back.
+using Quartermaster = caf::typed_actor<On<pb::StartFleet>, Answers<pb::Done, pb::StopFleet>>;
+
 /// What a run is for: a trainer, or the actor that runs a user's driver.
 using Owner = PoolUser::extend<On<pb::StopRun>>;
 

@@ -6,7 +6,8 @@ troupe_library(troupe_commands
           node/process.cpp node/progress_display.cpp node/record_commands.cpp node/run_command.cpp
           node/run_follower.cpp node/run_report.cpp node/schedule_command.cpp
           node/launch/paddle.cpp node/search_display.cpp node/search_report.cpp
-          node/setup_commands.cpp node/trial_command.cpp
+          node/setup_commands.cpp node/trial_command.cpp node/fleet_commands.cpp
+          node/worker_command.cpp
   USES troupe_coordinator)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.

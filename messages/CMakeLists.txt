@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names cluster context experiment jobs keeper parts schedules schema sdk state strategies trials
+set(names cluster context experiment jobs keeper parts pools schedules schema sdk state strategies trials
           tuning wire)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM protos PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

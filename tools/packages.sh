@@ -17,7 +17,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     clang-19 doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps
     python3-pip python3-pytest python3-setuptools python3-wheel python3-yaml
   )
-  heavy_packages=(python3-torch)
+  heavy_packages=(
+    busybox-static etcd-server munge openssh-client openssh-server python3-torch slurm-wlm
+  )
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }
 
@@ -44,8 +46,16 @@ need_packages() {
   fi
   # One unreachable source need not stop the install; apt-get says so if a package is unknown.
   "${sudo[@]}" apt-get update -qq >&2 || true
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 </dev/null
+  # Tests start their own servers, so the packages' are held back unless the machine has a policy.
+  # shellcheck disable=SC2016
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive sh -c '
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+      trap "rm $policy" EXIT
+      trap "exit 1" INT TERM
+      printf "#!/bin/sh\nexit 101\n" >$policy && chmod +x $policy
+    fi
+    apt-get install -y -qq --no-install-recommends "$@"' - "${missing[@]}" >&2 </dev/null
 }
 
 # need_environment NAME SPEC...: prints the folder of a conda-forge environment with these packages.

@@ -80,7 +80,8 @@ std::string replace_names(std::string_view text, const Placeholders& values, boo
       }
       at = close;
     } else if (list != lists.end() && !list->second && close + 1 < text.size() &&
-               (text[close + 1] == '"' || text[close + 1] == '\'') && filled.ends_with(text[close + 1])) {
+               (text[close + 1] == '"' || text[close + 1] == '\'') &&
+               filled.ends_with(text[close + 1])) {
       // It fills a pair of quotes, which go with it.
       filled.pop_back();
       drop_flag(filled);
@@ -138,9 +139,8 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
   return words;
 }
 
-void add_values(const pb::Trial& trial,
-                const google::protobuf::RepeatedPtrField<pb::Value>& absent, Placeholders& values,
-                WordLists& lists) {
+void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField<pb::Value>& absent,
+                Placeholders& values, WordLists& lists) {
   for (const pb::Point* point : {&trial.derived(), &trial.point()}) {
     for (const pb::Value& value : point->values()) {
       values[value.name()] = value.text();
@@ -178,10 +178,13 @@ bool takes_arguments(const pb::Command& command) {
   bool in_comment = false;
   char previous = ' ';
   for (const char c : trim(command.shell())) {
-    in_comment = in_comment ? c != '\n' : quoting.at_top() && c == '#' && std::isspace(static_cast<unsigned char>(previous)) != 0;
+    in_comment = in_comment ? c != '\n'
+                            : quoting.at_top() && c == '#' &&
+                                  std::isspace(static_cast<unsigned char>(previous)) != 0;
     if (!in_comment && quoting.at_top() && c == '|') {
       takes = previous == '|';
-    } else if (!in_comment && quoting.at_top() && (c == ';' || (c == '\n' && previous != '|') || (c == '&' && previous == '&'))) {
+    } else if (!in_comment && quoting.at_top() &&
+               (c == ';' || (c == '\n' && previous != '|') || (c == '&' && previous == '&'))) {
       takes = true;
     }
     in_comment ? void() : quoting.pass(c);

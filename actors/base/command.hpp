@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
+#include "messages/experiment.pb.h"
 #include "messages/trials.pb.h"
 
 namespace troupe {
@@ -26,9 +27,8 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
                                  const WordLists& lists = {});
 
 /// Adds the trial's values. `absent` names those that it lacks.
-void add_values(const pb::Trial& trial,
-                const google::protobuf::RepeatedPtrField<pb::Value>& absent, Placeholders& values,
-                WordLists& lists);
+void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField<pb::Value>& absent,
+                Placeholders& values, WordLists& lists);
 
 /// The names that a trial may lack.
 google::protobuf::RepeatedPtrField<pb::Value> conditional_names(const pb::Tune& tune);

@@ -57,6 +57,11 @@ unsigned usable_cpus() {
   return std::max(cpus, 1U);
 }
 
+Path cache_folder() {
+  const std::string home = environment_variable("HOME").value_or("");
+  return Path(environment_variable("XDG_CACHE_HOME").value_or(home + "/.cache")) / "troupe";
+}
+
 double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }

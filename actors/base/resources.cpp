@@ -119,12 +119,27 @@ void confine(Environment& environment, const pb::Allocation& allocation) {
   set_variable(environment, "TROUPE_DEVICE_COUNT", std::to_string(allocation.devices_size()));
 }
 
+pb::Resources times(pb::Resources each, std::uint32_t processes) {
+  each.set_cpus(each.cpus() * processes);
+  if (each.has_memory()) {
+    each.set_memory(each.memory() * processes);
+  }
+  if (each.has_gpus()) {
+    each.mutable_gpus()->set_count(each.gpus().count() * processes);
+  }
+  if (each.has_tpus()) {
+    each.mutable_tpus()->set_count(each.tpus().count() * processes);
+  }
+  return each;
+}
+
 pb::Claimant claimant_of(const pb::RunSpec& spec) {
   pb::Claimant claimant;
   claimant.set_user(spec.user());
   claimant.set_priority(spec.experiment().priority());
   claimant.set_preemptible(spec.experiment().preemptible());
   claimant.set_local(spec.local());
+  claimant.set_fleet(spec.fleet());
   if (const pb::Job& job = spec.experiment().job(); job.has_time_limit()) {
     claimant.set_seconds(job.time_limit() + job.grace());
   }

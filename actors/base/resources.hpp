@@ -27,6 +27,14 @@ bool kind_matches(std::string_view wanted, std::string_view kind);
 /// Sets the variables that show a process its own devices, hide all others, and say which it got.
 void confine(Environment& environment, const pb::Allocation& allocation);
 
+/// What so many processes need together.
+pb::Resources times(pb::Resources each, std::uint32_t processes);
+
+/// Whether the pool asks another system for machines, which then serve its run alone.
+inline bool has_fleet(const pb::Pool& pool) {
+  return pool.type() == "ssh" || pool.type() == "slurm" || pool.type() == "kubernetes";
+}
+
 pb::Claimant claimant_of(const pb::RunSpec& spec);
 
 inline std::string lineage_of(const std::string& incarnation) {

@@ -26,6 +26,8 @@ std::string quote(std::string_view text);
 /// `text` as one word of a shell command.
 std::string shell_word(std::string_view text);
 
+std::string shell_line(std::span<const std::string> words);
+
 /// The words of a simple command, with quotes and backslashes resolved and nothing expanded. Each
 /// of `breaks` ends a word, as blank space does.
 std::vector<std::string> shell_words(std::string_view line, std::string_view breaks = "");

@@ -13,6 +13,7 @@
 #include "actors/coordinator/intake.hpp"
 #include "actors/coordinator/stored_runs.hpp"
 #include "actors/job/foreman.hpp"
+#include "actors/pool/fleet/quartermaster.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/scheduler/scheduler.hpp"
 #include "actors/store/admission.hpp"
@@ -52,6 +53,7 @@ private:
   Behavior make_behavior() override {
     foreman_setup_.watcher = handle();
     foreman_ = spawn_foreman(services(), std::exchange(foreman_setup_, {}));
+    quartermaster_ = spawn_quartermaster(services(), scheduler_, handle());
     watch(foreman_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
@@ -122,9 +124,7 @@ private:
         [this](const pb::Progress& progress) { note_progress(progress); },
         [this](const pb::Notice& notice) { note(notice); },
         [this](const pb::RunEnded& ended) { announce_end(ended); },
-        [this](const pb::Listening& listening) {
-          join_command_.assign(listening.join_command().begin(), listening.join_command().end());
-        },
+        [this](const pb::Listening& listening) { listening_ = listening; },
     };
   }
 
@@ -135,7 +135,7 @@ private:
     for (const auto& [series, run] : std::exchange(runs_, {})) {
       end(run.supervisor);
     }
-    end(foreman_, store_, depot_, scheduler_, spawner_, agent_);
+    end(foreman_, quartermaster_, store_, depot_, scheduler_, spawner_, agent_);
     shutdown_.clear();
     before_open_.clear();
   }
@@ -305,6 +305,12 @@ private:
     const auto setup = std::exchange(run.setup, nullptr);
     run.started = true;
     run.record.clear_waiting();
+    if (!run.record.spec().fleet().empty()) {
+      pb::StartFleet request;
+      *request.mutable_run() = run.record;
+      *request.mutable_listening() = listening_;
+      send(quartermaster_, std::move(request));
+    }
     if (run.record.spec().experiment().has_job()) {
       pb::StartJob request;
       *request.mutable_opened() = std::move(setup->opened);
@@ -313,7 +319,7 @@ private:
       return;
     }
     run.record.set_status(pb::Run::RUNNING);
-    setup->join_command = join_command_;
+    setup->join_command.assign(listening_.join_command().begin(), listening_.join_command().end());
     setup->watcher = handle();
     setup->store = store_;
     setup->scheduler = scheduler_;
@@ -321,6 +327,9 @@ private:
     setup->spawner = spawner_;
     run.supervisor = spawn_supervisor(services(), setup);
     watch(run.supervisor, [this, record = run.record](const Error& error) {
+      if (const ActiveRun* still = find(record.id()); still == nullptr || !still->started) {
+        return;
+      }
       pb::RunEnded ended;
       pb::Run& failed = *ended.mutable_run() = record;
       failed.set_status(pb::Run::FAILED);
@@ -352,6 +361,8 @@ private:
   void note(const pb::Notice& notice) {
     if (ActiveRun* run = find(notice.run()); run != nullptr && notice.has_place()) {
       note_place(*run->record.mutable_places(), notice.place());
+    } else if (run != nullptr && notice.fatal()) {
+      run->stop ? void() : stop(series_of(notice.run()), pb::Run::FAILED, notice.text());
     } else if (run != nullptr) {
       spdlog::info("{}: {}", notice.run(), notice.text());
       relay(*run, notice);
@@ -366,14 +377,8 @@ private:
     apply_progress(progress, run->record);
     relay(*run, progress);
     if (run->record.spec().user().empty() && !std::exchange(run->summary_due, true)) {
-      after(summary_interval, [this, id = progress.run()] {
-        if (ActiveRun* still = find(id)) {
-          still->summary_due = false;
-          pb::SaveSummary request;
-          *request.mutable_run() = still->record;
-          ask<pb::Done>(store_, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
-        }
-      });
+      after(summary_interval,
+            [this, id = progress.run()] { save_summary(*this, store_, find(id)); });
     }
   }
 
@@ -392,6 +397,7 @@ private:
     ActiveRun& run = runs_.at(series);
     run.stop.emplace().set_status(status);
     run.stop->set_run(run.record.id());
+    run.stop->set_error(error);
     const pb::RunSpec& spec = run.record.spec();
     if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !spec.user().empty()) {
       // Its nodes carry on, and the next coordinator adopts it.
@@ -407,17 +413,8 @@ private:
 
   void end_unstarted(ActiveRun& run, pb::Run::Status status, const std::string& error) {
     run.setup = nullptr;
-    pb::CloseRun request;
-    pb::Run& record = *request.mutable_run() = run.record;
-    record.set_status(status);
-    record.set_error(error);
-    record.clear_waiting();
-    record.set_ended(wall_time());
-    pb::RunEnded ended;
-    *ended.mutable_run() = record;
-    ask<pb::Done>(
-        store_, store_patience, [this, ended](const Result<pb::Done>&) { announce_end(ended); },
-        std::move(request));
+    close_unstarted(*this, store_, run.record, status, error,
+                    [this](const pb::RunEnded& ended) { announce_end(ended); });
   }
 
   void shut_down(Answer<pb::Done> answer) {
@@ -443,8 +440,15 @@ private:
 
   void announce_end(const pb::RunEnded& ended) {
     const pb::Run& record = ended.run();
-    const ActiveRun* run = find(record.id());
+    ActiveRun* run = find(record.id());
     if (run == nullptr || run->record.attempt() != record.attempt()) {
+      return;
+    }
+    if (run->started && !record.spec().fleet().empty()) {
+      run->started = false;
+      run->supervisor = nullptr;
+      run->stop = run->stop.value_or(pb::StopRun());
+      give_back_machines(*this, quartermaster_, record, [this, ended] { announce_end(ended); });
       return;
     }
     spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
@@ -476,7 +480,8 @@ private:
   Agent agent_;
   ForemanSetup foreman_setup_;
   Foreman foreman_;
-  std::vector<std::string> join_command_;
+  Quartermaster quartermaster_;
+  pb::Listening listening_;
   std::optional<Instant> opened_;
   std::vector<std::function<void()>> before_open_;
   ActiveRuns runs_;

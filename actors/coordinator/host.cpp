@@ -168,10 +168,8 @@ Result<> Host::connect(const Address& address, const ClusterKey& key) {
   return {};
 }
 
-void Host::advertise(const std::vector<std::string>& join_command) {
-  pb::Listening listening;
-  listening.mutable_join_command()->Assign(join_command.begin(), join_command.end());
-  caf::anon_send(state_->own_coordinator, std::move(listening));
+void Host::advertise(const pb::Listening& listening) {
+  caf::anon_send(state_->own_coordinator, listening);
 }
 
 Result<> Host::report_for_work(Fd parent, const pb::ProcessSetup& setup,

@@ -38,7 +38,7 @@ public:
   Result<Address> listen(const Address& address, const ClusterKey& key);
   Result<> listen(Fd socket, const ClusterKey& key);
   /// Tells pool managers how to join a node to it.
-  void advertise(const std::vector<std::string>& join_command);
+  void advertise(const pb::Listening& listening);
   /// May be called again once the link is down.
   Result<> connect(const Address& address, const ClusterKey& key);
   /// For a worker process: reaches the coordinator as its parent says, and offers itself to its

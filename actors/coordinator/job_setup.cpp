@@ -150,15 +150,16 @@ Result<> complete_job(Submission& submission) {
   pb::Experiment& experiment = *spec.mutable_experiment();
   pb::Job& job = *experiment.mutable_job();
   if (const pb::Pool& pool = experiment.pool();
-      pool.has_workers() || pool.resources().ByteSizeLong() > 0) {
+      (pool.has_workers() && !has_fleet(pool)) || pool.resources().ByteSizeLong() > 0) {
     if (pool.resources().ByteSizeLong() > 0) {
       return bad_setting("pool.resources", "is for a pool's workers; a job has job.resources");
     }
     submission.warnings.emplace_back(
         "pool.workers has no effect on a job; tune.parallel limits a sweep");
   }
-  if (submission.uses_other_nodes && experiment.pool().type() != "cluster") {
-    return bad_setting("pool.type", "a job runs on `processes` or `cluster`");
+  if (submission.uses_other_nodes && experiment.pool().type() != "cluster" &&
+      !has_fleet(experiment.pool())) {
+    return bad_setting("pool.type", "a job does not run on a plugin's pool");
   }
   TRY(complete_groups(job));
   TRY(check_fault_tolerance(job, spec.folder()));

@@ -30,7 +30,7 @@ void drop(Node& map, std::initializer_list<std::string_view> keys) {
 Result<Node> training_of(Node root, const pb::Experiment& experiment) {
   drop(root, {"tune", "name", "files", "after", "priority", "preemptible", "setup", "env"});
   if (Node* pool = root.find("pool"); pool != nullptr && pool->kind == Node::Kind::map) {
-    drop(*pool, {"params", "idle", "patience"});
+    drop(*pool, {"params", "workers", "idle", "patience"});
     if (Node* resources = pool->find("resources")) {
       drop(*resources, {"labels", "topology", "memory"});
     }
@@ -176,7 +176,8 @@ Result<> complete_hybrid(pb::RunSpec& spec) {
 Result<> check_takes_arguments(const pb::Job& job, const std::string& key) {
   for (const pb::Group& group : groups_of(job)) {
     if (!takes_arguments(group.command())) {
-      return bad_setting(key, "arguments go to the end of the command, where a pipe, a comment or "
+      return bad_setting(key,
+                         "arguments go to the end of the command, where a pipe, a comment or "
                          "`&` would take them; end the line with the program that they are for");
     }
   }
@@ -200,9 +201,13 @@ Result<> check_run_cmd(const pb::RunSpec& spec, const Proposer& proposer, const 
       return bad_setting(key, "{}", text.error().message);
     }
     if (spec.experiment().tune().parallel() > 1 &&
-        std::ranges::none_of(job.command().argv(), [&](const std::string& word) { return names_file(word, folder, file); })) {
-      return bad_setting("tune.parallel", "trials would share {}, which is edited in place; name it in a "
-                         "command that is a list, and each gets a copy", edit.file());
+        std::ranges::none_of(job.command().argv(), [&](const std::string& word) {
+          return names_file(word, folder, file);
+        })) {
+      return bad_setting("tune.parallel",
+                         "trials would share {}, which is edited in place; name it in a "
+                         "command that is a list, and each gets a copy",
+                         edit.file());
     }
   }
   return {};

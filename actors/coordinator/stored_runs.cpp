@@ -1,5 +1,7 @@
 #include "actors/coordinator/stored_runs.hpp"
 
+#include "actors/base/machine.hpp"
+
 namespace troupe {
 
 void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std::string> ids,
@@ -84,6 +86,46 @@ void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot
       store, store_patience,
       [=, &self](const Result<pb::KeepChunks>& kept) {
         kept ? self.ask<pb::Done>(depot, store_patience, then, *kept) : then(Failure(kept.error()));
+      },
+      request);
+}
+
+void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run) {
+  if (run != nullptr) {
+    run->summary_due = false;
+    pb::SaveSummary request;
+    *request.mutable_run() = run->record;
+    self.ask<pb::Done>(store, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
+  }
+}
+
+void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
+                     pb::Run::Status status, const std::string& error,
+                     const std::function<void(const pb::RunEnded&)>& then) {
+  run.set_status(status);
+  run.set_error(error);
+  run.clear_waiting();
+  run.set_ended(wall_time());
+  pb::CloseRun request;
+  pb::RunEnded ended;
+  *request.mutable_run() = *ended.mutable_run() = std::move(run);
+  self.ask<pb::Done>(
+      store, store_patience, [=](const Result<pb::Done>&) { then(ended); }, std::move(request));
+}
+
+void give_back_machines(Actor<Coordinator>& self, const Quartermaster& quartermaster,
+                        const pb::Run& run, const std::function<void()>& then) {
+  pb::StopFleet request;
+  request.set_run(run.id());
+  request.set_keep_machines(run.status() == pb::Run::INTERRUPTED && !run.spec().user().empty());
+  self.ask<pb::Done>(
+      quartermaster, store_patience,
+      [then, id = run.id()](const Result<pb::Done>& released) {
+        if (!released) {
+          spdlog::warn("the machines of {} may not have been released: {}", id,
+                       released.error().text());
+        }
+        then();
       },
       request);
 }

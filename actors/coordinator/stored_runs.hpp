@@ -1,6 +1,6 @@
 #pragma once
 
-// A coordinator's errands that take several requests to its store and its scheduler.
+// A coordinator's errands that take several requests to the actors below it.
 
 #include <string>
 #include <vector>
@@ -31,5 +31,16 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
 void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot,
                 const ActiveRuns& active, const pb::RemoveRun& request,
                 const Answer<pb::Done>& then);
+
+/// Unless the run has ended.
+void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run);
+
+void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
+                     pb::Run::Status status, const std::string& error,
+                     const std::function<void(const pb::RunEnded&)>& then);
+
+/// A standing coordinator that is only restarting keeps them.
+void give_back_machines(Actor<Coordinator>& self, const Quartermaster& quartermaster,
+                        const pb::Run& run, const std::function<void()>& then);
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/base/schema_reader.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
@@ -12,6 +13,7 @@
 #include "actors/coordinator/job_setup.hpp"
 #include "actors/coordinator/search_setup.hpp"
 #include "actors/coordinator/training_setup.hpp"
+#include "actors/pool/fleet/fleet.hpp"
 #include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/program.hpp"
 #include "troupe/pool_manager.hpp"
@@ -102,6 +104,34 @@ void warn_of_device_variables(Submission& submission) {
   }
 }
 
+/// On Kubernetes, a slice such as v5e:4x4 is a pod for each host of four chips.
+void spread_slice(pb::Experiment& experiment) {
+  constexpr std::uint32_t chips_per_host = 4;
+  pb::Resources& resources = experiment.has_job() ? *experiment.mutable_job()->mutable_resources()
+                                                  : *experiment.mutable_pool()->mutable_resources();
+  const std::uint32_t hosts = resources.tpus().count() / chips_per_host;
+  resources.set_topology(resources.tpus().topology());
+  resources.mutable_tpus()->set_count(chips_per_host);
+  resources.mutable_tpus()->clear_topology();
+  if (!experiment.has_job()) {
+    experiment.mutable_pool()->set_workers(hosts);
+  } else if (!experiment.job().has_nodes()) {
+    experiment.mutable_job()->mutable_nodes()->set_min(hosts);
+  }
+}
+
+Result<> check_fleet(const pb::RunSpec& spec) {
+  const pb::Pool& pool = spec.experiment().pool();
+  if (!has_fleet(pool)) {
+    return pool.has_machines()
+               ? bad_setting("pool.workers", "a range is for ssh, slurm and kubernetes")
+               : Result<>();
+  }
+  const auto provider = at("pool", make_provider(MachineOrder::of(spec, {}, {})));
+  return provider ? FleetSize::of(spec, (*provider)->hosts().size()).map([](FleetSize) {})
+                  : Failure(provider.error());
+}
+
 /// Builds each part once, to learn what it needs and to hear its complaints now.
 Result<> complete(Submission& submission, const yaml::Node& root, const Registry& registry,
                   const SubmissionOptions& options) {
@@ -113,6 +143,12 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   spec.set_local(!submission.uses_other_nodes);
   if (options.scoring && !experiment.has_train()) {
     return bad_setting("train", "missing; its objective is what scores a policy");
+  }
+  if (const pb::Devices& tpus =
+          (experiment.has_job() ? experiment.job().resources() : experiment.pool().resources())
+              .tpus();
+      experiment.pool().type() == "kubernetes" && tpus.has_topology() && tpus.count() > 4) {
+    spread_slice(experiment);
   }
   if (experiment.has_train() && experiment.has_tune()) {
     TRY(wrap_training(submission, root, registry));
@@ -127,6 +163,7 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   } else if (experiment.has_train()) {
     TRY(complete_training(submission, registry, options.scoring));
   }
+  TRY(check_fleet(spec));
   TRY(add_files(submission, options.state_folder));
   warn_of_device_variables(submission);
   spec.set_git_commit(git_commit_of(spec.folder()));
@@ -215,8 +252,11 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
 
 }  // namespace
 
-Result<pb::Experiment> read_experiment(const yaml::Node& root, const Registry& registry,
-                                       bool standing) {
+Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry, bool standing) {
+  if (yaml::Node* pool = root.find("pool"); pool != nullptr && pool->find("workers") != nullptr &&
+                                            pool->find("workers")->kind == yaml::Node::Kind::map) {
+    pool->find("workers")->key = "machines";
+  }
   pb::Experiment experiment;
   // So that its defaults are listed.
   experiment.mutable_pool()->mutable_resources();

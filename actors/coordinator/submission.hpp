@@ -53,8 +53,7 @@ struct Submission {
 Result<Submission> read_submission(const SubmissionOptions& options, Registry& registry);
 
 /// By the schema alone.
-Result<pb::Experiment> read_experiment(const yaml::Node& root, const Registry& registry,
-                                       bool standing);
+Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry, bool standing);
 
 /// Checks the libraries, tries them in another process, and loads them into this one.
 Result<std::vector<pb::Plugin>> load_plugins(const Path& folder,

@@ -185,6 +185,7 @@ private:
   }
 
   void stop(const pb::StopRun& request) {
+    stop_error_ = request.error();
     if (owner_) {
       send(owner_, request);
     } else {
@@ -215,6 +216,9 @@ private:
       return;
     }
     run_ = run;
+    if (run_.status() == pb::Run::FAILED && run_.error().empty()) {
+      run_.set_error(stop_error_);
+    }
     *run_.mutable_places() = places_;
     run_.set_ended(wall_time());
     const auto step_done = [this, steps = std::make_shared<int>(pool_ ? 2 : 1)] {
@@ -251,6 +255,7 @@ private:
   Owner owner_;
   Pool pool_;
   std::uint64_t children_ = 0;
+  std::string stop_error_;
   bool started_ = false;
   bool closing_ = false;
 };

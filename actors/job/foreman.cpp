@@ -48,7 +48,7 @@ private:
         },
         [this](const pb::StopRun& request) {
           if (JobRun* run = board().find(request.run())) {
-            run->stop(request.status());
+            run->stop(request.status(), request.error());
             act();
           }
         },

@@ -101,18 +101,7 @@ pb::LeaseRequest lease_for_job(const pb::RunSpec& spec) {
     demand.set_max_nodes(group.nodes().max() / unit * unit);
     demand.set_min_nodes((group.nodes().min() + unit - 1) / unit * unit);
     demand.set_unit(unit);
-    pb::Resources& resources = *demand.mutable_resources() = group.resources();
-    const std::uint32_t processes = group.procs_per_node();
-    resources.set_cpus(resources.cpus() * processes);
-    if (resources.has_memory()) {
-      resources.set_memory(resources.memory() * processes);
-    }
-    if (resources.has_gpus()) {
-      resources.mutable_gpus()->set_count(resources.gpus().count() * processes);
-    }
-    if (resources.has_tpus()) {
-      resources.mutable_tpus()->set_count(resources.tpus().count() * processes);
-    }
+    *demand.mutable_resources() = times(group.resources(), group.procs_per_node());
   }
   return request;
 }

@@ -149,6 +149,9 @@ pb::Run JobRun::result() const {
                                     first.error())
                       : first.error());
   }
+  if (run.status() == pb::Run::FAILED && run.error().empty()) {
+    run.set_error(stop_error_);
+  }
   return run;
 }
 

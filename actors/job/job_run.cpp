@@ -105,9 +105,8 @@ void JobRun::tick() {
              desk_.now - waiting_since_ > from_seconds(job().join_timeout())) {
     const std::string why = fmt::format("it did not get its nodes within {}: {}",
                                         format_seconds(job().join_timeout()), obstacle_);
-    if (search_ && !solo()) {
-      search_->error = why;
-      stop(pb::Run::FAILED);
+    if (!solo()) {
+      stop(pb::Run::FAILED, why);
     } else {
       give_up(why);
     }
@@ -159,7 +158,8 @@ void JobRun::revoke(const pb::LeaseRevoked& revoked) {
   review(entry);
 }
 
-void JobRun::stop(pb::Run::Status status) {
+void JobRun::stop(pb::Run::Status status, const std::string& error) {
+  stop_error_ = stopping_ ? stop_error_ : error;
   stopping_ = stopping_.value_or(status);
   withdraw_requests();
   membership_.release_all();

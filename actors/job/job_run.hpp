@@ -44,7 +44,7 @@ public:
   void note_unplaceable(std::uint64_t token);
   /// Acts on the passing of time.
   void tick();
-  void stop(pb::Run::Status status);
+  void stop(pb::Run::Status status, const std::string& error = "");
   void set_obstacle(const std::string& reason);
 
   /// False if the task is none of its business any more.
@@ -165,6 +165,7 @@ private:
 
   std::size_t saves_awaited_ = 0;
   std::optional<pb::Run::Status> stopping_;
+  std::string stop_error_;
   bool ending_ = false;
   std::string obstacle_;
   unsigned notices_ = 0;

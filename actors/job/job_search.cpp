@@ -71,8 +71,7 @@ void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
   Searching& search = *search_;
   search.asking = false;
   if (!advice) {
-    search.error = "the tuner failed: " + advice.error().message;
-    stop(pb::Run::FAILED);
+    stop(pb::Run::FAILED, "the tuner failed: " + advice.error().message);
     return;
   }
   search.exhausted = advice->exhausted();
@@ -165,7 +164,8 @@ bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& att
   }
   outcome.Clear();
   const bool doomed = trial.out_of_memory() && is_hybrid(tune);
-  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, attempt, tune, stopped);
+  const std::string trouble =
+      doomed ? "a rank ran out of memory" : score(trial, attempt, tune, stopped);
   trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
   if (!trouble.empty()) {
     outcome.set_reason(Record::OTHER);

@@ -7,7 +7,8 @@ namespace troupe {
 /// Copies what the attempt's ranks have read so far. Returns whether that is more than it had.
 bool take_readings(pb::Trial& trial, const Attempt& attempt);
 
-/// Sets the trial's values. Returns why it has none, or "". One that was `stopped` early needs only the first.
+/// Sets the trial's values. Returns why it has none, or "". One that was `stopped` early needs only
+/// the first.
 std::string score(pb::Trial& trial, const Attempt& attempt, const pb::Tune& tune, bool stopped);
 
 }  // namespace troupe

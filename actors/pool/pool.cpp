@@ -430,7 +430,9 @@ private:
             [this](const Result<pb::Obstacle>& obstacle) {
               if (obstacle) {
                 notify(fmt::format("waiting for workers: {}{}", obstacle->reason(),
-                                   obstacle->impossible() ? "; add one with `troupe worker`" : ""));
+                                   obstacle->impossible() && !has_fleet(setup_.settings)
+                                       ? "; add one with `troupe worker`"
+                                       : ""));
               }
             },
             question);

@@ -2,6 +2,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/pool/manager.hpp"
+#include "messages/pools.pb.h"
 #include "troupe/pool_manager.hpp"
 
 namespace troupe {
@@ -47,6 +48,10 @@ void register_pool_managers(Registry& registry) {
   registry.add<PoolManager, NoParams, ThreadsManager>("threads");
   registry.add<PoolManager, NoParams, ProcessesManager>("processes");
   registry.add<PoolManager, NoParams, ClusterManager>("cluster");
+  // The quartermaster brings their nodes.
+  registry.add<PoolManager, pb::SshParams, ClusterManager>("ssh");
+  registry.add<PoolManager, pb::SlurmParams, ClusterManager>("slurm");
+  registry.add<PoolManager, pb::KubernetesParams, ClusterManager>("kubernetes");
 }
 
 }  // namespace troupe

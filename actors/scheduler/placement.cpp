@@ -21,7 +21,7 @@ Instant end_of(const pb::Claimant& claimant, Instant now) {
 }
 
 bool may_use(const pb::LeaseRequest& request, const std::string& id, const pb::NodeInfo& node) {
-  return node.local() == request.claimant().local() &&
+  return node.local() == request.claimant().local() && node.fleet() == request.claimant().fleet() &&
          std::ranges::none_of(request.avoid_nodes(), [&](const std::string& avoided) {
            return avoided == id || avoided == node.name();
          });
@@ -166,6 +166,11 @@ void Placement::release_all(std::uint64_t holder) {
   };
   release_from(queued_);
   release_from(leases_);
+}
+
+bool Placement::has_queue(const std::string& fleet) const {
+  return std::ranges::any_of(
+      lines_, [&](const auto& line) { return line.second.request.claimant().fleet() == fleet; });
 }
 
 void Placement::count(Amounts& amounts, const Room& room, int sign) {
@@ -432,8 +437,9 @@ pb::Obstacle Placement::explain(const pb::LeaseRequest& request) const {
   obstacle.set_impossible(!fits(false, false));
   std::string reason;
   if (present.empty()) {
-    reason = request.avoid_nodes().empty() ? "no node has joined"
-                                           : "no node is left where it has not failed";
+    const char* none = request.claimant().fleet().empty() ? "no node has joined"
+                                                          : "its machines have yet to start";
+    reason = request.avoid_nodes().empty() ? none : "no node is left where it has not failed";
   } else if (obstacle.impossible()) {
     for (const pb::Demand& demand : request.demands()) {
       reason = reason.empty() ? explain_shortfall(demand, present) : reason;

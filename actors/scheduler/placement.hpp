@@ -55,6 +55,8 @@ public:
   void release(LeaseId lease);
   void release_all(std::uint64_t holder);
 
+  [[nodiscard]] bool has_queue(const std::string& fleet) const;
+
   Decisions place(Instant now);
   [[nodiscard]] pb::Obstacle explain(const pb::LeaseRequest& request) const;
 

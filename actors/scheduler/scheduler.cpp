@@ -36,7 +36,11 @@ private:
           remove_if([&](const Member& member) { return member.agent == agent; }, "left");
           return pb::Done();
         },
-        [this](const pb::ListNodes&) { return list_nodes(""); },
+        [this](const pb::ListNodes& question) {
+          pb::NodeList list = list_nodes("", question.fleet());
+          list.set_queued(!question.fleet().empty() && placement_.has_queue(question.fleet()));
+          return list;
+        },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
           answer_later<pb::NodeList>()(drain(request));
           return {};
@@ -183,7 +187,7 @@ private:
   }
 
   /// Without a name, all of them.
-  pb::NodeList list_nodes(const std::string& name) const {
+  pb::NodeList list_nodes(const std::string& name, const std::string& fleet = "") const {
     std::map<std::string, std::string> ids;
     for (const auto& [id, member] : members_) {
       if (!member.local && (name.empty() || member.name == name)) {
@@ -192,7 +196,10 @@ private:
     }
     pb::NodeList list;
     for (const auto& [unused, id] : ids) {
-      *list.add_nodes() = placement_.describe_node(id);
+      if (pb::NodeInfo node = placement_.describe_node(id);
+          fleet.empty() || node.fleet() == fleet) {
+        *list.add_nodes() = std::move(node);
+      }
     }
     return list;
   }

@@ -95,7 +95,8 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
         key == "preemptible" || key == "after" || key == "tune.parallel" ||
         key == "tune.run_best" || key == "env.TROUPE_TRIAL_EXPERIMENT" ||
         raised(key, before, after) ||
-        (key == "tune.searcher.params.run_cmd" && recipes_of(before).first == recipes_of(after).first)) {
+        (key == "tune.searcher.params.run_cmd" &&
+         recipes_of(before).first == recipes_of(after).first)) {
       continue;
     }
     // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
@@ -147,8 +148,10 @@ Result<> check_comparable(const pb::Run& latest, const pb::RunSpec& after) {
   if (measure(latest.spec()) == measure(after)) {
     return {};
   }
-  return bad_input("{} has trials that were measured by another tune.metric or run_cmd, so "
-                   "--accept-changes cannot carry on. Use --fresh to start over.", latest.id());
+  return bad_input(
+      "{} has trials that were measured by another tune.metric or run_cmd, so "
+      "--accept-changes cannot carry on. Use --fresh to start over.",
+      latest.id());
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {

@@ -10,6 +10,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
+#include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
@@ -285,9 +286,9 @@ private:
       renew_units(units, submit.spec(),
                   !progress || (is_hybrid(submit.spec().experiment().tune()) &&
                                 !have_results(units) && !may_be_running));
-      const bool retuned =
-          std::ranges::any_of(list_changes(run.spec(), submit.spec(), registry_),
-                              [](const std::string& change) { return change.starts_with("tune."); });
+      const bool retuned = std::ranges::any_of(
+          list_changes(run.spec(), submit.spec(), registry_),
+          [](const std::string& change) { return change.starts_with("tune."); });
       if (!submit.spec().has_best() || retuned || changes_best(run.spec(), submit.spec()) ||
           raises_budget(run.spec(), submit.spec())) {
         TRY(forget_best(units, folder_of(run.id())));
@@ -313,6 +314,11 @@ private:
     renewed.set_version(run.version());
     renewed.set_attempt(run.attempt() + 1);
     *renewed.mutable_spec() = submit.spec();
+    if (has_fleet(submit.spec().experiment().pool())) {
+      // The same as before, so that machines that are still there are found.
+      renewed.mutable_spec()->set_fleet(
+          run.spec().fleet().empty() ? "troupe-" + to_hex(random_bytes(5)) : run.spec().fleet());
+    }
     renewed.set_status(job || !submit.spec().after().empty() ? pb::Run::QUEUED : pb::Run::RUNNING);
     renewed.set_submitted(submit.rejoin() == run.id() ? run.submitted() : wall_time());
     renewed.set_folder(folder_of(run.id()));

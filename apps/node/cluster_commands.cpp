@@ -19,19 +19,6 @@
 namespace troupe {
 namespace {
 
-/// Returns the signal, or nothing if the coordinator went first.
-std::optional<Signal> wait_for_the_end(Inbox& inbox) {
-  for (;;) {
-    const Event event = inbox.next().value_or(pb::Notice());
-    if (const auto* signal = std::get_if<Signal>(&event)) {
-      return *signal;
-    }
-    if (std::holds_alternative<Disconnected>(event)) {
-      return std::nullopt;
-    }
-  }
-}
-
 /// Before any thread or plugin could read it.
 void confine_this_process(const pb::Allocation& allocation) {
   Environment environment = current_environment();
@@ -118,7 +105,8 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   TRY(host.become_coordinator(folder, TRY(parse_lease(options.lease))));
   TRY(offer_to_own_coordinator(host, folder));
   const Endpoint opened =
-      TRY(open_port(host, CoordinatorKind::standing, options.listen, folder, endpoint.key_file));
+      TRY(open_port(host, CoordinatorKind::standing, {options.listen, options.advertise}, folder,
+                    endpoint.key_file));
   TRY(host.open(true));
   process.console().print_result(
       {{"address", opened.address.text()},
@@ -134,43 +122,6 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   }
   spdlog::info("saving the runs, and stopping");
   return exit_status_for(*signal);
-}
-
-Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
-                       const WorkerOptions& options) {
-  log_as_service();
-  const pb::NodeInfo info = TRY(describe_this_node(options));
-  TRY(find_endpoint(endpoint));
-  const double cache_size = parse_bytes(options.cache_size).value_or(-1);
-  if (cache_size < 0 || cache_size > 1e18) {
-    return bad_input("--cache-size must be a size such as 10GiB, not {}",
-                     quote(options.cache_size));
-  }
-  Host& host = *TRY(process.start_host());
-  TRY(host.become_node(
-      info, options.folder.empty() ? default_node_folder(info.name()) : Path(options.folder),
-      static_cast<std::uint64_t>(cache_size)));
-  host.set_address(options.address);
-  bool has_joined = false;
-  const auto join = [&] { return connect(host, endpoint).and_then([&] { return host.join(); }); };
-  // A key that was given and never worked is a mistake. Anything else may mend itself.
-  const auto is_final = [&](const Error& error) {
-    return error.fault == Fault::rejected && !has_joined && !endpoint.key_file.empty();
-  };
-  for (;;) {
-    std::optional<Signal> signal = TRY(keep_trying(process.inbox(), join, is_final));
-    if (!signal) {
-      spdlog::info("joined the coordinator as {}, with {} CPUs", info.name(), info.cpus());
-      if (!std::exchange(has_joined, true)) {
-        process.console().print_result({{"name", info.name()}, {"cpus", info.cpus()}}, "");
-      }
-      signal = wait_for_the_end(process.inbox());
-    }
-    if (signal) {
-      return exit_status_for(*signal);
-    }
-    spdlog::warn("lost the coordinator");
-  }
 }
 
 Result<int> run_worker_process(Process& process) {

@@ -55,6 +55,9 @@ public:
     drain.add_flag("--undo", undo_, "Give it work again");
     add_record_commands();
     add_service();
+    add("bundle", "Pack this program to run on any Linux, without root", [this] {
+      return write_bundle(process_, bundle_);
+    }).add_option("FILE", bundle_, "[troupe-bundle.tar.gz]");
     add("completion", "Print a script that completes commands: source <(troupe completion bash)",
         [this] { return print_completion(process_, shell_, command_words()); })
         .add_option("SHELL", shell_)
@@ -98,7 +101,16 @@ private:
     run.add_flag("--detach", run_.detach, "Return once the run is stored, and let it go on");
     run.add_flag("--wait-for-nodes", run_.wait_for_nodes,
                  "Queue it even if no present node could hold it");
+    run.add_flag("--batch", run_.batch, "Have Slurm run the coordinator too, and renew its job");
+    add_advertise(run, run_.advertise);
     add_lease(run, run_.lease);
+  }
+
+  static void add_advertise(CLI::App& command, std::string& address) {
+    command
+        .add_option("--advertise", address,
+                    "Where the workers that pools start reach it [its name and addresses]")
+        ->type_name("HOST[:PORT]");
   }
 
   static void add_lease(CLI::App& command, std::string& lease) {
@@ -270,6 +282,7 @@ private:
     coordinator
         .add_option("--listen", coordinator_.listen, "Port 0 picks a free one [127.0.0.1:7470]")
         ->type_name("HOST:PORT");
+    add_advertise(coordinator, coordinator_.advertise);
     add_lease(coordinator, coordinator_.lease);
   }
 
@@ -297,6 +310,12 @@ private:
         .add_option("--address", worker_.address,
                     "Where ranks on other nodes reach it [the one that it dials from]")
         ->type_name("HOST");
+    worker
+        .add_option("--patience", worker_.patience,
+                    "Exit after so long without a coordinator [never]")
+        ->type_name("TIME");
+    worker.add_option("--fleet", worker_.fleet)->group("");
+    worker.add_flag("--tethered", worker_.tethered)->group("");
     worker.add_option("--cache-size", worker_.cache_size, "The most that this cache holds [10GiB]")
         ->type_name("SIZE");
   }
@@ -354,6 +373,7 @@ private:
   std::vector<std::string> plugins_;
   RecordOptions record_;
   ServiceOptions service_;
+  std::string bundle_ = "troupe-bundle.tar.gz";
   std::string node_name_;
   bool undo_ = false;
   std::string shell_ = "bash";

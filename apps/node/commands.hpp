@@ -20,6 +20,8 @@ struct RunOptions {
   std::vector<std::string> overrides;
   std::string folder;
   std::string listen;
+  std::string advertise;
+  bool batch = false;
   bool fresh = false;
   bool accept_changes = false;
   bool dry_run = false;
@@ -47,6 +49,7 @@ struct CompileOptions {
 struct CoordinatorOptions {
   std::string folder;
   std::string listen;
+  std::string advertise;
   std::string lease = "60s";
 };
 
@@ -113,6 +116,7 @@ Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
 /// The embedded runs in ./troupe-runs.
 std::unique_ptr<Archive> nearby_runs(Process& process);
 
+Result<int> write_bundle(Process& process, const std::string& file);
 Result<int> install_service(Process& process, const ServiceOptions& options);
 Result<int> print_completion(Process& process, const std::string& shell,
                              const std::vector<CommandWords>& commands);

@@ -12,6 +12,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/bundle.hpp"
 #include "apps/node/run_report.hpp"
 
 namespace troupe {
@@ -65,7 +66,8 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const p
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
   const double began = wall_time();
   pid_t child = 0;
-  errno = ::posix_spawn(&child, "/proc/self/exe", &actions, &attributes, argv.data(), environ);
+  errno =
+      ::posix_spawn(&child, own_executable().c_str(), &actions, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (child == 0) {

@@ -10,6 +10,8 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/bundle.hpp"
+#include "actors/runtime/links/sockets.hpp"
 
 namespace troupe {
 namespace {
@@ -113,6 +115,18 @@ Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Resu
   }
 }
 
+std::optional<Signal> wait_for_the_end(Inbox& inbox) {
+  for (;;) {
+    const Event event = inbox.next().value_or(pb::Notice());
+    if (const auto* signal = std::get_if<Signal>(&event)) {
+      return *signal;
+    }
+    if (std::holds_alternative<Disconnected>(event)) {
+      return std::nullopt;
+    }
+  }
+}
+
 Result<double> parse_lease(const std::string& text) {
   const double seconds = parse_seconds(text).value_or(0);
   if (seconds >= 1 && seconds <= 30 * 86400) {
@@ -121,18 +135,48 @@ Result<double> parse_lease(const std::string& text) {
   return bad_input("--lease must be a time from 1s to 30d, not {}", quote(text));
 }
 
-Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& listen,
+Result<pb::Listening> listening_at(const Endpoint& endpoint, const std::string& advertise) {
+  constexpr std::size_t most_interfaces = 4;
+  const Address& bound = endpoint.address;
+  const Address own{bound.is_wildcard() ? "127.0.0.1" : bound.host, bound.port};
+  pb::Listening listening;
+  listening.set_own_address(own.text());
+  listening.set_key_file(endpoint.key_file);
+  if (!advertise.empty()) {
+    listening.add_addresses(TRY(Address::parse(advertise, bound.port)).text());
+  } else if (bound.is_wildcard()) {
+    // Which of them a worker can reach is known only there.
+    std::vector<std::string> hosts = interface_addresses(bound.host == "::");
+    hosts.resize(std::min(hosts.size(), most_interfaces));
+    hosts.insert(hosts.begin(), host_name());
+    for (const std::string& name : hosts) {
+      listening.add_addresses(Address{name, bound.port}.text());
+    }
+  }
+  if (listening.addresses().empty() || (advertise.empty() && listening.addresses_size() == 1)) {
+    listening.add_addresses(own.text());
+  }
+  for (const std::string& word :
+       {own_program().string(), std::string("worker"), std::string("--coordinator"),
+        listening.addresses(0), std::string("--key-file"), endpoint.key_file.string()}) {
+    listening.add_join_command(word);
+  }
+  return listening;
+}
+
+Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const PortOptions& port,
                            const Path& folder, const std::string& key_file) {
-  const Address wanted = listen.empty() ? Address() : TRY(Address::parse(listen));
+  const Address wanted = port.listen.empty() ? Address() : TRY(Address::parse(port.listen));
+  TRY(listening_at({}, port.advertise));
   const Path file =
       std::filesystem::absolute(key_file.empty() ? folder / "cluster.key" : Path(key_file))
           .lexically_normal();
   const ClusterKey key = TRY(ClusterKey::load_or_create(file));
   Endpoint endpoint{TRY(host.listen(wanted, key)), file};
-  host.advertise({std::filesystem::read_symlink("/proc/self/exe").string(), "worker",
-                  "--coordinator", reachable(endpoint.address).text(), "--key-file",
-                  file.string()});
-  if (const Result<> noted = leave_note(kind, endpoint); !noted) {
+  host.advertise(TRY(listening_at(endpoint, port.advertise)));
+  if (const Result<> noted =
+          kind == CoordinatorKind::fleet ? Result<>() : leave_note(kind, endpoint);
+      !noted) {
     spdlog::warn("workers on this machine will need --coordinator and --key-file: {}",
                  noted.error().message);
   }

@@ -34,14 +34,26 @@ Result<> connect(Host& host, const EndpointOptions& options);
 Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
                                           const std::function<bool(const Error&)>& is_final);
 
+/// Returns the signal, or nothing if the coordinator went first.
+std::optional<Signal> wait_for_the_end(Inbox& inbox);
+
 /// The value of --lease, in seconds.
 Result<double> parse_lease(const std::string& text);
 
-enum class CoordinatorKind : std::uint8_t { standing, embedded };
+enum class CoordinatorKind : std::uint8_t { standing, embedded, fleet };
+
+/// The values of --listen and --advertise.
+struct PortOptions {
+  std::string listen;
+  std::string advertise;
+};
+
+/// How workers get to a coordinator that listens there.
+Result<pb::Listening> listening_at(const Endpoint& endpoint, const std::string& advertise);
 
 /// Opens the coordinator's port, with `key_file` or else a key kept in `folder`, and leaves the
 /// note that lets this machine's workers find it.
-Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const std::string& listen,
+Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const PortOptions& port,
                            const Path& folder, const std::string& key_file);
 
 /// The command that joins a worker to this endpoint.

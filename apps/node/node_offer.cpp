@@ -23,11 +23,9 @@ bool printable(std::string_view text) {
 
 /// Named for the host too, as machines may share a home.
 Path default_node_folder(const std::string& name) {
-  const Path cache = environment_variable("XDG_CACHE_HOME")
-                         .value_or(environment_variable("HOME").value_or("") + "/.cache");
   const std::string leaf =
       replace_all(fmt::format("{}-on-{}", name, host_name()), "/", "_").substr(0, 200);
-  if (const Path nodes = cache / "troupe/nodes";
+  if (const Path nodes = cache_folder() / "nodes";
       make_folders(nodes) && ::access(nodes.c_str(), W_OK) == 0) {
     return nodes / leaf;
   }

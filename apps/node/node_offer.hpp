@@ -17,6 +17,10 @@ struct WorkerOptions {
   std::string topology;
   std::vector<std::string> labels;
   std::string address;
+  std::string patience;
+  /// These two are for the pools that start workers.
+  std::string fleet;
+  bool tethered = false;
   std::string folder;
   std::string cache_size = "10GiB";
 };

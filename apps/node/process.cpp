@@ -80,6 +80,8 @@ void Process::exit(const Result<int>& outcome) {
   if (host_ != nullptr) {
     host_->stop();
   }
+  std::error_code ignored;
+  std::filesystem::remove_all(scratch_, ignored);
   // Plugins may have printed.
   std::cout.flush();
   std::ignore = std::fflush(nullptr);

@@ -18,6 +18,8 @@ public:
   Result<Host*> start_host(const std::vector<int>& more_signals = {},
                            std::optional<double> link_timeout = {});
 
+  void remove_at_exit(Path folder) { scratch_ = std::move(folder); }
+
   /// Reports an error if there is one, stops the node, and ends the process.
   [[noreturn]] void exit(const Result<int>& outcome);
 
@@ -25,6 +27,7 @@ private:
   Registry registry_;
   Console console_;
   Inbox inbox_;
+  Path scratch_;
   Host* host_ = nullptr;
 };
 

@@ -1,5 +1,7 @@
+#include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
 #include "apps/node/embedded_run.hpp"
+#include "apps/node/fleet_commands.hpp"
 #include "apps/node/run_follower.hpp"
 
 namespace troupe {
@@ -11,9 +13,14 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   if (needs_this_machine(spec)) {
     TRY(offer_to_own_coordinator(host, folder));
   }
-  if (!spec.local()) {
-    const auto opened =
-        open_port(host, CoordinatorKind::embedded, options.listen, folder, endpoint.key_file);
+  if (has_fleet(spec.experiment().pool())) {
+    const Endpoint opened = TRY(open_fleet_port(host, endpoint, options, spec, folder));
+    process.console().say(fmt::format(
+        "Listening on {} for the {} pool's workers. It admits only those with the key in {}.",
+        opened.address.text(), spec.experiment().pool().type(), opened.key_file.string()));
+  } else if (!spec.local()) {
+    const auto opened = open_port(host, CoordinatorKind::embedded,
+                                  {options.listen, options.advertise}, folder, endpoint.key_file);
     if (!opened) {
       return fail(opened.error().fault,
                   "{}. To use a standing coordinator, add --coordinator HOST:PORT",
@@ -42,8 +49,16 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
           "--listen is for a run that embeds its coordinator and whose pool uses other nodes");
     }
   }
+  const pb::RunSpec& read = submission.request.spec();
+  if (options.batch) {
+    return submit_as_batch(process, options, read, folder_for(options, read));
+  }
   if (options.dry_run) {
-    return show_settings(process, submission.request.spec());
+    return show_settings(
+        process, read,
+        has_fleet(read.experiment().pool())
+            ? TRY(describe_machines(endpoint, options, read, folder_for(options, read)))
+            : "");
   }
   if (options.fresh || options.accept_changes) {
     submission.request.set_on_change(options.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);

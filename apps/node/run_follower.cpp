@@ -301,7 +301,7 @@ Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endp
   return Follower(process, host, endpoint, options, std::move(submission), std::move(hooks)).run();
 }
 
-int show_settings(Process& process, const pb::RunSpec& spec) {
+int show_settings(Process& process, const pb::RunSpec& spec, const std::string& machines) {
   Json settings = Json::object();
   std::string text;
   for (const auto& [key, value] : list_settings(spec.experiment(), process.registry())) {
@@ -319,6 +319,10 @@ int show_settings(Process& process, const pb::RunSpec& spec) {
       listed.push_back(params_as_json(point));
       text += process.console().owes_json() ? "" : fmt::format("# {}\n", params_as_text(point));
     }
+  }
+  if (!machines.empty()) {
+    json["pool"]["submission"] = machines;
+    text += "# The pool would submit:\n" + machines;
   }
   process.console().print_result(json, text + fmt::format("# valid: {}\n", describe_work(spec)));
   return 0;

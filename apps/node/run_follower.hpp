@@ -30,7 +30,7 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
 Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endpoint,
                        const RunOptions& options, Submission submission, FollowHooks hooks);
 
-/// For --dry-run.
-int show_settings(Process& process, const pb::RunSpec& spec);
+/// For --dry-run. `machines` is what the pool would hand to another system.
+int show_settings(Process& process, const pb::RunSpec& spec, const std::string& machines = "");
 
 }  // namespace troupe

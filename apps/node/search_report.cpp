@@ -64,12 +64,6 @@ const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
   return found == trial.point().values().end() || found->json() == "null" ? nullptr : &*found;
 }
 
-std::string as_line(const std::vector<std::string>& words) {
-  std::vector<std::string> quoted(words.size());
-  std::ranges::transform(words, quoted.begin(), shell_word);
-  return fmt::format("{}", fmt::join(quoted, " "));
-}
-
 }  // namespace
 
 Json params_as_json(const pb::Point& point) {
@@ -194,7 +188,7 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
     std::vector<std::string> words{"troupe", "run", run.spec().file(), "--set=tune=null",
                                    fmt::format("--set=name={}-best", experiment.name())};
     words.insert(words.end(), final.args().begin(), final.args().end());
-    return as_line(words);
+    return shell_line(words);
   }
   final.mutable_args()->MergeFrom(run.spec().best_args());
   Placeholders values{{"output_dir", "output"}};
@@ -215,7 +209,7 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
     }
     const pb::Command command = extended(group.command(), final.args());
     const std::vector<std::string> argv = argv_of(command, values, lists);
-    lines.push_back(line + (command.has_shell() && line.empty() ? argv.back() : as_line(argv)));
+    lines.push_back(line + (command.has_shell() && line.empty() ? argv.back() : shell_line(argv)));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }

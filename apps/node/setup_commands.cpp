@@ -9,6 +9,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/bundle.hpp"
 #include "apps/node/commands.hpp"
 
 namespace troupe {
@@ -53,8 +54,7 @@ std::string unit_text(const ServiceOptions& options, const std::vector<std::stri
 }  // namespace
 
 Result<int> install_service(Process& process, const ServiceOptions& options) {
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe").string(),
-                                   options.role};
+  std::vector<std::string> command{own_program().string(), options.role};
   command.insert(command.end(), options.flags.begin(), options.flags.end());
   const std::string name = fmt::format("troupe-{}.service", options.role);
   const std::string text = unit_text(options, command);
@@ -78,6 +78,15 @@ Result<int> install_service(Process& process, const ServiceOptions& options) {
                   "enable --now {2}\n{3}",
                   (folder / name).string(), systemctl, name,
                   options.for_user ? "  loginctl enable-linger\n" : ""));
+  return 0;
+}
+
+Result<int> write_bundle(Process& process, const std::string& file) {
+  const Bundle bundle = TRY(Bundle::of_this_program());
+  TRY(bundle.write(file));
+  process.console().print_result(
+      {{"file", file}, {"hash", bundle.hash()}},
+      fmt::format("Wrote {}. Unpack it anywhere, and run troupe/bin/troupe.\n", file));
   return 0;
 }
 

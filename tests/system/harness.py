@@ -35,7 +35,7 @@ class Process:
         self.output = self.log.with_suffix(".stdout")
         with self.log.open("w") as stderr, self.output.open("w") as stdout:
             self.popen = subprocess.Popen(
-                [*prefix, lab.binary, *map(str, arguments)],
+                [*(prefix or lab.prefix), lab.binary, *map(str, arguments)],
                 cwd=lab.folder,
                 env=lab.environment,
                 stdin=subprocess.DEVNULL,
@@ -128,6 +128,7 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.binary = TROUPE
+        self.prefix = ()
         self.started = []
         # Every descendant inherits this, however it detaches itself.
         self.mark = uuid.uuid4().hex

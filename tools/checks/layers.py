@@ -30,6 +30,7 @@ ALLOWED = {
         "actors/worker/node/devices.hpp",
         "actors/worker/node/own_launch.hpp",
         "actors/job/job_plan.hpp",
+        "actors/pool/fleet/",
         "actors/tuner/",
     ),
 }

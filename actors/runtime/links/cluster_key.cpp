@@ -10,16 +10,19 @@
 namespace troupe {
 
 Result<ClusterKey> ClusterKey::load(const Path& file) {
-  constexpr std::size_t shortest = 32;
   const auto content = read_file(file, 4096);
   if (!content) {
     return bad_input("no cluster key: {}", content.error().message);
   }
-  std::string_view text = *content;
+  return of(*content, file.string());
+}
+
+Result<ClusterKey> ClusterKey::of(std::string_view text, const std::string& source) {
+  constexpr std::size_t shortest = 32;
   text = trim(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   if (text.size() < shortest) {
     return bad_input("{} is too short to be a cluster key; copy the coordinator's cluster.key",
-                     file.string());
+                     source);
   }
   return ClusterKey{sha256({text})};
 }

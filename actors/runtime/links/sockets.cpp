@@ -1,5 +1,7 @@
 #include "actors/runtime/links/sockets.hpp"
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -106,6 +108,30 @@ Result<std::pair<Fd, std::uint16_t>> reserve_port(std::uint16_t wanted) {
     return wanted != 0 ? reserve_port(0) : system_failure("cannot find a free port");
   }
   return std::pair(std::move(socket), ntohs(address.sin_port));
+}
+
+std::vector<std::string> interface_addresses(bool with_ipv6) {
+  std::vector<std::string> found;
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) {
+    return found;
+  }
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+      std::array<char, NI_MAXHOST> host{};
+      if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == family &&
+          (family == AF_INET || with_ipv6) &&
+          (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
+          ::getnameinfo(entry->ifa_addr,
+                        family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6), host.data(),
+                        host.size(), nullptr, 0, NI_NUMERICHOST) == 0 &&
+          !std::string_view(host.data()).starts_with("fe80:")) {
+        found.emplace_back(host.data());
+      }
+    }
+  }
+  ::freeifaddrs(first);
+  return found;
 }
 
 bool is_this_machine(const std::string& host) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <vector>
 
 #include "actors/base/files.hpp"
 #include "actors/runtime/links/address.hpp"
@@ -14,6 +15,8 @@ Result<Fd> connect_to(const Address& address, Duration limit);
 /// A socket that is bound to `wanted` if that is free, or else to any free port. It does not
 /// listen.
 Result<std::pair<Fd, std::uint16_t>> reserve_port(std::uint16_t wanted);
+/// Those of its interfaces that are up, less loopback and link-local ones. IPv4 comes first.
+std::vector<std::string> interface_addresses(bool with_ipv6);
 /// Whether the name or address is one of this machine's.
 bool is_this_machine(const std::string& host);
 Result<std::array<Fd, 2>> socket_pair();

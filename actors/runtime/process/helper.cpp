@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "actors/runtime/bundle.hpp"
 #include "actors/runtime/links/sockets.hpp"
 
 namespace troupe {
@@ -68,9 +69,8 @@ Result<Helper> start_helper(std::string_view role) {
   std::string argument(role);
   const std::array<char*, 3> argv{program.data(), argument.data(), nullptr};
   Helper helper{.socket = std::move(ours)};
-  // This link names the running program even after a rebuild has replaced its file.
-  const int error =
-      ::posix_spawn(&helper.pid, "/proc/self/exe", &actions, &attributes, argv.data(), environ);
+  const int error = ::posix_spawn(&helper.pid, own_executable().c_str(), &actions, &attributes,
+                                  argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {

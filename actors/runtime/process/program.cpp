@@ -78,7 +78,7 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
                         const pb::Spare* spare) {
   TRY(hire_keeper());
   const Fd nothing = TRY(open_file("/dev/null", O_RDONLY));
-  std::vector<int> descriptors{shares_stdin_ ? STDIN_FILENO : nothing.get()};
+  std::vector<int> descriptors{stdin_ >= 0 ? stdin_ : nothing.get()};
   std::vector<Fd> write_ends;
   for (Stream& stream : streams_) {
     std::array<int, 2> ends{};

@@ -53,7 +53,8 @@ public:
   /// Gives programs this process's stdin, stdout and stderr. Nothing of their output is then kept.
   void share_streams() { shares_streams_ = true; }
 
-  void share_stdin() { shares_stdin_ = true; }
+  /// Programs get this as their stdin, which must be open when they start.
+  void read_from(int descriptor) { stdin_ = descriptor; }
 
   /// Takes the output in place of the workplace, with its stream's descriptor.
   std::function<void(int stream, std::string_view text)> on_output;
@@ -106,7 +107,7 @@ private:
   bool keeper_signalled_ = false;
   std::array<Stream, 2> streams_;
   bool shares_streams_ = false;
-  bool shares_stdin_ = false;
+  int stdin_ = -1;
   bool holds_back_last_line_ = false;
   std::string held_back_;
 };

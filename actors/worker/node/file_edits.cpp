@@ -23,8 +23,10 @@ Result<std::string> original_text(const Path& file) {
   }
   const std::string written = read_file(hashes_of(file), yaml::max_file_size).value_or("");
   if (written.find(to_hex(sha256({*current}))) == std::string::npos) {
-    return bad_input("{} was changed after a search that left its original as {}; keep the one that "
-                     "you want under the first name, and remove the second", file.string(), original_of(file).string());
+    return bad_input(
+        "{} was changed after a search that left its original as {}; keep the one that "
+        "you want under the first name, and remove the second",
+        file.string(), original_of(file).string());
   }
   return original;
 }

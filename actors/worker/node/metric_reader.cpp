@@ -113,7 +113,8 @@ std::string texts_in(const nlohmann::json& object) {
 /// `val loss` is as little `loss` as `val_loss` is.
 bool ends_with_qualifier(std::string_view text) {
   const std::string_view words = trim(text);
-  const std::string word = lower_case(std::string(words.substr(words.find_last_of(" \t,;|[(") + 1)));
+  const std::string word =
+      lower_case(std::string(words.substr(words.find_last_of(" \t,;|[(") + 1)));
   constexpr std::array<std::string_view, 7> qualifiers{"val",  "valid", "validation", "eval",
                                                        "test", "dev",   "best"};
   return std::ranges::count(qualifiers, word) > 0;
@@ -167,7 +168,8 @@ bool MetricReader::read_line(std::string_view line) {
       return find(plain, name, as_unit);
     }
     const auto number = number_in(json, name);
-    return number ? std::optional(Found{*number, Form::assigned}) : find(texts_in(json), name, as_unit);
+    return number ? std::optional(Found{*number, Form::assigned})
+                  : find(texts_in(json), name, as_unit);
   };
   for (Followed& followed : metrics_) {
     if (!followed.here) {

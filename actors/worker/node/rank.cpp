@@ -24,7 +24,7 @@ Berth::Berth(const Site& site) {
   program.limits() = {.cgroup = site.cgroup,
                       .node_descriptors = {site.lock.get(), site.lease.fd()}};
   if (site.launch) {
-    program.share_stdin();
+    program.read_from(STDIN_FILENO);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/bundle.hpp"
 #include "actors/runtime/links/sockets.hpp"
 
 namespace troupe {
@@ -141,7 +142,7 @@ Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
   stage_.values["output_dir"] = output_folder();
   if (const pb::Command& command = plan_.processes(0).command();
       !command.argv().empty() && command.argv(0) == "{troupe}") {
-    stage_.values["troupe"] = std::filesystem::read_symlink("/proc/self/exe");
+    stage_.values["troupe"] = own_program();
   }
   if (!plan_.trial().edits().empty()) {
     TRY(stage_.edits.apply(plan_.trial(), words_of(plan_, plan_.processes(0), stage_, *site_),

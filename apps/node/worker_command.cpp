@@ -127,6 +127,11 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
         index && options.name.empty()) {
       info.set_name(options.fleet + '-' + *index);
     }
+  }
+  if (options.tethered) {
+    // Its successor there proves it dead, so that its jobs need not wait for their lease.
+    folder = default_node_folder("tethered");
+  } else if (!options.fleet.empty()) {
     // The machine is only borrowed, so nothing stays on it.
     std::string pattern = environment_variable("TMPDIR").value_or("/tmp") + "/troupe-XXXXXX";
     if (::mkdtemp(pattern.data()) == nullptr) {

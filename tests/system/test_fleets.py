@@ -263,7 +263,7 @@ def test_the_bundle_runs_in_a_root_with_nothing_but_busybox(lab, namespaces):
     lab.binary = Path("/my place/troupe/bin/troupe")
     assert sha(lab.run(settings={"pool.type": "processes"})) == expected
     lab.run(file="job.json")
-    assert "LD_" not in lab.logs("job")[0]["text"]
+    assert "my place" not in lab.logs("job")[0]["text"]
 
 
 @pytest.mark.parametrize(

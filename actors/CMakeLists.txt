@@ -1,7 +1,7 @@
 # One target for each folder; its USES are the only folders that it may include.
 
 troupe_library(troupe_base
-  SOURCES base/cancellation.cpp base/command.cpp base/error.cpp base/files.cpp base/hash.cpp
+  SOURCES base/cancellation.cpp base/command.cpp base/csv.cpp base/error.cpp base/files.cpp base/hash.cpp
           base/machine.cpp base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp
           base/resources.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
           base/sweep.cpp base/text.cpp base/yaml.cpp base/yaml_writer.cpp
@@ -72,9 +72,10 @@ troupe_embed(worker/node/python_package.cpp ${python_package})
 
 troupe_library(troupe_store
   SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp store/database.cpp
-          store/depot_files.cpp store/disk_store.cpp store/job_resumption.cpp store/run_folders.cpp
+          store/depot_files.cpp store/disk_store.cpp store/job_resumption.cpp store/metric_files.cpp
+          store/run_folders.cpp
   ACTOR_SOURCES store/depot.cpp store/store.cpp
-  USES troupe_runtime SQLite::SQLite3)
+  USES troupe_runtime Boost::headers SQLite::SQLite3)
 
 troupe_library(troupe_scheduler
   SOURCES scheduler/capacity.cpp scheduler/fitting.cpp scheduler/placement.cpp
@@ -96,12 +97,13 @@ troupe_library(troupe_tuner
           tuner/searchers/sobol.cpp tuner/searchers/tpe.cpp tuner/space.cpp tuner/study.cpp
   ACTOR_SOURCES tuner/tuner.cpp
   USES troupe_runtime)
-target_link_libraries(troupe_tuner PRIVATE Boost::sobol Eigen3::Eigen)
+target_link_libraries(troupe_tuner PRIVATE Boost::headers Eigen3::Eigen)
 
 troupe_library(troupe_pool
   SOURCES pool/dispatcher.cpp pool/mapping.cpp pool/pool_managers.cpp pool/remote_actors.cpp
           pool/fleet/fleet.cpp pool/fleet/kubernetes.cpp pool/fleet/manifests.cpp
           pool/fleet/provider.cpp pool/fleet/slurm.cpp pool/fleet/ssh.cpp pool/fleet/tethers.cpp
+          pool/worker_leases.cpp
   ACTOR_SOURCES pool/driver.cpp pool/manager.cpp pool/pool.cpp pool/pool_client.cpp
                 pool/fleet/quartermaster.cpp
   USES troupe_runtime)

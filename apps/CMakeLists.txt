@@ -7,8 +7,14 @@ troupe_library(troupe_commands
           node/run_follower.cpp node/run_report.cpp node/schedule_command.cpp
           node/launch/paddle.cpp node/search_display.cpp node/search_report.cpp
           node/setup_commands.cpp node/trial_command.cpp node/fleet_commands.cpp
-          node/worker_command.cpp
-  USES troupe_coordinator)
+          node/worker_command.cpp node/dashboard_commands.cpp node/node_report.cpp
+          dashboard/api.cpp dashboard/assets.cpp dashboard/log_pages.cpp dashboard/prometheus.cpp
+          dashboard/report.cpp dashboard/series.cpp dashboard/server.cpp
+  USES troupe_coordinator httplib::httplib prometheus::core)
+file(GLOB web_files ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/web/*)
+troupe_embed(dashboard/assets.cpp ${web_files} ${CHART_JS})
+set_source_files_properties(dashboard/assets.cpp PROPERTIES
+                            COMPILE_DEFINITIONS TROUPE_CHART_JS="${CHART_JS}")
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
 add_library(troupe_sdk SHARED node/command_line.cpp)

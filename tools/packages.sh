@@ -10,6 +10,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     ccache cmake g++ libcaf-dev libcli11-dev libeigen3-dev libexpected-dev libfmt-dev libhwy-dev
     libprotobuf-dev librandom123-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev
     libboost-dev libre2-dev libyaml-dev ninja-build nlohmann-json3-dev protobuf-compiler
+    libcpp-httplib-dev libjs-chart.js prometheus-cpp-dev zlib1g-dev libbrotli-dev
     # For `python` objectives, and the digits example.
     python3-numpy python3-sklearn
   )
@@ -17,8 +18,10 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     clang-19 doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps
     python3-pip python3-pytest python3-setuptools python3-wheel python3-yaml
   )
+  browser_packages=(chromium chromium-driver fonts-dejavu-core python3-selenium)
   heavy_packages=(
     busybox-static etcd-server munge openssh-client openssh-server python3-torch slurm-wlm
+    prometheus "${browser_packages[@]}"
   )
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }

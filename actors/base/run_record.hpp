@@ -40,6 +40,7 @@ inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
   run.set_waiting(progress.waiting());
   if (progress.has_totals()) {
     *run.mutable_train()->mutable_totals() = progress.totals();
+    *run.mutable_train()->mutable_workers() = progress.shares();
   }
   if (progress.has_job()) {
     auto trials = std::move(*run.mutable_job()->mutable_trials());

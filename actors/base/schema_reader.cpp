@@ -299,6 +299,12 @@ public:
       if (field == nullptr) {
         return unknown_key(child, type, path);
       }
+      // An optional part that is null is left out, so that --set can turn it off.
+      if (const pb::Rule& rule = rule_of(*field); child.kind == Kind::null && rule.has_part() &&
+                                                  !rule.required() && !field->is_required() &&
+                                                  !defaults_.contains(rule.part())) {
+        continue;
+      }
       TRY(read_field(child, message, *field, yaml::key_path(path, child.key)));
     }
     for (int i = 0; i < type.field_count(); ++i) {

@@ -14,6 +14,12 @@ ActiveRun* find_by_id(ActiveRuns& runs, const std::string& id) {
   return found != runs.end() && found->second.record.id() == id ? &found->second : nullptr;
 }
 
+bool is_wanted(const ActiveRuns& runs, const pb::NodeInfo& node) {
+  return node.fleet().empty() || std::ranges::any_of(runs, [&](const auto& entry) {
+           return entry.second.record.spec().fleet() == node.fleet();
+         });
+}
+
 Result<std::string> find_by_name(const ActiveRuns& runs, const pb::StopRun& request) {
   const std::string series = series_of(request.run());
   for (const std::string& owner : {request.user() + "/", std::string()}) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "actors/base/run_record.hpp"
 #include "actors/coordinator/supervisor.hpp"
 #include "actors/runtime/promise.hpp"
 
@@ -26,12 +27,30 @@ struct ActiveRun {
   /// Submissions of the same name that came while it was being opened or stopped.
   std::vector<std::function<void()>> deferred;
   bool summary_due = false;
+  /// What last kept its pool from getting a worker.
+  std::string obstacle;
+
+  template <class Self, class Message>
+  void relay(Self& self, const Message& message) const {
+    for (const Watcher& watcher : watchers) {
+      self.send(watcher, message);
+    }
+  }
+
+  void follow(const pb::Progress& progress) {
+    apply_progress(progress, record);
+    if (progress.has_totals()) {
+      record.set_waiting(obstacle = progress.workers() == 0 ? obstacle : "");
+    }
+  }
 };
 
 /// By series, since only one version of a name runs at a time.
 using ActiveRuns = std::map<std::string, ActiveRun>;
 
 ActiveRun* find_by_id(ActiveRuns& runs, const std::string& id);
+/// False for a machine that outlives its run, so that it runs out of patience.
+bool is_wanted(const ActiveRuns& runs, const pb::NodeInfo& node);
 /// The series of the run that the request means.
 Result<std::string> find_by_name(const ActiveRuns& runs, const pb::StopRun& request);
 /// Fails if that run has not ended, or another still comes after it.

@@ -15,20 +15,31 @@
 namespace troupe {
 namespace {
 
+DepotCalls files_on_this_machine(const pb::Run& run) {
+  const Path store = store_of(run);
+  return {[store](const pb::ListFiles& request) { return serve(store, request); },
+          [store](const pb::ReadFile& request) { return serve(store, request); }};
+}
+
+template <class ListPage>
+Result<std::vector<pb::Run>> all_pages(const ListPage& list_page) {
+  std::vector<pb::Run> runs;
+  pb::ListRuns request;
+  for (bool more = true; more;) {
+    pb::RunList page = TRY(list_page(request));
+    std::ranges::move(*page.mutable_runs(), std::back_inserter(runs));
+    request.set_from(page.next());
+    more = page.next() != 0;
+  }
+  return runs;
+}
+
 class CoordinatorArchive final : public Archive {
 public:
-  explicit CoordinatorArchive(Host& host) : host_(host) {}
+  CoordinatorArchive(Host& host, bool own) : host_(host), own_(own) {}
 
   Result<std::vector<pb::Run>> list() override {
-    std::vector<pb::Run> runs;
-    pb::ListRuns request;
-    for (bool more = true; more;) {
-      const pb::RunList page = TRY(host_.list_runs(request));
-      runs.insert(runs.end(), page.runs().begin(), page.runs().end());
-      request.set_from(page.next());
-      more = page.next() != 0;
-    }
-    return runs;
+    return all_pages([this](const pb::ListRuns& request) { return host_.list_runs(request); });
   }
 
   Result<pb::Run> find(const std::string& name) override {
@@ -39,7 +50,9 @@ public:
                         : Result<pb::Run>(TRY(host_.list_runs(request)).runs(0));
   }
 
-  DepotCalls files_of(const pb::Run& /*run*/) override { return host_.depot(); }
+  DepotCalls files_of(const pb::Run& run) override {
+    return own_ ? files_on_this_machine(run) : host_.depot();
+  }
 
   Result<pb::Run> cancel(const std::string& name) override {
     pb::StopRun request;
@@ -53,15 +66,17 @@ public:
 
 private:
   Host& host_;
+  bool own_;
 };
 
 class FolderArchive final : public Archive {
 public:
-  FolderArchive(std::vector<Path> stores, const Registry& registry)
-      : stores_(std::move(stores)), registry_(registry) {}
+  FolderArchive(std::vector<Path> stores, const Registry& registry,
+                std::vector<pb::Run> others = {})
+      : stores_(std::move(stores)), registry_(registry), others_(std::move(others)) {}
 
   Result<std::vector<pb::Run>> list() override {
-    std::vector<pb::Run> runs;
+    std::vector<pb::Run> runs = others_;
     for (const Path& store : stores_) {
       std::ranges::move(read_summaries(store), std::back_inserter(runs));
     }
@@ -82,11 +97,7 @@ public:
                      names.empty() ? "" : suggest(name, names));
   }
 
-  DepotCalls files_of(const pb::Run& run) override {
-    const Path store = Path(run.folder()).parent_path();
-    return {[store](const pb::ListFiles& request) { return serve(store, request); },
-            [store](const pb::ReadFile& request) { return serve(store, request); }};
-  }
+  DepotCalls files_of(const pb::Run& run) override { return files_on_this_machine(run); }
 
   Result<pb::Run> cancel(const std::string& name) override {
     pb::Run run = TRY(find(name));
@@ -105,7 +116,7 @@ public:
     if (is_active(run)) {
       return bad_input("{} has not ended; cancel it first", run.id());
     }
-    const Path store = Path(run.folder()).parent_path();
+    const Path store = store_of(run);
     const auto runs = TRY(open_disk_store(store, registry_));
     TRY(serve(store, TRY(runs->remove(run.id()))));
     return {};
@@ -114,12 +125,46 @@ public:
 private:
   std::vector<Path> stores_;
   const Registry& registry_;
+  /// Of a standing coordinator that has stopped.
+  std::vector<pb::Run> others_;
 };
 
 }  // namespace
 
-std::unique_ptr<Archive> coordinator_archive(Host& host) {
-  return std::make_unique<CoordinatorArchive>(host);
+std::unique_ptr<Archive> coordinator_archive(Host& host, bool own) {
+  return std::make_unique<CoordinatorArchive>(host, own);
+}
+
+Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry) {
+  const Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(given));
+  std::vector<Path> stores;
+  for (const char* pattern : {"state.db", "*/state.db", "../state.db"}) {
+    for (const std::string& file :
+         stores.empty() ? matching_files(folder, pattern) : std::vector<std::string>()) {
+      stores.push_back((folder / file).lexically_normal().parent_path());
+    }
+  }
+  if (stores.empty()) {
+    return bad_input("{} holds no runs; name troupe-runs, or a run's or a coordinator's --dir",
+                     given.string());
+  }
+  std::vector<pb::Run> standing;
+  if (stores.size() == 1 && path_exists(stores.front() / "runs")) {
+    const auto store = open_disk_store(stores.front(), registry);
+    if (!store && store.error().fault == Fault::bad_input) {
+      return bad_input("{}. A running coordinator has a dashboard of its own: --http",
+                       store.error().message.substr(0, store.error().message.find(';')));
+    }
+    standing = TRY(all_pages([&](const pb::ListRuns& request) {
+      return store.and_then([&](const auto& open) { return open->list(request); });
+    }));
+    std::erase_if(standing, [](const pb::Run& run) { return run.spec().user().empty(); });
+    for (pb::Run& run : standing) {
+      run.set_folder(TRY(run_folder(stores.front(), run.id())));
+      run.set_status(is_active(run) ? pb::Run::INTERRUPTED : run.status());
+    }
+  }
+  return std::make_unique<FolderArchive>(std::move(stores), registry, std::move(standing));
 }
 
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry) {

@@ -26,7 +26,10 @@ public:
   virtual Result<> remove(const pb::Run& run) = 0;
 };
 
-std::unique_ptr<Archive> coordinator_archive(Host& host);
+/// If the coordinator is this process's `own`, files are read without troubling it.
+std::unique_ptr<Archive> coordinator_archive(Host& host, bool own = false);
+/// Of a store, of a folder of stores, or of the store that a run's folder is in.
+Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry);
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry);
 
 /// An embedded run is cancelled once this file appears in its folder.

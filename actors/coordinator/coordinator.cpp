@@ -88,7 +88,9 @@ private:
         [this](const pb::Join& join, const Agent& agent,
                const Runner& runner) -> Later<pb::Welcome> {
           once_open(join.node().local(), [=, this, answer = answer_later<pb::Welcome>()] {
-            ask<pb::Welcome>(foreman_, store_patience, answer, join, agent, runner);
+            is_wanted(runs_, join.node())
+                ? ask<pb::Welcome>(foreman_, store_patience, answer, join, agent, runner)
+                : answer(fail("the run that this worker was started for has ended"));
           });
           return {};
         },
@@ -351,13 +353,6 @@ private:
     });
   }
 
-  template <class Message>
-  void relay(const ActiveRun& run, const Message& message) {
-    for (const Watcher& watcher : run.watchers) {
-      send(watcher, message);
-    }
-  }
-
   void note(const pb::Notice& notice) {
     if (ActiveRun* run = find(notice.run()); run != nullptr && notice.has_place()) {
       note_place(*run->record.mutable_places(), notice.place());
@@ -365,7 +360,8 @@ private:
       run->stop ? void() : stop(series_of(notice.run()), pb::Run::FAILED, notice.text());
     } else if (run != nullptr) {
       spdlog::info("{}: {}", notice.run(), notice.text());
-      relay(*run, notice);
+      run->obstacle = notice.obstacle().empty() ? run->obstacle : notice.obstacle();
+      run->relay(*this, notice);
     }
   }
 
@@ -374,8 +370,8 @@ private:
     if (run == nullptr) {
       return;
     }
-    apply_progress(progress, run->record);
-    relay(*run, progress);
+    run->follow(progress);
+    run->relay(*this, progress);
     if (run->record.spec().user().empty() && !std::exchange(run->summary_due, true)) {
       after(summary_interval,
             [this, id = progress.run()] { save_summary(*this, store_, find(id)); });
@@ -453,7 +449,7 @@ private:
     }
     spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
                  record.error().empty() ? "" : ": ", record.error());
-    relay(*run, ended);
+    run->relay(*this, ended);
     forget(series_of(record.spec()), ended);
     for (auto& [series, other] : runs_) {
       if (other.setup && std::ranges::count(other.record.spec().after(), record.id()) > 0) {

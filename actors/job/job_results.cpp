@@ -49,6 +49,27 @@ void JobRun::notify(std::uint64_t unit, const std::string& text) {
   }
 }
 
+pb::Scalar& JobRun::keep_value(const std::string& name, double value) {
+  pb::Scalar& scalar = *(*desk_.unsaved.mutable_runs())[run_.id()].add_scalars();
+  scalar.set_time(desk_.wall_time());
+  scalar.set_name(name);
+  scalar.set_value(value);
+  return scalar;
+}
+
+void JobRun::keep_report(const pb::Unit& unit, const pb::RankState& leader) {
+  if (!leader.has_step() || std::exchange(kept_step_, leader.step()) == leader.step()) {
+    return;
+  }
+  for (const auto& [name, value] : leader.metrics()) {
+    pb::Scalar& scalar = keep_value(name, value);
+    scalar.set_step(static_cast<double>(leader.step()));
+    if (unit.index() == best_unit) {
+      scalar.set_trial(best_unit);
+    }
+  }
+}
+
 pb::JobResult JobRun::job_result() const {
   pb::JobResult result;
   result.set_restarts(restarts_);

@@ -226,9 +226,10 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
 
 void JobRun::follow(const Attempt& attempt) {
   pb::Unit& unit = unit_record(attempt.id().unit());
-  if (search_ && !solo() && take_readings(*unit.mutable_trial(), attempt) &&
-      search_->experiment.tune().has_early_stop()) {
-    search_->untold.insert(unit.index());
+  if (search_ && !solo()) {
+    follow_trial(*search_, *unit.mutable_trial(), attempt);
+  } else if (const pb::RankState* leader = attempt.leader(); solo() && leader != nullptr) {
+    keep_report(unit, *leader);
   }
   if (solo()) {
     begin_attempt(*unit.mutable_context(), attempt, desk_.wall_time());

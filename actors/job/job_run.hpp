@@ -118,6 +118,10 @@ private:
   void add_unit(std::uint64_t index, const pb::Trial& trial);
   void turn_to_the_best();
   static void begin_trial(const pb::Tune& tune, pb::Trial& trial);
+  void follow_trial(Searching& search, pb::Trial& trial, const Attempt& attempt);
+  /// These are for the run's metric files.
+  pb::Scalar& keep_value(const std::string& name, double value);
+  void keep_report(const pb::Unit& unit, const pb::RankState& leader);
   void note_trial_status(Searching& search, pb::Unit& unit);
   /// Scores a trial that has run its course, or fails it. Returns whether it was stopped early.
   bool judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
@@ -147,6 +151,7 @@ private:
   std::string statuses_;
   char best_status_ = pb::Run::CANCELLED;
   std::optional<Searching> search_;
+  std::optional<std::uint64_t> kept_step_;
   /// Of the units that have been started, and are not a sweep's trials that succeeded.
   std::map<std::uint64_t, pb::Unit> units_;
   std::uint64_t restarts_ = 0;

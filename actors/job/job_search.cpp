@@ -112,6 +112,27 @@ void JobRun::add_unit(std::uint64_t index, const pb::Trial& trial) {
   });
 }
 
+void JobRun::follow_trial(Searching& search, pb::Trial& trial, const Attempt& attempt) {
+  const pb::Tune& tune = search.experiment.tune();
+  std::vector<int> known(trial.readings_size());
+  std::ranges::transform(trial.readings(), known.begin(), &pb::Reading::steps_size);
+  if (!take_readings(trial, attempt)) {
+    return;
+  }
+  if (tune.has_early_stop()) {
+    search.untold.insert(trial.id());
+  }
+  known.resize(trial.readings_size());
+  for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
+    const pb::Reading& reading = trial.readings(i);
+    for (int at = known[i] > reading.steps_size() ? 0 : known[i]; at < reading.steps_size(); ++at) {
+      pb::Scalar& scalar = keep_value(tune.metric(i).name(), reading.values(at));
+      scalar.set_trial(trial.id());
+      scalar.set_step(reading.steps(at));
+    }
+  }
+}
+
 void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
   pb::Trial& trial = *unit.mutable_trial();
   const bool changed = trial.status() != unit.status();
@@ -120,6 +141,10 @@ void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
     trial.set_error(unit.status() == pb::Run::FAILED ? unit.error() : "");
     trial.set_ended_after(search.seconds_at(desk_.now));
     search.unfinished.erase(unit.index());
+    const auto& metrics = search.experiment.tune().metric();
+    for (int i = 0; i < std::min(metrics.size(), trial.values_size()); ++i) {
+      keep_value(metrics[i].name(), trial.values(i)).set_trial(trial.id());
+    }
     search.exhausted = false;
   } else {
     search.unfinished.insert(unit.index());

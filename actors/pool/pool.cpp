@@ -253,6 +253,7 @@ private:
       seat->stage = Stage::ready;
       pb::WorkerUp up;
       up.set_worker(worker);
+      up.set_name(describe(*seat));
       send(setup_.user, std::move(up), seat->actor);
       pb::Notice notice;
       notice.set_run(setup_.process.ticket().run());
@@ -406,8 +407,9 @@ private:
     }
   }
 
-  void notify(const std::string& text) {
+  void notify(const std::string& text, const std::string& obstacle = "") {
     pb::Notice notice;
+    notice.set_obstacle(obstacle);
     notice.set_run(setup_.process.ticket().run());
     notice.set_text(text);
     send(setup_.watcher, std::move(notice));
@@ -429,10 +431,7 @@ private:
             setup_.scheduler, {},
             [this](const Result<pb::Obstacle>& obstacle) {
               if (obstacle) {
-                notify(fmt::format("waiting for workers: {}{}", obstacle->reason(),
-                                   obstacle->impossible() && !has_fleet(setup_.settings)
-                                       ? "; add one with `troupe worker`"
-                                       : ""));
+                notify(explain_waiting(*obstacle, setup_.settings), obstacle->reason());
               }
             },
             question);
@@ -481,18 +480,6 @@ private:
 };
 
 }  // namespace
-
-pb::LeaseRequest lease_for_worker(const pb::Pool& settings, const pb::Claimant& claimant) {
-  pb::LeaseRequest request;
-  *request.mutable_claimant() = claimant;
-  pb::Demand& demand = *request.add_demands();
-  *demand.mutable_resources() = settings.resources();
-  demand.set_min_nodes(1);
-  if (claimant.local()) {
-    demand.mutable_resources()->set_cpus(0);
-  }
-  return request;
-}
 
 Pool spawn_pool(Services& services, PoolSetup setup) {
   return services.system.spawn<PoolActor>(services, std::move(setup));

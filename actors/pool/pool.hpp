@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/interfaces.hpp"
+#include "actors/pool/worker_leases.hpp"
 
 #include "actors/runtime/services.hpp"
 
@@ -30,9 +31,6 @@ struct PoolSetup {
   /// Of the user's process.
   Spawner spawner;
 };
-
-/// What one worker asks the scheduler for. On the coordinator's own machine CPUs are not counted.
-pb::LeaseRequest lease_for_worker(const pb::Pool& settings, const pb::Claimant& claimant);
 
 Pool spawn_pool(Services& services, PoolSetup setup);
 

@@ -18,6 +18,7 @@
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
 #include "actors/store/job_resumption.hpp"
+#include "actors/store/metric_files.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
 
@@ -130,6 +131,7 @@ public:
     // Metrics first: a resumed run can trim extra ones, but could not fill a gap.
     if (!progress.metrics().empty() || !progress.validations().empty()) {
       TRY(catalog_.transaction([&] { return catalog_.put_metrics(progress); }));
+      TRY(append_metrics(folder, progress));
     }
     if (progress.has_checkpoint()) {
       TRY(write_checkpoint(folder, progress.checkpoint()));
@@ -152,6 +154,11 @@ public:
   }
 
   Result<> save_units(const pb::SaveUnits& changes) override {
+    for (const auto& [id, changed] : changes.runs()) {
+      // Not worth holding up every job for.
+      std::ignore =
+          changed.scalars().empty() ? Result<>() : append_metrics(folder_of(id), changed.scalars());
+    }
     return catalog_.transaction([&]() -> Result<> {
       for (const auto& [id, changed] : changes.runs()) {
         TRY(catalog_.put_units(id, changed));
@@ -354,6 +361,7 @@ private:
       }
       return catalog_.trim_metrics(run.id(), run.train().totals().generations());
     }));
+    TRY(begin_metric_files(run));
     if (!run.spec().user().empty()) {
       return {};
     }

@@ -28,6 +28,11 @@ Result<Path> run_folder(const Path& store, const std::string& id) {
   return id.find('/') == std::string::npos ? store / id : store / "runs" / id;
 }
 
+Path store_of(const pb::Run& run) {
+  const Path above = Path(run.folder()).parent_path();
+  return run.spec().user().empty() ? above : above.parent_path().parent_path();
+}
+
 Result<> write_summary(const Path& store, const pb::Run& run) {
   // The database has the truth, so this need not survive a power cut.
   const Path file = TRY(run_folder(store, run.id())) / "summary";

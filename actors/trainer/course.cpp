@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
 #include "actors/trainer/rewards.hpp"
@@ -95,6 +96,9 @@ void Course::fill_result(pb::TrainResult& result) const {
 Result<const Round*> Course::next_round(const Parameters& parameters, double seconds) {
   parameters_ = parameters;
   totals_.set_seconds(earlier_seconds_ + seconds);
+  if (!unsaved_.metrics().empty() && unsaved_.metrics().rbegin()->seconds() == 0) {
+    unsaved_.mutable_metrics()->rbegin()->set_seconds(totals_.seconds());
+  }
   std::optional<Round> round = TRY(plan());
   if (!round) {
     return nullptr;
@@ -334,11 +338,13 @@ std::optional<pb::Update> Course::conclude_generation(std::span<const double> va
   }
 
   const std::span<const double> rewards(update.rewards().data(), train_.population());
-  const pb::GenerationMetrics& metrics = *unsaved_.add_metrics() =
+  pb::GenerationMetrics& metrics = *unsaved_.add_metrics() =
       summarize(totals_.generations(), rewards);
   const bool usable = enough_survive(rewards, parameters_.antithetic);
   totals_.set_generations(totals_.generations() + 1);
   totals_.set_evaluations(totals_.evaluations() + rewards.size());
+  metrics.set_evaluations(totals_.evaluations());
+  metrics.set_time(wall_time());
   totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
   totals_.set_skipped_generations(totals_.skipped_generations() + (usable ? 0 : 1));
   if (metrics.has_reward_mean()) {

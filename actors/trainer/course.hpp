@@ -50,6 +50,9 @@ public:
   /// Takes the round's rewards or costs. Returns an update if the model is to learn from them.
   Result<std::optional<pb::Update>> conclude(std::span<const double> values);
 
+  /// Of the update that `conclude` has just returned.
+  void note_rate(double lr) { unsaved_.mutable_metrics()->rbegin()->set_lr(lr); }
+
   /// For the user, since this was last asked.
   std::vector<std::string> take_notices() { return std::exchange(notices_, {}); }
   [[nodiscard]] const pb::TrainTotals& totals() const { return totals_; }

@@ -9,6 +9,7 @@
 #include "actors/trainer/course.hpp"
 #include "actors/trainer/learner.hpp"
 #include "actors/trainer/snapshots.hpp"
+#include "actors/trainer/worker_shares.hpp"
 #include "troupe/objective.hpp"
 
 namespace troupe {
@@ -56,6 +57,7 @@ private:
         [this](const pb::WorkerUp& up, const caf::actor& worker) {
           workers_.emplace(up.worker(), caf::actor_cast<Worker>(worker));
           dispatcher_.add_worker(up.worker());
+          shares_.add_worker(up);
           send(schedule_pool_, up, worker);
           deal();
         },
@@ -162,6 +164,9 @@ private:
       return false;
     }
     keep_output(stepped->output);
+    if (stepped->update) {
+      course_->note_rate(stepped->update->lr());
+    }
     services().shared_parameters.publish(work_.training(), stepped->parameters);
     publisher_.publish(std::move(stepped->parameters), stepped->fingerprint,
                        std::move(stepped->update));
@@ -215,6 +220,7 @@ private:
     Dispatcher::News news = dispatcher_.record(result, now());
     if (news.first && dealing()) {
       course_->note_result(result, *news.first);
+      shares_.count(result);
     }
     take(std::move(news));
   }
@@ -268,6 +274,7 @@ private:
     progress.set_run(run_.id());
     *progress.mutable_totals() = course_->totals();
     progress.set_workers(static_cast<std::uint32_t>(workers_.size()));
+    *progress.mutable_shares() = shares_.all();
     send(host_, std::move(progress));
     after(tick_interval, [this] { tick(); });
   }
@@ -378,6 +385,7 @@ private:
     }
     if (course_) {
       course_->fill_result(*run.mutable_train());
+      *run.mutable_train()->mutable_workers() = shares_.all();
     }
     send(host_, std::move(ended));
     quit();
@@ -426,6 +434,7 @@ private:
   std::map<std::uint64_t, Worker> workers_;
   Dispatcher dispatcher_;
   Publisher publisher_;
+  WorkerShares shares_;
   Snapshots snapshots_;
   bool told_of_output_ = false;
   bool told_of_hanging_ = false;

@@ -13,8 +13,7 @@
 #include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/helper.hpp"
 #include "apps/node/commands.hpp"
-#include "apps/node/job_report.hpp"
-#include "apps/node/table.hpp"
+#include "apps/node/node_report.hpp"
 
 namespace troupe {
 namespace {
@@ -30,62 +29,8 @@ void confine_this_process(const pb::Allocation& allocation) {
   }
 }
 
-Json whole_if_possible(double value) {
-  return value == std::floor(value) ? Json(std::llround(value)) : Json(value);
-}
-
 int show_nodes(Process& process, const pb::NodeList& list) {
-  std::vector<std::vector<std::string>> rows{
-      {"NAME", "HOST", "PID", "CPUS", "MEMORY", "DEVICES", ""}};
-  Json nodes = Json::array();
-  for (const pb::NodeInfo& node : list.nodes()) {
-    Json devices = Json::array();
-    std::map<std::string, std::pair<int, int>> kinds;
-    std::size_t gpus = 0;
-    for (int i = 0; i < node.devices_size(); ++i) {
-      devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_leased(i);
-      auto& [leased, count] = kinds[node.devices(i).kind()];
-      leased += node.devices_leased(i) ? 1 : 0;
-      ++count;
-      gpus += node.devices(i).type() == pb::Device::TPU ? 0 : 1;
-    }
-    std::string offer;
-    for (const auto& [kind, counts] : kinds) {
-      offer +=
-          fmt::format("{}{}/{} {}", offer.empty() ? "" : ", ", counts.first, counts.second, kind);
-    }
-    std::map<std::string, std::string> labels;
-    for (const auto& [key, value] : node.labels()) {
-      labels[key] = value;
-    }
-    std::string notes = std::string(node.draining() ? "draining " : "") +
-                        (node.topology().empty() ? "" : node.topology() + ' ');
-    for (const auto& [key, value] : labels) {
-      notes += fmt::format("{}={} ", key, value);
-    }
-    rows.push_back(
-        {node.name(), node.host(), std::to_string(node.pid()),
-         fmt::format("{:g}/{:g}", node.cpus_leased(), node.cpus()),
-         fmt::format("{:.3g}/{:.3g} GiB", static_cast<double>(node.memory_leased()) / (1 << 30),
-                     static_cast<double>(node.memory()) / (1 << 30)),
-         offer, notes});
-    nodes.push_back({{"name", node.name()},
-                     {"host", node.host()},
-                     {"pid", node.pid()},
-                     {"cpus", whole_if_possible(node.cpus())},
-                     {"cpus_leased", whole_if_possible(node.cpus_leased())},
-                     {"memory", node.memory()},
-                     {"memory_leased", node.memory_leased()},
-                     {"gpus", gpus},
-                     {"tpus", devices.size() - gpus},
-                     {"devices", devices},
-                     {"topology", node.topology().empty() ? Json() : Json(node.topology())},
-                     {"labels", labels},
-                     {"draining", node.draining()}});
-  }
-  process.console().print_result(
-      {{"nodes", nodes}}, nodes.empty() ? "No worker has joined; start one with `troupe worker`.\n"
-                                        : format_table(rows));
+  process.console().print_result(nodes_as_json(list), nodes_as_text(list));
   return 0;
 }
 
@@ -107,11 +52,14 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   const Endpoint opened =
       TRY(open_port(host, CoordinatorKind::standing, {options.listen, options.advertise}, folder,
                     endpoint.key_file));
+  const std::string link =
+      TRY(start_dashboard(process, options.http, coordinator_archive(host, true), &host, folder));
   TRY(host.open(true));
   process.console().print_result(
       {{"address", opened.address.text()},
        {"key_file", opened.key_file.string()},
-       {"join", join_command(opened)}},
+       {"join", join_command(opened)},
+       {"dashboard", link.empty() ? Json() : Json(link)}},
       fmt::format("Listening on {}, with its state in {}. Join a worker with:\n  {}\n{}",
                   opened.address.text(), folder.string(), join_command(opened),
                   options.listen.empty() ? "To admit other machines, use --listen 0.0.0.0:7470.\n"

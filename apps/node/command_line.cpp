@@ -54,6 +54,10 @@ public:
     drain.add_option("NODE", node_name_, "As `troupe nodes` lists it")->required();
     drain.add_flag("--undo", undo_, "Give it work again");
     add_record_commands();
+    CLI::App& dashboard = add("dashboard", "Show a folder's runs in a browser",
+                              [this] { return show_dashboard(process_, shown_folder_, http_); });
+    dashboard.add_option("DIR", shown_folder_, "A run's or a coordinator's --dir [troupe-runs]");
+    add_http(dashboard, http_, "Where to serve it [127.0.0.1:7471]");
     add_service();
     add("bundle", "Pack this program to run on any Linux, without root", [this] {
       return write_bundle(process_, bundle_);
@@ -103,6 +107,7 @@ private:
                  "Queue it even if no present node could hold it");
     run.add_flag("--batch", run_.batch, "Have Slurm run the coordinator too, and renew its job");
     add_advertise(run, run_.advertise);
+    add_http(run, run_.http, "Serve a dashboard there while it runs");
     add_lease(run, run_.lease);
   }
 
@@ -111,6 +116,13 @@ private:
         .add_option("--advertise", address,
                     "Where the workers that pools start reach it [its name and addresses]")
         ->type_name("HOST[:PORT]");
+  }
+
+  static void add_http(CLI::App& command, HttpOptions& options, const char* description) {
+    command.add_option("--http", options.address, description)->type_name("[HOST:]PORT");
+    command.add_option("--http-host", options.hosts, "A further name that browsers may call it by")
+        ->type_name("NAME")
+        ->allow_extra_args(false);
   }
 
   static void add_lease(CLI::App& command, std::string& lease) {
@@ -143,6 +155,9 @@ private:
           return word == "best" ? std::to_string(best_unit) : word;
         });
     logs.add_option("--attempt", record_.logs.attempt, "Only this attempt, counted from 1");
+    add_one("report", "Write a run as one HTML file that needs nothing else", write_report)
+        .add_option("-o,--output", record_.output, "[NAME@N.html]")
+        ->type_name("FILE");
     add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
     add_one("cancel", "Stop a run; the same `troupe run` resumes it", cancel_run);
     add_one("rm", "Delete a run that has ended, with its logs and results", remove_run);
@@ -283,6 +298,7 @@ private:
         .add_option("--listen", coordinator_.listen, "Port 0 picks a free one [127.0.0.1:7470]")
         ->type_name("HOST:PORT");
     add_advertise(coordinator, coordinator_.advertise);
+    add_http(coordinator, coordinator_.http, "Serve a dashboard, its API and /metrics there");
     add_lease(coordinator, coordinator_.lease);
   }
 
@@ -374,6 +390,8 @@ private:
   RecordOptions record_;
   ServiceOptions service_;
   std::string bundle_ = "troupe-bundle.tar.gz";
+  std::string shown_folder_ = "troupe-runs";
+  HttpOptions http_;
   std::string node_name_;
   bool undo_ = false;
   std::string shell_ = "bash";

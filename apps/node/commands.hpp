@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/coordinator/archive.hpp"
+#include "apps/dashboard/server.hpp"
 #include "apps/node/endpoint.hpp"
 #include "apps/node/launch/flags.hpp"
 #include "apps/node/log_reader.hpp"
@@ -21,6 +22,7 @@ struct RunOptions {
   std::string folder;
   std::string listen;
   std::string advertise;
+  HttpOptions http;
   bool batch = false;
   bool fresh = false;
   bool accept_changes = false;
@@ -50,6 +52,7 @@ struct CoordinatorOptions {
   std::string folder;
   std::string listen;
   std::string advertise;
+  HttpOptions http;
   std::string lease = "60s";
 };
 
@@ -59,6 +62,7 @@ struct RecordOptions {
   LogFilter logs;
   bool follow = false;
   std::string csv;
+  std::string output;
 };
 
 struct ServiceOptions {
@@ -113,6 +117,13 @@ Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
                        const RecordOptions& options);
 Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
                        const RecordOptions& options);
+Result<int> write_report(Process& process, const EndpointOptions& endpoint,
+                         const RecordOptions& options);
+Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options);
+/// If --http asks for one. Returns its link, or "".
+Result<std::string> start_dashboard(Process& process, const HttpOptions& options,
+                                    std::unique_ptr<Archive> archive, Host* host,
+                                    const Path& folder);
 /// The embedded runs in ./troupe-runs.
 std::unique_ptr<Archive> nearby_runs(Process& process);
 

@@ -16,20 +16,6 @@ namespace {
 
 using Record = pb::AttemptRecord;
 
-/// The share of the time since training began that failures have not taken.
-std::optional<double> goodput_of(const pb::Run& run) {
-  const pb::JobContext& context = run.job().context();
-  const bool behind = context.behind_since() > 0;
-  const double end = is_active(run) && (behind || !context.has_step())
-                         ? std::max(wall_time(), context.until())
-                         : context.until();
-  const double lost = context.seconds_lost() + (behind ? end - context.behind_since() : 0);
-  if (context.began() == 0 || end <= context.began()) {
-    return std::nullopt;
-  }
-  return std::clamp(1 - lost / (end - context.began()), 0.0, 1.0);
-}
-
 std::string stage_of(const pb::Run& run) {
   return lower_case(pb::JobContext::Stage_Name(is_active(run) ? run.job().context().stage()
                                                               : pb::JobContext::STOPPED));
@@ -93,6 +79,19 @@ auto sorted(const Map& map) {
 }
 
 }  // namespace
+
+std::optional<double> goodput_of(const pb::Run& run) {
+  const pb::JobContext& context = run.job().context();
+  const bool behind = context.behind_since() > 0;
+  const double end = is_active(run) && (behind || !context.has_step())
+                         ? std::max(wall_time(), context.until())
+                         : context.until();
+  const double lost = context.seconds_lost() + (behind ? end - context.behind_since() : 0);
+  if (context.began() == 0 || end <= context.began()) {
+    return std::nullopt;
+  }
+  return std::clamp(1 - lost / (end - context.began()), 0.0, 1.0);
+}
 
 std::string checkpoint_of(const pb::Run& run) {
   return Path(run.folder()) / saves_path(run.job().has_best() ? best_unit : 0) /

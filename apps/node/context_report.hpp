@@ -9,6 +9,9 @@
 
 namespace troupe {
 
+/// The share of the time since training began that failures have not taken.
+std::optional<double> goodput_of(const pb::Run& run);
+
 /// The folder of its latest memory checkpoint.
 std::string checkpoint_of(const pb::Run& run);
 

@@ -35,13 +35,18 @@ std::string batch_script(const RunOptions& options, const std::vector<std::strin
 export TROUPE_BATCH=1
 {} "$@" &
 coordinator=$!
-trap '{{ {} --dependency="afterany:$SLURM_JOB_ID" {}; }} && kill $coordinator' USR1
+hand_over() {{
+  for pause in 5 10 20 0; do
+    {} --dependency="afterany:$SLURM_JOB_ID" {} && kill $coordinator && return
+    sleep $pause
+  done
+}}
+trap hand_over USR1
 trap 'kill $coordinator' TERM
 while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
 exit $status
 )",
-                     shell_line(words), replace_all(shell_line(sbatch), "'", R"('\'')"),
-                     replace_all(shell_word(script.string()), "'", R"('\'')"));
+                     shell_line(words), shell_line(sbatch), shell_word(script.string()));
 }
 
 }  // namespace

@@ -28,10 +28,9 @@ public:
 
   /// Reads a few MiB at most. Returns whether more is waiting.
   Result<bool> poll(const DepotCalls& depot, const Take& take);
+  [[nodiscard]] Result<std::map<LogName, pb::FileEntry>> list(const DepotCalls& depot) const;
 
 private:
-  Result<std::map<LogName, pb::FileEntry>> list(const DepotCalls& depot) const;
-
   std::string run_;
   bool job_;
   LogFilter filter_;

@@ -1,4 +1,4 @@
-// The commands about runs that exist: status, best, logs, wait, cancel and rm.
+// The commands about runs that exist: status, best, logs, report, wait, cancel and rm.
 
 #include <fmt/chrono.h>
 
@@ -10,6 +10,7 @@
 #include "actors/base/text.hpp"
 #include "actors/coordinator/archive.hpp"
 #include "actors/tuner/ranking.hpp"
+#include "apps/dashboard/report.hpp"
 #include "apps/node/commands.hpp"
 #include "apps/node/fetch_results.hpp"
 #include "apps/node/job_report.hpp"
@@ -49,6 +50,7 @@ public:
   }
 
   Archive* operator->() { return archive_.get(); }
+  std::unique_ptr<Archive> take() { return std::move(archive_); }
 
   /// Calls `step` with the run until that has ended and `step` has no more to do. It waits through
   /// a restart of the coordinator.
@@ -92,19 +94,6 @@ private:
 
 std::string time_of(double seconds) {
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(static_cast<std::time_t>(seconds)));
-}
-
-std::string note_on(const pb::Run& run) {
-  const pb::Experiment& experiment = run.spec().experiment();
-  std::string note = experiment.has_tune() ? trial_counts(run) : "";
-  if (experiment.has_train() && !experiment.has_tune()) {
-    note = fmt::format("generation {}/{}", run.train().totals().generations(),
-                       experiment.train().generations());
-  }
-  const std::string error =
-      experiment.has_tune() ? "" : run.error().substr(0, run.error().find('\n'));
-  const std::string trouble = run.waiting().empty() ? error : "waiting: " + run.waiting();
-  return note + (note.empty() || trouble.empty() ? "" : "; ") + trouble;
 }
 
 std::string details_of(const pb::Run& run) {
@@ -231,6 +220,21 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   }
   process.console().print_result({{"id", run.id()}, {"logs", logs}}, "");
   return signal ? exit_status_for(*signal) : 0;
+}
+
+Result<int> write_report(Process& process, const EndpointOptions& endpoint,
+                         const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  const std::string id = TRY(records->find(options.run)).id();
+  const Path file =
+      options.output.empty() ? id.substr(id.rfind('/') + 1) + ".html" : options.output;
+  TRY(write_file(file, {TRY(report_page(Api(records.take(), nullptr, process.registry()), id))}));
+  process.console().print_result(
+      {{"id", id}, {"file", std::filesystem::absolute(file).string()}},
+      fmt::format("Wrote {}. It has the run's command, and the ends of its logs.\n",
+                  file.string()));
+  return 0;
 }
 
 Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,

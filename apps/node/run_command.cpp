@@ -10,6 +10,8 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
                            const RunOptions& options, const pb::RunSpec& spec) {
   const Path folder = folder_for(options, spec);
   TRY(host.become_coordinator(folder, TRY(parse_lease(options.lease))));
+  TRY(start_dashboard(process, options.http, folder_archive({folder}, process.registry()), &host,
+                      folder));
   if (needs_this_machine(spec)) {
     TRY(offer_to_own_coordinator(host, folder));
   }
@@ -48,6 +50,9 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
       return bad_input(
           "--listen is for a run that embeds its coordinator and whose pool uses other nodes");
     }
+  }
+  if (standing && !options.http.address.empty()) {
+    return bad_input("with --coordinator, it is `troupe coordinator` that takes --http");
   }
   const pb::RunSpec& read = submission.request.spec();
   if (options.batch) {

@@ -136,6 +136,31 @@ std::string mark_as_text(const pb::Mark& mark) {
 
 }  // namespace
 
+std::string note_on(const pb::Run& run) {
+  const pb::Experiment& experiment = run.spec().experiment();
+  std::string note = experiment.has_tune() ? trial_counts(run) : "";
+  if (experiment.has_train() && !experiment.has_tune()) {
+    note = fmt::format("generation {}/{}", run.train().totals().generations(),
+                       experiment.train().generations());
+  }
+  const std::string error =
+      experiment.has_tune() ? "" : run.error().substr(0, run.error().find('\n'));
+  const std::string trouble = run.waiting().empty() ? error : "waiting: " + run.waiting();
+  return note + (note.empty() || trouble.empty() ? "" : "; ") + trouble;
+}
+
+Json run_in_brief(const pb::Run& run) {
+  const pb::Experiment& experiment = run.spec().experiment();
+  const char* kind = experiment.has_job() ? "job" : experiment.has_actor() ? "actor" : "train";
+  return {{"id", run.id()},
+          {"kind", experiment.has_tune() ? "tune" : kind},
+          {"status", status_of(run)},
+          {"summary", note_on(run)},
+          {"waiting", text_or_null(run.waiting())},
+          {"submitted", run.submitted()},
+          {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
+}
+
 Json run_as_json(const pb::Run& run) {
   Json json{{"name", run.spec().experiment().name()},
             {"id", run.id()},
@@ -170,6 +195,10 @@ Json run_as_json(const pb::Run& run) {
   for (const pb::CorpusItem& item : train.items()) {
     set_aside.push_back({{"name", item.name()}, {"error", item.trouble()}});
   }
+  Json workers = Json::array();
+  for (const pb::WorkerShare& share : train.workers()) {
+    workers.push_back({{"name", share.name()}, {"evaluations", share.evaluations()}});
+  }
   json["train"] = {
       {"generations", train.totals().generations()},
       {"evaluations", train.totals().evaluations()},
@@ -185,6 +214,7 @@ Json run_as_json(const pb::Run& run) {
        train.totals().has_validation() ? mark_as_json(train.totals().validation()) : Json()},
       {"best", best},
       {"set_aside", set_aside},
+      {"workers", workers},
   };
   return json;
 }

@@ -11,6 +11,10 @@ namespace troupe {
 /// Written by hand, since Protobuf's own JSON quotes large integers and leaves out zeros.
 Json run_as_json(const pb::Run& run);
 
+/// For a list of runs: how far it is, and what is wrong with it.
+std::string note_on(const pb::Run& run);
+Json run_in_brief(const pb::Run& run);
+
 /// `new_evaluations` are those of this invocation, if known, for the rate.
 std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "actors/base/command.hpp"
+#include "actors/base/csv.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
@@ -97,6 +98,10 @@ Json search_as_json(const pb::Run& run) {
             {"best", ranked.empty() ? Json() : trial_as_json(run, *ranked.front())}};
   for (const pb::Trial& trial : trials) {
     json["trials"].push_back(trial_as_json(run, trial));
+  }
+  for (const pb::Metric& metric : tune.metric()) {
+    json["metrics"].push_back(
+        {{"name", metric.name()}, {"goal", lower_case(pb::Metric::Goal_Name(metric.goal()))}});
   }
   if (tune.metric_size() > 1) {
     json["pareto"] = Json::array();
@@ -212,20 +217,6 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
     lines.push_back(line + (command.has_shell() && line.empty() ? argv.back() : shell_line(argv)));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
-}
-
-std::string csv_field(std::string_view text, bool is_text) {
-  std::string field(text);
-  // Formulas begin with these, and numbers and dates with a digit.
-  const std::size_t first = field.find_first_not_of(' ');
-  if (is_text && first != std::string::npos &&
-      (field.find_first_of("=+-@\t\r") == first ||
-       field.find_first_not_of("0123456789.,:/-+eE% ") == std::string::npos)) {
-    field.insert(0, "'");
-  }
-  return field.find_first_of(",\"\r\n") == std::string::npos
-             ? field
-             : '"' + replace_all(field, "\"", "\"\"") + '"';
 }
 
 std::string trials_as_csv(const pb::Run& run) {

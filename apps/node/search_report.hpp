@@ -25,8 +25,6 @@ std::string trial_line(const pb::Run& run, const pb::Trial& trial);
 /// What runs that trial's values by hand.
 std::string command_for_trial(const pb::Run& run, const pb::Trial& trial, const Registry& registry);
 
-/// A field of a CSV file. A spreadsheet takes text as text, whatever it looks like.
-std::string csv_field(std::string_view text, bool is_text);
 std::string trials_as_csv(const pb::Run& run);
 
 }  // namespace troupe

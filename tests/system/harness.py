@@ -74,8 +74,8 @@ class Process:
 
 
 class Coordinator:
-    def __init__(self, lab, listen="127.0.0.1:0", prefix=(), lease="60s"):
-        self.lab, self.prefix, self.lease = lab, prefix, lease
+    def __init__(self, lab, listen="127.0.0.1:0", prefix=(), lease="60s", flags=()):
+        self.lab, self.prefix, self.lease, self.own_flags = lab, prefix, lease, flags
         self.start(listen)
 
     def start(self, listen):
@@ -87,6 +87,7 @@ class Coordinator:
             listen,
             "--lease",
             self.lease,
+            *self.own_flags,
             prefix=self.prefix,
         )
         self.address = self.process.expect(r"Listening on (\S+),")[1]

@@ -263,7 +263,10 @@ class Kubernetes(Site):
 
     def play_kubelet(self):
         while not self.closing.wait(0.3):
-            listed = {(item["kind"], item["metadata"]["name"]): item for item in self.items("pods,secrets")}
+            listed = {
+                (item["kind"], item["metadata"]["name"]): item
+                for item in self.items("pods,secrets")
+            }
             for (kind, name), pod in listed.items():
                 if kind == "Pod" and name not in self.pods and not self.is_deleted(pod):
                     secret = pod["spec"]["volumes"][0]["secret"]["secretName"]
@@ -291,7 +294,10 @@ class Kubernetes(Site):
         volume.mkdir()
         for file, content in secret.items():
             (volume / file).write_bytes(base64.b64decode(content))
-        variables = {key: self.lab.environment[key] for key in ("TMPDIR", "TROUPE_TEST_MARK", "TROUPE_LINK_TIMEOUT")}
+        variables = {
+            key: self.lab.environment[key]
+            for key in ("TMPDIR", "TROUPE_TEST_MARK", "TROUPE_LINK_TIMEOUT")
+        }
         variables["PATH"] = f"{self.lab.binary.parent}:/usr/bin:/bin"
         index = pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"]
         variables |= {entry["name"]: entry.get("value", index) for entry in container["env"]}

@@ -56,7 +56,9 @@ def test_training_keeps_its_bits_while_the_system_kills_a_worker(lab, site):
     gate.wait_for(3)
     gate.open()
     assert sha(running.finish()) == gate.expected
-    holders = subprocess.check_output(["grep", "-rlF", "-f-", "."], input=key, cwd=lab.folder, text=True)
+    holders = subprocess.check_output(
+        ["grep", "-rlF", "-f-", "."], input=key, cwd=lab.folder, text=True
+    )
     assert holders == "./troupe-runs/test/cluster.key\n"
 
 
@@ -143,7 +145,7 @@ def test_ssh_keeps_host_key_checking_and_gives_up(lab, ssh):
 
 def test_slurm_gets_the_requests_and_its_refusal_is_quoted(lab, slurm):
     line = "echo $CUDA_VISIBLE_DEVICES; scontrol show job $SLURM_JOB_ID"
-    pool = slurm.pool(time_limit="30m", flags=["--wckey=" + AWKWARD]) | {"workers": 1}
+    pool = slurm.pool(time_limit="30m", flags=["--job-name=" + AWKWARD]) | {"workers": 1}
     lab.job(line, {"pool": pool}, resources={"cpus": 2, "memory": "1GiB", "gpus": 2})
     script = lab.run("--dry-run")["pool"]["submission"]
     assert "--cpus-per-task=2 --mem=1024M --gres=gpu:2" in script
@@ -154,6 +156,60 @@ def test_slurm_gets_the_requests_and_its_refusal_is_quoted(lab, slurm):
     assert {"TimeLimit=00:30:00", "CPUs/Task=2", "MinMemoryNode=1G"} <= set(said.split())
     refused = lab.run(status=1, settings={"pool.params.partition": "nowhere"})
     assert "invalid partition specified: nowhere" in refused["error"]
+
+
+def in_place_of(lab, tool, script):
+    """`script` may call the real one as "$real"."""
+    real = shutil.which(tool, path=lab.environment["PATH"])
+    (lab.folder / "bin").mkdir(exist_ok=True)
+    lab.write(f"bin/{tool}", f"#!/bin/sh\nreal={real}\ncd {lab.folder}\n{script}\n")
+    (lab.folder / "bin" / tool).chmod(0o755)
+    lab.environment["PATH"] = f"{lab.folder}/bin:{lab.environment['PATH']}"
+
+
+def test_a_queued_job_outlasts_a_refusal_an_outage_and_maintenance(lab, slurm):
+    in_place_of(lab, "sbatch", 'mkdir first || { echo QOSMaxSubmit >&2; exit 1; }; exec $real "$@"')
+    in_place_of(lab, "squeue", '[ ! -e away ] || { echo >> asked; exit 1; }; exec $real "$@"')
+    slurm.call("scontrol", "update", "partition=main", "state=down")
+    lab.job("true {x}", {"pool": slurm.pool() | {"patience": 1}, "tune": {"space": {"x": [1, 2]}}})
+    running = lab.start_run()
+    running.expect("asking for no more machines")
+    running.expect("PartitionDown")
+    lab.write("away", "")
+    lab.await_lines("asked", 2)
+    (lab.folder / "away").unlink()
+    slurm.call("scontrol", "update", "partition=main", "state=up")
+    running.finish()
+
+
+def test_no_more_is_asked_for_than_the_trials_can_use_and_a_replaced_runs_machines_leave(
+    lab, slurm
+):
+    pool = slurm.pool() | {"workers": {"max": 20}, "patience": 3}
+    lab.job(
+        f"echo {{x}} >> began; {until('end')}", {"pool": pool, "tune": {"space": {"x": [1, 2]}}}
+    )
+    running = lab.start_run()
+    lab.await_lines("began", 2)
+    first = slurm.jobs("--states=all")
+    assert len(first) == 2
+    running.kill()
+    running = lab.start_run("--fresh")
+    wait_until(lambda: not set(first) & set(slurm.jobs()), "the first run's machines to leave")
+    lab.write("end", "")
+    running.finish()
+
+
+def test_work_that_no_host_can_hold_fails(lab, ssh):
+    lab.job(["true"], {"pool": ssh.pool()}, resources={"cpus": 4})
+    assert "cannot hold what the run asks for" in lab.run(status=1)["error"]
+
+
+def test_a_job_that_was_left_without_its_secret_gets_it(lab, kubernetes):
+    in_place_of(lab, "kubectl", '$real "$@" || exit; [ $1 != create ] || ! mkdir first 2>/dev/null')
+    lab.job(["true"], {"pool": kubernetes.pool()})
+    lab.run()
+    assert "kubectl exited" in lab.stderr
 
 
 def test_a_slurm_worker_drains_before_its_time_is_up(lab, slurm):
@@ -196,7 +252,9 @@ def test_the_api_server_accepts_gpu_and_tpu_manifests(lab, kubernetes):
         pool = {"type": "kubernetes", "params": {"image": "troupe"} | params}
         lab.job(["true"], {"pool": pool}, resources=resources)
         job = json.loads(lab.run("--dry-run")["pool"]["submission"])["items"][0]
-        made = kubernetes.kubectl("create", "-f-", "--dry-run=server", "-ojson", stdin=json.dumps(job))
+        made = kubernetes.kubectl(
+            "create", "-f-", "--dry-run=server", "-ojson", stdin=json.dumps(job)
+        )
         spec = json.loads(made)["spec"]
         return spec, spec["template"]["spec"]
 
@@ -248,9 +306,13 @@ def test_the_bundle_runs_in_a_root_with_nothing_but_busybox(lab, namespaces):
     for name in ("bin", "proc", "dev", "tmp", "my place"):
         (root / name).mkdir(parents=True)
     shutil.copy(busybox, root / "bin")
-    subprocess.run(["chroot", root, "/bin/busybox", "--install", "-s", "/bin"], check=True, env=lab.environment)
+    subprocess.run(
+        ["chroot", root, "/bin/busybox", "--install", "-s", "/bin"], check=True, env=lab.environment
+    )
     lab.start("bundle", "packed.tar.gz").finish()
-    subprocess.run(["tar", "-xf", lab.folder / "packed.tar.gz", "-C", root / "my place"], check=True)
+    subprocess.run(
+        ["tar", "-xf", lab.folder / "packed.tar.gz", "-C", root / "my place"], check=True
+    )
     lab.experiment("sphere", {"dimension": 50}, generations=5)
     expected = sha(lab.run())
     lab.job(["env"], name="job")
@@ -258,7 +320,8 @@ def test_the_bundle_runs_in_a_root_with_nothing_but_busybox(lab, namespaces):
         shutil.copy(lab.folder / name, root / "tmp")
     (root / "tmp").chmod(0o1777)
     enter = f"""mount --rbind /proc {root}/proc && mount --rbind /dev {root}/dev &&
-        exec chroot --userspec=65534:65534 {root} sh -c 'cd /tmp; HOME=/tmp TMPDIR=/tmp exec "$@"' - "$@" """
+        exec chroot --userspec=65534:65534 {root} \
+        sh -c 'cd /tmp; HOME=/tmp TMPDIR=/tmp exec "$@"' - "$@" """
     lab.prefix = ["unshare", "--mount", "sh", "-c", enter, "-"]
     lab.binary = Path("/my place/troupe/bin/troupe")
     assert sha(lab.run(settings={"pool.type": "processes"})) == expected

@@ -193,15 +193,19 @@ def test_training_is_tuned_by_its_keys(lab):
 
 def test_early_stopping_reaches_the_same_accuracy_in_a_third_of_the_epochs(lab):
     shutil.copytree(EXAMPLES / "tuning", lab.folder, dirs_exist_ok=True)
-    text = (lab.folder / "classifier.yaml").read_text()
-    lab.write("full.yaml", text.replace("early_stop: asha", ""))
+    # The same points in the same order, so that only the stopping differs.
+    settings = {"tune.run_best": "false", "tune.parallel": 1, "tune.searcher": "sobol"}
+    searches = {"full": {"name": "full", "tune.early_stop": "null"}, "classifier": {}}
     outcomes = []
-    for name in ("full", "classifier"):
-        run = lab.run(file=f"{name}.yaml", settings={"tune.run_best": "false"})
+    for name, running in [
+        (name, lab.start_run(file="classifier.yaml", settings=settings | more))
+        for name, more in searches.items()
+    ]:
+        running.popen.wait(600)
+        run = running.finish()
         epochs = sum(log["text"].count("accuracy") for log in lab.logs(name))
         outcomes.append((run["tune"]["best"]["value"], epochs))
     (full, full_epochs), (early, epochs) = outcomes
-    print(outcomes)
     assert "stopped" in column(run, "status")
     assert early >= full - 0.01
     assert epochs <= full_epochs / 3
@@ -266,7 +270,9 @@ def test_ddp_is_tuned_on_two_nodes_though_the_coordinator_dies_before_the_winner
 
 
 def test_an_accepted_goal_gets_its_own_winner_and_another_metric_is_refused(lab):
-    line = """echo loss: {x} acc: 0.5; [ -n "$TROUPE_TRIAL" ] || { echo {x} >> won; test -e fine; }"""
+    line = (
+        """echo loss: {x} acc: 0.5; [ -n "$TROUPE_TRIAL" ] || { echo {x} >> won; test -e fine; }"""
+    )
     search(lab, line, {"space": {"x": [1, 2]}, "run_best": True}, max_restarts=0)
     lab.start_run().finish(1)
     lab.write("fine", "")
@@ -279,13 +285,27 @@ def test_an_accepted_goal_gets_its_own_winner_and_another_metric_is_refused(lab)
 @pytest.mark.parametrize(
     "command",
     [
-        ["sh", "-c", 'echo loss: 1; echo "$@" >> ran', "-", "{opt}", "--amp", "{nest}", "-m", "{m}"],
+        [
+            "sh",
+            "-c",
+            'echo loss: 1; echo "$@" >> ran',
+            "-",
+            "{opt}",
+            "--amp",
+            "{nest}",
+            "-m",
+            "{m}",
+        ],
         """echo loss: 1; echo {opt} --amp {nest} -m "{m}" >> ran""",
     ],
 )
 def test_an_absent_name_takes_only_its_own_flag_along(lab, command):
     when = {"when": {"opt": "sgd"}}
-    space = {"opt": ["adam", "sgd"], "nest": {"choices": [["-N"]]} | when, "m": {"choices": [9]} | when}
+    space = {
+        "opt": ["adam", "sgd"],
+        "nest": {"choices": [["-N"]]} | when,
+        "m": {"choices": [9]} | when,
+    }
     search(lab, command, {"space": space})
     lab.run()
     assert sorted(lab.lines("ran")) == ["adam --amp", "sgd --amp -N -m 9"]
@@ -295,7 +315,9 @@ def test_a_rerun_trial_has_the_new_time_limit(lab):
     line = "touch {output_dir}/made; sleep 0.5; echo loss: {x}"
     search(lab, line, {"space": {"x": [1]}, "trial_time": 0.1})
     lab.start_run().finish(1)
-    assert lab.run("--accept-changes", settings={"tune.trial_time": 60})["tune"]["best"]["value"] == 1
+    assert (
+        lab.run("--accept-changes", settings={"tune.trial_time": 60})["tune"]["best"]["value"] == 1
+    )
 
 
 def test_a_stopped_trial_needs_only_the_first_metric(lab):
@@ -315,7 +337,13 @@ def test_more_trials_of_a_used_up_space_repeat_nothing(lab):
 def test_a_waiting_trial_does_not_begin_after_the_time(lab):
     pool = {"pool": {"type": "processes", "workers": 1}}
     line = "echo {x} >> ran; sleep 1; echo loss: {x}"
-    search(lab, line, {"space": UNIT, "time": 0.3}, pool, resources={"cpus": len(os.sched_getaffinity(0))})
+    search(
+        lab,
+        line,
+        {"space": UNIT, "time": 0.3},
+        pool,
+        resources={"cpus": len(os.sched_getaffinity(0))},
+    )
     assert column(lab.run(), "status") == ["succeeded", "cancelled"]
     assert len(lab.lines("ran")) == 1
 

@@ -12,6 +12,7 @@
 #include "actors/base/text.hpp"
 #include "actors/tuner/constraint.hpp"
 #include "actors/tuner/ranking.hpp"
+#include "messages/tuning.pb.h"
 #include "tests/support/support.hpp"
 
 namespace troupe::testing {
@@ -253,6 +254,9 @@ TEST_CASE("the median and halving rules") {
     all.back().steps.resize(losses.size());
     pb::Part part;
     part.set_type(type);
+    pb::HalvingParams thirds;
+    thirds.set_factor(3);
+    part.set_params(part.type() == "asha" ? thirds.SerializeAsString() : "");
     return must(parts().make<EarlyStop>(part))->stops(all.back(), losses.size() - 1, all);
   };
   CHECK_FALSE(stops("median", {5}));

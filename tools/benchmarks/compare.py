@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from dashboards import DashboardBench
 from launchers import LaunchBench
 from searches import SearchBench
 from sweeps import SweepBench
@@ -44,6 +45,10 @@ def launcher(name: str, unit: str, method: str, target: float) -> Row:
 
 def tuning(name: str, ours: Measurement, peer_name: str, peer: str, target: float) -> Row:
     return Row(f"`tune`, {name}", "ms", ours, peer_name, ("tuner_peer_ms", peer), target, True)
+
+
+def dashboard(name: str, unit: str, ours: Measurement, limit: str) -> Row:
+    return Row(f"dashboard, {name}", unit, ours, "the limit", ("limit", limit), 1, True)
 
 
 ROWS = [
@@ -116,6 +121,10 @@ ROWS = [
     tuning("TPE's trial 1,000", ("model_ms", "tpe"), "Optuna", "tpe", 20),
     tuning("a trial of the Gaussian process", ("model_ms", "gp"), "Optuna", "gp", 10),
     tuning("a no-op trial", ("no_op_ms",), "Ray Tune", "ray", 10),
+    dashboard("opening a million generations", "ms", ("opening_ms", "generations"), "1000"),
+    dashboard("opening 10,000 trials", "ms", ("opening_ms", "trials"), "1000"),
+    dashboard("opening a 1 GB log", "ms", ("opening_ms", "log"), "1000"),
+    dashboard("its share of a watched run's CPU time", "%", ("watching_percent",), "2"),
 ]
 
 
@@ -158,6 +167,7 @@ def main() -> int:
         SweepBench(options.troupe, options.seconds),
         LaunchBench(options.troupe, options.torch_python),
         SearchBench(options.troupe, options.torch_python),
+        DashboardBench(options.troupe),
     ]
 
     @functools.cache

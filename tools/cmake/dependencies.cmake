@@ -23,9 +23,15 @@ function(troupe_import target header)
   endforeach()
 endfunction()
 
-troupe_import(Boost::sobol boost/random/sobol.hpp)
+troupe_import(Boost::headers boost/random/sobol.hpp)
 troupe_import(re2::re2 re2/re2.h re2)
 troupe_import(CAF::CAF caf/all.hpp caf_io caf_core)
 troupe_import(Random123::Random123 Random123/philox.h)
 troupe_import(xxHash::xxHash xxhash.h)
 troupe_import(yaml::yaml yaml.h yaml)
+troupe_import(httplib::httplib httplib.h cpp-httplib)
+# As Debian builds it. They change the layout of its classes.
+target_compile_definitions(httplib::httplib INTERFACE
+  CPPHTTPLIB_BROTLI_SUPPORT CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_ZLIB_SUPPORT)
+troupe_import(prometheus::core prometheus/text_serializer.h prometheus-cpp-core)
+find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)

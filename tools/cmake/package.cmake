@@ -13,7 +13,7 @@ install(FILES tools/cmake/add_plugin.cmake tools/cmake/troupeConfig.cmake
 install(DIRECTORY actors/sdk/troupe TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/generated/messages/sdk.pb.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/troupe/messages)
-install(DIRECTORY apps/examples apps/python DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe USE_SOURCE_PERMISSIONS
+install(DIRECTORY apps/deploy apps/examples apps/python DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe USE_SOURCE_PERMISSIONS
         PATTERN __pycache__ EXCLUDE PATTERN troupe-runs EXCLUDE PATTERN build EXCLUDE
         PATTERN corpus EXCLUDE PATTERN packages EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)

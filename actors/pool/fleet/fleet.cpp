@@ -1,14 +1,18 @@
 #include "actors/pool/fleet/fleet.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "actors/base/text.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr unsigned most_failures = 4;
+/// Where a machine has worked before, the trouble is likelier to pass: a quarter of an hour.
+constexpr unsigned most_failures_once_proven = 20;
 constexpr Duration first_pause = 1s;
+constexpr Duration longest_backoff = 1min;
+constexpr Duration placing_time = 10s;
 /// A worker is given less than it gives the coordinator, so that this is what the user hears.
 constexpr int patience_shares = 2;
 
@@ -41,9 +45,12 @@ Result<FleetSize> FleetSize::of(const pb::RunSpec& spec, std::size_t hosts) {
   } else {
     size.max = std::max({1U, most * at_once, best_most});
   }
-  if (experiment.has_job() && (!experiment.has_tune() || experiment.tune().has_parallel()) &&
-      hosts == 0) {
-    size.max = std::min(size.max, std::max({size.min, most * at_once, best_most}));
+  if (experiment.has_job() && hosts == 0) {
+    const std::uint64_t trials =
+        std::min<std::uint64_t>(std::max<std::uint64_t>(spec.units(), 1),
+                                experiment.tune().has_parallel() ? at_once : size.max);
+    size.max =
+        std::min(size.max, std::max({size.min, most * static_cast<unsigned>(trials), best_most}));
   }
   size.max = hosts > 0 ? std::min(size.max, static_cast<unsigned>(hosts)) : size.max;
   if (size.min > size.max || size.max < size.needed) {
@@ -56,15 +63,14 @@ Result<FleetSize> FleetSize::of(const pb::RunSpec& spec, std::size_t hosts) {
 Fleet::News Fleet::tend(const pb::NodeList& nodes, Instant now) {
   const Result<std::vector<Machine>> machines = provider_->look();
   if (!machines) {
-    // Those that have joined work on while the system is away.
+    // A system that has answered once is only away, and its machines work on meanwhile.
     tell(machines.error().text());
-    if (nodes.nodes().empty() &&
-        now - *(blind_since_ = blind_since_.value_or(now)) > patience_ / 8) {
+    if (!has_looked_ && now - *(blind_since_ = blind_since_.value_or(now)) > patience_ / 8) {
       news_.failure = machines.error().text();
     }
     return std::exchange(news_, {});
   }
-  blind_since_.reset();
+  has_looked_ = true;
 
   std::vector<const Machine*> counted;
   std::set<std::string> occupied;
@@ -76,7 +82,8 @@ Fleet::News Fleet::tend(const pb::NodeList& nodes, Instant now) {
       counted.push_back(&machine);
       occupied.insert(machine.place);
       news_.unsettled |= joined == nullptr;
-      sound += joined != nullptr || !given_up(machine.place) ? 1 : 0;
+      const bool waits = machine.state == Machine::State::pending && machine.trouble.empty();
+      sound += joined != nullptr || waits || !given_up(machine.place) ? 1 : 0;
     }
   }
   auto count = static_cast<unsigned>(counted.size());
@@ -98,6 +105,15 @@ Fleet::News Fleet::tend(const pb::NodeList& nodes, Instant now) {
   if ((!hosts.empty() || given_up("")) && sound + open_hosts < size_.needed) {
     news_.failure = last_failure_;
   }
+  const bool complete =
+      !news_.unsettled && (count >= size_.max || (!hosts.empty() && open_hosts == 0));
+  const bool unused = std::ranges::all_of(
+      nodes.nodes(), [](const pb::NodeInfo& node) { return node.cpus_leased() == 0; });
+  unfit_since_ = complete && unused && nodes.queued() ? std::optional(unfit_since_.value_or(now))
+                                                      : std::nullopt;
+  if (unfit_since_ && now - *unfit_since_ > placing_time && news_.failure.empty()) {
+    news_.failure = "all have joined, and they cannot hold what the run asks for";
+  }
   return std::exchange(news_, {});
 }
 
@@ -116,10 +132,10 @@ bool Fleet::follow(const Machine& machine, const pb::NodeInfo* node, bool work_w
       node == nullptr && (machine.state == Machine::State::running || !machine.trouble.empty());
   record.stuck = stuck ? std::optional(record.stuck.value_or(now)) : std::nullopt;
   if (node != nullptr && !std::exchange(record.joined, true)) {
-    backoffs_.erase(machine.place);
+    backoffs_[machine.place] = {.limit = most_failures_once_proven};
   }
-  if (stuck && !machine.trouble.empty()) {
-    tell(machine.trouble);
+  if (node == nullptr && !(machine.trouble + machine.delay).empty()) {
+    tell(machine.trouble.empty() ? machine.delay : machine.trouble);
   }
   if (record.stuck && now - *record.stuck > patience_ / patience_shares) {
     note_failure(machine.place,
@@ -135,6 +151,10 @@ bool Fleet::follow(const Machine& machine, const pb::NodeInfo* node, bool work_w
     release(machine);
   } else if (machine.expiring && !std::exchange(record.drained, true)) {
     news_.drain.push_back(machine.name);
+    tell(
+        fmt::format("{} is near its time limit; a job that outlasts it restarts from its last "
+                    "checkpoint, if it has one",
+                    machine.name));
   }
   return !machine.expiring;
 }
@@ -157,6 +177,16 @@ void Fleet::grow(unsigned count, const std::set<std::string>& occupied, Instant 
   }
 }
 
+Result<> Fleet::release_all() {
+  Result<> released = provider_->release_all();
+  for (Duration pause = first_pause; !released && has_looked_ && pause < 8 * first_pause;
+       pause *= 2) {
+    std::this_thread::sleep_for(pause);
+    released = provider_->release_all();
+  }
+  return released;
+}
+
 void Fleet::release(const Machine& machine) {
   records_.erase(machine.name);
   if (const Result<> released = provider_->release(machine.name); !released) {
@@ -171,13 +201,13 @@ void Fleet::note_failure(const std::string& place, const std::string& why, Insta
   if (now < backoff.until || given_up(place)) {
     return;
   }
-  backoff.until = now + first_pause * (1 << backoff.failures++);
+  backoff.until = now + std::min(longest_backoff, first_pause * (1 << backoff.failures++));
   if (backoff.failures == 1) {
     tell(last_failure_);
   } else if (given_up(place)) {
     tell(fmt::format("{} after {} tries",
                      place.empty() ? "asking for no more machines" : "giving up on " + place,
-                     most_failures));
+                     backoff.failures));
   }
 }
 
@@ -189,7 +219,7 @@ void Fleet::tell(const std::string& text) {
 }
 
 bool Fleet::given_up(const std::string& place) const {
-  return backoffs_.contains(place) && backoffs_.at(place).failures >= most_failures;
+  return backoffs_.contains(place) && backoffs_.at(place).failures >= backoffs_.at(place).limit;
 }
 
 }  // namespace troupe

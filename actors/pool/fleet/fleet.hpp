@@ -39,7 +39,7 @@ public:
 
   /// `nodes` are those of its machines that have joined.
   News tend(const pb::NodeList& nodes, Instant now);
-  Result<> release_all() { return provider_->release_all(); }
+  Result<> release_all();
 
 private:
   struct Record {
@@ -51,8 +51,9 @@ private:
   };
 
   struct Backoff {
+    unsigned limit = 4;
     unsigned failures = 0;
-    Instant until;
+    Instant until = {};
   };
 
   /// Returns whether it still counts.
@@ -71,7 +72,10 @@ private:
   std::map<std::string, Backoff> backoffs_;
   std::string last_failure_;
   std::set<std::string> told_;
+  bool has_looked_ = false;
   std::optional<Instant> blind_since_;
+  /// Since when work has waited, with every machine there and idle.
+  std::optional<Instant> unfit_since_;
   News news_;
 };
 

@@ -18,19 +18,36 @@ std::string text_at(const json& object, const char* path) {
              : "";
 }
 
-/// Why its container does not run, or how it ended.
+json status_part(const json& pod, const char* name) {
+  return pod.value("status", json::object()).value(name, json::array());
+}
+
+/// Why one of its containers does not run, or how it ended.
 std::string trouble_of(const json& pod) {
-  std::string words;
-  for (const char* state : {"/status/containerStatuses/0/state/waiting",
-                            "/status/containerStatuses/0/state/terminated", "/status"}) {
-    const json found = pod.value(json::json_pointer(state), json::object());
-    const std::string reason = text_at(found, "/reason");
-    if (words.empty() && !reason.empty() && reason != "ContainerCreating" &&
-        reason != "PodInitializing") {
-      words = fmt::format("{}: {}", reason, text_at(found, "/message"));
+  std::vector<json> states;
+  for (const char* kind : {"initContainerStatuses", "containerStatuses"}) {
+    for (const json& container : status_part(pod, kind)) {
+      std::ranges::copy(container.value("state", json::object()), std::back_inserter(states));
     }
   }
-  return words;
+  states.push_back(pod.value("status", json::object()));
+  for (const json& state : states) {
+    if (const std::string reason = text_at(state, "/reason");
+        !reason.empty() && reason != "ContainerCreating" && reason != "PodInitializing" &&
+        reason != "Completed") {
+      return fmt::format("{}: {}", reason, text_at(state, "/message"));
+    }
+  }
+  return "";
+}
+
+std::string delay_of(const json& pod) {
+  for (const json& condition : status_part(pod, "conditions")) {
+    if (text_at(condition, "/type") == "PodScheduled" && text_at(condition, "/status") == "False") {
+      return fmt::format("{}: {}", text_at(condition, "/reason"), text_at(condition, "/message"));
+    }
+  }
+  return "";
 }
 
 json list_of(json items) {
@@ -60,6 +77,10 @@ public:
          !text_at(*job, "/status/failedIndexes").empty())) {
       TRY(release_all());
     }
+    // Whoever made the Job may have been cut off before it made the rest.
+    if (size_ > 0 && !has_companions_) {
+      TRY(add_companions(*job, true));
+    }
     std::vector<Machine> machines(size_);
     for (unsigned index = 0; index < size_; ++index) {
       machines[index] = {.name = name_of(index), .releasable = index + 1 == size_};
@@ -84,11 +105,7 @@ public:
     }
     const json made = json::parse(
         TRY(kubectl({"create", "--filename=-", "--output=json"}, job_of(count).dump())));
-    const std::string key(trim(TRY(read_file(order_.listening.key_file(), 4096))));
-    const auto companions =
-        kubectl({"create", "--filename=-"},
-                list_of(companion_manifests(order_, key, text_at(made, "/metadata/uid"))).dump());
-    if (!companions) {
+    if (const Result<> companions = add_companions(made, false); !companions) {
       std::ignore = release_all();
       return Failure(companions.error());
     }
@@ -112,6 +129,7 @@ public:
     TRY(kubectl(
         {"delete", "job,secret,service", order_.fleet, "--wait=false", "--ignore-not-found"}));
     size_ = 0;
+    has_companions_ = false;
     return {};
   }
 
@@ -157,6 +175,19 @@ private:
     return run_tool(words, order_.folder, input);
   }
 
+  Result<> add_companions(const json& job, bool may_exist) {
+    const std::string key(trim(TRY(read_file(order_.listening.key_file(), 4096))));
+    for (const json& manifest : companion_manifests(order_, key, text_at(job, "/metadata/uid"))) {
+      if (const auto made = kubectl({"create", "--filename=-"}, manifest.dump());
+          !made &&
+          (!may_exist || made.error().message.find("AlreadyExists") == std::string::npos)) {
+        return Failure(made.error());
+      }
+    }
+    has_companions_ = true;
+    return {};
+  }
+
   Result<> resize(unsigned count) {
     const json patch{{"spec", {{"completions", count}, {"parallelism", count}}}};
     TRY(kubectl({"patch", "job", order_.fleet, "--type=merge", "--patch=" + patch.dump()}));
@@ -184,6 +215,7 @@ private:
       machines[index].state =
           phase == "Running" ? Machine::State::running : Machine::State::pending;
       machines[index].trouble = trouble_of(pod);
+      machines[index].delay = delay_of(pod);
     }
   }
 
@@ -205,6 +237,7 @@ private:
   json job_;
   unsigned size_ = 0;
   bool has_looked_ = false;
+  bool has_companions_ = false;
   /// By index. Empty where it has no living pod.
   std::vector<std::string> pod_names_;
   std::set<std::string> ended_;

@@ -95,10 +95,12 @@ Result<std::string> run_tool(const std::vector<std::string>& argv, const Path& f
   Workplace workplace;
   workplace.folder = path_exists(folder) ? folder : "/";
   workplace.environment = current_environment();
-  // Those of a job that this process runs in would shape the jobs that it submits.
+  // Those of a job that this process runs in would shape the jobs that it submits, and the
+  // user's filters would hide them.
   std::erase_if(workplace.environment, [](const std::string& entry) {
-    return entry.starts_with("SLURM_") && !entry.starts_with("SLURM_CONF") &&
-           !entry.starts_with("SLURM_JWT=") && !entry.starts_with("SLURM_CLUSTERS=");
+    return entry.starts_with("SQUEUE_") || entry.starts_with("SCANCEL_") ||
+           (entry.starts_with("SLURM_") && !entry.starts_with("SLURM_CONF") &&
+            !entry.starts_with("SLURM_JWT=") && !entry.starts_with("SLURM_CLUSTERS="));
   });
   // In memory, as it may hold the key.
   const Fd stdin_file(::memfd_create("input", MFD_CLOEXEC));

@@ -24,6 +24,8 @@ struct Machine {
   /// Its time is nearly up.
   bool expiring = false;
   bool releasable = true;
+  /// Why it waits, if that is worth saying and no fault.
+  std::string delay = {};
 };
 
 /// What all the machines of one run have in common.

@@ -69,7 +69,7 @@ public:
     std::vector<Machine> machines;
     std::set<std::string> present;
     for (const std::string& line :
-         split(TRY(run_tool({"squeue", "--noheader", "--user=" + user_name(),
+         split(TRY(run_tool({"squeue", "--all", "--noheader", "--user=" + user_name(),
                              "--name=" + order_.fleet, "--format=%i|%T|%L|%M|%k|%r|"},
                             order_.folder)),
                '\n')) {
@@ -143,10 +143,14 @@ private:
       const auto left = seconds_in(fields[2]);
       // Even a short job gets half of its time to work in.
       machine.expiring = left && *left < params_.drain() && *left <= seconds_in(fields[3]);
-    } else if (reason.starts_with("Partition") || reason.starts_with("Invalid") ||
-               reason.starts_with("BadConstraints") || reason.find("PerJob") != std::string::npos) {
+    } else if ((reason.starts_with("Partition") && reason != "PartitionDown" &&
+                reason != "PartitionInactive") ||
+               reason.starts_with("Invalid") || reason.starts_with("BadConstraints") ||
+               reason.find("PerJob") != std::string::npos) {
       // Others are reasons to wait, however long.
       machine.trouble = fmt::format("Slurm holds job {} for {}", fields[0], reason);
+    } else if (reason != "None") {
+      machine.delay = "Slurm's reason for waiting: " + reason;
     }
     return machine;
   }
@@ -154,10 +158,12 @@ private:
   [[nodiscard]] std::vector<std::string> submission() const {
     std::vector<std::string> argv = sbatch_command(order_.pool);
     std::ranges::copy(request_flags(order_.resources), std::back_inserter(argv));
+    argv.insert(argv.end(), params_.flags().begin(), params_.flags().end());
+    // Last, since it finds its jobs and their logs by these.
     argv.insert(argv.end(),
                 {"--job-name=" + order_.fleet, "--no-requeue",
                  fmt::format("--output={}/%j.log", replace_all(order_.records, "%", "%%"))});
-    argv.insert(argv.end(), params_.flags().begin(), params_.flags().end());
+
     return argv;
   }
 

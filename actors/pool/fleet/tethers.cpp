@@ -52,6 +52,9 @@ std::vector<std::pair<Machine, ExitStatus>> Tethers::look() {
                                     program.status().describe(), program.last_words());
     } else if (program.last_words().find("cannot reach") != std::string::npos) {
       machine.state = Machine::State::running;
+    } else if (const std::string words = program.last_words();
+               words.find("srun:") != std::string::npos) {
+      machine.delay = trim(last_line(words));
     }
     machines.emplace_back(machine, program.status());
     return machine.state == Machine::State::ended;

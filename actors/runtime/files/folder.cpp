@@ -203,7 +203,7 @@ Result<> write_files(const Path& root, const pb::WriteFiles& request) {
 }
 
 Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const std::string& path,
-                                                         std::uint64_t offset) {
+                                                         std::uint64_t offset, std::uint64_t most) {
   std::error_code error;
   const Path real = fs::canonical(root / path, error);
   if (error) {
@@ -214,7 +214,8 @@ Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const
   }
   const std::uint64_t size = fs::file_size(real);
   const std::uint64_t left = size - std::min(size, offset);
-  return std::pair(TRY(read_range(real, offset, std::min<std::uint64_t>(piece_size, left))), size);
+  return std::pair(TRY(read_range(real, offset, std::min<std::uint64_t>({piece_size, most, left}))),
+                   size);
 }
 
 Result<> list_below(const Path& root, const std::string& path, Listing& listing,

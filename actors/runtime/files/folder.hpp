@@ -46,7 +46,8 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece);
 Result<> write_files(const Path& root, const pb::WriteFiles& request);
 /// Up to `piece_size` bytes of a file whose real place is below `root`, and the file's size.
 Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const std::string& path,
-                                                         std::uint64_t offset);
+                                                         std::uint64_t offset,
+                                                         std::uint64_t most = piece_size);
 
 struct Listing {
   bool with_times = false;

@@ -33,7 +33,8 @@ DepotCalls depot_at(const Path& run_folder) {
                 return list_page(run_folder, request.folder(), request.after());
               },
           .read = [run_folder](const pb::ReadFile& request) -> Result<pb::Chunk> {
-            auto [data, size] = TRY(read_piece(run_folder, request.path(), request.offset()));
+            auto [data, size] = TRY(read_piece(run_folder, request.path(), request.offset(),
+                                               request.size() > 0 ? request.size() : piece_size));
             pb::Chunk chunk;
             chunk.set_data(std::move(data));
             chunk.set_total_size(size);

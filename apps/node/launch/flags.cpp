@@ -66,6 +66,7 @@ constexpr std::array own_flags{
     Flag{"name", "NAME", "Of the run [the script's]"},
     Flag{"dir", "DIR", "Where the run lives [troupe-runs/NAME]"},
     Flag{"set", "KEY=VALUE", "Any key of an experiment file, such as job.time_limit=2h"},
+    Flag{"http", "[HOST:]PORT", "Serves a dashboard, on the host that has the coordinator"},
     Flag{"lease", "TIME", "How long ranks go on without the endpoint's launcher [60s]"},
     Flag{"coordinator", "HOST:PORT", "Runs on that coordinator's workers instead of here"},
     Flag{"wait-for-nodes", "", "With that, queues it even if too few have joined"},

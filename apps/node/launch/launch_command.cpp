@@ -85,6 +85,8 @@ public:
     const Path folder = TRY(take_a_folder(host, lease));
     options_.folder = folder;
     mention_checkpoint(folder_archive({folder}, process_.registry())->find(name_));
+    TRY(start_dashboard(process_, {flags_.get("http")},
+                        folder_archive({folder}, process_.registry()), &host, folder));
     TRY(host.become_node(node(), folder / "node", 0, plan_.own));
     if (socket) {
       TRY(make_folders(std::filesystem::absolute(key_file).parent_path()));

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "actors/base/csv.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
@@ -81,21 +82,7 @@ Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warni
 
 std::vector<Row> parse_csv(std::string_view text) {
   text.remove_prefix(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-  std::vector<std::vector<std::string>> lines{{""}};
-  bool quoted = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"' && (!quoted || !text.substr(at).starts_with("\"\""))) {
-      quoted = !quoted;
-    } else if (quoted || (c != ',' && c != '\n' && c != '\r')) {
-      lines.back().back() += c;
-      at += c == '"' ? 1 : 0;
-    } else if (c == ',') {
-      lines.back().emplace_back();
-    } else if (lines.back().size() > 1) {
-      lines.push_back({""});
-    }
-  }
+  const std::vector<std::vector<std::string>> lines = csv_lines(text);
   std::vector<Row> rows;
   for (std::size_t line = 1; line < lines.size() && lines[line].size() > 1; ++line) {
     Row& row = rows.emplace_back();

@@ -1,0 +1,159 @@
+#include "apps/dashboard/api.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include <charconv>
+
+#include "actors/base/settings.hpp"
+#include "actors/base/sweep.hpp"
+#include "actors/base/text.hpp"
+#include "actors/coordinator/host.hpp"
+#include "actors/tuner/ranking.hpp"
+#include "apps/dashboard/log_pages.hpp"
+#include "apps/dashboard/prometheus.hpp"
+#include "apps/dashboard/series.hpp"
+#include "apps/node/log_reader.hpp"
+#include "apps/node/node_report.hpp"
+#include "apps/node/run_report.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::string_view runs_prefix = "runs/";
+constexpr std::array<std::string_view, 5> parts_of_run{"metrics", "importance", "settings", "logs",
+                                                       "log"};
+
+std::string word_in(const Api::Query& query, const std::string& name) {
+  const auto found = query.find(name);
+  return found == query.end() ? "" : found->second;
+}
+
+Result<std::optional<std::uint64_t>> number_in(const Api::Query& query, const std::string& name) {
+  const std::string word = word_in(query, name);
+  if (word.empty() || (name == "trial" && word == "best")) {
+    return word.empty() ? std::nullopt : std::optional(best_unit);
+  }
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  if (error != std::errc() || end != word.data() + word.size()) {
+    return bad_input("{} must be a whole number, not {}", name, quote(word));
+  }
+  return number;
+}
+
+/// Variables and set-up lines may hold secrets, and a pod's template both.
+Json public_settings(const pb::Run& run, const Registry& registry) {
+  Json settings = Json::object();
+  for (const auto& [key, value] : list_settings(run.spec().experiment(), registry)) {
+    if (!key.starts_with("env.") && key.find(".env.") == std::string::npos && key != "setup" &&
+        !key.starts_with("pool.params") && key != "tune.run_best" && key != "tune.points") {
+      settings[key] = Json::parse(value, nullptr, false);
+    }
+  }
+  return settings;
+}
+
+Result<Json> logs_of(const DepotCalls& depot, const pb::Run& run, const Api::Query& query) {
+  Json logs = Json::array();
+  for (const auto& [name, entry] :
+       TRY(LogReader(run, {.trial = TRY(number_in(query, "trial"))}).list(depot))) {
+    logs.push_back({{"trial", name.unit == best_unit ? Json("best") : Json(name.unit)},
+                    {"attempt", name.attempt},
+                    {"rank", name.rank},
+                    {"size", entry.size()}});
+  }
+  return Json{{"logs", std::move(logs)}};
+}
+
+Result<Json> read_log(const DepotCalls& depot, const pb::Run& run, const Api::Query& query) {
+  const LogName name{TRY(number_in(query, "trial")).value_or(0),
+                     static_cast<std::uint32_t>(TRY(number_in(query, "attempt")).value_or(1)),
+                     static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
+  const RunFile log{depot, run.id(),
+                    run.spec().experiment().has_job() ? log_path(name) : "output.log"};
+  const auto offset = TRY(number_in(query, "offset"));
+  const std::string wanted = word_in(query, "find");
+  return wanted.empty() ? log_page(log, offset) : search_log(log, wanted, offset.value_or(0));
+}
+
+}  // namespace
+
+std::string json_text(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Result<Json> Api::get(const std::string& path, const Query& query) const {
+  if (path == "nodes") {
+    return nodes_as_json(TRY(nodes()));
+  }
+  if (path == "runs") {
+    return list_runs(query.contains("brief"));
+  }
+  if (!path.starts_with(runs_prefix)) {
+    return fail(Fault::rejected, "there is no /api/{}", path);
+  }
+  const std::string rest = path.substr(runs_prefix.size());
+  const std::size_t slash = rest.rfind('/');
+  if (slash != std::string::npos && std::ranges::count(parts_of_run, rest.substr(slash + 1)) > 0) {
+    return part_of(TRY(find(rest.substr(0, slash))), rest.substr(slash + 1), query);
+  }
+  return run_as_json(TRY(find(rest)));
+}
+
+Result<Json> Api::post(const std::string& path) const {
+  constexpr std::string_view action = "/cancel";
+  if (!path.starts_with(runs_prefix) || !path.ends_with(action) ||
+      path.size() <= runs_prefix.size() + action.size()) {
+    return fail(Fault::rejected, "only /api/runs/RUN/cancel takes a POST");
+  }
+  const pb::Run run =
+      TRY(find(path.substr(runs_prefix.size(), path.size() - runs_prefix.size() - action.size())));
+  return run_as_json(TRY(archive_->cancel(run.id())));
+}
+
+Result<std::string> Api::metrics() const {
+  return prometheus_text(TRY(archive_->list()), TRY(nodes()));
+}
+
+Result<pb::Run> Api::find(const std::string& name) const {
+  return archive_->find(name).map_error([](Error error) {
+    error.fault = error.fault == Fault::bad_input ? Fault::rejected : error.fault;
+    return error;
+  });
+}
+
+Result<pb::NodeList> Api::nodes() const {
+  return host_ == nullptr ? pb::NodeList() : host_->list_nodes();
+}
+
+Result<Json> Api::list_runs(bool brief) const {
+  Json runs = Json::array();
+  for (const pb::Run& run : TRY(archive_->list())) {
+    runs.push_back(brief ? run_in_brief(run) : run_as_json(run));
+  }
+  return Json{{"runs", std::move(runs)}};
+}
+
+Result<Json> Api::part_of(const pb::Run& run, const std::string& part, const Query& query) const {
+  const DepotCalls depot = archive_->files_of(run);
+  if (part == "metrics") {
+    const std::vector<std::string> trials = split(word_in(query, "trials"), ',');
+    return Json{{"series", TRY(trials.empty() ? series_of_run(depot, run)
+                                              : series_of_trials(depot, run,
+                                                                 {trials.begin(), trials.end()}))}};
+  }
+  if (part == "importance") {
+    const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
+    Json shares = Json::object();
+    for (const auto& [name, share] : importance(trials)) {
+      shares[name] = share;
+    }
+    return Json{{"importance", shares}};
+  }
+  if (part == "settings") {
+    return Json{{"settings", public_settings(run, registry_)}};
+  }
+  return part == "logs" ? logs_of(depot, run, query) : read_log(depot, run, query);
+}
+
+}  // namespace troupe

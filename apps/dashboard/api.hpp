@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "actors/coordinator/archive.hpp"
+#include "apps/node/console.hpp"
+
+namespace troupe {
+
+/// What the dashboard's routes answer, apart from HTTP. Any thread may call it.
+class Api {
+public:
+  using Query = std::multimap<std::string, std::string>;
+
+  /// `host` has the nodes, unless it is null.
+  Api(std::unique_ptr<Archive> archive, Host* host, const Registry& registry)
+      : archive_(std::move(archive)), host_(host), registry_(registry) {}
+
+  /// `path` follows /api/. What does not exist is `rejected`.
+  [[nodiscard]] Result<Json> get(const std::string& path, const Query& query) const;
+  [[nodiscard]] Result<Json> post(const std::string& path) const;
+  [[nodiscard]] Result<std::string> metrics() const;
+
+private:
+  [[nodiscard]] Result<pb::Run> find(const std::string& name) const;
+  [[nodiscard]] Result<pb::NodeList> nodes() const;
+  [[nodiscard]] Result<Json> list_runs(bool brief) const;
+  [[nodiscard]] Result<Json> part_of(const pb::Run& run, const std::string& part,
+                                     const Query& query) const;
+
+  std::unique_ptr<Archive> archive_;
+  Host* host_;
+  const Registry& registry_;
+};
+
+/// Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(const Json& json);
+
+}  // namespace troupe

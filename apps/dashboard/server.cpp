@@ -1,0 +1,203 @@
+#include "apps/dashboard/server.hpp"
+
+#include <httplib.h>
+#include <openssl/crypto.h>
+#include <sys/resource.h>
+
+#include <nlohmann/json.hpp>
+
+#include <set>
+#include <thread>
+
+#include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+#include "actors/runtime/links/address.hpp"
+#include "apps/dashboard/api.hpp"
+#include "apps/dashboard/assets.hpp"
+
+namespace troupe {
+namespace {
+
+using httplib::Request;
+using httplib::Response;
+
+constexpr std::uint16_t default_http_port = 7471;
+/// Each open connection holds one, and a browser opens six.
+constexpr std::size_t server_threads = 32;
+constexpr std::size_t shortest_token = 32;
+constexpr int background_priority = 10;
+
+Result<Address> http_address(const std::string& text) {
+  const bool port_alone =
+      text.find_first_not_of("0123456789", text.starts_with(':') ? 1 : 0) == std::string::npos;
+  return Address::parse(port_alone ? "127.0.0.1:" + text.substr(text.find(':') + 1) : text,
+                        default_http_port);
+}
+
+Result<std::string> token_in(const Path& folder) {
+  const Path file = folder / "dashboard.token";
+  const auto kept = read_file(file, 4096);
+  if (kept && trim(*kept).size() < shortest_token) {
+    return bad_input("{} is too short to be a token; delete it to get a new one", file.string());
+  }
+  std::string token = kept ? std::string(trim(*kept)) : to_hex(random_bytes(shortest_token / 2));
+  if (!kept && !path_exists(file)) {
+    std::ignore = replace_file(file, {token, "\n"}, 0600);
+  }
+  return token;
+}
+
+/// The library would compress a plain body with Brotli's slowest setting.
+void reply(Response& response, int status, std::string body, const std::string& type) {
+  response.status = status;
+  const std::size_t size = body.size();
+  response.set_content_provider(
+      size, type + "; charset=utf-8",
+      [text = std::move(body)](std::size_t offset, std::size_t length, httplib::DataSink& sink) {
+        return offset < text.size() &&
+               sink.write(text.data() + offset, std::min(length, text.size() - offset));
+      });
+}
+
+void refuse(Response& response, int status, const std::string& why) {
+  reply(response, status, json_text({{"error", why}}), "application/json");
+}
+
+int http_status(Fault fault) {
+  switch (fault) {
+    case Fault::bad_input:
+      return 400;
+    case Fault::rejected:
+      return 404;
+    case Fault::unreachable:
+      return 503;
+    default:
+      return 500;
+  }
+}
+
+class Doorkeeper {
+public:
+  Doorkeeper(std::shared_ptr<const Api> api, std::string token, std::set<std::string> hosts)
+      : api_(std::move(api)), token_(std::move(token)), hosts_(std::move(hosts)) {}
+
+  void answer(const Request& request, Response& response) const {
+    const std::string host = request.get_header_value("Host");
+    const std::string origin = request.get_header_value("Origin");
+    const bool reads = request.method == "GET" || request.method == "HEAD";
+    const auto asset = dashboard_assets().find(
+        request.path == "/" ? "index.html"
+                            : std::string_view(request.path).substr(request.path.empty() ? 0 : 1));
+    // A hostile page can point a name of its own at this machine, but not an address.
+    if (const auto named = Address::parse(lower_case(host));
+        !named || (!named->is_numeric() && !hosts_.contains(named->host))) {
+      refuse(response, 403,
+             fmt::format("{} is not one of this server's names; see --http-host", quote(host)));
+    } else if (!origin.empty() && origin != "http://" + host && origin != "https://" + host) {
+      refuse(response, 403, "requests from other sites are refused");
+    } else if (!reads && request.method != "POST") {
+      refuse(response, 405, "only GET and POST are served");
+    } else if (reads && request.path == "/healthz") {
+      reply(response, 200, "ok\n", "text/plain");
+    } else if (reads && asset != dashboard_assets().end()) {
+      const std::string kind(asset->first.substr(asset->first.rfind('.') + 1));
+      reply(response, 200, std::string(asset->second),
+            "text/" + (kind == "js" ? "javascript" : kind));
+    } else if (!has_token(request)) {
+      response.set_header("WWW-Authenticate", "Bearer");
+      refuse(response, 401,
+             "this needs the token of dashboard.token, as `Authorization: Bearer TOKEN`");
+    } else if (const auto body = without_throwing([&] { return route(request, reads); })) {
+      reply(response, 200, *body,
+            request.path == "/metrics" ? "text/plain; version=0.0.4" : "application/json");
+    } else {
+      refuse(response, http_status(body.error().fault), body.error().message);
+    }
+  }
+
+private:
+  [[nodiscard]] bool has_token(const Request& request) const {
+    constexpr std::string_view scheme = "bearer ";
+    const std::string header = request.get_header_value("Authorization");
+    const std::string given = lower_case(header).starts_with(scheme)
+                                  ? header.substr(scheme.size())
+                                  : request.get_param_value("token");
+    return given.size() == token_.size() &&
+           ::CRYPTO_memcmp(given.data(), token_.data(), given.size()) == 0;
+  }
+
+  [[nodiscard]] Result<std::string> route(const Request& request, bool reads) const {
+    constexpr std::string_view prefix = "/api/";
+    if (reads && request.path == "/metrics") {
+      return api_->metrics();
+    }
+    if (!request.path.starts_with(prefix)) {
+      return fail(Fault::rejected, "there is no {}", quote(request.path));
+    }
+    const std::string path = request.path.substr(prefix.size());
+    return json_text(TRY(reads ? api_->get(path, request.params) : api_->post(path)));
+  }
+
+  std::shared_ptr<const Api> api_;
+  std::string token_;
+  std::set<std::string> hosts_;
+};
+
+void configure(httplib::Server& server, Doorkeeper doorkeeper) {
+  // The library's default would let a second server take the same port.
+  server.set_socket_options([](int socket) {
+    const int on = 1;
+    ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  });
+  server.new_task_queue = [] { return new httplib::ThreadPool(server_threads); };
+  server.set_tcp_nodelay(true).set_keep_alive_timeout(1).set_keep_alive_max_count(100);
+  server.set_default_headers({{"Content-Security-Policy",
+                               "default-src 'self'; img-src data:; base-uri 'none'; form-action "
+                               "'none'; frame-ancestors 'none'"},
+                              {"X-Content-Type-Options", "nosniff"},
+                              {"Referrer-Policy", "same-origin"},
+                              {"Cache-Control", "no-store"}});
+  // Before any body is read, since no route takes one.
+  server.set_pre_routing_handler(
+      [doorkeeper = std::move(doorkeeper)](const Request& request, Response& response) {
+        if (request.ranges.empty()) {
+          doorkeeper.answer(request, response);
+        } else {
+          response.status = 416;
+        }
+        return httplib::Server::HandlerResponse::Handled;
+      });
+}
+
+}  // namespace
+
+Result<std::string> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
+                                    const Path& folder) {
+  Address address = TRY(http_address(options.address));
+  const std::string token = TRY(token_in(folder));
+  std::set<std::string> hosts{"localhost", lower_case(host_name()), lower_case(address.host)};
+  for (const std::string& name : options.hosts) {
+    hosts.insert(lower_case(name));
+  }
+  const auto server = std::make_shared<httplib::Server>();
+  configure(*server, Doorkeeper(std::move(api), token, std::move(hosts)));
+  const int port = address.port == 0
+                       ? server->bind_to_any_port(address.host)
+                       : (server->bind_to_port(address.host, address.port) ? address.port : -1);
+  if (port < 0) {
+    return bad_input(
+        "--http: cannot listen on {}; it is taken, or is not this machine's. Port 0 picks a free "
+        "one",
+        address.text());
+  }
+  std::thread([server] {
+    // On Linux this is the thread's alone, and that of the threads that it starts.
+    ::setpriority(PRIO_PROCESS, 0, std::max(background_priority, ::getpriority(PRIO_PROCESS, 0)));
+    server->listen_after_bind();
+  }).detach();
+  address = {address.is_wildcard() ? host_name() : address.host, static_cast<std::uint16_t>(port)};
+  return fmt::format("http://{}/?token={}", address.text(), token);
+}
+
+}  // namespace troupe

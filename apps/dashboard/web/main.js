@@ -1,0 +1,159 @@
+// Chooses the view by the address, and keeps it fresh.
+
+import { Refusal, keepToken, report } from "./api.js";
+import { releaseCharts } from "./charts.js";
+import { clusterView } from "./cluster.js";
+import { compareView } from "./compare.js";
+import { box, card, h, muted, update } from "./dom.js";
+import { moment, now } from "./format.js";
+import { currentRoute } from "./routes.js";
+import { runView } from "./run.js";
+import { runsView } from "./runs.js";
+
+const SHORTEST_PAUSE = 2000;
+/** A costly view rests this many times as long as it took, up to the longest pause. */
+const REST_FACTOR = 20;
+const LONGEST_PAUSE = 10_000;
+
+const [main, banner, sections, themeButton] = ["main", "#banner", "#sections", "#theme"].map(
+  (selector) => /** @type {HTMLElement} */ (document.querySelector(selector)),
+);
+
+/** @type {{path: string, view: View} | null} */
+let shown = null;
+let [timer, turn, lastHeard] = [0, 0, 0];
+
+/** @param {string} path */
+function viewAt(path) {
+  const [section, name, tab = ""] = path.split("/");
+  const id = report ? report[""].id : section === "runs" && name && decodeURIComponent(name);
+  document.title = `${id || section || "runs"} · Troupe`;
+  /** @param {string} to @param {string} title @param {boolean} current */
+  const link = (to, title, current) =>
+    h("a", { href: `#/${to}`, ariaCurrent: current ? "page" : null }, title);
+  update(
+    sections,
+    report
+      ? muted(`Report of ${moment(report.written)}`)
+      : [
+          link("runs", "Runs", section !== "cluster"),
+          link("cluster", "Cluster", section === "cluster"),
+        ],
+  );
+  if (id) {
+    return runView(id, tab);
+  }
+  return section === "cluster" ? clusterView() : section === "compare" ? compareView() : runsView();
+}
+
+function askForToken() {
+  const input = h("input", { type: "password", ariaLabel: "Token", autocomplete: "off" });
+  /** @param {Event} event */
+  const onsubmit = (event) => {
+    event.preventDefault();
+    keepToken(input.value);
+    refresh();
+  };
+  const advice =
+    "Open the link that Troupe printed, or paste what is in dashboard.token in its folder.";
+  main.replaceChildren(
+    card(
+      "This dashboard needs its token",
+      h("p", {}, advice),
+      h("form", { className: "row", onsubmit }, input, h("button", {}, "Open")),
+    ),
+  );
+  input.focus();
+}
+
+/** Returns whether to try again. @param {unknown} error */
+function explain(error) {
+  const status = error instanceof Refusal ? error.status : 0;
+  if (status === 503) {
+    update(
+      banner,
+      `The coordinator is away. ${lastHeard ? `This is how things stood at ${moment(lastHeard)}. ` : ""}Trying again…`,
+    );
+    return true;
+  }
+  shown = null;
+  update(banner);
+  if (status === 401) {
+    askForToken();
+    return false;
+  }
+  main.replaceChildren(
+    box("card problem", h("pre", {}, error instanceof Error ? error.message : `${error}`)),
+  );
+  return true;
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const [mine, start] = [++turn, performance.now()];
+  const { path, query } = currentRoute();
+  let again = !report;
+  try {
+    if (shown?.path !== path) {
+      const byKeyboard = main.contains(document.activeElement);
+      releaseCharts();
+      shown = { path, view: viewAt(path) };
+      main.replaceChildren(shown.view.element);
+      if (byKeyboard) {
+        main.focus({ preventScroll: true });
+      }
+      scrollTo(0, 0);
+    }
+    main.ariaBusy = "true";
+    await shown.view.refresh(query);
+    lastHeard = now();
+    update(banner);
+  } catch (error) {
+    again &&= mine === turn && explain(error);
+  }
+  if (mine === turn) {
+    main.ariaBusy = "false";
+    const pause = Math.min(
+      LONGEST_PAUSE,
+      Math.max(SHORTEST_PAUSE, REST_FACTOR * (performance.now() - start)),
+    );
+    timer = again ? setTimeout(refreshIfSeen, pause) : 0;
+  }
+}
+
+function refreshIfSeen() {
+  if (!document.hidden && (shown || timer)) {
+    refresh();
+  }
+}
+
+const darkness = matchMedia("(prefers-color-scheme: dark)");
+/** A report may be opened where nothing can be stored. */
+let chosenTheme = report ? null : localStorage.getItem("troupe-theme");
+
+function applyTheme() {
+  const theme = chosenTheme ?? (darkness.matches ? "dark" : "light");
+  document.documentElement.dataset.theme = theme;
+  themeButton.textContent = theme === "dark" ? "Light" : "Dark";
+  themeButton.ariaLabel = `${themeButton.textContent} theme`;
+  refresh();
+}
+
+themeButton.onclick = () => {
+  chosenTheme = document.documentElement.dataset.theme === "dark" ? "light" : "dark";
+  if (!report) {
+    localStorage.setItem("troupe-theme", chosenTheme);
+  }
+  applyTheme();
+};
+darkness.onchange = applyTheme;
+addEventListener("hashchange", refresh);
+document.addEventListener("visibilitychange", refreshIfSeen);
+
+const token = new URLSearchParams(location.search).get("token");
+if (token && !report) {
+  keepToken(token);
+  // So that the address can be passed on.
+  history.replaceState(null, "", location.pathname + location.hash);
+}
+applyTheme();

@@ -1,0 +1,31 @@
+#include <nlohmann/json.hpp>
+
+#include "apps/dashboard/api.hpp"
+#include "apps/node/commands.hpp"
+
+namespace troupe {
+
+Result<std::string> start_dashboard(Process& process, const HttpOptions& options,
+                                    std::unique_ptr<Archive> archive, Host* host,
+                                    const Path& folder) {
+  if (options.address.empty()) {
+    return "";
+  }
+  std::string link = TRY(serve_dashboard(
+      std::make_shared<Api>(std::move(archive), host, process.registry()), options, folder));
+  process.console().say("Dashboard: " + link);
+  return link;
+}
+
+Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options) {
+  auto archive = TRY(archive_in(folder, process.registry()));
+  options.address = options.address.empty() ? "127.0.0.1" : options.address;
+  // For its signals, which must be set up before any other thread starts.
+  TRY(process.start_host());
+  const std::string link =
+      TRY(start_dashboard(process, options, std::move(archive), nullptr, folder));
+  process.console().print_result({{"dashboard", link}}, "");
+  return exit_status_for(wait_for_the_end(process.inbox()).value_or(Signal{}));
+}
+
+}  // namespace troupe

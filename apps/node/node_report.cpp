@@ -1,0 +1,86 @@
+#include "apps/node/node_report.hpp"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <map>
+
+#include "apps/node/job_report.hpp"
+#include "apps/node/table.hpp"
+
+namespace troupe {
+namespace {
+
+Json whole_if_possible(double value) {
+  return value == std::floor(value) ? Json(std::llround(value)) : Json(value);
+}
+
+std::map<std::string, std::string> labels_of(const pb::NodeInfo& node) {
+  return {node.labels().begin(), node.labels().end()};
+}
+
+std::string devices_in_use(const pb::NodeInfo& node) {
+  std::map<std::string, std::pair<int, int>> kinds;
+  for (int i = 0; i < node.devices_size(); ++i) {
+    auto& [leased, count] = kinds[node.devices(i).kind()];
+    leased += node.devices_leased(i) ? 1 : 0;
+    ++count;
+  }
+  std::string text;
+  for (const auto& [kind, counts] : kinds) {
+    text += fmt::format("{}{}/{} {}", text.empty() ? "" : ", ", counts.first, counts.second, kind);
+  }
+  return text;
+}
+
+}  // namespace
+
+Json nodes_as_json(const pb::NodeList& list) {
+  Json nodes = Json::array();
+  for (const pb::NodeInfo& node : list.nodes()) {
+    Json devices = Json::array();
+    std::size_t gpus = 0;
+    for (int i = 0; i < node.devices_size(); ++i) {
+      devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_leased(i);
+      gpus += node.devices(i).type() == pb::Device::TPU ? 0 : 1;
+    }
+    nodes.push_back({{"name", node.name()},
+                     {"host", node.host()},
+                     {"pid", node.pid()},
+                     {"cpus", whole_if_possible(node.cpus())},
+                     {"cpus_leased", whole_if_possible(node.cpus_leased())},
+                     {"memory", node.memory()},
+                     {"memory_leased", node.memory_leased()},
+                     {"gpus", gpus},
+                     {"tpus", devices.size() - gpus},
+                     {"devices", devices},
+                     {"topology", node.topology().empty() ? Json() : Json(node.topology())},
+                     {"labels", labels_of(node)},
+                     {"draining", node.draining()}});
+  }
+  return {{"nodes", nodes}};
+}
+
+std::string nodes_as_text(const pb::NodeList& list) {
+  std::vector<std::vector<std::string>> rows{
+      {"NAME", "HOST", "PID", "CPUS", "MEMORY", "DEVICES", ""}};
+  for (const pb::NodeInfo& node : list.nodes()) {
+    std::string notes = std::string(node.draining() ? "draining " : "") +
+                        (node.topology().empty() ? "" : node.topology() + ' ');
+    for (const auto& [key, value] : labels_of(node)) {
+      notes += fmt::format("{}={} ", key, value);
+    }
+    rows.push_back(
+        {node.name(), node.host(), std::to_string(node.pid()),
+         fmt::format("{:g}/{:g}", node.cpus_leased(), node.cpus()),
+         fmt::format("{:.3g}/{:.3g} GiB", static_cast<double>(node.memory_leased()) / (1 << 30),
+                     static_cast<double>(node.memory()) / (1 << 30)),
+         devices_in_use(node), notes});
+  }
+  return list.nodes().empty() ? "No worker has joined; start one with `troupe worker`.\n"
+                              : format_table(rows);
+}
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "apps/node/console.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+Json nodes_as_json(const pb::NodeList& list);
+std::string nodes_as_text(const pb::NodeList& list);
+
+}  // namespace troupe

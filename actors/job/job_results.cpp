@@ -58,12 +58,13 @@ pb::Scalar& JobRun::keep_value(const std::string& name, double value) {
 }
 
 void JobRun::keep_report(const pb::Unit& unit, const pb::RankState& leader) {
-  if (!leader.has_step() || std::exchange(kept_step_, leader.step()) == leader.step()) {
-    return;
-  }
-  for (const auto& [name, value] : leader.metrics()) {
-    pb::Scalar& scalar = keep_value(name, value);
-    scalar.set_step(static_cast<double>(leader.step()));
+  for (const auto& [name, step] : leader.metric_steps()) {
+    const auto [kept, first] = kept_steps_.try_emplace(name, step);
+    if (!leader.metrics().contains(name) || (!first && std::exchange(kept->second, step) == step)) {
+      continue;
+    }
+    pb::Scalar& scalar = keep_value(name, leader.metrics().at(name));
+    scalar.set_step(static_cast<double>(step));
     if (unit.index() == best_unit) {
       scalar.set_trial(best_unit);
     }

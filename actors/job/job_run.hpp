@@ -151,7 +151,8 @@ private:
   std::string statuses_;
   char best_status_ = pb::Run::CANCELLED;
   std::optional<Searching> search_;
-  std::optional<std::uint64_t> kept_step_;
+  /// The step at which each reported metric was last kept.
+  std::map<std::string, std::uint64_t> kept_steps_;
   /// Of the units that have been started, and are not a sweep's trials that succeeded.
   std::map<std::uint64_t, pb::Unit> units_;
   std::uint64_t restarts_ = 0;

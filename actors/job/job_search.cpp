@@ -142,6 +142,15 @@ void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
     trial.set_ended_after(search.seconds_at(desk_.now));
     search.unfinished.erase(unit.index());
     const auto& metrics = search.experiment.tune().metric();
+    for (int i = 0; i < std::min(metrics.size(), trial.readings_size()); ++i) {
+      // A thinned curve still gets its end.
+      if (const pb::Reading& read = trial.readings(i);
+          !read.steps().empty() && read.last_step() > *read.steps().rbegin()) {
+        pb::Scalar& end = keep_value(metrics[i].name(), *read.recent().rbegin());
+        end.set_trial(trial.id());
+        end.set_step(read.last_step());
+      }
+    }
     for (int i = 0; i < std::min(metrics.size(), trial.values_size()); ++i) {
       keep_value(metrics[i].name(), trial.values(i)).set_trial(trial.id());
     }

@@ -97,7 +97,7 @@ Result<> Bundle::write(const Path& file) const {
 
 Result<Path> Bundle::cached() const {
   const Path folder = cache_folder() / "bundles";
-  const Path file = folder / (hash_ + ".tar.gz");
+  Path file = folder / (hash_ + ".tar.gz");
   if (!path_exists(file)) {
     TRY(make_folders(folder));
     TRY(write(file));

@@ -132,8 +132,13 @@ void add_throughput(Collection& collection) {
 
 Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
   Collection collection;
-  const RunFile file{depot, run.id(), "metrics.csv"};
-  if (run.spec().experiment().has_job()) {
+  // Around `train`, the winner is a training run in its output folder.
+  const std::string folder =
+      run.spec().experiment().has_job() && run.spec().experiment().has_train()
+          ? "output/best/train@1/"
+          : "";
+  const RunFile file{depot, run.id(), folder + "metrics.csv"};
+  if (!run.spec().experiment().has_train()) {
     TRY(read_some_lines(file, 1024, [&](std::string_view line) {
       if (line.starts_with(',') || line.starts_with("best,")) {
         collect_row(line, collection);
@@ -141,7 +146,7 @@ Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
     }));
   } else {
     TRY(collect_columns(file, collection));
-    TRY(collect_columns({depot, run.id(), "validation.csv"}, collection));
+    TRY(collect_columns({depot, run.id(), folder + "validation.csv"}, collection));
     add_throughput(collection);
     std::erase_if(collection, [](const auto& entry) {
       return entry.second.points.empty() || entry.first.second == "time";

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <atomic>
 #include <set>
 #include <thread>
 
@@ -15,6 +16,7 @@
 #include "actors/runtime/links/address.hpp"
 #include "apps/dashboard/api.hpp"
 #include "apps/dashboard/assets.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 namespace {
@@ -76,6 +78,27 @@ int http_status(Fault fault) {
       return 500;
   }
 }
+
+/// Who is there when the process is about to end.
+struct Audience {
+  void linger() const {
+    constexpr Duration page_pause = 2500ms;
+    constexpr Duration one_refresh = 300ms;
+    const Instant start = Clock::now();
+    const auto waits = [&] {
+      const Instant last = last_look.load();
+      return answering > 0 || Clock::now() - last < (last < start ? page_pause : one_refresh);
+    };
+    for (bool more = waits(); more && Clock::now() - start < 2 * page_pause;) {
+      more = waits();
+      // Once more, for the last answer to be written.
+      std::this_thread::sleep_for(50ms);
+    }
+  }
+
+  std::atomic<int> answering = 0;
+  std::atomic<Instant> last_look = Clock::now() - 1h;
+};
 
 class Doorkeeper {
 public:
@@ -144,7 +167,8 @@ private:
   std::set<std::string> hosts_;
 };
 
-void configure(httplib::Server& server, Doorkeeper doorkeeper) {
+void configure(httplib::Server& server, Doorkeeper doorkeeper,
+               const std::shared_ptr<Audience>& audience) {
   // The library's default would let a second server take the same port.
   server.set_socket_options([](int socket) {
     const int on = 1;
@@ -160,9 +184,14 @@ void configure(httplib::Server& server, Doorkeeper doorkeeper) {
                               {"Cache-Control", "no-store"}});
   // Before any body is read, since no route takes one.
   server.set_pre_routing_handler(
-      [doorkeeper = std::move(doorkeeper)](const Request& request, Response& response) {
+      [doorkeeper = std::move(doorkeeper), audience](const Request& request, Response& response) {
         if (request.ranges.empty()) {
+          ++audience->answering;
           doorkeeper.answer(request, response);
+          if (response.status == 200 && request.has_header("Referer")) {
+            audience->last_look = Clock::now();
+          }
+          --audience->answering;
         } else {
           response.status = 416;
         }
@@ -172,8 +201,8 @@ void configure(httplib::Server& server, Doorkeeper doorkeeper) {
 
 }  // namespace
 
-Result<std::string> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
-                                    const Path& folder) {
+Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
+                                  const Path& folder) {
   Address address = TRY(http_address(options.address));
   const std::string token = TRY(token_in(folder));
   std::set<std::string> hosts{"localhost", lower_case(host_name()), lower_case(address.host)};
@@ -181,7 +210,8 @@ Result<std::string> serve_dashboard(std::shared_ptr<const Api> api, const HttpOp
     hosts.insert(lower_case(name));
   }
   const auto server = std::make_shared<httplib::Server>();
-  configure(*server, Doorkeeper(std::move(api), token, std::move(hosts)));
+  const auto audience = std::make_shared<Audience>();
+  configure(*server, Doorkeeper(std::move(api), token, std::move(hosts)), audience);
   const int port = address.port == 0
                        ? server->bind_to_any_port(address.host)
                        : (server->bind_to_port(address.host, address.port) ? address.port : -1);
@@ -197,7 +227,8 @@ Result<std::string> serve_dashboard(std::shared_ptr<const Api> api, const HttpOp
     server->listen_after_bind();
   }).detach();
   address = {address.is_wildcard() ? host_name() : address.host, static_cast<std::uint16_t>(port)};
-  return fmt::format("http://{}/?token={}", address.text(), token);
+  return Dashboard{fmt::format("http://{}/?token={}", address.text(), token),
+                   [audience] { audience->linger(); }};
 }
 
 }  // namespace troupe

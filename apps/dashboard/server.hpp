@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,9 +17,16 @@ struct HttpOptions {
   std::vector<std::string> hosts = {};
 };
 
+struct Dashboard {
+  /// It holds the token.
+  std::string link;
+  /// Waits a few seconds at most, so that a page that is open sees how things ended.
+  std::function<void()> linger;
+};
+
 /// Serves until the process ends, on threads of its own. The token is kept in `folder`, if that can
-/// be written. Returns the link to open, which holds the token.
-Result<std::string> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
-                                    const Path& folder);
+/// be written.
+Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
+                                  const Path& folder);
 
 }  // namespace troupe

@@ -54,6 +54,8 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
                     endpoint.key_file));
   const std::string link =
       TRY(start_dashboard(process, options.http, coordinator_archive(host, true), &host, folder));
+  // Its runs go on, so no page need wait for their end.
+  process.before_exit(nullptr);
   TRY(host.open(true));
   process.console().print_result(
       {{"address", opened.address.text()},

@@ -11,10 +11,11 @@ Result<std::string> start_dashboard(Process& process, const HttpOptions& options
   if (options.address.empty()) {
     return "";
   }
-  std::string link = TRY(serve_dashboard(
+  Dashboard dashboard = TRY(serve_dashboard(
       std::make_shared<Api>(std::move(archive), host, process.registry()), options, folder));
-  process.console().say("Dashboard: " + link);
-  return link;
+  process.console().say("Dashboard: " + dashboard.link);
+  process.before_exit(std::move(dashboard.linger));
+  return dashboard.link;
 }
 
 Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options) {
@@ -24,6 +25,7 @@ Result<int> show_dashboard(Process& process, const std::string& folder, HttpOpti
   TRY(process.start_host());
   const std::string link =
       TRY(start_dashboard(process, options, std::move(archive), nullptr, folder));
+  process.before_exit(nullptr);
   process.console().print_result({{"dashboard", link}}, "");
   return exit_status_for(wait_for_the_end(process.inbox()).value_or(Signal{}));
 }

@@ -79,6 +79,11 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const p
     if (const auto run =
             folder_archive({folder}, process.registry())->find(spec.experiment().name());
         run && run->submitted() >= began) {
+      for (const std::string& line : split(read_range(log, start, 1 << 16).value_or(""), '\n')) {
+        if (line.starts_with("Dashboard: ") || line.starts_with("Listening on ")) {
+          process.console().say(line);
+        }
+      }
       process.console().print_result(
           run_as_json(*run), fmt::format("{} goes on in the background, and writes to {}.\n",
                                          run->id(), log.string()));

@@ -77,6 +77,9 @@ void Process::exit(const Result<int>& outcome) {
     console_.say("error: " + outcome.error().text());
     console_.print_result({{"status", "failed"}, {"error", outcome.error().text()}}, "");
   }
+  if (before_exit_) {
+    before_exit_();
+  }
   if (host_ != nullptr) {
     host_->stop();
   }

@@ -18,6 +18,7 @@ public:
   Result<Host*> start_host(const std::vector<int>& more_signals = {},
                            std::optional<double> link_timeout = {});
 
+  void before_exit(std::function<void()> task) { before_exit_ = std::move(task); }
   void remove_at_exit(Path folder) { scratch_ = std::move(folder); }
 
   /// Reports an error if there is one, stops the node, and ends the process.
@@ -28,6 +29,7 @@ private:
   Console console_;
   Inbox inbox_;
   Path scratch_;
+  std::function<void()> before_exit_;
   Host* host_ = nullptr;
 };
 

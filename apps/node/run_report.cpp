@@ -139,7 +139,9 @@ std::string mark_as_text(const pb::Mark& mark) {
 std::string note_on(const pb::Run& run) {
   const pb::Experiment& experiment = run.spec().experiment();
   std::string note = experiment.has_tune() ? trial_counts(run) : "";
-  if (experiment.has_train() && !experiment.has_tune()) {
+  if (run.spec().has_scoring()) {
+    note = count_of(run.train().totals().evaluations(), "evaluation");
+  } else if (experiment.has_train() && !experiment.has_tune()) {
     note = fmt::format("generation {}/{}", run.train().totals().generations(),
                        experiment.train().generations());
   }
@@ -152,6 +154,7 @@ std::string note_on(const pb::Run& run) {
 Json run_in_brief(const pb::Run& run) {
   const pb::Experiment& experiment = run.spec().experiment();
   const char* kind = experiment.has_job() ? "job" : experiment.has_actor() ? "actor" : "train";
+  kind = run.spec().has_scoring() ? "evaluate" : kind;
   return {{"id", run.id()},
           {"kind", experiment.has_tune() ? "tune" : kind},
           {"status", status_of(run)},

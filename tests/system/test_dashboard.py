@@ -92,6 +92,7 @@ def test_training_is_followed_live_and_cancelled(lab, page):
     page.press("Cancel run")
     page.driver.switch_to.alert.accept()
     assert running.finish(1)["status"] == "cancelled"
+    page.see("cancelled", ".badge")
     page.see("The coordinator is away", "#banner")
 
 

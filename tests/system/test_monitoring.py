@@ -212,3 +212,45 @@ def test_training_that_waits_for_a_node_says_why(lab, coordinator, server):
     coordinator.add_worker("a")
     wait_until(lambda: server.get("runs/test")["train"]["workers"], "a worker")
     assert server.get("runs/test")["waiting"] is None
+
+
+def test_an_occasional_metric_keeps_its_own_step(lab):
+    lab.write(
+        "job.py",
+        """import time, troupe
+for step in range(1, 13):
+    troupe.report(step, loss=step)
+    if step % 4 == 0:
+        troupe.report(step, accuracy=step / 100)
+    time.sleep(0.05)
+""",
+    )
+    lab.job(["python3", "job.py"])
+    rows = rows_of(lab.run()["record"]["folder"])
+    kept = [(int(row["step"]), float(row["value"])) for row in rows if row["name"] == "accuracy"]
+    assert kept[-1] == (12, 0.12)
+    assert set(kept) <= {(4, 0.04), (8, 0.08), (12, 0.12)}
+
+
+def test_a_thinned_curve_has_its_end_and_a_trained_winner_its_own(lab):
+    lab.job("seq -f 'loss: %g' {n}", {"tune": {"space": {"n": [1000]}, "metric": "loss"}}, "long")
+    lab.run(file="long.json")
+    tune = {"space": {"train.sigma": [0.1]}, "run_best": {"train.generations": 30}}
+    lab.experiment("sphere", {"dimension": 2}, {"tune": tune}, generations=2)
+    lab.run()
+    server = Server(lab.start("dashboard", "--http=0"))
+    (curve,) = server.get("runs/long/metrics?trials=0")["series"]
+    assert (curve["steps"][-1], curve["values"][-1]) == (1000, 1000)
+    steps = {one["name"]: one["steps"] for one in server.get("runs/test/metrics")["series"]}
+    assert steps["reward"] == list(range(1, 31))
+
+
+@pytest.mark.parametrize("command", ["run", "launch"])
+def test_an_embedded_run_answers_the_request_that_cancels_it(lab, command):
+    lab.job(until("never"))
+    lab.write("test.py", "import time; time.sleep(600)")
+    running = lab.start_run("--http=0") if command == "run" else lab.launch("--http=0", "test.py")
+    server = Server(running)
+    wait_until(lambda: '"running"' in server.ask("/api/runs/test")[1], "it to run")
+    assert json.loads(server.ask("/api/runs/test/cancel", "POST")[1])["status"] == "cancelled"
+    running.finish(1)

@@ -19,15 +19,16 @@ constexpr double choice_spread = 0.3;
 class Density {
 public:
   Density(std::span<const Axis> axes, std::vector<const Position*> centres)
-      : axes_(axes), centres_(std::move(centres)), widths_(axes.size()) {
+      : axes_(axes), centres_(std::move(centres)), widths_(axes.size()), columns_(axes.size()) {
     const auto count = static_cast<double>(centres_.size());
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       // With the uniform kernel's share, so that the width shrinks no faster than the evidence.
       double weight = 0;
       double sum = 0;
       double squares = 0;
+      columns_[axis].reserve(centres_.size());
       for (const Position* centre : centres_) {
-        if (const double value = (*centre)[axis]; !std::isnan(value)) {
+        if (const double value = columns_[axis].emplace_back((*centre)[axis]); !std::isnan(value)) {
           weight += 1;
           sum += value;
           squares += value * value;
@@ -73,12 +74,18 @@ public:
           std::log(axes_[axis].ordered ? inverse * std::numbers::inv_sqrtpi / std::numbers::sqrt2
                                        : choice_spread + (1 - choice_spread) * levels);
       const double miss = std::log(choice_spread);
-      for (std::size_t i = 0; i < centres_.size(); ++i) {
-        const double distance = ((*centres_[i])[axis] - value) * inverse;
-        if (!std::isnan(distance)) {
-          const double as_choice = distance == 0 ? peak : miss;
-          exponents[i] += axes_[axis].ordered ? peak - distance * distance / 2 : as_choice;
+      const std::vector<double>& column = columns_[axis];
+      if (axes_[axis].ordered) {
+        for (std::size_t i = 0; i < column.size(); ++i) {
+          const double distance = (column[i] - value) * inverse;
+          const double term = peak - distance * distance / 2;
+          exponents[i] += std::isnan(term) ? 0 : term;
         }
+        continue;
+      }
+      for (std::size_t i = 0; i < column.size(); ++i) {
+        const double term = column[i] == value ? peak : miss;
+        exponents[i] += std::isnan(column[i]) ? 0 : term;
       }
     }
     double sum = 1;
@@ -92,6 +99,8 @@ private:
   std::span<const Axis> axes_;
   std::vector<const Position*> centres_;
   std::vector<double> widths_;
+  /// The centres again, by axis, so that the loops over them vectorise.
+  std::vector<std::vector<double>> columns_;
 };
 
 class Tpe final : public Searcher {

@@ -256,6 +256,7 @@ bool MetricReader::add(Followed& followed, Found found) {
   }
   reading.add_recent(value);
   const double step = followed.step.value_or(reading.count() + reading.skipped());
+  reading.set_last_step(step);
   if ((reading.count() <= all_kept_until || reading.count() * 25 >= followed.last_kept * 26) &&
       std::isfinite(step) && (reading.steps().empty() || step > *reading.steps().rbegin())) {
     reading.add_steps(step);

@@ -240,6 +240,7 @@ void Rank::take_report(const nlohmann::json& report) {
     for (const auto& [name, value] : report.at("metrics").items()) {
       if (rank.metrics().size() < max_metrics || rank.metrics().contains(name)) {
         (*rank.mutable_metrics())[name] = parse_number(value.get<std::string>()).value_or(NAN);
+        (*rank.mutable_metric_steps())[name] = report.value("step", rank.step());
       }
     }
     if (!report.contains("step")) {

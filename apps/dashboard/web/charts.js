@@ -45,6 +45,7 @@ function optionsFor(across, legend, logarithmic) {
       x: {
         type: "linear",
         bounds: "data",
+        beginAtZero: true,
         grid: { ...grid, display: false },
         ticks,
         title: { display: true, text: across, color },
@@ -107,19 +108,24 @@ export function plot(title, across) {
   return { element: card(title, frame, nothing), draw };
 }
 
-/** A chart for each name that comes. @param {string} across */
+/** A chart for each name. @param {(name: string) => string} across */
 export function plotsByName(across) {
   const element = box("grid");
   /** @type {Map<string, ReturnType<typeof plot>>} */
   const plots = new Map();
-  /** @param {string} name @param {Line[]} lines */
-  function draw(name, lines) {
-    const chart = plots.get(name) ?? plot(name, across);
-    if (!plots.has(name)) {
-      plots.set(name, chart);
-      element.append(chart.element);
+  /** @param {[string, Line[]][]} entries */
+  function draw(entries) {
+    for (const [name, chart] of plots) {
+      chart.element.hidden = !entries.some(([wanted]) => wanted === name);
     }
-    chart.draw(lines);
+    for (const [name, lines] of entries) {
+      const chart = plots.get(name) ?? plot(name, across(name));
+      if (!plots.has(name)) {
+        plots.set(name, chart);
+        element.append(chart.element);
+      }
+      chart.draw(lines);
+    }
   }
   return { element, draw };
 }

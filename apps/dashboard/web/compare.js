@@ -5,6 +5,7 @@ import { number, percent, plain, timeTaken } from "./format.js";
 import { runLink } from "./routes.js";
 import { bestSoFar } from "./tuning.js";
 
+const BEST_TITLE = "Best so far";
 const TRAINING_TITLES = new Map([
   ["reward", "Reward"],
   ["validation", "Validation"],
@@ -28,22 +29,22 @@ async function load(id) {
     series.filter((one) => one.name === name).forEach((one) => lines.set(title, one));
   }
   if (run.tune?.metrics) {
-    lines.set("Best so far, by trial", bestSoFar(run.tune));
+    lines.set(BEST_TITLE, bestSoFar(run.tune));
   }
   return { run, lines, settings };
 }
 
 /** @param {Run} run */
-function resultOf({ train, tune, job }) {
-  if (train) {
-    return `reward ${number(train.reward)}`;
+function resultOf({ train, evaluate, tune, job }) {
+  if (train || evaluate) {
+    return `reward ${number((train ?? evaluate)?.reward)}`;
   }
   return tune ? `best ${number(tune.best?.value)}` : job && `goodput ${percent(job.goodput)}`;
 }
 
 /** @returns {View} */
 export function compareView() {
-  const charts = plotsByName("step");
+  const charts = plotsByName((name) => (name === BEST_TITLE ? "trial" : "step"));
   const differences = box("");
   return {
     element: box("stack", h("h1", {}, "Comparison"), differences, charts.element),
@@ -74,8 +75,9 @@ export function compareView() {
           table([{ title: "", cell: ([name]) => name }, ...columns], rows, ""),
         ),
       );
-      for (const name of new Set(all.flatMap(({ lines }) => [...lines.keys()]))) {
-        charts.draw(
+      const names = [...new Set(all.flatMap(({ lines }) => [...lines.keys()]))];
+      charts.draw(
+        names.map((name) => [
           name,
           all.map(({ run, lines }, color) => ({
             steps: [],
@@ -84,8 +86,8 @@ export function compareView() {
             label: run.id,
             color,
           })),
-        );
-      }
+        ]),
+      );
     },
   };
 }

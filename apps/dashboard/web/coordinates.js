@@ -4,7 +4,13 @@ import { themeColor } from "./charts.js";
 import { number, plain } from "./format.js";
 
 const MOST_LINES = 400;
+const LONGEST_LABEL = 16;
 const MARGIN = { side: 56, top: 42, bottom: 24 };
+
+/** @param {string} text */
+function shortened(text) {
+  return text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text;
+}
 
 /** Where a value sits from 0 to 1, and the labels. @param {unknown[]} values */
 function axisOf(values) {
@@ -79,12 +85,12 @@ export function drawCoordinates(canvas, ranked, names, metric) {
   for (const { name, x, labels } of axes) {
     pen.fillStyle = faint;
     pen.fillRect(x - 0.5, y(1), 1, y(0) - y(1));
-    pen.fillText(name, x, 12, 2 * MARGIN.side);
+    pen.fillText(shortened(name), x, 12, 2 * MARGIN.side);
     pen.fillStyle = themeColor("text");
     for (const { text, at } of labels) {
       const baseline = y(at) + (at === 0 ? 16 : -6);
-      pen.strokeText(text, x, baseline, 2 * MARGIN.side);
-      pen.fillText(text, x, baseline, 2 * MARGIN.side);
+      pen.strokeText(shortened(text), x, baseline, 2 * MARGIN.side);
+      pen.fillText(shortened(text), x, baseline, 2 * MARGIN.side);
     }
   }
 }

@@ -98,10 +98,9 @@ export function track(from, to, status = "running") {
 
 /** @param {[string, number][]} entries each with its share of 1 @param {string} empty */
 export function shares(entries, empty) {
-  const largest = Math.max(...entries.map(([, share]) => share));
   const cells = entries.flatMap(([name, share]) => [
     h("span", {}, name),
-    track(0, share / largest),
+    track(0, share),
     box("number", percent(share)),
   ]);
   return cells.length ? box("shares", cells) : muted(empty);

@@ -2,7 +2,7 @@ import { askOfRun } from "./api.js";
 import { plotsByName } from "./charts.js";
 import { badge, box, card, figures, folded, h, muted, table, track, update } from "./dom.js";
 import { duration, isActive, moment, now, number, percent } from "./format.js";
-import { runLink } from "./routes.js";
+import { linkWith, runLink } from "./routes.js";
 
 const MOST_CHARTS = 12;
 const NOT_FAILURES = ["node_lost", "preempted", "resized", "stopped", "node_check"];
@@ -77,7 +77,7 @@ function ranksCard(run, { nodes = [], quarantined = {} }) {
           ranks > 1 ? `${rank}–${rank + ranks - 1}` : `${rank}`,
         ),
     },
-    { title: "Node", cell: (node) => node.name },
+    { title: "Node", kind: "rest", cell: (node) => node.name },
   ];
   const kept = Object.entries(quarantined).map(([node, why]) =>
     box("row", badge("failed", "quarantined"), node, folded(why)),
@@ -87,11 +87,11 @@ function ranksCard(run, { nodes = [], quarantined = {} }) {
 
 /** @returns {Panel} */
 export function jobPanel() {
-  const [top, bottom] = [box("stack"), box("")];
-  const charts = plotsByName("step");
+  const [top, others, bottom] = [box("stack"), box("row"), box("")];
+  const charts = plotsByName(() => "step");
   return {
-    element: box("stack", top, charts.element, bottom),
-    async show(run) {
+    element: box("stack", top, charts.element, others, bottom),
+    async show(run, query) {
       const job = /** @type {Job} */ (run.job);
       const summary = figures({
         Stage: isActive(run) && job.stage,
@@ -105,9 +105,17 @@ export function jobPanel() {
       update(bottom, ranksCard(run, job));
       /** @type {{series: Series[]}} */
       const { series } = await askOfRun(run.id, "metrics");
-      series
-        .slice(0, MOST_CHARTS)
-        .forEach((one) => charts.draw(one.name, [{ ...one, label: one.name }]));
+      /** @param {Series} one */
+      const weight = ({ name }) =>
+        name === query.get("metric") ? 0 : /loss|acc|reward/i.test(name) ? 1 : 2;
+      series.sort((a, b) => weight(a) - weight(b));
+      charts.draw(
+        series.slice(0, MOST_CHARTS).map((one) => [one.name, [{ ...one, label: one.name }]]),
+      );
+      const links = series
+        .slice(MOST_CHARTS)
+        .map(({ name }) => h("a", { href: linkWith({ metric: name }) }, name));
+      update(others, links.length > 0 && [muted("Also reported:"), ...links]);
     },
   };
 }

@@ -46,7 +46,7 @@ function tabsOf(run) {
         ? ["", "Training", trainingPanel]
         : ["", "Result", resultPanel];
   /** @type {(typeof main)[]} */
-  const winner = run.tune && run.job?.attempts ? [["best", "The best's job", jobPanel]] : [];
+  const winner = run.tune && run.job?.attempts ? [["best", "Winner", jobPanel]] : [];
   return [main, ...winner, ["logs", "Logs", logsPanel], ["settings", "Settings", settingsPanel]];
 }
 

@@ -47,6 +47,7 @@ export function trainingPanel() {
         workers,
         shares(
           train.workers
+            .toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }))
             .slice(0, MOST_WORKERS)
             .map((worker) => [worker.name, worker.evaluations / total]),
           "No worker has answered yet.",

@@ -38,7 +38,7 @@ function summaryOf({ trials, best, metrics }) {
     figures({
       [`Best ${metrics?.[0]?.name}`]: best && number(best.value),
       Trials: number(trials.length),
-      Running: number(count("running")),
+      Running: count("running") > 0 && number(count("running")),
       "Stopped early": count("stopped") > 0 && number(count("stopped")),
       Failed: number(count("failed")),
     }),
@@ -59,7 +59,7 @@ export function tuningPanel() {
     "stack",
     box("grid", progress.element, curves.element),
     box(
-      "grid",
+      "grid wide-first",
       card(
         "Parallel coordinates",
         box("scroll", canvas),

@@ -19,7 +19,7 @@ interface Panel {
 interface Column<Row> {
   title: Content;
   cell(row: Row): Content | Content[];
-  kind?: "number" | "prose";
+  kind?: "number" | "prose" | "rest";
   sort?: "ascending" | "descending";
 }
 
@@ -43,7 +43,7 @@ interface Run {
   job?: Job;
   tune?: Search;
   actor?: unknown;
-  evaluate?: unknown;
+  evaluate?: { reward: number | null };
 }
 
 interface Training {

@@ -97,6 +97,7 @@ troupe_library(troupe_tuner
           tuner/searchers/sobol.cpp tuner/searchers/tpe.cpp tuner/space.cpp tuner/study.cpp
   ACTOR_SOURCES tuner/tuner.cpp
   USES troupe_runtime)
+troupe_vectorise(tuner/searchers/tpe.cpp)
 target_link_libraries(troupe_tuner PRIVATE Boost::headers Eigen3::Eigen)
 
 troupe_library(troupe_pool

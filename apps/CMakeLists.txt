@@ -11,6 +11,7 @@ troupe_library(troupe_commands
           dashboard/api.cpp dashboard/assets.cpp dashboard/log_pages.cpp dashboard/prometheus.cpp
           dashboard/report.cpp dashboard/series.cpp dashboard/server.cpp
   USES troupe_coordinator httplib::httplib prometheus::core)
+troupe_vectorise(dashboard/log_pages.cpp)
 file(GLOB web_files ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/web/*)
 troupe_embed(dashboard/assets.cpp ${web_files} ${CHART_JS})
 set_source_files_properties(dashboard/assets.cpp PROPERTIES

@@ -83,7 +83,7 @@ int http_status(Fault fault) {
 struct Audience {
   void linger() const {
     constexpr Duration page_pause = 2500ms;
-    constexpr Duration one_refresh = 300ms;
+    constexpr Duration one_refresh = 500ms;
     const Instant start = Clock::now();
     const auto waits = [&] {
       const Instant last = last_look.load();

@@ -191,6 +191,8 @@ def test_list_shows_parts_with_their_defaults(lab):
     assert {kind for kind, _ in parts} == {
         "actor",
         "driver",
+        "early_stop",
+        "framework",
         "lr_schedule",
         "objective",
         "optimizer",

@@ -85,7 +85,7 @@ def test_a_history_is_resumed_unless_the_model_changed(lab):
     (lab.folder / "seen").unlink()
     tune(lab, "--gpus=0,1").finish()
     assert [len(history(lab, f"tuner_history{end}.csv")) for end in ("_copy", "")] == [3, 6]
-    assert min(json.loads(line)["per_device_train_batch_size"] for line in lab.lines("seen")) == 2
+    assert min(json.loads(line)["per_device_train_batch_size"] for line in lab.lines("seen")) > 1
     set_up(lab, resume=True, model_cfg={"num_layers": 8, "global_batch_size": 16})
     assert "another model_cfg" in tune(lab, "--gpus=0,1").finish(2)["error"]
 

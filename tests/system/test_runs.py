@@ -124,7 +124,7 @@ def test_progress_is_a_bar_on_a_terminal(lab):
     def redrawn():
         with contextlib.suppress(BlockingIOError):
             screen.extend(os.read(terminal, 4096))
-        return len(re.findall(rf"\r\[[#.]+\] {PROGRESS}[^\n]*?\x1b\[K", screen.decode())) >= 3
+        return len(re.findall(rf"\r\[[#.]+\] {PROGRESS}[^\n]*?\x1b\[J", screen.decode())) >= 3
 
     wait_until(redrawn, lambda: f"a bar in {screen}")
     os.close(inside)

@@ -19,3 +19,8 @@ function(troupe_embed source file)
   set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${file};${ARGN}"
                                                    COMPILE_OPTIONS -Wa,-I${folder})
 endfunction()
+
+# At -O2, GCC 12 leaves loops of unknown length alone. These flags change no result.
+function(troupe_vectorise source)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+endfunction()

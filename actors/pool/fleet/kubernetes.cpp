@@ -27,7 +27,9 @@ std::string trouble_of(const json& pod) {
   std::vector<json> states;
   for (const char* kind : {"initContainerStatuses", "containerStatuses"}) {
     for (const json& container : status_part(pod, kind)) {
-      std::ranges::copy(container.value("state", json::object()), std::back_inserter(states));
+      for (const json& state : container.value("state", json::object())) {
+        states.push_back(state);
+      }
     }
   }
   states.push_back(pod.value("status", json::object()));

@@ -21,7 +21,7 @@ const [main, banner, sections, themeButton] = ["main", "#banner", "#sections", "
 
 /** @type {{path: string, view: View} | null} */
 let shown = null;
-let [timer, turn, lastHeard] = [0, 0, 0];
+let [timer, turn, lastHeard, lastCost] = [0, 0, 0, 0];
 
 /** @param {string} path */
 function viewAt(path) {
@@ -113,10 +113,10 @@ async function refresh() {
   }
   if (mine === turn) {
     main.ariaBusy = "false";
-    const pause = Math.min(
-      LONGEST_PAUSE,
-      Math.max(SHORTEST_PAUSE, REST_FACTOR * (performance.now() - start)),
-    );
+    // The lesser of two, since a first drawing costs more than the rest.
+    const cost = Math.min(lastCost, performance.now() - start);
+    lastCost = performance.now() - start;
+    const pause = Math.min(LONGEST_PAUSE, Math.max(SHORTEST_PAUSE, REST_FACTOR * cost));
     timer = again ? setTimeout(refreshIfSeen, pause) : 0;
   }
 }

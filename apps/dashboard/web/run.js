@@ -63,7 +63,8 @@ export function runView(id, tab) {
   function cancelButton(run) {
     const onclick = () => {
       if (confirm(`Cancel ${run.id}? The same command resumes it.`)) {
-        ask(`runs/${encodeURIComponent(run.id)}/cancel`, {}, "POST").catch(
+        ask(`runs/${encodeURIComponent(run.id)}/cancel`, {}, "POST").then(
+          showHeading,
           (error) => (refusal = `It was not cancelled: ${error.message}`),
         );
       }
@@ -71,36 +72,42 @@ export function runView(id, tab) {
     return h("button", { id: "cancel", className: "danger end", onclick }, "Cancel run");
   }
 
+  /** Returns what makes the current tab's panel. @param {Run} run */
+  function showHeading(run) {
+    const tabs = tabsOf(run);
+    const current = tabs.find(([path]) => path === tab) ?? tabs[0];
+    const links = tabs.map((one) =>
+      h(
+        "a",
+        { href: runLink(run.id, one[0]), ariaCurrent: one === current ? "page" : null },
+        one[1],
+      ),
+    );
+    update(
+      heading,
+      box(
+        "row",
+        h("h1", {}, run.id),
+        badge(run.status),
+        muted(`${moment(run.record.submitted)} · ${timeTaken(run, run.record)}`),
+        isActive(run) && !report && cancelButton(run),
+      ),
+      h("nav", { ariaLabel: "This run" }, links),
+      run.waiting && box("card notice", `Waiting: ${run.waiting}`),
+      isActive(run) && refusal && box("card notice", refusal),
+      run.error && box("card problem", h("pre", {}, run.error)),
+    );
+    return current[2];
+  }
+
   return {
     element,
     async refresh(query) {
       /** @type {Run} */
       const run = await askOfRun(id);
-      const tabs = tabsOf(run);
-      const current = tabs.find(([path]) => path === tab) ?? tabs[0];
-      const links = tabs.map((one) =>
-        h(
-          "a",
-          { href: runLink(run.id, one[0]), ariaCurrent: one === current ? "page" : null },
-          one[1],
-        ),
-      );
-      update(
-        heading,
-        box(
-          "row",
-          h("h1", {}, run.id),
-          badge(run.status),
-          muted(`${moment(run.record.submitted)} · ${timeTaken(run, run.record)}`),
-          isActive(run) && !report && cancelButton(run),
-        ),
-        h("nav", { ariaLabel: "This run" }, links),
-        run.waiting && box("card notice", `Waiting: ${run.waiting}`),
-        isActive(run) && refusal && box("card notice", refusal),
-        run.error && box("card problem", h("pre", {}, run.error)),
-      );
+      const makePanel = showHeading(run);
       if (!panel) {
-        panel = current[2]();
+        panel = makePanel();
         element.append(panel.element);
       }
       // A run that has ended is drawn again only for another query, theme or width.

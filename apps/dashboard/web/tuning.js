@@ -102,17 +102,9 @@ export function tuningPanel() {
         },
         { label: "best", ...bestSoFar(search) },
       ]);
-      const ranked = sorted(
-        scored.filter((trial) => trial.status === "succeeded"),
-        (trial) => trial.value,
-        metric.goal === "maximize" ? -1 : 1,
-      );
-      drawCoordinates(
-        canvas,
-        [...ranked, ...scored.filter((trial) => trial.status !== "succeeded")],
-        paramNames(scored),
-        metric.name,
-      );
+      const byValue = sorted(scored, (trial) => trial.value, metric.goal === "maximize" ? -1 : 1);
+      const ranked = sorted(byValue, (trial) => Number(trial.id !== search.best?.id), 1);
+      drawCoordinates(canvas, ranked, paramNames(scored), metric.name);
       const [{ series }, { importance }] = await answers;
       curves.draw(
         trials.flatMap((id) =>

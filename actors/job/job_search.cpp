@@ -13,7 +13,7 @@ namespace troupe {
 using Record = pb::AttemptRecord;
 
 void JobRun::take_up_search() {
-  Searching& search = search_.emplace();
+  Searching& search = search_.emplace(Searching());
   search.experiment = run_.spec().experiment();
   for (auto& [index, unit] : units_) {
     if (!unit.has_trial()) {

@@ -31,8 +31,8 @@ pb::LeaseRequest avoiding(pb::LeaseRequest request, const pb::JobContext& contex
 
 pb::LeaseRequest Membership::next_request(const pb::JobContext& context) {
   pb::LeaseRequest request = avoiding(lease_for_job(spec_), context);
-  if (scout_) {
-    keep(*std::exchange(scout_, std::nullopt));
+  if (const auto scout = std::exchange(scout_, std::nullopt)) {
+    keep(*scout);
   }
   for (const std::uint64_t token : std::exchange(kept_, {})) {
     request.add_replaces(token);
@@ -62,8 +62,8 @@ void Membership::keep(std::uint64_t token) {
 }
 
 void Membership::release_all() {
-  if (scout_) {
-    keep(*std::exchange(scout_, std::nullopt));
+  if (const auto scout = std::exchange(scout_, std::nullopt)) {
+    keep(*scout);
   }
   for (const std::uint64_t token : std::exchange(kept_, {})) {
     desk_.release(token);

@@ -164,8 +164,8 @@ private:
       return false;
     }
     keep_output(stepped->output);
-    if (stepped->update) {
-      course_->note_rate(stepped->update->lr());
+    if (const auto& update = stepped->update) {
+      course_->note_rate(update->lr());
     }
     services().shared_parameters.publish(work_.training(), stepped->parameters);
     publisher_.publish(std::move(stepped->parameters), stepped->fingerprint,

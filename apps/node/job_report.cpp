@@ -51,6 +51,7 @@ std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
     return proposer ? (*proposer)->candidates() : std::nullopt;
   }
   std::vector<pb::Point> all;
+  all.reserve(spec.units());
   for (std::uint64_t unit = 0; unit < spec.units(); ++unit) {
     all.push_back(trial_point(spec.experiment().tune(), unit));
   }

@@ -57,7 +57,8 @@ public:
         spdlog::warn("giving up: {}", signal.error().message);
         return 0;
       }
-      if (const std::optional<Signal> stop = TRY(std::move(signal)) ? *signal : work()) {
+      const std::optional<Signal> before_joining = TRY(std::move(signal));
+      if (const std::optional<Signal> stop = before_joining ? before_joining : work()) {
         return exit_status_for(*stop);
       }
       spdlog::warn("lost the coordinator");

@@ -63,7 +63,7 @@ def mark_of(source: Path, flags: Flags, includes: list[Path], cache: Path) -> Pa
 def count_faulty(sources: list[tuple[Path, Path]], flags: Flags) -> int:
     """Checks sources as one unit, since nearly all of the time goes into the headers they share.
 
-    If that fails, perhaps only because two of them use one name, each half is checked by itself.
+    If that does not compile, perhaps only because two of them use one name, it is halved.
     """
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
         unit.writelines(f'#include "{source}"  // NOLINT\n' for source, _ in sources)
@@ -81,6 +81,16 @@ def count_faulty(sources: list[tuple[Path, Path]], flags: Flags) -> int:
         for _, mark in sources:
             mark.touch()
         return 0
+    errors = re.findall(r"^(\S+):\d+:\d+: (?:fatal )?error: .*$", run.stdout, re.MULTILINE)
+    faulted = {Path(file) for file in errors}
+    if errors and "[clang-diagnostic-error]" not in run.stdout:
+        print(run.stdout, flush=True)
+        # A finding in a header belongs to any of them.
+        others = [mark for source, mark in sources if source not in faulted]
+        clean = others if len(others) + len(faulted) == len(sources) else []
+        for mark in clean:
+            mark.touch()
+        return len(sources) - len(clean)
     if len(sources) == 1:
         print(run.stdout or run.stderr, flush=True)
         return 1

@@ -65,7 +65,8 @@ Fleet::News Fleet::tend(const pb::NodeList& nodes, Instant now) {
   if (!machines) {
     // A system that has answered once is only away, and its machines work on meanwhile.
     tell(machines.error().text());
-    if (!has_looked_ && now - *(blind_since_ = blind_since_.value_or(now)) > patience_ / 8) {
+    const Instant blind_since = blind_since_.emplace(blind_since_.value_or(now));
+    if (!has_looked_ && now - blind_since > patience_ / 8) {
       news_.failure = machines.error().text();
     }
     return std::exchange(news_, {});

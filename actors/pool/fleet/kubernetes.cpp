@@ -74,7 +74,7 @@ public:
     // Its workers would dial another address, or have given up on an earlier coordinator.
     if (job != nullptr &&
         (job->at("metadata").value("annotations", json::object()).value(version_annotation, "") !=
-             job_["metadata"]["annotations"][version_annotation] ||
+             job_["metadata"]["annotations"].value(version_annotation, "") ||
          !text_at(*job, "/status/completedIndexes").empty() ||
          !text_at(*job, "/status/failedIndexes").empty())) {
       TRY(release_all());

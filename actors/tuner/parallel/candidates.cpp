@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "actors/base/text.hpp"
@@ -76,7 +77,8 @@ std::vector<Numbers> refinements(const Layout& layout, const pb::HybridParams& p
   if (layout.pp > 1 && layout.recompute_level() == 3) {
     for (int op = 0; op < params.refined_recompute_size(); ++op) {
       while (counts.back()[op] < params.model_cfg().num_layers() / layout.pp) {
-        ++counts.emplace_back(Numbers(counts.back()))[op];
+        counts.push_back(counts.back());
+        ++counts.back()[op];
       }
     }
   }
@@ -91,7 +93,7 @@ class Sieve {
 public:
   template <class Values, class Set>
   void vary(const Values& values, Set set) {
-    vary_each([&](const Layout&) -> const Values& { return values; }, set);
+    vary_each([&](const Layout&) { return std::ranges::ref_view(values); }, set);
   }
 
   template <class ValuesFor, class Set>

@@ -77,7 +77,8 @@ struct GaussianProcess::State {
   /// Adopts the settings. False if the covariance cannot be factored.
   bool factor(const VectorXd& settings) {
     const Index count = points.rows();
-    const Kernel& now = kernel.emplace(settings, points.cols());
+    kernel = std::make_unique<Kernel>(settings, points.cols());
+    const Kernel& now = *kernel;
     const ArrayXd entries = now.of(pairs);
     lower.resize(count, count);
     for (Index row = 0; row < count; ++row) {
@@ -145,7 +146,7 @@ struct GaussianProcess::State {
   VectorXd prior;
   VectorXd widths;
 
-  std::optional<Kernel> kernel;
+  std::unique_ptr<const Kernel> kernel;
   MatrixXd lower;
   VectorXd whitened;
 };
@@ -230,7 +231,7 @@ double GaussianProcess::evidence_for(std::span<const double> values) const {
 
 GaussianProcess::Prediction GaussianProcess::predict(const Position& position) const {
   const State& state = *state_;
-  const Kernel& kernel = state.kernel.value();
+  const Kernel& kernel = *state.kernel;
   const VectorXd projection = state.projection_of(
       ArrayXd::Map(position.data(), std::ssize(position)).unaryExpr(&coordinate), kernel);
   return {projection.dot(state.whitened),
@@ -239,7 +240,7 @@ GaussianProcess::Prediction GaussianProcess::predict(const Position& position) c
 
 void GaussianProcess::believe(const Position& position) {
   State& state = *state_;
-  const Kernel& kernel = state.kernel.value();
+  const Kernel& kernel = *state.kernel;
   const ArrayXd point = ArrayXd::Map(position.data(), std::ssize(position)).unaryExpr(&coordinate);
   const VectorXd projection = state.projection_of(point, kernel);
   const Index last = state.points.rows();

@@ -78,6 +78,7 @@ public:
   /// `leaders` are the best trials, in order.
   std::optional<Position> find(std::span<const Position* const> leaders) {
     std::vector<Candidate> found;
+    found.reserve(scattered_candidates);
     for (int i = 0; i < scattered_candidates; ++i) {
       found.push_back(rate(dice_.position(search_.axes().size()), 0.1));
     }

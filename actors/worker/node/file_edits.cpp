@@ -16,7 +16,7 @@ Path hashes_of(const Path& file) { return file.string() + ".troupe-written"; }
 
 /// After a crash, the file may be a trial's version still, or one that its owner has put right.
 Result<std::string> original_text(const Path& file) {
-  const auto original = read_file(original_of(file), yaml::max_file_size);
+  auto original = read_file(original_of(file), yaml::max_file_size);
   auto current = read_file(file, yaml::max_file_size);
   if (!original || !current || *original == *current) {
     return original ? original : current;

@@ -6,9 +6,14 @@ project(troupe VERSION ${release} LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests" OFF)
 option(TROUPE_WERROR "Treat warnings as errors" OFF)
+option(TROUPE_SANITIZE "Build with sanitizers, and the fuzzer; needs clang" OFF)
 
 include(GNUInstallDirs)
 include(tools/cmake/compiler.cmake)
+if(TROUPE_SANITIZE)
+  include(tools/cmake/sanitizers.cmake)
+endif()
+include(tools/cmake/add_plugin.cmake)
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/targets.cmake)
 

@@ -59,7 +59,7 @@ troupe_library(troupe_worker
           worker/node/python_package.cpp worker/node/rank.cpp worker/node/rank_channel.cpp
           worker/node/rank_command.cpp worker/node/rank_console.cpp worker/node/site.cpp
           worker/node/file_edits.cpp worker/node/metric_reader.cpp worker/node/spool.cpp
-          worker/node/task_work.cpp
+          worker/node/task_work.cpp worker/node/workshop.cpp
           worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp

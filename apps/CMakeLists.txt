@@ -32,12 +32,13 @@ target_compile_features(troupe_sdk PUBLIC cxx_std_20)
 # Users' objectives and optimizers need the same bits on every CPU too.
 target_compile_options(troupe_sdk INTERFACE -ffp-contract=off)
 # Calls within the library then need no lookup at start-up.
-target_link_options(troupe_sdk PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+target_link_options(troupe_sdk PRIVATE LINKER:-Bsymbolic-functions)
+troupe_require_symbols(troupe_sdk)
 set(exports ${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 target_link_options(troupe_sdk PRIVATE LINKER:--version-script=${exports})
 set_target_properties(troupe_sdk PROPERTIES LINK_DEPENDS ${exports})
 
-add_executable(troupe node/main.cpp)
+add_executable(troupe node/main.cpp ${TROUPE_PROGRAM_SOURCES})
 target_link_libraries(troupe PRIVATE troupe::troupe)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                         INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})

@@ -1,6 +1,16 @@
 find_package(doctest REQUIRED)
 troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
+troupe_library(troupe_world ACTOR_SOURCES simulation/world.cpp USES troupe_runtime)
+troupe_library(troupe_fuzz_targets
+  SOURCES fuzz/targets.cpp ACTOR_SOURCES fuzz/link_target.cpp USES troupe_commands troupe_world)
+if(TROUPE_SANITIZE)
+  file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+  add_executable(troupe_fuzz ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+  target_link_libraries(troupe_fuzz PRIVATE troupe_fuzz_targets -fsanitize=fuzzer)
+  set_target_properties(troupe_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+
 troupe_library(troupe_test_cases
   SOURCES base/formats_test.cpp coordinator/submission_test.cpp job/job_board_test.cpp
           pool/dispatcher_test.cpp pool/remote_actors_test.cpp pool/restart_budget_test.cpp
@@ -8,9 +18,10 @@ troupe_library(troupe_test_cases
           store/disk_store_test.cpp trainer/corpus_test.cpp trainer/gradient_test.cpp
           trainer/schedules_test.cpp trainer/strategies_test.cpp worker/evaluator_test.cpp
           worker/inlining_test.cpp worker/kernels_test.cpp worker/metric_reader_test.cpp
-          tuner/hybrid_test.cpp tuner/study_test.cpp
-  ACTOR_SOURCES simulation/cluster.cpp simulation/training_test.cpp simulation/world.cpp
-  USES troupe_coordinator doctest::doctest hwy::hwy RapidCheck::RapidCheck)
+          tuner/hybrid_test.cpp tuner/study_test.cpp simulation/referee.cpp fuzz/seeds_test.cpp
+  ACTOR_SOURCES simulation/cluster.cpp simulation/simulated_workshop.cpp simulation/storm.cpp
+                simulation/storm_test.cpp simulation/training_test.cpp simulation/user.cpp
+  USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 
 add_executable(troupe_tests main.cpp)
 target_compile_definitions(troupe_tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -19,7 +30,7 @@ target_link_libraries(troupe_tests PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,troupe_t
 set_target_properties(troupe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 troupe_add_plugin(test_plugin system/plugins/test_plugin.cpp system/plugins/test_plugin.proto)
-add_executable(test_node system/plugins/test_node.cpp)
+add_executable(test_node system/plugins/test_node.cpp ${TROUPE_PROGRAM_SOURCES})
 target_link_libraries(test_node PRIVATE troupe::troupe)
 
 # The examples are projects of their own. They are built here too, so that the linters see them; their

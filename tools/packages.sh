@@ -2,6 +2,7 @@
 # What each job needs installed, and how to install what is missing. Sourced by the other tools.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
 
 # shellcheck disable=SC2034  # Each tool uses some of these.
@@ -78,31 +79,38 @@ need_environment() {
   echo "$prefix"
 }
 
-# build_targets TARGET... [-DOPTION...]: configures build/ if need be, and builds. Prints to stderr,
+# build_targets TARGET... [-DOPTION...]: configures $build if need be, and builds. Prints to stderr,
 # and nothing at all when everything is up to date.
 build_targets() {
   local argument targets=() options=() configured=true
   for argument; do
     if [[ $argument == -D* ]]; then
       options+=("$argument")
-      grep -qx "${argument:2}" <(sed 's/:[A-Z]*=/=/' "$root/build/CMakeCache.txt" 2>/dev/null) ||
+      grep -qx "${argument:2}" <(sed 's/:[A-Z]*=/=/' "$build/CMakeCache.txt" 2>/dev/null) ||
         configured=false
     else
       targets+=("$argument")
     fi
   done
-  mkdir -p "$root/build"
+  mkdir -p "$build"
   (
     # Several commands may start at once, such as a coordinator and its workers.
     flock 9
-    if [[ ! -f $root/build/build.ninja ]] || ! $configured; then
-      cmake -S "$root" -B "$root/build" -G Ninja --log-level=WARNING "${options[@]}"
+    if [[ ! -f $build/build.ninja ]] || ! $configured; then
+      cmake -S "$root" -B "$build" -G Ninja --log-level=WARNING "${options[@]}"
     fi
-    if [[ $(ninja -C "$root/build" -n "${targets[@]}") != *"no work to do"* ]]; then
+    if [[ $(ninja -C "$build" -n "${targets[@]}") != *"no work to do"* ]]; then
       # A compiler needs about a gigabyte here, which Ninja's default of cores + 2 can exceed.
-      ninja -C "$root/build" -j "$(build_jobs)" "${targets[@]}"
+      ninja -C "$build" -j "$(build_jobs)" "${targets[@]}"
     fi
-  ) 9>"$root/build/.lock" >&2
+  ) 9>"$build/.lock" >&2
+}
+
+# The same with sanitizers, in a folder of its own, which $build names from then on.
+build_sanitized() {
+  need_packages "${build_packages[@]}" "${test_packages[@]}" libclang-rt-19-dev llvm-19
+  build=$root/build-sanitized
+  CXX=clang++-19 build_targets "$@" -DTROUPE_TESTS=ON -DTROUPE_SANITIZE=ON
 }
 
 build_jobs() {

@@ -163,25 +163,17 @@ private:
         answer(Failure(recalled.error()));
         return;
       }
-      const auto left = std::make_shared<int>(recalled->runs_size() + 1);
-      const auto one_done = [=] { --*left == 0 ? finish() : void(); };
-      for (pb::OpenRun& request : *recalled->mutable_runs()) {
-        take_up(std::move(request), one_done);
-      }
-      one_done();
+      take_up_all(
+          *this, store_, std::move(*recalled),
+          [this](const pb::OpenRun& request, const Answer<pb::Admission>& then) {
+            const std::string series = series_of(request.submit().rejoin());
+            runs_.try_emplace(series);
+            store_and_start(series, request, Client(), then);
+          },
+          [=](const Result<>& taken_up) {
+            taken_up ? finish() : answer(Failure(taken_up.error()));
+          });
     });
-  }
-
-  void take_up(pb::OpenRun request, const std::function<void()>& then) {
-    const std::string id = request.submit().rejoin();
-    runs_.try_emplace(series_of(id));
-    store_and_start(series_of(id), std::move(request), Client(),
-                    [id, then](const Result<pb::Admission>& admission) {
-                      if (!admission) {
-                        spdlog::error("{} cannot be resumed: {}", id, admission.error().message);
-                      }
-                      then();
-                    });
   }
 
   // ---- Starting runs

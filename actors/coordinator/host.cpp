@@ -258,7 +258,11 @@ Result<> Host::become_node(const pb::NodeInfo& info, const Path& folder, std::ui
   site->launch = std::move(launch);
   state_->route.set_node_folder(site->folder);
   state_->route.set_cache_size(cache_size);
-  state_->runner = spawn_runner(state_->node.services(), info, std::move(site));
+  Services& services = state_->node.services();
+  state_->runner =
+      spawn_runner(services, info, open_workshop(std::move(site), services.registry, [&services] {
+                     return services.executors.make(services.system, "job");
+                   }));
   return {};
 }
 

@@ -1,8 +1,56 @@
 #include "actors/coordinator/stored_runs.hpp"
 
 #include "actors/base/machine.hpp"
+#include "actors/base/run_record.hpp"
 
 namespace troupe {
+namespace {
+
+void mark_interrupted(Actor<Coordinator>& self, const Store& store, const std::string& id,
+                      const std::string& why, const Answer<pb::Done>& then) {
+  pb::ListRuns question;
+  question.set_run(id);
+  self.ask<pb::RunList>(
+      store, store_patience,
+      [=, &self](const Result<pb::RunList>& found) {
+        if (!found) {
+          then(Failure(found.error()));
+          return;
+        }
+        pb::CloseRun request;
+        pb::Run& run = *request.mutable_run() = found->runs(0);
+        run.set_status(pb::Run::INTERRUPTED);
+        run.set_error(why);
+        self.ask<pb::Done>(store, store_patience, then, std::move(request));
+      },
+      question);
+}
+
+/// The fault is the run's own only if it outlasts a write that has worked.
+void take_up(Actor<Coordinator>& self, const Store& store,
+             const std::shared_ptr<const pb::OpenRun>& request, const StartRun& start,
+             bool store_works, const Answer<void>& then) {
+  start(*request, [=, &self](const Result<pb::Admission>& admission) {
+    if (admission) {
+      then({});
+      return;
+    }
+    const std::string& id = request->submit().rejoin();
+    const std::string why = "cannot be resumed: " + admission.error().message;
+    mark_interrupted(self, store, id, "it " + why, [=, &self](const Result<pb::Done>& marked) {
+      if (!marked) {
+        then(fail("{} {}", id, why));
+      } else if (store_works) {
+        spdlog::error("{} {}", id, why);
+        then({});
+      } else {
+        take_up(self, store, request, start, true, then);
+      }
+    });
+  });
+}
+
+}  // namespace
 
 void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std::string> ids,
                   const Answer<std::string>& then) {
@@ -43,6 +91,20 @@ void recall_runs(Actor<Coordinator>& self, const Store& store, const Scheduler& 
       pb::Recall());
 }
 
+void take_up_all(Actor<Coordinator>& self, const Store& store, pb::Recalled recalled,
+                 const StartRun& start, const Answer<void>& then) {
+  const auto left = std::make_shared<int>(recalled.runs_size() + 1);
+  const auto one_done = [left, then](const Result<>& taken_up) {
+    if (!taken_up ? std::exchange(*left, 0) > 0 : --*left == 0) {
+      then(taken_up);
+    }
+  };
+  for (pb::OpenRun& request : *recalled.mutable_runs()) {
+    take_up(self, store, std::make_shared<pb::OpenRun>(std::move(request)), start, false, one_done);
+  }
+  one_done({});
+}
+
 void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
                    const pb::Drain& request, const Answer<pb::NodeList>& then) {
   self.ask<pb::NodeList>(
@@ -66,8 +128,12 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
       store, store_patience,
       [&active, then](Result<pb::RunList> list) {
         for (int i = 0; list && i < list->runs_size(); ++i) {
-          if (const ActiveRun* run = find_by_id(active, list->runs(i).id())) {
-            *list->mutable_runs(i) = run->record;
+          pb::Run& listed = *list->mutable_runs(i);
+          if (const ActiveRun* run = find_by_id(active, listed.id())) {
+            listed = run->record;
+          } else if (is_active(listed) && !listed.spec().user().empty()) {
+            listed.set_status(pb::Run::INTERRUPTED);
+            listed.set_error("it has ended, but that could not be stored; is the disk full?");
           }
         }
         then(std::move(list));

@@ -20,6 +20,13 @@ void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std:
 void recall_runs(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
                  const Answer<pb::Recalled>& then);
 
+using StartRun = std::function<void(const pb::OpenRun&, const Answer<pb::Admission>&)>;
+
+/// Starts the recalled runs again. One that cannot be is left interrupted, with the reason. Fails
+/// if the store takes no writes: nodes must not be told to forget results that it cannot keep.
+void take_up_all(Actor<Coordinator>& self, const Store& store, pb::Recalled recalled,
+                 const StartRun& start, const Answer<void>& then);
+
 void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
                    const pb::Drain& request, const Answer<pb::NodeList>& then);
 

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <set>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -64,8 +63,8 @@ struct Desk {
   std::vector<std::function<void()>> once_saved;
   /// Something waits for that, beyond being forgotten by its node.
   bool save_is_urgent = false;
-  /// Runs whose progress has changed.
-  std::set<JobRun*> changed;
+  /// Runs whose progress has changed, by id.
+  std::map<std::string_view, JobRun*> changed;
   std::vector<JobRun*> finished;
 };
 

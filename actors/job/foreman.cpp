@@ -186,7 +186,7 @@ private:
   }
 
   void report_progress() {
-    for (JobRun* run : std::exchange(desk_.changed, {})) {
+    for (const auto& [id, run] : std::exchange(desk_.changed, {})) {
       send(setup_.watcher, run->take_progress());
     }
   }
@@ -237,9 +237,12 @@ private:
             act();
             return;
           }
-          for (auto run = changes.runs().begin(); !told && run != changes.runs().end(); ++run) {
+          for (const auto& [id, run] : board_.runs()) {
+            if (told || !changes.runs().contains(id)) {
+              continue;
+            }
             pb::Notice notice;
-            notice.set_run(run->first);
+            notice.set_run(id);
             notice.set_text(saved.error().message + "; trying again until it works");
             send(setup_.watcher, std::move(notice));
           }

@@ -28,7 +28,9 @@ void JobBoard::start(const pb::StartJob& start, Instant now) {
   desk_.now = now;
   const std::string id = start.opened().admission().run().id();
   JobRun& run = runs_.try_emplace(id, start, desk_).first->second;
-  for (const pb::Roll roll = run.roll(); const auto& [node, lease] : roll.nodes()) {
+  // In order, unlike a Protobuf map, so that a simulation replays.
+  const auto& roll = run.roll().nodes();
+  for (const auto& [node, lease] : std::map<std::string, double>(roll.begin(), roll.end())) {
     if (superseded(node)) {
       run.lose(node, "its node was restarted");
       continue;
@@ -47,7 +49,7 @@ void JobBoard::start(const pb::StartJob& start, Instant now) {
 
 pb::Run JobBoard::take_result(JobRun& run) {
   pb::Run result = run.result();
-  desk_.changed.erase(&run);
+  desk_.changed.erase(result.id());
   runs_.erase(result.id());
   return result;
 }

@@ -32,7 +32,7 @@ void add_summary(pb::JobResult& result, const pb::Trial& trial) {
 
 void JobRun::set_obstacle(const std::string& reason) {
   if (waits_for_room() && std::exchange(obstacle_, reason) != reason) {
-    desk_.changed.insert(this);
+    desk_.changed.try_emplace(run_.id(), this);
   }
 }
 

@@ -57,7 +57,7 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
 bool JobRun::elastic() const { return job().has_elastic() ? job().elastic() : can_grow(job()); }
 
 void JobRun::advance() {
-  desk_.changed.insert(this);
+  desk_.changed.try_emplace(run_.id(), this);
   if (!unheard_.empty() || ending_) {
     return;
   }

@@ -135,6 +135,11 @@ void Placement::release(LeaseId lease) {
   for (Node* node : held.mapped().nodes) {
     const Room room = node->leases.extract(lease).mapped();
     node->free += room;
+    // A node that rejoins may bring a lease that had ended, along with its devices' next one.
+    for (auto other = node->leases.begin(); room.devices != 0 && other != node->leases.end();
+         ++other) {
+      node->free.devices &= ~other->second.devices;
+    }
     if (node->in_surplus.erase(lease) > 0) {
       node->surplus += room;
     }

@@ -313,6 +313,20 @@ struct Churn : Cluster {
   std::uint64_t last = 0;
 };
 
+TEST_CASE("a device that two adopted leases name is free only once both are released") {
+  Cluster cluster;
+  cluster.add(node("a", 4, {"a100"}));
+  pb::HeldLease held;
+  *held.add_allocations()->add_devices() = node("a", 4, {"a100"}).devices(0);
+  cluster.placement.adopt({0, 1}, "a", held);
+  cluster.placement.adopt({0, 2}, "a", held);
+  cluster.request(3, job("resources: {gpus: 1}"));
+  cluster.release(1);
+  CHECK(cluster.place().empty());
+  cluster.release(2);
+  CHECK(cluster.place() == "3a:0");
+}
+
 TEST_CASE(
     "no device is leased twice, no node is oversubscribed, and every feasible job runs, "
     "though small ones never stop coming") {

@@ -3,6 +3,8 @@
 #include "actors/coordinator/coordinator.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/worker/agent.hpp"
+#include "actors/worker/node/runner.hpp"
+#include "tests/simulation/simulated_workshop.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::simulation {
@@ -18,25 +20,6 @@ private:
   Machine& machine_;
 };
 
-/// A real store that can be taken away from its actor.
-class RevocableStore final : public RunStore {
-public:
-  Result<pb::OpenedRun> open(const pb::OpenRun& request) override { return disk->open(request); }
-  Result<pb::Saved> save(const pb::SaveProgress& progress) override { return disk->save(progress); }
-  Result<> close(const pb::Run& run) override { return disk->close(run); }
-  Result<> save_units(const pb::SaveUnits& changes) override { return disk->save_units(changes); }
-  Result<> save_summary(const pb::Run& run) override { return disk->save_summary(run); }
-  Result<> set_drained(const pb::Drain& drain) override { return disk->set_drained(drain); }
-  Result<pb::Recalled> recall() override { return disk->recall(); }
-  Result<pb::RunList> list(const pb::ListRuns& request) override { return disk->list(request); }
-  Result<pb::KeepChunks> remove(const std::string& id) override { return disk->remove(id); }
-  Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
-    return disk->read_parameters(request, size);
-  }
-
-  std::unique_ptr<RunStore> disk;
-};
-
 }  // namespace
 
 class Cluster::SimulatedLauncher final : public Launcher {
@@ -45,7 +28,7 @@ public:
 
   std::shared_ptr<WorkerProcess> start(pb::ProcessSetup setup, OnExit on_exit) override {
     World& world = cluster_.world_;
-    Machine& process = *cluster_.processes_.emplace_back(&world.add_machine());
+    Machine& process = *cluster_.processes_.emplace_back(&world.add_machine(&parent_));
     parent_.when_killed([&process] { process.kill(); });
     process.when_killed([&world, &parent = parent_, on_exit = std::move(on_exit)] {
       parent.at(world.now() + world.up_to(10ms), [on_exit] { on_exit("was killed"); });
@@ -63,30 +46,51 @@ private:
 };
 
 Cluster::Cluster(const Registry& registry, std::uint64_t seed, double loss, Path folder)
-    : registry_(registry), world_(registry, seed, loss), folder_(std::move(folder)) {}
+    : registry_(registry), folder_(std::move(folder)), world_(registry, seed, loss) {}
 
-void Cluster::run(const pb::Submit& request) {
+Client Cluster::start_head(std::function<void(Event)> on_event) {
   if (head_ != nullptr) {
     head_->kill();
   }
-  result_.Clear();
-  head_ = &world_.add_machine();
-  Machine& head = *head_;
-  const auto store = std::make_shared<RevocableStore>();
-  store->disk = testing::must(open_disk_store(folder_, registry_));
-  head.when_killed([store] { store->disk.reset(); });
+  Machine& head = *(head_ = &world_.add_machine(head_));
+  const auto store = std::make_shared<FaultyStore>(
+      world_, disk_, referee_, testing::must(open_disk_store(folder_, registry_)));
+  head.when_killed([store] { store->let_go(); });
   Services& services = head.node().services();
-  coordinator_ = head.own(spawn_coordinator(
-      services, {store, folder_, std::make_shared<SimulatedLauncher>(*this, head)}));
-  const Client client =
-      head.own(spawn_client(services, coordinator_, [this, &head](const Event& event) {
+  coordinator_ = head.own(
+      spawn_coordinator(services, {store, folder_, std::make_shared<SimulatedLauncher>(*this, head),
+                                   lease_seconds, world_.pick(1ULL << 62)}));
+  return head.own(
+      spawn_client(services, coordinator_, [&head, on_event = std::move(on_event)](Event event) {
         if (!head.dead()) {
-          observe(event);
+          on_event(std::move(event));
         }
       }));
-  with_client(client, [request](ClientActor& self) {
-    self.submit(request, nullptr, [](const auto&) {});
-    self.ask<pb::Done>(self.coordinator(), {}, [](const auto&) {}, pb::Open());
+}
+
+void Cluster::run(const pb::Submit& request) {
+  result_.Clear();
+  with_client(start_head([this](const Event& event) { observe(event); }),
+              [request](ClientActor& self) {
+                self.submit(request, nullptr, [](const auto&) {});
+                self.ask<pb::Done>(self.coordinator(), {}, [](const auto&) {}, pb::Open());
+              });
+}
+
+void Cluster::start_coordinator() {
+  const Client client = start_head([](const Event&) {});
+  with_client(client, [this, &head = *head_](ClientActor& self) {
+    pb::Open request;
+    request.set_recover(true);
+    self.ask<pb::Done>(
+        self.coordinator(), store_patience,
+        [this, &head](const Result<pb::Done>& opened) {
+          if (!opened) {
+            ++referee_.recoveries["a coordinator that cannot write refuses to start"];
+            head.at(world_.now(), [&head] { head.kill(); });
+          }
+        },
+        request);
   });
 }
 
@@ -100,39 +104,62 @@ void Cluster::observe(const Event& event) {
   }
 }
 
-Machine& Cluster::add_node(double cpus) {
+Machine& Cluster::add_node(double cpus, const std::string& name, bool replaced) {
+  ++incarnations_;
+  pb::NodeInfo info;
+  info.set_name(name.empty() ? fmt::format("node{}", incarnations_) : name);
+  info.set_cpus(cpus);
+  for (const char* id : {"0", "1"}) {
+    info.add_devices()->set_id(id);
+  }
+  std::uint64_t& lineage = lineages_[info.name()];
+  lineage = replaced || lineage == 0 ? incarnations_ : lineage;
+
   Machine& node = world_.add_machine();
-  join(node, cpus);
+  Services& services = node.node().services();
+  const Runner runner = node.own(
+      spawn_runner(services, info,
+                   simulate_workshop(world_, node, referee_,
+                                     fmt::format("{}/{}", lineage, incarnations_), folder_)));
+  keep_linked(node, [=, this, &node, &services, agent = std::make_shared<Agent>()](
+                        const Client&, const Coordinator& coordinator) {
+    caf::anon_send_exit(*agent, caf::exit_reason::user_shutdown);
+    *agent = node.own(spawn_agent(services, std::make_shared<SimulatedLauncher>(*this, node)));
+    join(node, runner, coordinator, *agent);
+  });
   return node;
 }
 
-void Cluster::join(Machine& node, double cpus) {
-  const auto redial = [this, &node, cpus] {
-    node.at(world_.now() + 1s, [this, &node, cpus] { join(node, cpus); });
+void Cluster::join(Machine& node, const Runner& runner, const Coordinator& coordinator,
+                   const Agent& agent) {
+  const auto answered = std::make_shared<bool>(false);
+  join_with(runner, coordinator, agent, {}, [answered](const Result<>&) { *answered = true; });
+  // A real link loses no single message, so a real node never needs this.
+  if (world_.lossy()) {
+    node.at(world_.now() + 5s,
+            [=, this, &node] { *answered ? void() : join(node, runner, coordinator, agent); });
+  }
+}
+
+void Cluster::keep_linked(Machine& machine,
+                          std::function<void(const Client&, const Coordinator&)> on_link) {
+  const auto redial = [this, &machine, on_link] {
+    machine.at(world_.now() + world_.up_to(1s),
+               [this, &machine, on_link] { keep_linked(machine, on_link); });
   };
-  world_.dial(node, *head_, coordinator_, [=, this, &node](const Result<Coordinator>& coordinator) {
-    if (!coordinator || node.dead()) {
-      redial();
-      return;
-    }
-    Services& services = node.node().services();
-    const Agent agent =
-        node.own(spawn_agent(services, std::make_shared<SimulatedLauncher>(*this, node)));
-    // These nodes only train.
-    const Runner runner = node.own(services.system.spawn(
-        []() -> Runner::behavior_type { return {[](const pb::Orders&) {}}; }));
-    pb::Join request;
-    request.set_incarnation(std::to_string(++joins_));
-    request.set_session(1);
-    request.mutable_node()->set_name("node");
-    request.mutable_node()->set_cpus(cpus);
-    with_client(
-        node.own(spawn_client(services, *coordinator, [redial](const Event&) { redial(); })),
-        [=](ClientActor& self) {
-          self.ask<pb::Welcome>(
-              self.coordinator(), {.tries = 100}, [](const auto&) {}, request, agent, runner);
-        });
-  });
+  world_.dial(
+      machine, *head_, coordinator_,
+      [&machine, redial, on_link = std::move(on_link)](const Result<Coordinator>& coordinator) {
+        if (!coordinator || machine.dead()) {
+          redial();
+          return;
+        }
+        const auto on_event = [redial](const Event& event) {
+          std::holds_alternative<Disconnected>(event) ? redial() : void();
+        };
+        on_link(machine.own(spawn_client(machine.node().services(), *coordinator, on_event)),
+                *coordinator);
+      });
 }
 
 void Cluster::report_for_work(Machine& process, const pb::Ticket& ticket) {

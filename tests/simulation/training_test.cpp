@@ -1,5 +1,3 @@
-#include "actors/base/hash.hpp"
-#include "actors/base/npy.hpp"
 #include "tests/simulation/cluster.hpp"
 #include "tests/support/plain_training.hpp"
 
@@ -39,9 +37,8 @@ struct Scenario {
                     cluster.notices());
     const pb::Run& run = cluster.result();
     REQUIRE_MESSAGE(run.status() == pb::Run::SUCCEEDED, run.error());
-    const std::vector<float> expected = testing::train_plainly(request.spec().experiment());
     CHECK(run.train().parameters_sha256() ==
-          to_hex(sha256({npy_header(expected.size()), bytes_of(expected)})));
+          testing::undisturbed_sha256(request.spec().experiment()));
     CHECK(run.train().totals().failed_evaluations() == 0);
     CHECK(cluster.world().run_until([&] { return cluster.processes().empty(); }, 1min));
   }
@@ -53,8 +50,7 @@ struct Scenario {
 
 /// Odd seeds train a vector large enough that workers keep replicas.
 World::Counts train_through_every_fault(std::uint64_t seed) {
-  INFO("replay with: TROUPE_SIMULATION_SEEDS=", seed, "-", seed,
-       " build/troupe_tests -tc='*lossy*'");
+  CAPTURE(seed);
   constexpr std::array strategies{"gradient",
                                   "cma_es",
                                   "snes",
@@ -89,9 +85,7 @@ World::Counts train_through_every_fault(std::uint64_t seed) {
 TEST_CASE(
     "training over a lossy link, through kills, freezes and a restart, ends on the undisturbed "
     "bits") {
-  const std::string seeds = environment_variable("TROUPE_SIMULATION_SEEDS").value_or("1-20");
-  for (auto seed = std::stoull(seeds); seed <= std::stoull(seeds.substr(seeds.find('-') + 1));
-       ++seed) {
+  for (std::uint64_t seed = 1; seed <= 20; ++seed) {
     train_through_every_fault(seed);
   }
 }

@@ -14,13 +14,22 @@ namespace troupe::simulation {
 
 class World;
 
+/// A host's network, which its processes share. What cannot pass waits, as it would in TCP.
+struct Wire {
+  Instant deaf_until;
+  Instant mute_until;
+  /// Counts the times that all of its connections were reset.
+  unsigned resets = 0;
+};
+
 /// A simulated process: a real node, with CAF's test scheduler and clock, whose threads' work and
 /// arriving bytes are timed events.
 class Machine final : public Executors {
 public:
-  Machine(World& world, const Registry& registry, std::string id);
+  Machine(World& world, const Registry& registry, std::string id, std::shared_ptr<Wire> wire);
 
   Node& node() { return node_; }
+  [[nodiscard]] Wire& wire() const { return *wire_; }
   [[nodiscard]] bool dead() const { return dead_; }
 
   /// Events of one instant run in the order in which they were added.
@@ -42,13 +51,14 @@ public:
 private:
   friend class World;
 
-  caf::scheduler::test_coordinator& scheduler();
   /// Does one thing that is due, if there is one.
   bool step();
   [[nodiscard]] Instant next_due();
 
   World& world_;
   Node node_;
+  caf::scheduler::test_coordinator& scheduler_;
+  std::shared_ptr<Wire> wire_;
   std::multimap<Instant, std::function<void()>> events_;
   std::vector<std::function<void()>> on_kill_;
   std::vector<caf::actor> roots_;
@@ -75,7 +85,10 @@ public:
   World& operator=(const World&) = delete;
   ~World();
 
-  Machine& add_machine();
+  /// On its parent's host, or else on one of its own.
+  Machine& add_machine(const Machine* parent = nullptr);
+  /// For what happens outside every machine, and so waits for no frozen one.
+  void at(Instant time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
   /// Links `client` to the coordinator on `server`, and calls `then` on the client.
   void dial(Machine& client, Machine& server, const Coordinator& coordinator,
             std::function<void(Result<Coordinator>)> then);
@@ -89,6 +102,14 @@ public:
   Duration up_to(Duration longest) { return Duration(pick(longest.count())); }
   /// How many copies of one message arrive: 0, 1 or 2.
   int copies_delivered();
+  [[nodiscard]] bool lossy() const { return loss_ > 0; }
+
+  /// While this holds, programs may crash.
+  bool troubled = false;
+  /// For an evaluation, a write or anything else on an executor.
+  Duration longest_job = 20ms;
+  /// Sees each frame as it is sent, and may change it.
+  std::function<void(std::string&)> tamper = [](std::string&) {};
 
 private:
   const Registry& registry_;
@@ -97,6 +118,8 @@ private:
   Instant now_{1s};
   Counts counts_;
   std::vector<std::unique_ptr<Machine>> machines_;
+  std::vector<Machine*> living_;
+  std::multimap<Instant, std::function<void()>> events_;
 };
 
 }  // namespace troupe::simulation

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "actors/base/floats.hpp"
+#include "actors/base/hash.hpp"
+#include "actors/base/npy.hpp"
 #include "actors/worker/kernels/model.hpp"
 #include "tests/support/support.hpp"
 
@@ -62,6 +64,11 @@ inline std::vector<float> train_plainly(const pb::Experiment& experiment) {
     training.step();
   }
   return *training.model.parameters().values;
+}
+
+inline std::string undisturbed_sha256(const pb::Experiment& experiment) {
+  const std::vector<float> parameters = train_plainly(experiment);
+  return to_hex(sha256({npy_header(parameters.size()), bytes_of(parameters)}));
 }
 
 }  // namespace troupe::testing

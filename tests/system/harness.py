@@ -13,7 +13,7 @@ import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / "build"
+BUILD = Path(os.environ.get("TROUPE_TEST_BUILD", ROOT / "build"))
 TROUPE = BUILD / "troupe"
 EXAMPLES = ROOT / "apps/examples"
 PATIENCE = 60

@@ -1,6 +1,8 @@
-// Troupe's side of the actor rows. peers.py does the same on Ray.
+// Troupe's side of the actor rows, which peers.py does on Ray, and the scale rows' objective.
 
 #include <troupe/troupe.hpp>
+
+#include <thread>
 
 #include "actor_bench.pb.h"
 
@@ -13,6 +15,15 @@ constexpr std::size_t mapped_items = 10'000;
 
 struct Echo {
   bench::Item handle(const bench::Item& item) const { return item; }
+};
+
+struct Sleeper final : troupe::Objective {
+  [[nodiscard]] std::size_t dimension() const override { return 1000; }
+
+  troupe::Result<double> reward(std::span<const float> x, std::uint32_t /*seed*/) override {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return x[0];
+  }
 };
 
 class Measure {
@@ -63,6 +74,7 @@ private:
 }  // namespace
 
 TROUPE_PLUGIN(registry) {
+  registry.add<troupe::Objective, troupe::NoParams, Sleeper>("sleeper");
   troupe::add_actor<Echo, Echoes>(registry, "echo");
   troupe::add_driver<Measure, bench::Params>(registry, "measure");
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from measurements import HERE, OBJECTIVES, read_line, running
+from measurements import HERE, OBJECTIVES, cpu_seconds, read_line, running
 
 WATCHED_SECONDS = 20
 DASHBOARD_NICENESS = "10"
@@ -36,15 +36,6 @@ LARGE: dict[str, dict[str, Any]] = {
     },
     "log": {"job": {"command": "seq -f 'step %.0f of a long and talkative job, loss: 0.31' 20e6"}},
 }
-
-
-def cpu_seconds(pid: int, niceness: str | None = None) -> float:
-    threads = [
-        thread
-        for thread in Path(f"/proc/{pid}/task").iterdir()
-        if niceness in (None, (thread / "stat").read_text().rpartition(")")[2].split()[16])
-    ]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 @dataclass

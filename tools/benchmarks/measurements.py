@@ -44,6 +44,21 @@ def pss_mib(roots: list[int]) -> float:
     return sum(int(text.partition("Pss:")[2].split()[0]) for text in rollups if text) / 1024
 
 
+def memory_mib(pid: int) -> float:
+    """The most that has been resident."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def cpu_seconds(pid: int, niceness: str | None = None) -> float:
+    """Of the threads that are alive."""
+    threads = [
+        thread
+        for thread in Path(f"/proc/{pid}/task").iterdir()
+        if niceness in (None, (thread / "stat").read_text().rpartition(")")[2].split()[16])
+    ]
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
 @contextlib.contextmanager
 def running(*command: str | Path, **options: Any) -> Iterator["subprocess.Popen[str]"]:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

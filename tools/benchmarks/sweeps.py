@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measurements import Bench, read_line, running
+from measurements import Bench, cpu_seconds, memory_mib, read_line, running
 
 SWEEP_SIZE = 10_000
 # Few enough that a run asks the scheduler for all of its jobs at once.
@@ -23,11 +23,6 @@ MEMORY_LIMIT_MIB = 300
 def sweep(count: int) -> dict[str, Any]:
     space = {"i": {"low": 1, "high": count, "type": "int"}}
     return {"job": {"command": ["/bin/true", "{i}"]}, "tune": {"space": space}}
-
-
-def cpu_seconds(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 @dataclass
@@ -76,9 +71,7 @@ class SweepBench(Bench):
             start("worker", "--cpus", "2")
             ask("wait", f"run{JOBS_TIMED // JOBS_PER_RUN - 1}")
             spent = cpu_seconds(coordinator.pid) - before
-            status = Path(f"/proc/{coordinator.pid}/status").read_text()
-            peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
-            self.peak_mib = max(self.peak_mib, peak)
+            self.peak_mib = max(self.peak_mib, memory_mib(coordinator.pid))
             return 1e6 * spent / JOBS_TIMED
 
     def queue_memory_mib(self) -> float:

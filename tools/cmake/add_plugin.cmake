@@ -11,6 +11,12 @@ function(troupe_add_plugin name)
   add_library(${name} MODULE ${sources} ${generated_sources})
   target_include_directories(${name} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(${name} PRIVATE troupe::troupe)
-  # Better a link error now than a failure to load on some node.
-  target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  troupe_require_symbols(${name})
+endfunction()
+
+# Better a link error now than a failure to load on some node. A sanitizer's are in the program.
+function(troupe_require_symbols name)
+  if(NOT TROUPE_SANITIZE)
+    target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  endif()
 endfunction()

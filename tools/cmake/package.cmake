@@ -1,6 +1,5 @@
 # What `cmake --install` installs, and `cpack` packs: the program, the SDK and the examples.
 include(CMakePackageConfigHelpers)
-include(${CMAKE_CURRENT_LIST_DIR}/add_plugin.cmake)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/troupe)
 write_basic_package_version_file(troupeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

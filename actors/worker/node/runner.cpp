@@ -6,7 +6,6 @@
 
 #include "actors/runtime/actor.hpp"
 #include "actors/runtime/files/folder.hpp"
-#include "actors/worker/node/task_work.hpp"
 
 namespace troupe {
 namespace {
@@ -14,7 +13,6 @@ namespace {
 constexpr Duration tick_interval = 100ms;
 /// The end of the link fails a request sooner than this.
 constexpr Patience over_the_link{.deadline = 30min, .tries = 1};
-constexpr Duration idle_slot_lifetime = 10s;
 /// After its processes have ended, a retiring node waits this long for their results to be taken.
 constexpr Duration farewell_limit = 5s;
 constexpr int renewals_per_lease = 10;
@@ -23,8 +21,8 @@ constexpr unsigned max_log_failures = 3;
 class RunnerActor final : public Actor<Runner> {
 public:
   RunnerActor(caf::actor_config& config, Services& services, pb::NodeInfo node,
-              std::shared_ptr<Site> site)
-      : Actor(config, services), node_(std::move(node)), site_(std::move(site)) {}
+              std::shared_ptr<Workshop> workshop)
+      : Actor(config, services), node_(std::move(node)), workshop_(std::move(workshop)) {}
 
   const char* name() const override { return "runner"; }
 
@@ -35,7 +33,7 @@ public:
     early_orders_.clear();
     pb::Join request;
     *request.mutable_node() = node_;
-    request.set_incarnation(site_->incarnation);
+    request.set_incarnation(workshop_->incarnation());
     request.set_session(++session_);
     for (auto& [token, task] : tasks_) {
       task.has_news = false;
@@ -45,7 +43,7 @@ public:
     }
     ask<pb::Welcome>(
         coordinator, over_the_link,
-        [=, this, session = session_, sent = LeaseClock::now()](Result<pb::Welcome> welcome) {
+        [=, this, session = session_, sent = workshop_->lease_time()](Result<pb::Welcome> welcome) {
           if (welcome && session == session_) {
             settle_in(coordinator, *welcome, sent);
           }
@@ -64,14 +62,6 @@ public:
   }
 
 private:
-  struct Slot {
-    std::unique_ptr<Executor> thread;
-    std::shared_ptr<Berth> berth;
-    Instant idle_since = {};
-    /// Whose warm spare its keeper has.
-    std::string warm_for = {};
-  };
-
   struct Log {
     std::uint64_t sent = 0;
     unsigned failures = 0;
@@ -81,7 +71,7 @@ private:
   };
 
   struct Task {
-    std::shared_ptr<TaskWork> work;
+    std::shared_ptr<LocalTask> work;
     std::vector<Log> logs;
     bool has_news = false;
 
@@ -111,10 +101,7 @@ private:
     for (const auto& [token, task] : std::exchange(tasks_, {})) {
       task.work->abandon();
     }
-    std::ranges::for_each(idle_, dismiss);
-    for (auto& [number, slot] : busy_) {
-      dismiss(slot);
-    }
+    workshop_->close();
     coordinator_ = nullptr;
     retired_ = nullptr;
   }
@@ -143,12 +130,12 @@ private:
 
   /// From when the request was sent, which is no later than the coordinator counts from.
   void extend_lease(Duration sent) {
-    site_->lease.set_end(sent + lease_);
+    workshop_->set_lease_end(sent + lease_);
     after(lease_ / renewals_per_lease, [this, session = session_] {
       if (session == session_ && coordinator_) {
         ask<pb::Done>(
             coordinator_, over_the_link,
-            [this, session, asked = LeaseClock::now()](const Result<pb::Done>& renewed) {
+            [this, session, asked = workshop_->lease_time()](const Result<pb::Done>& renewed) {
               if (renewed && session == session_) {
                 extend_lease(asked);
               }
@@ -160,7 +147,7 @@ private:
 
   pb::Renew renewal(bool retired) const {
     pb::Renew request;
-    request.set_incarnation(site_->incarnation);
+    request.set_incarnation(workshop_->incarnation());
     request.set_retired(retired);
     return request;
   }
@@ -188,8 +175,8 @@ private:
     };
   }
 
-  DepotCalls depot_for(const TaskWork& work) {
-    const auto stopped = [&work] { return work.stopped().requested(); };
+  DepotCalls depot_for(const LocalTask& work) {
+    const auto stopped = [&work] { return work.stopped(); };
     return {blocking<pb::FileList, pb::ListFiles>(stopped),
             blocking<pb::Chunk, pb::ReadFile>(stopped),
             blocking<pb::Done, pb::WriteFiles>([&work] { return work.abandoned(); }),
@@ -243,48 +230,17 @@ private:
         });
       }
     };
-    task.work =
-        std::make_shared<TaskWork>(std::move(plan), site_, where_, services().registry, wake);
+    task.work = workshop_->prepare(std::move(plan), where_, wake);
     if (retired_) {
       task.work->stop(pb::Exit::NODE_LEFT);
     }
-    const pb::StartTask& kept = task.work->plan();
-    for (int process = 0; process < kept.processes_size(); ++process) {
-      const Slot& slot = busy_[++last_slot_] =
-          take_slot(kept.job().warm_spares() ? fmt::format("{} {}", kept.id().run(), process) : "");
-      offload(
-          *slot.thread,
-          [work = task.work, process, berth = slot.berth, depot = depot_for(*task.work)] {
-            work->run(process, *berth, depot);
-            return Result<>();
-          },
-          [this, token, process, number = last_slot_](const Result<>&) {
-            idle_.emplace_back(std::move(busy_.extract(number).mapped())).idle_since = now();
-            note_end(token, process);
-          });
+    for (int process = 0; process < task.work->plan().processes_size(); ++process) {
+      task.work->start(process, depot_for(*task.work),
+                       [this, token, process, self = caf::strong_actor_ptr(ctrl())] {
+                         post_to(self, [this, token, process] { note_end(token, process); });
+                       });
     }
     keep_ticking();
-  }
-
-  /// Another's spare is not given up to save starting a keeper.
-  Slot take_slot(const std::string& warm_for) {
-    auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), warm_for, &Slot::warm_for);
-    if (found == idle_.rend()) {
-      found = std::ranges::find(idle_.rbegin(), idle_.rend(), "", &Slot::warm_for);
-    }
-    if (found == idle_.rend()) {
-      return {make_executor("job"), std::make_shared<Berth>(*site_), {}, warm_for};
-    }
-    Slot slot = std::move(*found);
-    idle_.erase(std::next(found).base());
-    slot.warm_for = warm_for;
-    return slot;
-  }
-
-  /// Ending a keeper waits for it, so that happens on its own thread.
-  static void dismiss(Slot& slot) {
-    slot.thread->post([last_use = std::move(slot.berth)] {});
-    slot.thread.reset();
   }
 
   void note_end(std::uint64_t token, std::size_t process) {
@@ -303,7 +259,7 @@ private:
     task.has_news = !coordinator_;
     if (coordinator_ && !task.work->abandoned()) {
       pb::TaskNews news;
-      news.set_incarnation(site_->incarnation);
+      news.set_incarnation(workshop_->incarnation());
       *news.mutable_task() = task.state();
       send(coordinator_, std::move(news));
     }
@@ -401,14 +357,10 @@ private:
       }
     }
     send_a_log();
-    while (!idle_.empty() && now() - idle_.front().idle_since > idle_slot_lifetime) {
-      dismiss(idle_.front());
-      idle_.pop_front();
-    }
     if (retired_) {
       leave_if_done();
     }
-    if (!tasks_.empty() || !idle_.empty()) {
+    if (workshop_->tidy() || !tasks_.empty()) {
       keep_ticking();
     }
   }
@@ -421,7 +373,9 @@ private:
         task.work->abandon();
       }
     }
-    if (!busy_.empty() || (!tasks_.empty() && coordinator_ && !overdue)) {
+    const bool busy =
+        std::ranges::any_of(tasks_, [](const auto& task) { return task.second.running(); });
+    if (busy || (!tasks_.empty() && coordinator_ && !overdue)) {
       return;
     }
     const Answer<void> then = std::exchange(retired_, nullptr);
@@ -436,7 +390,7 @@ private:
   }
 
   pb::NodeInfo node_;
-  std::shared_ptr<Site> site_;
+  std::shared_ptr<Workshop> workshop_;
   /// Null until the coordinator has answered this session's join, and once the link is down.
   Coordinator coordinator_;
   std::uint64_t session_ = 0;
@@ -445,9 +399,6 @@ private:
   Whereabouts where_;
 
   std::map<std::uint64_t, Task> tasks_;
-  std::deque<Slot> idle_;
-  std::map<std::uint64_t, Slot> busy_;
-  std::uint64_t last_slot_ = 0;
 
   bool sending_ = false;
   std::uint64_t last_logged_ = 0;
@@ -464,8 +415,8 @@ void with_runner(const Runner& runner, std::function<void(RunnerActor&)> task) {
 
 }  // namespace
 
-Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site> site) {
-  return services.system.spawn<RunnerActor>(services, std::move(node), std::move(site));
+Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Workshop> workshop) {
+  return services.system.spawn<RunnerActor>(services, std::move(node), std::move(workshop));
 }
 
 void join_with(const Runner& runner, Coordinator coordinator, Agent agent, Whereabouts where,

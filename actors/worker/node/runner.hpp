@@ -5,11 +5,11 @@
 #include "actors/interfaces.hpp"
 #include "actors/runtime/promise.hpp"
 #include "actors/runtime/services.hpp"
-#include "actors/worker/node/site.hpp"
+#include "actors/worker/node/workshop.hpp"
 
 namespace troupe {
 
-Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Site> site);
+Runner spawn_runner(Services& services, pb::NodeInfo node, std::shared_ptr<Workshop> workshop);
 
 // These two are for the runner's own process.
 

@@ -19,11 +19,12 @@ bool is_loopback(const std::string& host) { return host.empty() || Address{host}
 }  // namespace
 
 TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, Whereabouts where,
-                   const Registry& registry, std::function<void()> wake_runner)
+                   const Registry& registry, std::function<void()> wake_runner, Employ employ)
     : plan_(std::move(plan)),
       site_(std::move(site)),
       where_(std::move(where)),
       registry_(registry),
+      employ_(std::move(employ)),
       place_(site_->work() /
              fmt::format("{:016x}-{}", fingerprint(plan_.id().run()), plan_.id().unit())),
       output_(plan_.id().run(), plan_.output(), place_),
@@ -32,6 +33,16 @@ TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, Whereab
   for (int process = 0; process < plan_.processes_size(); ++process) {
     logs_.emplace_back(site_->work(), plan_.job().log_limit());
   }
+}
+
+void TaskWork::start(int process, DepotCalls depot, std::function<void()> on_end) {
+  employ_(
+      plan_.job().warm_spares() ? fmt::format("{} {}", plan_.id().run(), process) : "",
+      [self = shared_from_this(), process, depot = std::move(depot)](Berth& berth) {
+        std::ignore =
+            without_throwing([&] { return self->run(process, berth, depot), Result<>(); });
+      },
+      std::move(on_end));
 }
 
 void TaskWork::meet(const pb::Meeting& meeting) {

@@ -8,32 +8,35 @@
 
 #include "actors/worker/node/checkpoint_mirror.hpp"
 #include "actors/worker/node/rank.hpp"
+#include "actors/worker/node/workshop.hpp"
 
 namespace troupe {
 
 /// The part of a task that blocks. Each of its processes is `run` on a thread of its own: the first
 /// to start prepares the folders, and the last to end sends the output back.
-class TaskWork {
+class TaskWork final : public LocalTask, public std::enable_shared_from_this<TaskWork> {
 public:
+  /// Does `work` on a thread, with a keeper that is warm for that name if there is one.
+  using Employ = std::function<void(const std::string& warm_for, std::function<void(Berth&)> work,
+                                    std::function<void()> then)>;
+
   TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, Whereabouts where,
-           const Registry& registry, std::function<void()> wake_runner);
+           const Registry& registry, std::function<void()> wake_runner, Employ employ);
 
-  [[nodiscard]] const pb::StartTask& plan() const { return plan_; }
-  [[nodiscard]] const Spool& log(std::size_t process) const { return logs_[process]; }
-  TaskNotes& notes() { return notes_; }
+  [[nodiscard]] const pb::StartTask& plan() const override { return plan_; }
+  [[nodiscard]] const Spool& log(std::size_t process) const override { return logs_[process]; }
+  TaskNotes& notes() override { return notes_; }
 
-  /// Notes the process's exit, and perhaps another for the output.
-  void run(int process, Berth& berth, const DepotCalls& depot);
-
-  void meet(const pb::Meeting& meeting);
-  /// With the job's grace period. The first cause stands.
-  void stop(pb::Exit::Cause cause);
-  /// At once, and nothing more is sent.
-  void abandon();
-  [[nodiscard]] const Cancellation& stopped() const { return stop_; }
-  [[nodiscard]] bool abandoned() const { return abandon_.requested(); }
+  void start(int process, DepotCalls depot, std::function<void()> on_end) override;
+  void meet(const pb::Meeting& meeting) override;
+  void stop(pb::Exit::Cause cause) override;
+  void abandon() override;
+  [[nodiscard]] bool stopped() const override { return stop_.requested(); }
+  [[nodiscard]] bool abandoned() const override { return abandon_.requested(); }
 
 private:
+  /// Notes the process's exit, and perhaps another for the output.
+  void run(int process, Berth& berth, const DepotCalls& depot);
   Result<> stage(const DepotCalls& depot, const DepotCalls& saves);
   Result<> restore(const DepotCalls& depot, const DepotCalls& saves);
   /// Waits until the other nodes are ready too.
@@ -46,6 +49,7 @@ private:
   std::shared_ptr<const Site> site_;
   Whereabouts where_;
   const Registry& registry_;
+  Employ employ_;
   /// The same for every attempt, so that paths that a job has saved stay good.
   Path place_;
   RemoteFolder output_;

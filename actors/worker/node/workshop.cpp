@@ -1,0 +1,112 @@
+#include "actors/worker/node/workshop.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include "actors/worker/node/task_work.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration idle_slot_lifetime = 10s;
+
+/// A keeper and the thread that attends to it.
+struct Slot {
+  Slot(std::unique_ptr<Executor> executor, const Site& site)
+      : thread(std::move(executor)), berth(std::make_shared<Berth>(site)) {}
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  /// Ending a keeper waits for it, so that happens on its own thread.
+  ~Slot() {
+    thread->post([last_use = std::move(berth)] {});
+  }
+
+  std::unique_ptr<Executor> thread;
+  std::shared_ptr<Berth> berth;
+  Instant idle_since;
+  /// Whose warm spare its keeper has.
+  std::string warm_for;
+};
+
+class KeeperWorkshop final : public Workshop, public std::enable_shared_from_this<KeeperWorkshop> {
+public:
+  KeeperWorkshop(std::shared_ptr<Site> site, const Registry& registry,
+                 std::function<std::unique_ptr<Executor>()> make_thread)
+      : site_(std::move(site)), registry_(registry), make_thread_(std::move(make_thread)) {}
+
+  [[nodiscard]] const std::string& incarnation() const override { return site_->incarnation; }
+  [[nodiscard]] Duration lease_time() const override { return LeaseClock::now(); }
+  void set_lease_end(Duration end) override { site_->lease.set_end(end); }
+
+  std::shared_ptr<LocalTask> prepare(pb::StartTask plan, const Whereabouts& where,
+                                     std::function<void()> wake_runner) override {
+    return std::make_shared<TaskWork>(
+        std::move(plan), site_, where, registry_, std::move(wake_runner),
+        [self = shared_from_this()](const std::string& warm_for, std::function<void(Berth&)> work,
+                                    std::function<void()> then) {
+          const std::shared_ptr<Slot> slot = self->take_slot(warm_for);
+          slot->thread->post([self, slot, work = std::move(work), then = std::move(then)] {
+            work(*slot->berth);
+            self->give_back(slot);
+            then();
+          });
+        });
+  }
+
+  bool tidy() override {
+    const std::scoped_lock lock(mutex_);
+    while (!idle_.empty() && Clock::now() - idle_.front()->idle_since > idle_slot_lifetime) {
+      idle_.pop_front();
+    }
+    return !idle_.empty();
+  }
+
+  void close() override {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    idle_.clear();
+  }
+
+private:
+  /// Another's spare is not given up to save starting a keeper.
+  std::shared_ptr<Slot> take_slot(const std::string& warm_for) {
+    const std::scoped_lock lock(mutex_);
+    auto found = std::ranges::find(idle_.rbegin(), idle_.rend(), warm_for, &Slot::warm_for);
+    if (found == idle_.rend()) {
+      found = std::ranges::find(idle_.rbegin(), idle_.rend(), "", &Slot::warm_for);
+    }
+    std::shared_ptr<Slot> slot;
+    if (found == idle_.rend()) {
+      slot = std::make_shared<Slot>(make_thread_(), *site_);
+    } else {
+      slot = std::move(*found);
+      idle_.erase(std::next(found).base());
+    }
+    slot->warm_for = warm_for;
+    return slot;
+  }
+
+  void give_back(const std::shared_ptr<Slot>& slot) {
+    const std::scoped_lock lock(mutex_);
+    if (!closed_) {
+      idle_.emplace_back(slot)->idle_since = Clock::now();
+    }
+  }
+
+  std::shared_ptr<Site> site_;
+  const Registry& registry_;
+  std::function<std::unique_ptr<Executor>()> make_thread_;
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<Slot>> idle_;
+  bool closed_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Workshop> open_workshop(std::shared_ptr<Site> site, const Registry& registry,
+                                        std::function<std::unique_ptr<Executor>()> make_thread) {
+  return std::make_shared<KeeperWorkshop>(std::move(site), registry, std::move(make_thread));
+}
+
+}  // namespace troupe

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "actors/store/run_store.hpp"
+#include "tests/simulation/referee.hpp"
+#include "tests/simulation/world.hpp"
+
+namespace troupe::simulation {
+
+inline constexpr const char* disk_is_full = "the simulated disk is full";
+
+struct DiskFaults {
+  Instant full_until;
+  /// Kills the coordinator, either just before its next write or between that and the answer.
+  std::function<void()> crash = {};
+};
+
+/// A real store, whose writes may fail. It lets go of its folder when its machine dies.
+class FaultyStore final : public RunStore {
+public:
+  FaultyStore(World& world, DiskFaults& faults, Referee& referee, std::unique_ptr<RunStore> disk)
+      : world_(world), faults_(faults), referee_(referee), disk_(std::move(disk)) {}
+
+  void let_go() { disk_.reset(); }
+
+  Result<pb::OpenedRun> open(const pb::OpenRun& request) override {
+    return write([&] { return disk_->open(request); });
+  }
+  Result<pb::Saved> save(const pb::SaveProgress& progress) override {
+    return write([&] { return disk_->save(progress); });
+  }
+  Result<> close(const pb::Run& run) override {
+    return write([&] { return disk_->close(run); });
+  }
+  Result<> save_units(const pb::SaveUnits& changes) override {
+    return write(
+        [&] { return disk_->save_units(changes).map([&] { referee_.note_stored(changes); }); });
+  }
+  Result<> save_summary(const pb::Run& run) override {
+    return write([&] { return disk_->save_summary(run); });
+  }
+  Result<> set_drained(const pb::Drain& drain) override {
+    return write([&] { return disk_->set_drained(drain); });
+  }
+  Result<pb::KeepChunks> remove(const std::string& id) override {
+    return write([&] { return disk_->remove(id); });
+  }
+  Result<pb::Recalled> recall() override { return disk_->recall(); }
+  Result<pb::RunList> list(const pb::ListRuns& request) override { return disk_->list(request); }
+  Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
+    return disk_->read_parameters(request, size);
+  }
+
+private:
+  template <class Write>
+  std::invoke_result_t<Write> write(const Write& attempt) {
+    const auto crash = std::exchange(faults_.crash, nullptr);
+    const bool fails = world_.now() < faults_.full_until || (crash && world_.pick(2) == 0);
+    std::invoke_result_t<Write> result = fails ? fail("{}", disk_is_full) : attempt();
+    if (crash) {
+      crash();
+    }
+    return result;
+  }
+
+  World& world_;
+  DiskFaults& faults_;
+  Referee& referee_;
+  std::unique_ptr<RunStore> disk_;
+};
+
+}  // namespace troupe::simulation

@@ -1,0 +1,150 @@
+#include "tests/simulation/referee.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "actors/base/sweep.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/runtime/files/folder.hpp"
+
+namespace troupe::simulation {
+namespace {
+
+constexpr std::string_view nothing_lost = "nothing acknowledged is lost";
+constexpr std::string_view one_winner = "each search has one winner";
+
+std::string name_of(const pb::TaskId& id) {
+  return fmt::format("attempt {} of {} unit {}", id.attempt(), id.run(), id.unit());
+}
+
+std::string values_of(const pb::Trial& trial) { return trial.point().ShortDebugString(); }
+
+}  // namespace
+
+double true_loss(const pb::Point& point) {
+  const double x = point.values().empty() ? 0 : std::stod(point.values(0).json());
+  return (x - 0.3) * (x - 0.3);
+}
+
+void Referee::broken(std::string_view promise, std::string_view how) {
+  if (verdict_.empty()) {
+    verdict_ = fmt::format("broken: {}: {}", promise, how);
+  }
+}
+
+Referee::Process& Referee::begin(const pb::StartTask& plan, std::function<bool()> node_lapsed) {
+  Process& process = processes_.emplace_back(Process{plan, std::move(node_lapsed)});
+  check_devices(process);
+  const pb::TaskId& id = plan.id();
+  Unit& unit = units_[{id.run(), id.unit()}];
+  // An elastic job regroups without waiting for a lost node, whose ranks can publish nothing.
+  const bool elastic = can_grow(plan.job());
+  for (const Process* other : unit.processes) {
+    const bool peer =
+        other->plan.id().token() == id.token() && other->plan.node_rank() != plan.node_rank();
+    if (other->running && !peer && !elastic) {
+      broken("no job runs twice at once",
+             fmt::format("{} began beside attempt {}", name_of(id), other->plan.id().attempt()));
+    }
+    if (values_of(other->plan.trial()) != values_of(plan.trial())) {
+      broken(one_winner, name_of(id) + " has other values than an earlier one");
+    }
+  }
+  const auto success = last_success(unit);
+  const auto lapsed = [](const Process* one) { return one->node_lapsed(); };
+  if (!elastic &&
+      (unit.stored_as_done || (!success.empty() && std::ranges::none_of(success, lapsed)))) {
+    broken(nothing_lost, name_of(id) + " began, although an earlier one had succeeded");
+  }
+  unit.processes.push_back(&process);
+  return process;
+}
+
+void Referee::check_devices(const Process& process) {
+  const pb::Allocation& here = process.plan.allocations(0);
+  for (const Process& other : processes_) {
+    const pb::Allocation& there = other.plan.allocations(0);
+    if (&other != &process && other.running && there.node() == here.node() &&
+        std::ranges::find_first_of(here.devices(), there.devices(), {}, &pb::Device::id,
+                                   &pb::Device::id) != here.devices().end()) {
+      broken("no device is leased twice",
+             fmt::format("{} and {} share one on {}", name_of(process.plan.id()),
+                         name_of(other.plan.id()), here.node()));
+    }
+  }
+}
+
+std::vector<const Referee::Process*> Referee::last_success(const Unit& unit) {
+  std::map<std::uint64_t, std::vector<const Process*>> by_token;
+  std::vector<const Process*> latest;
+  for (const Process* process : unit.processes) {
+    auto& peers = by_token[process->plan.id().token()];
+    if (process->succeeded) {
+      peers.push_back(process);
+      latest = peers.size() == process->plan.id().parts() ? peers : latest;
+    }
+  }
+  return latest;
+}
+
+void Referee::note_stored(const pb::SaveUnits& changes) {
+  for (const auto& [run, changed] : changes.runs()) {
+    for (const pb::Unit& unit : changed.units()) {
+      units_[{run, unit.index()}].stored_as_done |= unit.status() == pb::Run::SUCCEEDED;
+    }
+  }
+}
+
+void Referee::check_result(const pb::Run& run) {
+  if (run.job().statuses().size() != run.spec().units()) {
+    broken(nothing_lost, fmt::format("{} ended with {} of its {} units", run.id(),
+                                     run.job().statuses().size(), run.spec().units()));
+  }
+  if (is_search(run.spec().experiment())) {
+    check_search(run);
+    check_unit(run, best_unit);
+  }
+  for (std::uint64_t index = 0; index < run.job().statuses().size(); ++index) {
+    if (run.job().statuses()[index] != pb::Run::STOPPED) {
+      check_unit(run, index);
+    }
+  }
+}
+
+void Referee::check_unit(const pb::Run& run, std::uint64_t index) {
+  const auto success = last_success(units_[{run.id(), index}]);
+  if (success.empty()) {
+    broken(nothing_lost, fmt::format("unit {} of {} never ran to its end", index, run.id()));
+  }
+  for (const Process* process : success) {
+    const pb::StartTask& plan = process->plan;
+    const Path log =
+        Path(run.folder()) / log_path({index, plan.id().attempt(), plan.processes(0).rank()});
+    if (const std::string kept = read_file(log, 4096).value_or(""); kept != process->printed) {
+      broken(nothing_lost, fmt::format("the log of {} has\n{}in place of\n{}", name_of(plan.id()),
+                                       kept, process->printed));
+    }
+  }
+}
+
+void Referee::check_search(const pb::Run& run) {
+  const pb::Trial& winner = run.job().best().trial();
+  for (const pb::Trial& trial : run.job().trials()) {
+    if (trial.status() != pb::Run::SUCCEEDED) {
+      continue;
+    }
+    if (trial.values_size() != 1 || trial.values(0) != true_loss(trial.point())) {
+      broken(one_winner, fmt::format("trial {} of {} has a false value", trial.id(), run.id()));
+    } else if (trial.values(0) < true_loss(winner.point())) {
+      broken(one_winner, fmt::format("trial {} of {} is better than it", trial.id(), run.id()));
+    }
+  }
+  for (const Process* process : units_[{run.id(), best_unit}].processes) {
+    if (values_of(process->plan.trial()) != values_of(winner)) {
+      broken(one_winner, name_of(process->plan.id()) + " ran other values");
+    }
+  }
+}
+
+}  // namespace troupe::simulation

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/wire.pb.h"
+
+namespace troupe::simulation {
+
+/// How often each way of recovering was taken.
+using Recoveries = std::map<std::string, std::uint64_t>;
+
+/// What a trial at this point ends on. It prints higher values before.
+double true_loss(const pb::Point& point);
+
+/// Sees what really runs and what is really stored, and keeps the first promise that is broken.
+class Referee {
+public:
+  struct Process {
+    pb::StartTask plan;
+    /// Whether its node has since died or let its lease run out, which may cost its result.
+    std::function<bool()> node_lapsed;
+    bool running = true;
+    bool succeeded = false;
+    std::string printed = {};
+  };
+
+  Process& begin(const pb::StartTask& plan, std::function<bool()> node_lapsed);
+  void note_stored(const pb::SaveUnits& changes);
+  /// For a run that has succeeded.
+  void check_result(const pb::Run& run);
+
+  void broken(std::string_view promise, std::string_view how);
+  [[nodiscard]] const std::string& verdict() const { return verdict_; }
+
+  Recoveries recoveries;
+
+private:
+  struct Unit {
+    /// In the order in which they began.
+    std::vector<Process*> processes;
+    bool stored_as_done = false;
+  };
+
+  /// The processes of the latest attempt in which all succeeded.
+  static std::vector<const Process*> last_success(const Unit& unit);
+  void check_devices(const Process& process);
+  void check_unit(const pb::Run& run, std::uint64_t index);
+  void check_search(const pb::Run& run);
+
+  std::deque<Process> processes_;
+  std::map<std::pair<std::string, std::uint64_t>, Unit> units_;
+  std::string verdict_;
+};
+
+}  // namespace troupe::simulation

@@ -1,0 +1,187 @@
+"""One coordinator with many real workers, and one run with very many parameters."""
+
+import argparse
+import contextlib
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from measurements import cpu_seconds, memory_mib, read_line
+
+NODES = 1000
+WORKERS = 256
+SLEEP_SECONDS = 0.1
+PARAMETERS = 100_000_000
+WATCHED_SECONDS = 20
+Process = subprocess.Popen[str]
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.value <= (self.at_most or self.value)
+
+    def row(self) -> str:
+        target = f"at most {self.at_most}" if self.at_most else ""
+        target += f"at least {self.at_least}" if self.at_least else ""
+        return f"| {self.name} | {self.value:.3g} | {target}{'' if self.met() else ', **missed**'} |"
+
+
+def wait_until(condition: Callable[[], object]) -> float:
+    """Returns the seconds that it took."""
+    start = time.monotonic()
+    while not condition():
+        if time.monotonic() - start > 600:
+            raise TimeoutError("the cluster has made no progress for ten minutes")
+        time.sleep(0.25)
+    return time.monotonic() - start
+
+
+class Cluster:
+    """A coordinator on loopback, and all that joins it over TLS."""
+
+    def __init__(self, troupe: Path, cleanup: contextlib.ExitStack) -> None:
+        self.troupe, self.cleanup = troupe, cleanup
+        self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        homes = {"XDG_STATE_HOME": str(self.folder), "XDG_CACHE_HOME": str(self.folder)}
+        self.environment = os.environ | homes
+        self.address = "127.0.0.1:0"
+        self.start_coordinator()
+
+    def start(self, *words: object, stdout: int = subprocess.DEVNULL) -> Process:
+        command = [str(word) for word in (self.troupe, *words, "--json")]
+        process = subprocess.Popen(
+            command, env=self.environment, text=True, stdout=stdout, stderr=subprocess.DEVNULL
+        )
+        self.cleanup.enter_context(process)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def start_coordinator(self) -> None:
+        listen = ("--listen", self.address)
+        self.coordinator = self.start("coordinator", *listen, stdout=subprocess.PIPE)
+        self.address = json.loads(read_line(self.coordinator))["address"]
+
+    def add_node(self, name: str, cpus: int) -> Process:
+        return self.start("worker", "--name", name, "--cpus", cpus, "--dir", self.folder / name)
+
+    def ask(self, *words: object) -> Any:
+        flags = ("--coordinator", self.address)
+        with self.start(*words, *flags, stdout=subprocess.PIPE) as command:
+            return json.loads(read_line(command))
+
+    def count_nodes(self) -> int:
+        return len(self.ask("nodes").get("nodes", []))
+
+    def submit(self, name: str, experiment: dict[str, Any]) -> Callable[[], list[dict[str, str]]]:
+        """Returns a reader of the run's generations so far."""
+        file = self.folder / f"{name}.json"
+        file.write_text(json.dumps(experiment))
+        metrics = Path(self.ask("run", file, "--detach")["folder"], "metrics.csv")
+        return lambda: list(csv.DictReader(metrics.read_text().splitlines()))
+
+
+def children_of(process: Process) -> list[int]:
+    lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [int(pid) for file in lists for pid in file.read_text().split()]
+
+
+def many_nodes(cluster: Cluster) -> Iterator[Figure]:
+    for number in range(NODES):
+        cluster.add_node(f"node{number}", 1)
+    wait_until(lambda: cluster.count_nodes() == NODES)
+    before = cpu_seconds(cluster.coordinator.pid)
+    time.sleep(WATCHED_SECONDS)
+    share = (cpu_seconds(cluster.coordinator.pid) - before) / WATCHED_SECONDS
+    name = f"{NODES:,} idle nodes"
+    yield Figure(f"{name}: the coordinator's share of a core, %", 100 * share, at_most=10)
+    yield Figure(f"{name}: its peak memory, MiB", memory_mib(cluster.coordinator.pid), at_most=256)
+    cluster.coordinator.kill()
+    cluster.coordinator.wait()
+    cluster.start_coordinator()
+    seconds = wait_until(lambda: cluster.count_nodes() == NODES)
+    yield Figure(f"{name}: from its restart until all have rejoined, s", seconds, at_most=30)
+    cost = cpu_seconds(cluster.coordinator.pid) / NODES
+    yield Figure(f"{name}: its CPU time for each rejoining, ms", 1000 * cost)
+
+
+def many_workers(cluster: Cluster) -> Iterator[Figure]:
+    node = cluster.add_node("node", WORKERS)
+    plugin = cluster.troupe.parent / "tools/benchmarks/libactor_bench.so"
+    for each in (4, 1):
+        train = {"objective": "sleeper", "population": each * WORKERS, "generations": 10**6}
+        experiment = {"plugins": [str(plugin)], "pool": {"workers": WORKERS}, "train": train}
+        generations = cluster.submit(f"sleep{each}", experiment)
+        wait_until(lambda: len(children_of(node)) == WORKERS)
+        time.sleep(WATCHED_SECONDS / 2)
+        # A run with plugins has its trainer in a child of the coordinator.
+        heads = [cluster.coordinator.pid, *children_of(cluster.coordinator)]
+        first, before = len(generations()), sum(map(cpu_seconds, heads))
+        time.sleep(WATCHED_SECONDS)
+        rows, spent = generations()[first:], sum(map(cpu_seconds, heads)) - before
+        seconds = float(rows[-1]["time"]) - float(rows[0]["time"])
+        rate = (len(rows) - 1) * each * WORKERS / seconds
+        name = f"{WORKERS} workers, a population of {each * WORKERS:,}"
+        share = 100 * rate * SLEEP_SECONDS / WORKERS
+        yield Figure(f"{name}: share of the ideal rate, %", share, at_least=90)
+        cost = 1e6 * spent / WATCHED_SECONDS / rate
+        yield Figure(f"{name}: the coordinator's and trainer's CPU time for each evaluation, µs", cost)
+        cluster.ask("cancel", f"sleep{each}")
+        wait_until(lambda: not children_of(node))
+
+
+def many_parameters(cluster: Cluster) -> Iterator[Figure]:
+    nodes = [cluster.add_node("early", 1)]
+    objective = {"type": "sphere", "params": {"dimension": PARAMETERS}}
+    train = {"objective": objective, "population": 8, "generations": 10**6, "optimizer": "sgd"}
+    generations = cluster.submit("large", {"pool": {"workers": 2}, "train": train})
+    wait_until(lambda: len(generations()) >= 3)
+    nodes.append(cluster.add_node("late", 1))
+
+    def both_have_worked() -> bool:
+        workers = cluster.ask("status", "large")["train"]["workers"]
+        return sum(worker["evaluations"] > 0 for worker in workers) == len(nodes)
+
+    name = f"{PARAMETERS // 10**6} million parameters"
+    yield Figure(f"{name}: until a late joiner's first result, s", wait_until(both_have_worked))
+    joined = len(generations())
+    wait_until(lambda: len(generations()) >= joined + 8)
+    times = [float(row["time"]) for row in generations()[joined:]]
+    pace = statistics.median(b - a for a, b in zip(times, times[1:], strict=False))
+    yield Figure(f"{name}: a generation of 8, s", pace)
+    copy = 4 * PARAMETERS / 2**20
+    workers = max(memory_mib(pid) for node in nodes for pid in children_of(node))
+    yield Figure(f"{name}: a worker's peak memory, in copies", workers / copy)
+    yield Figure(f"{name}: the coordinator's", memory_mib(cluster.coordinator.pid) / copy)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="tools/bench scale", description=__doc__)
+    parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs="*", help="nodes, workers or parameters")
+    options = parser.parse_args()
+    print("| | Measured | Target |\n|---|---|---|")
+    figures = []
+    for measure in (many_nodes, many_workers, many_parameters):
+        if any(word in measure.__name__ for word in options.words or [""]):
+            with contextlib.ExitStack() as cleanup:
+                for figure in measure(Cluster(options.troupe, cleanup)):
+                    figures.append(figure)
+                    print(figure.row(), flush=True)
+    return 0 if figures and all(figure.met() for figure in figures) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

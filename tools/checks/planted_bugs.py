@@ -1,0 +1,111 @@
+"""Puts one bug at a time into a copy of the actors, and expects the simulation to catch it.
+
+Usage: planted_bugs.py BUILD_FOLDER, after a build of the tests. No source or object is changed.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Bug(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    promise: str
+
+
+BUGS = [
+    Bug(
+        "a lost node's jobs run again after half of its lease",
+        "actors/job/job_board.cpp",
+        "lease + std::max(1.0, lease / 10)",
+        "lease / 2",
+        "no job runs twice at once",
+    ),
+    Bug(
+        "a node that rejoins is taken to be empty",
+        "actors/scheduler/scheduler.cpp",
+        "placement_.adopt({holder, held.lease()}, id, held);",
+        "(void)held, (void)holder;",
+        "no device is leased twice",
+    ),
+    Bug(
+        "a failed commit is taken for a good one",
+        "actors/job/foreman.cpp",
+        "if (saved) {",
+        "if (saved || !told) {",
+        "nothing acknowledged is lost",
+    ),
+    Bug(
+        "a stopped trial that exits with 0 has succeeded",
+        "actors/job/diagnosis.cpp",
+        "return succeeded(exit) || (",
+        "return exit.signal() == 0 || (",
+        "each search has one winner",
+    ),
+    Bug(
+        "a resumed run forgets its optimizer's state",
+        "actors/worker/kernels/model.cpp",
+        "state.optimizer_type() == model.optimizer_type_",
+        "false",
+        "training ends on the undisturbed bits",
+    ),
+    Bug(
+        "orders that were lost with a link are not repeated",
+        "actors/job/job_run.cpp",
+        "attempt.repeat_orders();",
+        "",
+        "everything finishes",
+    ),
+]
+
+
+def build_with(bug: Bug, build: Path, folder: Path) -> Path:
+    """The linker prefers an object to the member of a library that defines the same."""
+    text = (ROOT / bug.file).read_text()
+    if text.count(bug.right) != 1:
+        sys.exit(f"{bug.file} must have this exactly once: {bug.right}")
+    source, compiled, program = folder / "bug.cpp", folder / "bug.o", folder / "tests"
+    source.write_text(text.replace(bug.right, bug.wrong))
+    entries = json.loads((build / "compile_commands.json").read_text())
+    compiler = next(entry["command"] for entry in entries if entry["file"].endswith(bug.file))
+    commands = subprocess.check_output(["ninja", "-t", "commands", "-s", "troupe_tests"], cwd=build)
+    for command in (
+        re.sub(r" -o \S+ -c \S+$", f" -w -o {compiled} -c {source}", compiler),
+        commands.decode().replace(" -o troupe_tests", f" {compiled} -o {program}"),
+    ):
+        subprocess.run(["sh", "-c", command], cwd=build, check=True)
+    return program
+
+
+def is_caught(bug: Bug, build: Path) -> bool:
+    # Not under TMPDIR, which may be a place where nothing can be executed.
+    with tempfile.TemporaryDirectory(dir=build) as folder:
+        program = build_with(bug, build, Path(folder))
+        command = [str(program), "-tc=*storm of faults"]
+        output = subprocess.run(command, check=False, capture_output=True, text=True).stdout
+    seeds = re.findall(rf"simulate (\d+)\s+broken: {bug.promise}", output)
+    found = f"caught by {len(seeds)} seeds, first by {seeds[0]}" if seeds else "NOT CAUGHT"
+    print(f"{bug.name}: {found} ({bug.promise})", flush=True)
+    return bool(seeds)
+
+
+def main() -> int:
+    build = Path(sys.argv[1]).resolve()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        caught = list(threads.map(lambda bug: is_caught(bug, build), BUGS))
+    return 0 if all(caught) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

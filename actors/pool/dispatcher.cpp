@@ -14,6 +14,8 @@ constexpr double largest_batch = 4096;
 // A worker with batches shorter than this gets its next one early, to hide the round trip.
 constexpr double queue_ahead_seconds = 0.05;
 
+// Workers whose pace differs by less than this share finish together on equal parts.
+constexpr double even_pace = 0.04;
 constexpr double straggler_factor = 4;
 constexpr Duration straggler_floor = 50ms;
 constexpr Duration resend_interval = 3s;
@@ -131,18 +133,21 @@ std::optional<Dispatcher::Range> Dispatcher::next_range(Instant now) {
 }
 
 /// Factoring: share half of what is left equally, then half of the rest, so that the batches shrink
-/// and the workers finish together. Once that would make them too short, share all of it.
+/// and the workers finish together. Once that would make them too short, or if all keep the same
+/// pace, share all of it.
 double Dispatcher::next_batch_weight() {
   if (!seconds_each_) {
     return 0;
   }
   if (batches_left_of_size_ == 0) {
+    const bool even = unevenness_ < even_pace;
     batches_left_of_size_ = workers_.size();
     batch_weight_ = divide_up(waiting_weight_, 2 * workers_.size());
-    if (batch_weight_ * *seconds_each_ < shortest_batch_seconds) {
+    if (even || batch_weight_ * *seconds_each_ < shortest_batch_seconds) {
       batch_weight_ = divide_up(waiting_weight_, workers_.size());
     }
-    const double most = std::clamp(longest_batch_seconds / *seconds_each_, 1.0, largest_batch);
+    const double longest = (even ? 2 : 1) * longest_batch_seconds;
+    const double most = std::clamp(longest / *seconds_each_, 1.0, largest_batch);
     batch_weight_ = std::min(batch_weight_, std::floor(most));
   }
   --batches_left_of_size_;
@@ -269,7 +274,11 @@ Dispatcher::News Dispatcher::record(const pb::BatchResult& result, Instant now) 
   give_back({batch.range.first + done, batch.range.count - done, batch.range.copies});
   if (news.rewarded) {
     const double measured = std::max(result.seconds() / weight_of({batch.range.first, done}), 1e-9);
-    seconds_each_ = 0.75 * seconds_each_.value_or(measured) + 0.25 * measured;
+    const double usual = seconds_each_.value_or(measured);
+    // It remembers a few batches of each worker.
+    const double share = 1 / static_cast<double>(4 * workers_.size());
+    unevenness_ += share * (std::min(1.0, std::abs(measured / usual - 1)) - unevenness_);
+    seconds_each_ = 0.75 * usual + 0.25 * measured;
   }
   return news;
 }

@@ -116,6 +116,8 @@ private:
   std::set<std::uint64_t> busy_;
   /// For an evaluation of weight 1.
   std::optional<double> seconds_each_;
+  /// By what share a batch's pace usually differs from that.
+  double unevenness_ = 1;
   std::uint64_t last_batch_ = 0;
 
   std::uint64_t round_ = 0;

@@ -116,11 +116,13 @@ pb::BatchResult Evaluator::decline(const pb::Batch& batch) {
   return result;
 }
 
-Result<> Evaluator::load_snapshot(const std::string& snapshot) {
+Result<> Evaluator::load_snapshot(std::string snapshot) {
   pb::ModelState state;
   if (!state.ParseFromString(snapshot)) {
     return fail("the snapshot of the parameters is damaged");
   }
+  // Each of the three may be gigabytes.
+  std::string().swap(snapshot);
   replica_ = TRY(Model::restore(registry_, params_.experiment(), state));
   return {};
 }

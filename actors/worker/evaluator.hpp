@@ -21,7 +21,7 @@ public:
 
   /// Returns nothing if it cannot reach the batch's parameters without a snapshot.
   std::optional<pb::BatchResult> evaluate(const pb::Batch& batch);
-  Result<> load_snapshot(const std::string& snapshot);
+  Result<> load_snapshot(std::string snapshot);
 
   /// A result that gives the whole batch back to the trainer.
   [[nodiscard]] pb::BatchResult decline(const pb::Batch& batch);

@@ -135,8 +135,8 @@ private:
     offload(
         *thread_,
         [evaluator = evaluator_, batch = jobs_.front().batch,
-         snapshot = std::move(snapshot)]() -> Result<pb::BatchResult> {
-          TRY(evaluator->load_snapshot(snapshot));
+         snapshot = std::move(snapshot)]() mutable -> Result<pb::BatchResult> {
+          TRY(evaluator->load_snapshot(std::move(snapshot)));
           return evaluator->decline(*batch);
         },
         [this](Result<pb::BatchResult> result) {

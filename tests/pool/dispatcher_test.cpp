@@ -88,6 +88,15 @@ TEST_CASE_FIXTURE(Dealing, "batches are large for a cheap objective, and shrink 
   SUBCASE("dear") { CHECK(round(8, 1) == Sizes(8, 1)); }
 }
 
+TEST_CASE_FIXTURE(Dealing, "workers that keep one pace get equal parts, until one does not") {
+  for (int rounds = 0; rounds < 10; ++rounds) {
+    round(8, 0.1);
+  }
+  CHECK(round(8, 0.1) == Sizes{4, 4});
+  round(8, 0.05);
+  CHECK(round(8, 0.05).size() > 2);
+}
+
 TEST_CASE_FIXTURE(Dealing, "a straggler's batch is copied, and its late answer changes nothing") {
   round(2, 1e-6);
   dispatcher.begin(8);

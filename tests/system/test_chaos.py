@@ -46,7 +46,7 @@ EXPERIMENTS = {
         "pool": {"workers": 2, "resources": {"cpus": 0.5}},
         "train": {
             "objective": {"type": "rastrigin", "params": {"dimension": 20_000}},
-            "generations": 600,
+            "generations": 3000,
             "population": 32,
         },
     },

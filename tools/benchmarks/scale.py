@@ -36,7 +36,9 @@ class Figure(NamedTuple):
     def row(self) -> str:
         target = f"at most {self.at_most}" if self.at_most else ""
         target += f"at least {self.at_least}" if self.at_least else ""
-        return f"| {self.name} | {self.value:.3g} | {target}{'' if self.met() else ', **missed**'} |"
+        return (
+            f"| {self.name} | {self.value:.3g} | {target}{'' if self.met() else ', **missed**'} |"
+        )
 
 
 def wait_until(condition: Callable[[], object]) -> float:
@@ -89,7 +91,11 @@ class Cluster:
         """Returns a reader of the run's generations so far."""
         file = self.folder / f"{name}.json"
         file.write_text(json.dumps(experiment))
-        metrics = Path(self.ask("run", file, "--detach")["folder"], "metrics.csv")
+        run = self.ask("run", file, "--detach")
+        if run["status"] == "failed":
+            raise RuntimeError(run["error"])
+        metrics = Path(run["record"]["folder"], "metrics.csv")
+        wait_until(metrics.exists)
         return lambda: list(csv.DictReader(metrics.read_text().splitlines()))
 
 
@@ -137,7 +143,9 @@ def many_workers(cluster: Cluster) -> Iterator[Figure]:
         share = 100 * rate * SLEEP_SECONDS / WORKERS
         yield Figure(f"{name}: share of the ideal rate, %", share, at_least=90)
         cost = 1e6 * spent / WATCHED_SECONDS / rate
-        yield Figure(f"{name}: the coordinator's and trainer's CPU time for each evaluation, µs", cost)
+        yield Figure(
+            f"{name}: the coordinator's and trainer's CPU time for each evaluation, µs", cost
+        )
         cluster.ask("cancel", f"sleep{each}")
         wait_until(lambda: not children_of(node))
 

@@ -16,7 +16,8 @@ constexpr Patience over_the_link{.deadline = 30min, .tries = 1};
 /// After its processes have ended, a retiring node waits this long for their results to be taken.
 constexpr Duration farewell_limit = 5s;
 constexpr int renewals_per_lease = 10;
-constexpr unsigned max_log_failures = 3;
+/// An ended process's log waits this long for room on the coordinator's disk.
+constexpr Duration log_patience = 5min;
 
 class RunnerActor final : public Actor<Runner> {
 public:
@@ -64,7 +65,7 @@ public:
 private:
   struct Log {
     std::uint64_t sent = 0;
-    unsigned failures = 0;
+    std::optional<Instant> failing_since;
     /// Its process has ended, and then: the coordinator has all of it on disk.
     bool complete = false;
     bool delivered = false;
@@ -326,14 +327,16 @@ private:
     if (written) {
       log.sent = end;
       task.work->log(process).discard_before(end);
-    } else if (written.error().fault != Fault::unreachable && log.complete) {
-      ++log.failures;
+      log.failing_since.reset();
+    } else if (written.error().fault != Fault::unreachable && log.complete && !log.failing_since) {
+      log.failing_since = now();
+      task.work->notes().warn("a log waits to be stored: " + written.error().message);
     }
-    if ((written && last) || log.failures >= max_log_failures) {
-      if (!written) {
-        spdlog::warn("a log of {} is cut short: {}", task.work->plan().id().run(),
-                     written.error().message);
-      }
+    const bool hopeless = now() - log.failing_since.value_or(now()) > log_patience;
+    if (hopeless) {
+      task.work->notes().warn("a log is cut short: " + written.error().message);
+    }
+    if ((written && last) || hopeless) {
       log.delivered = true;
       report(task);
     }

@@ -100,7 +100,7 @@ public:
     if (!submit.rejoin().empty()) {
       pb::ListRuns question;
       question.set_run(submit.rejoin());
-      const pb::Run watched = TRY(catalog_.list(question)).runs(0);
+      const pb::Run watched = TRY(list(question)).runs(0);
       if (!latest || watched.id() != latest->id() ||
           (!is_active(watched) && watched.status() != pb::Run::INTERRUPTED)) {
         admission.set_kind(pb::Admission::ALREADY_ENDED);
@@ -173,7 +173,14 @@ public:
 
   Result<> set_drained(const pb::Drain& drain) override { return catalog_.set_drained(drain); }
   Result<pb::Recalled> recall() override { return catalog_.recall(); }
-  Result<pb::RunList> list(const pb::ListRuns& request) override { return catalog_.list(request); }
+  
+  Result<pb::RunList> list(const pb::ListRuns& request) override {
+    pb::RunList page = TRY(catalog_.list(request));
+    for (pb::Run& run : *page.mutable_runs()) {
+      relocate(run, folder_of(run.id()));
+    }
+    return page;
+  }
 
   Result<pb::KeepChunks> remove(const std::string& id) override {
     TRY(catalog_.key_of(id));

@@ -33,6 +33,16 @@ Path store_of(const pb::Run& run) {
   return run.spec().user().empty() ? above : above.parent_path().parent_path();
 }
 
+void relocate(pb::Run& run, const Path& folder) {
+  run.set_folder(folder);
+  if (run.has_train()) {
+    pb::TrainResult& train = *run.mutable_train();
+    for (std::string* file : {train.mutable_parameters_file(), train.mutable_best_file()}) {
+      *file = file->empty() ? "" : (folder / Path(*file).filename()).string();
+    }
+  }
+}
+
 Result<> write_summary(const Path& store, const pb::Run& run) {
   // The database has the truth, so this need not survive a power cut.
   const Path file = TRY(run_folder(store, run.id())) / "summary";
@@ -49,8 +59,7 @@ std::vector<pb::Run> read_summaries(const Path& store) {
     pb::Run run;
     if (run.ParseFromString(read_file(store / name, std::size_t{1} << 30).value_or("")) &&
         !run.id().empty()) {
-      // The folder may have been moved.
-      run.set_folder(std::filesystem::absolute(store / name).lexically_normal().parent_path());
+      relocate(run, std::filesystem::absolute(store / name).lexically_normal().parent_path());
       runs.push_back(std::move(run));
     }
   }

@@ -13,6 +13,8 @@ namespace troupe {
 /// Users' folders sit under `runs`, where they cannot collide with the store's own files.
 Result<Path> run_folder(const Path& store, const std::string& id);
 Path store_of(const pb::Run& run);
+/// Points its record at where its folder is now, as that may have been moved or restored.
+void relocate(pb::Run& run, const Path& folder);
 
 Result<> write_summary(const Path& store, const pb::Run& run);
 /// Of the embedded runs, from the latest back. If nobody holds the store, none is still going.

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import csv
+import itertools
 import json
 import os
 import statistics
@@ -167,7 +168,7 @@ def many_parameters(cluster: Cluster) -> Iterator[Figure]:
     joined = len(generations())
     wait_until(lambda: len(generations()) >= joined + 8)
     times = [float(row["time"]) for row in generations()[joined:]]
-    pace = statistics.median(b - a for a, b in zip(times, times[1:], strict=False))
+    pace = statistics.median(b - a for a, b in itertools.pairwise(times))
     yield Figure(f"{name}: a generation of 8, s", pace)
     copy = 4 * PARAMETERS / 2**20
     workers = max(memory_mib(pid) for node in nodes for pid in children_of(node))

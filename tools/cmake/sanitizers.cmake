@@ -1,8 +1,9 @@
 # AddressSanitizer and UBSan everywhere, with clang. Plain sources also count coverage for libFuzzer.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only")
+# Only the arithmetic is optimised, which keeps the build short.
+set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
+set(TROUPE_OPTIMISED troupe_base troupe_kernels troupe_trainer troupe_tuner)
 add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -w)
 add_link_options(-fsanitize=address,undefined)
-set(TROUPE_COVERAGE_FLAG -fsanitize=fuzzer-no-link)
 
 # Compiled in, since jobs and workers start from environments of their own. Reports go to files, or a
 # process that is expected to die could hide one. Tests crash plugins on purpose, hence the signals.

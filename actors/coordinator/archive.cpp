@@ -145,7 +145,7 @@ Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& r
     }
   }
   if (stores.empty()) {
-    return bad_input("{} holds no runs; name troupe-runs, or a run's or a coordinator's --dir",
+    return bad_input("{} holds no runs; start one, or name a run's or a coordinator's --dir",
                      given.string());
   }
   std::vector<pb::Run> standing;

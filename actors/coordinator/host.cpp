@@ -61,10 +61,14 @@ struct Host::State {
   /// Runs `start` inside the client, and blocks for the Answer that it is given.
   template <class Reply, class Start>
   Result<Reply> through_client(Start start) {
-    return await<Reply>(link_is_down, [&](Answer<Reply> answer) {
+    Result<Reply> reply = await<Reply>("the link is down", [&](Answer<Reply> answer) {
       with_client(client,
                   [start, answer = std::move(answer)](ClientActor& self) { start(self, answer); });
     });
+    if (!reply && reply.error().fault == Fault::unreachable) {
+      reply.error().message = "no answer from the coordinator: " + reply.error().message;
+    }
+    return reply;
   }
 
   template <class Reply, class... Request>

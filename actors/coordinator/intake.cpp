@@ -57,7 +57,7 @@ void Intake::find_predecessors() {
       question);
 }
 
-void Intake::check_room() {
+void Intake::check_room(bool for_best) {
   const pb::RunSpec& spec = request_.submit().spec();
   const pb::Experiment& experiment = spec.experiment();
   // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
@@ -67,22 +67,27 @@ void Intake::check_room() {
     fetch_blobs();
     return;
   }
+  pb::RunSpec best;
+  if (for_best) {
+    *(best = spec).mutable_experiment() = spec.best();
+  }
   pb::ExplainLease question;
   *question.mutable_request() = experiment.has_job()
-                                    ? lease_for_job(spec)
+                                    ? lease_for_job(for_best ? best : spec)
                                     : lease_for_worker(experiment.pool(), claimant_of(spec));
   office_.self.ask<pb::Obstacle>(
       office_.scheduler, {},
-      [this, &spec, keep = shared_from_this()](const Result<pb::Obstacle>& obstacle) {
+      [this, &spec, for_best, keep = shared_from_this()](const Result<pb::Obstacle>& obstacle) {
+        const char* what = for_best ? "tune.run_best" : "it";
         // Workers join a pool as they come, so one may start without any.
         if (!obstacle || !obstacle->impossible() ||
             (obstacle->no_nodes() && !spec.experiment().has_job())) {
-          fetch_blobs();
+          spec.has_best() && !for_best ? check_room(true) : fetch_blobs();
         } else if (spec.local()) {
-          then_(bad_input("this machine cannot run it: {}", obstacle->reason()));
-        } else if (!office_.wait_for_joins([keep] { keep->check_room(); })) {
+          then_(bad_input("this machine cannot run {}: {}", what, obstacle->reason()));
+        } else if (!office_.wait_for_joins([keep, for_best] { keep->check_room(for_best); })) {
           then_(bad_input(
-              "the cluster cannot run it: {}. To queue it all the same, add --wait-for-nodes",
+              "the cluster cannot run {}: {}. To queue it all the same, add --wait-for-nodes", what,
               obstacle->reason()));
         }
       },

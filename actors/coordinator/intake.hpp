@@ -29,7 +29,7 @@ public:
 
 private:
   void find_predecessors();
-  void check_room();
+  void check_room(bool for_best = false);
   void fetch_blobs();
 
   Office office_;

@@ -173,7 +173,7 @@ public:
 
   Result<> set_drained(const pb::Drain& drain) override { return catalog_.set_drained(drain); }
   Result<pb::Recalled> recall() override { return catalog_.recall(); }
-  
+
   Result<pb::RunList> list(const pb::ListRuns& request) override {
     pb::RunList page = TRY(catalog_.list(request));
     for (pb::Run& run : *page.mutable_runs()) {

@@ -64,8 +64,9 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
        {"dashboard", link.empty() ? Json() : Json(link)}},
       fmt::format("Listening on {}, with its state in {}. Join a worker with:\n  {}\n{}",
                   opened.address.text(), folder.string(), join_command(opened),
-                  options.listen.empty() ? "To admit other machines, use --listen 0.0.0.0:7470.\n"
-                                         : "On another machine, copy the key file there first.\n"));
+                  opened.address.is_loopback()
+                      ? "To admit other machines, use --listen 0.0.0.0:7470.\n"
+                      : "On another machine, copy the key file there first.\n"));
   const std::optional<Signal> signal = wait_for_the_end(process.inbox());
   if (!signal) {
     return fail("the coordinator stopped unexpectedly");

@@ -60,7 +60,7 @@ Result<int> list_parts(Process& process, const std::vector<std::string>& plugins
                         {"type", type_of(field)},
                         {"required", required},
                         {"default", Json::parse(standard.value_or("null"))}});
-      text += fmt::format("    {:<26}{:<17}{}\n", field.name(), type_of(field),
+      text += fmt::format("    {:<25} {:<16} {}\n", field.name(), type_of(field),
                           required ? "required" : standard.value_or("optional"));
     }
     parts.push_back({{"kind", kind}, {"name", name}, {"params", fields}});

@@ -120,7 +120,7 @@ private:
     apply_progress(progress, run_);
     hooks_.on_progress(run_);
     const pb::Experiment& experiment = run_.spec().experiment();
-    if (progress.queued() && !progress.waiting().empty() &&
+    if ((progress.queued() || progress.job().has_best()) && !progress.waiting().empty() &&
         std::exchange(told_waiting_, progress.waiting()) != progress.waiting()) {
       say("waiting: " + progress.waiting());
     }

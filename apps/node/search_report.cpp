@@ -134,7 +134,10 @@ std::string search_counts(const pb::Run& run) {
   add(count(pb::Run::FAILED), "failed");
   add(count(pb::Run::STOPPED), "stopped early");
   add(is_active(run) ? count(pb::Run::RUNNING) : 0, "running");
-  return text + (run.job().has_best() && is_active(run) ? "; the best is running" : "");
+  if (run.job().has_best() && is_active(run)) {
+    text += run.waiting().empty() ? "; the best is running" : "; the best is waiting";
+  }
+  return text;
 }
 
 std::string search_table(const pb::Run& run, std::size_t rows, bool live) {

@@ -23,6 +23,13 @@ def column(run, key):
     return [trial[key] for trial in run["tune"]["trials"]]
 
 
+def test_a_best_run_that_could_never_start_is_refused_before_any_trial(lab):
+    tune = {"space": {"x": [1, 2]}, "metric": "loss", "run_best": {"job.nodes": 3}}
+    lab.job("echo loss: {x} | tee ran", {"tune": tune})
+    assert "cannot run tune.run_best: it needs 3 nodes" in lab.run(status=2)["error"]
+    assert not lab.lines("ran")
+
+
 def test_the_best_is_found_shown_and_run(lab):
     search(lab, BOWL, {"space": UNIT, "trials": 25, "run_best": True})
     run = lab.run()

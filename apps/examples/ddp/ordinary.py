@@ -32,6 +32,7 @@ if latest.exists():
     model.load_state_dict(saved["model"])
     optimizer.load_state_dict(saved["optimizer"])
     done = saved["step"]
+    print(f"resuming from step {done} in {latest}")
 parallel = nn.parallel.DistributedDataParallel(model)
 
 for step in range(done + 1, options.steps + 1):

@@ -261,7 +261,7 @@ def test_ddp_is_tuned_on_two_nodes_though_the_coordinator_dies_before_the_winner
     best = {"args": ["--steps=150"], "job.resources.labels": {"kind": "large"}}
     tune = {"space": {"lr": [1e-4, 0.1, 1e-3]}, "metric": metric, "run_best": best}
     search(lab, command, tune, nodes=2, warm_spares=True, preload="sklearn.datasets")
-    running = lab.start_run(*coordinator.flags)
+    running = lab.start_run(*coordinator.flags, "--wait-for-nodes")
     running.expect("running the best, trial 1")
     wait_until(lambda: coordinator.ask("status", "test")["waiting"], "the winner to wait")
     coordinator.process.kill()

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messages/wire.pb.h"
+#include "troupe/error.hpp"
 
 namespace troupe {
 
@@ -54,6 +55,21 @@ inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
     *run.mutable_job()->mutable_trials() = std::move(trials);
     *run.mutable_places() = progress.places();
   }
+}
+
+/// Asks `list_page` for one page of runs after another, and hands each run to `visit`.
+template <class ListPage, class Visit>
+Result<> for_each_run(const ListPage& list_page, const Visit& visit) {
+  pb::ListRuns request;
+  for (bool more = true; more;) {
+    pb::RunList page = TRY(list_page(request));
+    for (pb::Run& run : *page.mutable_runs()) {
+      visit(run);
+    }
+    request.set_from(page.next());
+    more = page.next() != 0;
+  }
+  return {};
 }
 
 }  // namespace troupe

@@ -24,13 +24,7 @@ DepotCalls files_on_this_machine(const pb::Run& run) {
 template <class ListPage>
 Result<std::vector<pb::Run>> all_pages(const ListPage& list_page) {
   std::vector<pb::Run> runs;
-  pb::ListRuns request;
-  for (bool more = true; more;) {
-    pb::RunList page = TRY(list_page(request));
-    std::ranges::move(*page.mutable_runs(), std::back_inserter(runs));
-    request.set_from(page.next());
-    more = page.next() != 0;
-  }
+  TRY(for_each_run(list_page, [&](pb::Run& run) { runs.push_back(std::move(run)); }));
   return runs;
 }
 

@@ -188,15 +188,8 @@ public:
     std::filesystem::remove_all(TRY(run_folder(folder_, id)));
     TRY(catalog_.transaction([&] { return catalog_.remove(id); }));
     pb::KeepChunks kept;
-    pb::ListRuns request;
-    for (bool more = true; more;) {
-      const pb::RunList page = TRY(catalog_.list(request));
-      for (const pb::Run& run : page.runs()) {
-        *kept.add_trees() = run.spec().tree();
-      }
-      request.set_from(page.next());
-      more = page.next() != 0;
-    }
+    TRY(for_each_run([&](const pb::ListRuns& request) { return catalog_.list(request); },
+                     [&](const pb::Run& run) { *kept.add_trees() = run.spec().tree(); }));
     return kept;
   }
 

@@ -1,7 +1,6 @@
 #include "apps/node/embedded_run.hpp"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,7 +11,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/bundle.hpp"
+#include "actors/runtime/process/helper.hpp"
 #include "apps/node/run_report.hpp"
 
 namespace troupe {
@@ -46,33 +45,13 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const p
                             const Path& folder) {
   TRY(make_folders(folder));
   const Path log = folder / "troupe.log";
-  const auto start = static_cast<std::uint64_t>(
-      ::lseek(TRY(open_file(log, O_WRONLY | O_CREAT)).get(), 0, SEEK_END));
-  std::vector<std::string> words{"troupe"};
-  std::ranges::copy_if(options.words, std::back_inserter(words), [](const std::string& word) {
-    return word != "--detach" && word != "--json";
-  });
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_APPEND, 0);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  const Fd output = TRY(open_file(log, O_WRONLY | O_CREAT | O_APPEND));
+  const auto start = static_cast<std::uint64_t>(::lseek(output.get(), 0, SEEK_END));
+  std::vector<std::string> words = options.words;
+  std::erase_if(words,
+                [](const std::string& word) { return word == "--detach" || word == "--json"; });
   const double began = wall_time();
-  pid_t child = 0;
-  errno =
-      ::posix_spawn(&child, own_executable().c_str(), &actions, &attributes, argv.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (child == 0) {
-    return system_failure("cannot start a process");
-  }
+  const pid_t child = TRY(start_copy(std::move(words), output.get()));
   for (;; std::this_thread::sleep_for(5ms)) {
     int status = 0;
     const bool ended = ::waitpid(child, &status, WNOHANG) == child;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -51,33 +52,40 @@ bool transfer_all(char* bytes, std::size_t size, Transfer transfer) {
 
 }  // namespace
 
-Result<Helper> start_helper(std::string_view role) {
-  auto [ours, theirs] = TRY(socket_pair());
-
+Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int socket) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, theirs.get(), parent_socket);
-  posix_spawn_file_actions_addclosefrom_np(&actions, parent_socket + 1);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  if (socket >= 0) {
+    posix_spawn_file_actions_adddup2(&actions, socket, parent_socket);
+  }
+  posix_spawn_file_actions_addclosefrom_np(&actions, parent_socket + (socket >= 0 ? 1 : 0));
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  // The parent's stdout may be promised to hold one JSON object.
-  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 
-  std::string program = "troupe";
-  std::string argument(role);
-  const std::array<char*, 3> argv{program.data(), argument.data(), nullptr};
-  Helper helper{.socket = std::move(ours)};
-  const int error = ::posix_spawn(&helper.pid, own_executable().c_str(), &actions, &attributes,
-                                  argv.data(), environ);
+  arguments.insert(arguments.begin(), "troupe");
+  std::vector<char*> argv(arguments.size() + 1);
+  std::ranges::transform(arguments, argv.begin(), [](std::string& word) { return word.data(); });
+  pid_t pid = -1;
+  const int error =
+      ::posix_spawn(&pid, own_executable().c_str(), &actions, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     errno = error;
-    return system_failure(fmt::format("cannot start a {}", role));
+    return system_failure(fmt::format("cannot start `troupe {}`", arguments.at(1)));
   }
-  return helper;
+  return pid;
+}
+
+Result<Helper> start_helper(std::string_view role) {
+  auto [ours, theirs] = TRY(socket_pair());
+  // The parent's stdout may be promised to hold one JSON object.
+  const pid_t pid = TRY(start_copy({std::string(role)}, STDERR_FILENO, theirs.get()));
+  return Helper{.pid = pid, .socket = std::move(ours)};
 }
 
 Result<Fd> take_parent_socket() {

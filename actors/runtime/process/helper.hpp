@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,8 +20,11 @@ struct Helper {
   Fd socket;
 };
 
-/// Starts `troupe ROLE` in a session of its own, so that a terminal's signals reach only its
-/// parent.
+/// Starts this program again in a session of its own, out of reach of a terminal's signals. It
+/// reads nothing, and prints to `output`. `socket`, if given, is what `take_parent_socket` finds.
+Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int socket = -1);
+
+/// Starts `troupe ROLE` in that way.
 Result<Helper> start_helper(std::string_view role);
 
 /// In a helper: its end of the socket.

@@ -1,1 +1,5 @@
 troupe_add_plugin(actor_bench actor_bench.cpp actor_bench.proto)
+
+add_executable(bare_loop bare_loop.cpp)
+target_link_libraries(bare_loop PRIVATE troupe_trainer)
+troupe_vectorise(bare_loop.cpp)

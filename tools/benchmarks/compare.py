@@ -14,6 +14,7 @@ from sweeps import SweepBench
 
 # The name of a method of one of the benches, then its arguments.
 Measurement = tuple[str, ...]
+BARE = "two bare loops"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Row:
 
 def training(task: str, pool: str, peer: str, target: float) -> Row:
     unit = "steps/s" if task == "cartpole" else "evaluations/s"
-    ours, theirs = ("troupe_rate", task, pool), ("peer_rate", peer.lower(), task)
+    ours = ("troupe_rate", task, pool)
+    theirs = ("bare_rate", task) if peer == BARE else ("peer_rate", peer.lower(), task)
     return Row(f"`{task}`, `{pool}`", unit, ours, peer, theirs, target)
 
 
@@ -54,15 +56,17 @@ def dashboard(name: str, unit: str, ours: Measurement, limit: str) -> Row:
 ROWS = [
     training("rastrigin", "threads", "numpy", 5),
     training("rastrigin", "threads", "Ray", 20),
+    training("rastrigin", "threads", BARE, 0.7),
     training("rastrigin", "processes", "Ray", 8),
     training("sphere", "threads", "Ray", 2),
+    training("sphere", "threads", BARE, 0.7),
     training("cartpole", "processes", "Ray", 50),
     Row(
         "`python` of 1 ms, `processes`",
         "evaluations/s",
         ("troupe_rate", "python", "processes"),
-        "two bare loops",
-        ("bare_python_rate",),
+        BARE,
+        ("bare_rate", "python"),
         0.9,
     ),
     Row("launch to first result", "ms", ("troupe_launch_ms",), "Ray", ("ray_launch_ms",), 50, True),

@@ -137,8 +137,13 @@ class Bench:
         with running(sys.executable, HERE / "peers.py", peer, task, str(self.seconds)) as process:
             return float(read_line(process))
 
-    def bare_python_rate(self) -> float:
-        loop = (sys.executable, str(HERE / "millisecond.py"), str(self.seconds))
+    def bare_rate(self, task: str) -> float:
+        """Of two loops that share nothing."""
+        loop: list[str | Path] = [sys.executable, HERE / "millisecond.py"]
+        if task != "python":
+            program = self.troupe.parent / "tools/benchmarks/bare_loop"
+            loop = [program, task, *map(str, peers.SHAPES[task])]
+        loop.append(str(self.seconds))
         with running(*loop) as first, running(*loop) as second:
             return float(read_line(first)) + float(read_line(second))
 

@@ -161,7 +161,7 @@ def many_parameters(cluster: Cluster) -> Iterator[Figure]:
 
     def both_have_worked() -> bool:
         workers = cluster.ask("status", "large")["train"]["workers"]
-        return sum(worker["evaluations"] > 0 for worker in workers) == len(nodes)
+        return len([worker for worker in workers if worker["evaluations"] > 0]) == len(nodes)
 
     name = f"{PARAMETERS // 10**6} million parameters"
     yield Figure(f"{name}: until a late joiner's first result, s", wait_until(both_have_worked))

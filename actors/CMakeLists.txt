@@ -43,7 +43,7 @@ add_custom_command(OUTPUT ${noise_table} COMMAND make_noise_table ${noise_table}
 
 troupe_library(troupe_kernels
   SOURCES worker/kernels/cartpole.cpp worker/kernels/kernels.cpp worker/kernels/model.cpp
-          worker/kernels/noise.cpp worker/kernels/population.cpp
+          worker/kernels/noise.cpp worker/kernels/population.cpp worker/kernels/sharing.cpp
   USES troupe_base)
 target_link_libraries(troupe_kernels PRIVATE hwy::hwy)
 troupe_embed(worker/kernels/noise.cpp ${noise_table})

@@ -83,6 +83,14 @@ std::unique_ptr<caf::actor_system_config> configure(const NodeOptions& options) 
   return config;
 }
 
+/// Given no argument, CAF 0.17 would dereference a null pointer to an empty tuple.
+template <class Body>
+caf::actor spawn_function(caf::actor_system& system, Body body) {
+  return system.spawn<caf::hidden>(
+      [body = std::move(body)](caf::event_based_actor* self, int /*unused*/) { return body(self); },
+      0);
+}
+
 }  // namespace
 
 Node::Node(const Registry& registry, Executors& executors, const NodeOptions& options)
@@ -92,7 +100,7 @@ Node::Node(const Registry& registry, Executors& executors, const NodeOptions& op
       system_(*config_),
       broker_(system_.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"))) {
   system_.await_actors_before_shutdown(false);
-  ticker_ = system_.spawn<caf::hidden>([this](caf::event_based_actor*) -> caf::behavior {
+  ticker_ = spawn_function(system_, [this](caf::event_based_actor*) -> caf::behavior {
     return {caf::after(heartbeat_interval) >>
             [this] { on_network_thread([this] { cut_silent_links(); }); }};
   });
@@ -129,13 +137,13 @@ void Node::connect(LinkPtr link, Liveness liveness, std::function<void(Result<Co
     if (liveness == Liveness::by_heartbeat) {
       supervise(link);
     }
-    system_.spawn<caf::hidden>(ask_broker);
+    spawn_function(system_, ask_broker);
   });
 }
 
 void Node::flush(std::function<void()> then) {
   // The broker handles its mailbox in order, and links write as soon as they are given bytes.
-  system_.spawn<caf::hidden>([this, then = std::move(then)](caf::event_based_actor* self) {
+  spawn_function(system_, [this, then = std::move(then)](caf::event_based_actor* self) {
     self->request(broker_, caf::timespan(1s), caf::get_atom_v, system_.node())
         .then([then](const caf::node_id&, const std::string&, std::uint16_t) { then(); },
               [then](const caf::error&) { then(); });

@@ -2,8 +2,10 @@
 
 #include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
 #include "actors/runtime/process/workplace.hpp"
 #include "actors/trainer/publisher.hpp"
+#include "actors/worker/kernels/sharing.hpp"
 #include "troupe/objective.hpp"
 
 namespace troupe {
@@ -15,6 +17,15 @@ constexpr std::size_t max_output_per_step = std::size_t{64} << 10;
 /// that is.
 std::string identity_of(const pb::Part& schedule) {
   return schedule.type() + ' ' + to_hex(sha256({schedule.params()}));
+}
+
+bool on_threads(const pb::Pool& pool) { return pool.type() == "threads"; }
+
+/// Workers on threads wait for an update, so it may have their cores. Others repeat it themselves.
+std::size_t threads_for_updates(const pb::Pool& pool) {
+  static const unsigned cpus = usable_cpus();
+  const unsigned workers = pool.has_workers() ? pool.workers() : cpus;
+  return on_threads(pool) ? std::min(workers, cpus) : 1;
 }
 
 template <class Call>
@@ -88,6 +99,7 @@ Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward) {
   if (step_size_.momentum) {
     update.set_momentum(*step_size_.momentum);
   }
+  const SpareThreads spare(threads_for_updates(params_.experiment().pool()));
   TRY(model_->apply(update));
   if (schedule_) {
     step_size_ = TRY(from_schedule([&] { return schedule_->step(mean_reward); }));
@@ -111,7 +123,8 @@ pb::ModelState Learner::snapshot() const {
 }
 
 Learner::Stepped Learner::describe(std::optional<pb::Update> update) {
-  const bool replicated = model_->parameters().values->size() > Publisher::max_sent_whole;
+  const bool replicated = !on_threads(params_.experiment().pool()) &&
+                          model_->parameters().values->size() > Publisher::max_sent_whole;
   return {model_->parameters(), replicated ? model_->fingerprint() : 0, std::move(update),
           std::exchange(output_, {})};
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 namespace troupe {
@@ -13,15 +14,37 @@ constexpr double sum_scale = 0x1p-20;
 
 using Ranked = std::pair<double, std::size_t>;
 
+/// Workers wait for this. Dealing the values into buckets first puts them nearly in order, which
+/// spares the sort most of its mispredicted branches.
+std::vector<Ranked> sorted_with_indices(std::span<const double> values) {
+  std::vector<Ranked> sorted(values.size());
+  if (values.empty()) {
+    return sorted;
+  }
+  const auto range = std::ranges::minmax(values);
+  const auto last = static_cast<double>(2 * values.size());
+  const double scale = last / (range.max - range.min);
+  const auto bucket_of = [&](double value) {
+    // An empty or infinite range gives NaN, which this takes for the last bucket.
+    return static_cast<std::uint32_t>(std::min(last, (value - range.min) * scale));
+  };
+  std::vector<std::uint32_t> ends(2 * values.size() + 1);
+  for (const double value : values) {
+    ++ends[bucket_of(value)];
+  }
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    sorted[--ends[bucket_of(values[i])]] = {values[i], i};
+  }
+  std::ranges::sort(sorted, {}, &Ranked::first);
+  return sorted;
+}
+
 /// Calls `visit(first, ties)` for each run of equal values, from the least up. `first` values are
 /// less than these, and `ties` holds each with its index.
 template <class Visit>
 void for_each_rank(std::span<const double> values, const Visit& visit) {
-  std::vector<Ranked> sorted(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    sorted[i] = {values[i], i};
-  }
-  std::ranges::sort(sorted, {}, &Ranked::first);
+  const std::vector<Ranked> sorted = sorted_with_indices(values);
   for (std::size_t first = 0, end = 0; first < sorted.size(); first = end) {
     while (end < sorted.size() && sorted[end].first == sorted[first].first) {
       ++end;

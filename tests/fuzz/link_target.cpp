@@ -38,10 +38,12 @@ void garble_frames(std::string_view mask) {
     }
   };
   const auto deaf_actor_on = [](simulation::Machine& machine) {
-    return machine.own(machine.node().system().spawn([](caf::event_based_actor* self) {
+    // Without an argument, CAF dereferences a null pointer.
+    const auto deaf = [](caf::event_based_actor* self, int /*unused*/) {
       self->set_default_handler(caf::drop);
       return caf::behavior([](int) {});
-    }));
+    };
+    return machine.own(machine.node().system().spawn(deaf, 0));
   };
   simulation::Machine& server = world.add_machine();
   simulation::Machine& client = world.add_machine();

@@ -126,6 +126,26 @@ TEST_CASE("ranks are centred, and ties share theirs") {
   CHECK(weights_by_rank(Doubles{5, 9, 5, 1}, Doubles{8, 4, 2, 1}) == Doubles{3, 8, 3, 1});
 }
 
+TEST_CASE("a rank counts the lesser rewards, however they are spread") {
+  constexpr double largest = std::numeric_limits<double>::max();
+  for (const double scale : {1.0, 5e-324, largest / 64}) {
+    for (const double outlier : {0.0, -largest, largest}) {
+      Doubles rewards{outlier};
+      for (int i = 0; i < 200; ++i) {
+        rewards.push_back(scale * (i * 37 % 101 - 50));
+      }
+      Survivors ranked(rewards, false);
+      ranked.shape(pb::Train::RANK);
+      Doubles expected(rewards.size());
+      std::ranges::transform(rewards, expected.begin(), [&](double own) {
+        const auto lesser = std::ranges::count_if(rewards, [&](double x) { return x < own; });
+        return static_cast<double>(2 * lesser + std::ranges::count(rewards, own) - 1) / 400 - 0.5;
+      });
+      CHECK(ranked.values == expected);
+    }
+  }
+}
+
 TEST_CASE("equal rewards move nothing, whatever the estimator and the shaping") {
   for (const char* params : {"{}", "{differences: forward}", "{estimator: linear}",
                              "{estimator: lasso, differences: forward}", "{trust_region: {}}"}) {

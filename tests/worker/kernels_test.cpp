@@ -7,6 +7,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/worker/kernels/population.hpp"
+#include "actors/worker/kernels/sharing.hpp"
 #include "tests/support/plain_training.hpp"
 
 namespace troupe::testing {
@@ -73,6 +74,18 @@ TEST_CASE("every Highway target trains to the same pinned bits") {
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST_CASE("an update gives the same bits on any number of threads") {
+  for (const char* optimizer : {"adam", "{type: sgd, params: {momentum: 0.9}}"}) {
+    const auto experiment =
+        experiment_from(fmt::format("train: {{generations: 2, population: 4, optimizer: {}, "
+                                    "objective: {{type: sphere, params: {{dimension: 800001}}}}}}",
+                                    optimizer));
+    const std::string alone = undisturbed_sha256(experiment);
+    const SpareThreads spare(3);
+    CHECK(undisturbed_sha256(experiment) == alone);
+  }
 }
 
 TEST_CASE("the noise is standard normal") {

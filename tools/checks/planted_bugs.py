@@ -61,10 +61,10 @@ BUGS = [
         "training ends on the undisturbed bits",
     ),
     Bug(
-        "orders that were lost with a link are not repeated",
+        "an order to start that was lost with a link is awaited for ever",
         "actors/job/job_run.cpp",
-        "attempt.repeat_orders();",
-        "",
+        "if (!tokens.contains(token)) {",
+        "if (false) {",
         "everything finishes",
     ),
 ]

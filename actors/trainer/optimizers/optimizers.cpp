@@ -7,6 +7,7 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/portable_math.hpp"
 #include "actors/worker/kernels/kernels.hpp"
+#include "actors/worker/kernels/sharing.hpp"
 #include "messages/parts.pb.h"
 #include "troupe/optimizer.hpp"
 
@@ -58,10 +59,13 @@ public:
   void step(std::span<float> parameters, std::span<const float> gradient,
             const StepSize& size) override {
     count_step();
-    kernels::momentum_step({.rate = static_cast<float>(size.lr),
-                            .momentum = static_cast<float>(params_.momentum()),
-                            .gain = static_cast<float>(1 - params_.momentum())},
-                           gradient.data(), average(0, parameters.size()), parameters);
+    const kernels::MomentumStep factors{.rate = static_cast<float>(size.lr),
+                                        .momentum = static_cast<float>(params_.momentum()),
+                                        .gain = static_cast<float>(1 - params_.momentum())};
+    float* velocity = average(0, parameters.size());
+    in_shares(parameters, [&](std::size_t offset, std::span<float> share) {
+      kernels::momentum_step(factors, gradient.data() + offset, velocity + offset, share);
+    });
   }
 
 private:
@@ -80,14 +84,17 @@ public:
     const std::uint64_t steps = count_step();
     const double correction = std::sqrt(1 - portable::power(params_.beta2(), steps)) /
                               (1 - portable::power(beta1, steps));
-    kernels::adam_step({.rate = static_cast<float>(size.lr * correction),
-                        .beta1 = static_cast<float>(beta1),
-                        .gain1 = static_cast<float>(1 - beta1),
-                        .beta2 = static_cast<float>(params_.beta2()),
-                        .gain2 = static_cast<float>(1 - params_.beta2()),
-                        .epsilon = static_cast<float>(params_.epsilon())},
-                       gradient.data(), average(0, parameters.size()),
-                       average(1, parameters.size()), parameters);
+    const kernels::AdamStep factors{.rate = static_cast<float>(size.lr * correction),
+                                    .beta1 = static_cast<float>(beta1),
+                                    .gain1 = static_cast<float>(1 - beta1),
+                                    .beta2 = static_cast<float>(params_.beta2()),
+                                    .gain2 = static_cast<float>(1 - params_.beta2()),
+                                    .epsilon = static_cast<float>(params_.epsilon())};
+    float* first = average(0, parameters.size());
+    float* second = average(1, parameters.size());
+    in_shares(parameters, [&](std::size_t offset, std::span<float> share) {
+      kernels::adam_step(factors, gradient.data() + offset, first + offset, second + offset, share);
+    });
   }
 
 private:

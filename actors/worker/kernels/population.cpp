@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "actors/worker/kernels/kernels.hpp"
+#include "actors/worker/kernels/sharing.hpp"
 
 namespace troupe {
 
@@ -69,14 +70,17 @@ void NoiseDirections::read(std::uint64_t generation, std::size_t index,
 
 void NoiseDirections::combine(std::uint64_t generation, std::span<const float> weights,
                               std::span<float> out) const {
-  std::vector<noise::Term> terms(weights.size());
-  for (std::size_t start = 0; start < out.size(); start += noise::block_size) {
-    for (std::size_t index = 0; index < weights.size(); ++index) {
-      terms[index] = noise::block(seed_, Stream::perturbation, generation, index,
-                                  start / noise::block_size, weights[index]);
+  in_shares(out, [&](std::size_t offset, std::span<float> share) {
+    std::vector<noise::Term> terms(weights.size());
+    for (std::size_t start = 0; start < share.size(); start += noise::block_size) {
+      for (std::size_t index = 0; index < weights.size(); ++index) {
+        terms[index] = noise::block(seed_, Stream::perturbation, generation, index,
+                                    (offset + start) / noise::block_size, weights[index]);
+      }
+      kernels::sum_terms(terms,
+                         share.subspan(start, std::min(noise::block_size, share.size() - start)));
     }
-    kernels::sum_terms(terms, out.subspan(start, std::min(noise::block_size, out.size() - start)));
-  }
+  });
 }
 
 }  // namespace troupe

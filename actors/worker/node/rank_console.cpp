@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t longest_line = std::size_t{64} << 10;
+constexpr std::size_t longest_held_line = std::size_t{64} << 10;
 
 }  // namespace
 
@@ -60,7 +60,7 @@ void RankConsole::print(int stream, std::string_view text) {
     return;
   }
   std::string& held = state.unfinished += text;
-  const std::size_t ready = held.size() > longest_line ? held.size() : held.rfind('\n') + 1;
+  const std::size_t ready = held.size() > longest_held_line ? held.size() : held.rfind('\n') + 1;
   show(stream, std::string_view(held).substr(0, ready));
   held.erase(0, ready);
 }

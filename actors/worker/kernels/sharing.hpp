@@ -1,0 +1,28 @@
+#pragma once
+
+// Shares a pass over a long vector among threads. Each coordinate is computed by itself, so the
+// bits do not depend on how many there are.
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+namespace troupe {
+
+/// While this lives, `in_shares` on this thread may use that many threads, rather than one.
+class SpareThreads {
+public:
+  explicit SpareThreads(std::size_t count);
+  SpareThreads(const SpareThreads&) = delete;
+  SpareThreads& operator=(const SpareThreads&) = delete;
+  ~SpareThreads();
+
+private:
+  std::size_t before_;
+};
+
+/// Calls `work(offset, share)` for shares that cover `values`. Each starts on a block of the noise.
+void in_shares(std::span<float> values,
+               const std::function<void(std::size_t, std::span<float>)>& work);
+
+}  // namespace troupe

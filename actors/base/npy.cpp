@@ -137,10 +137,12 @@ Result<std::vector<float>> parse_npy(std::string_view file, std::string* note) {
   }
   const auto shape = TRY(parse_shape(entry(header, "shape")));
   std::size_t count = 1;
+  bool overflowed = false;
   for (const std::size_t length : shape) {
-    if (__builtin_mul_overflow(count, length, &count) || count > data.size() / element->size) {
-      return fail("it is shorter than its header says");
-    }
+    overflowed |= __builtin_mul_overflow(count, length, &count);
+  }
+  if (overflowed || count > data.size() / element->size) {
+    return fail("it is shorter than its header says");
   }
   if (const std::string_view rest = data.substr(count * element->size); !rest.empty()) {
     const auto second = split_array(rest);

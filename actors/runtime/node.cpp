@@ -83,6 +83,15 @@ std::unique_ptr<caf::actor_system_config> configure(const NodeOptions& options) 
   return config;
 }
 
+/// CAF starts an actor for each node that it meets, for a kind of remote spawning that Troupe does
+/// not use, and keeps it for ever. Every command that calls a coordinator is such a node.
+void drop_spawn_servers(const caf::actor& broker) {
+  auto& servers = caf::actor_cast<caf::io::basp_broker*>(broker)->spawn_servers;
+  for (const auto& [node, server] : std::exchange(servers, {})) {
+    caf::anon_send_exit(server, caf::exit_reason::kill);
+  }
+}
+
 /// Given no argument, CAF 0.17 would dereference a null pointer to an empty tuple.
 template <class Body>
 caf::actor spawn_function(caf::actor_system& system, Body body) {
@@ -101,12 +110,19 @@ Node::Node(const Registry& registry, Executors& executors, const NodeOptions& op
       broker_(system_.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"))) {
   system_.await_actors_before_shutdown(false);
   ticker_ = spawn_function(system_, [this](caf::event_based_actor*) -> caf::behavior {
-    return {caf::after(heartbeat_interval) >>
-            [this] { on_network_thread([this] { cut_silent_links(); }); }};
+    return {caf::after(heartbeat_interval) >> [this] {
+      on_network_thread([this] {
+        cut_silent_links();
+        drop_spawn_servers(broker_);
+      });
+    }};
   });
 }
 
-Node::~Node() { caf::anon_send_exit(ticker_, caf::exit_reason::kill); }
+Node::~Node() {
+  caf::anon_send_exit(ticker_, caf::exit_reason::kill);
+  on_network_thread([broker = broker_] { drop_spawn_servers(broker); });
+}
 
 std::string Node::id() const { return caf::to_string(system_.node()); }
 

@@ -1,3 +1,6 @@
+#include <caf/io/basp_broker.hpp>
+#include <caf/io/middleman.hpp>
+
 #include "tests/simulation/cluster.hpp"
 #include "tests/support/plain_training.hpp"
 
@@ -112,6 +115,16 @@ TEST_CASE("without workers a run waits for an hour, and says so") {
   CHECK_MENTIONS(scenario.cluster.notices(), "waiting for workers");
   scenario.cluster.add_node(1);
   scenario.finish_on_the_undisturbed_bits();
+}
+
+TEST_CASE("a coordinator keeps nothing for each process that it has met") {
+  Scenario scenario(1, 0, "processes", 10, 5);
+  auto& network = scenario.cluster.head().node().system().middleman();
+  const caf::actor broker = network.named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+  const auto& kept = caf::actor_cast<caf::io::basp_broker*>(broker)->spawn_servers;
+  REQUIRE(scenario.cluster.world().run_until([&] { return !kept.empty(); }, 1min));
+  scenario.finish_on_the_undisturbed_bits();
+  CHECK(scenario.cluster.world().run_until([&] { return kept.empty(); }, 2s));
 }
 
 TEST_CASE("local workers that keep dying use up their restarts, and the run can then be resumed") {

@@ -119,10 +119,7 @@ Node::Node(const Registry& registry, Executors& executors, const NodeOptions& op
   });
 }
 
-Node::~Node() {
-  caf::anon_send_exit(ticker_, caf::exit_reason::kill);
-  on_network_thread([broker = broker_] { drop_spawn_servers(broker); });
-}
+Node::~Node() { caf::anon_send_exit(ticker_, caf::exit_reason::kill); }
 
 std::string Node::id() const { return caf::to_string(system_.node()); }
 

@@ -16,7 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TROUPE_TEST_BUILD", ROOT / "build"))
 TROUPE = BUILD / "troupe"
 EXAMPLES = ROOT / "apps/examples"
-PATIENCE = 60
+SANITIZED = BUILD.name == "build-sanitized"
+PATIENCE = 600 if SANITIZED else 60
 
 
 def wait_until(condition, what):

@@ -19,7 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import EXAMPLES, Coordinator, hiding, sha, wait_until
+from harness import EXAMPLES, SANITIZED, Coordinator, hiding, sha, wait_until
 
 pytestmark = pytest.mark.usefixtures("torch", "namespaces")
 
@@ -291,4 +291,5 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
             f"{name}: at most {early:.1f} MiB in the first half of its life and {late:.1f} in the "
             f"second; {idle[name]} descriptors before and {footprint(process)[1]} after"
         )
-        assert late < early + 8
+        # AddressSanitizer holds on to what is freed.
+        assert SANITIZED or late < early + 8

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Coordinator, Gate, sha, until, wait_until
+from harness import ROOT, SANITIZED, Coordinator, Gate, sha, until, wait_until
 from services import Kubernetes, Slurm, Ssh
 
 AWKWARD = "-a b'c\"d $HOME $(PATH) `x` %j"
@@ -299,6 +299,7 @@ def test_a_standing_coordinator_needs_no_more_than_its_role(lab, kubernetes):
     assert (len(lab.lines("began")), len(kubernetes.pods)) == (2, 2)
 
 
+@pytest.mark.skipif(SANITIZED, reason="the sanitizers need their folder of reports")
 def test_the_bundle_runs_in_a_root_with_nothing_but_busybox(lab, namespaces):
     if not (busybox := shutil.which("busybox")):
         (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)("needs busybox")

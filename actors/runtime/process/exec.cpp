@@ -94,7 +94,7 @@ int run_child(void* shared) {
   Plan& plan = *static_cast<Plan*>(shared);
   plan.failed = become(plan);
   plan.error = errno;
-  ::_exit(127);
+  return 127;
 }
 
 }  // namespace

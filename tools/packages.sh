@@ -24,7 +24,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     busybox-static etcd-server munge openssh-client openssh-server python3-torch slurm-wlm
     prometheus "${browser_packages[@]}"
   )
-  simulation_leaks="suppressions='$root/tests/simulation/known_leaks.txt'"
+  simulation_leaks=$root/tests/simulation/known_leaks.txt
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }
 

@@ -75,7 +75,11 @@ TEST_CASE_FIXTURE(Shell,
 }
 
 TEST_CASE_FIXTURE(Shell, "a keeper that is killed is replaced") {
-  run("kill -KILL $PPID; sleep 600");
+  // Only once the keeper has said that the program started.
+  must(program.start(
+      {"sh", "-c", "until [ -e go ]; do sleep 0.01; done; kill -KILL $PPID; sleep 600"}));
+  must(replace_file(folder.path() / "go", {""}));
+  program.wait(Clock::now() + 1min);
   CHECK(program.status().signal == SIGKILL);
   run("echo back");
   CHECK(program.stdout_tail() == "back\n");

@@ -1,6 +1,8 @@
 #include "actors/runtime/links/link.hpp"
 
 #include <spdlog/spdlog.h>
+#include <caf/binary_deserializer.hpp>
+#include <caf/io/basp/header.hpp>
 
 #include <atomic>
 
@@ -38,6 +40,17 @@ void Link::receive(std::span<const char> bytes) {
     if (frame_.size() < frame_size_) {
       return;
     }
+    caf::io::basp::header header{};
+    if (header_is_next_) {
+      std::ignore = caf::binary_deserializer(nullptr, frame_.data(), frame_.size())(header);
+      // CAF would read the payload regardless.
+      if (header.payload_len == 0 && !caf::io::basp::is_heartbeat(header)) {
+        spdlog::warn("dropped a peer that sent an empty frame");
+        cut();
+        return;
+      }
+    }
+    header_is_next_ = header.payload_len == 0;
     consume(&network_, frame_.data(), frame_.size());
     frame_.clear();
     if (frame_size_ > frame_limit()) {

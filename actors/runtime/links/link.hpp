@@ -54,6 +54,7 @@ private:
   std::vector<char> outgoing_;
   std::vector<char> frame_;
   std::size_t frame_size_ = 0;
+  bool header_is_next_ = true;
   unsigned silent_ticks_ = 0;
 };
 

@@ -19,6 +19,18 @@ constexpr int renewals_per_lease = 10;
 /// An ended process's log waits this long for room on the coordinator's disk.
 constexpr Duration log_patience = 5min;
 
+bool share_a_device(const pb::StartTask& one, const pb::StartTask& other) {
+  const auto same = [](const pb::Device& a, const pb::Device& b) {
+    return a.type() == b.type() && a.id() == b.id();
+  };
+  return std::ranges::any_of(one.allocations(), [&](const pb::Allocation& ours) {
+    return std::ranges::any_of(other.allocations(), [&](const pb::Allocation& theirs) {
+      return std::ranges::find_first_of(ours.devices(), theirs.devices(), same) !=
+             ours.devices().end();
+    });
+  });
+}
+
 class RunnerActor final : public Actor<Runner> {
 public:
   RunnerActor(caf::actor_config& config, Services& services, pb::NodeInfo node,
@@ -74,6 +86,7 @@ private:
   struct Task {
     std::shared_ptr<LocalTask> work;
     std::vector<Log> logs;
+    bool launched = false;
     bool has_news = false;
 
     [[nodiscard]] bool running() const { return !std::ranges::all_of(logs, &Log::complete); }
@@ -235,13 +248,28 @@ private:
     if (retired_) {
       task.work->stop(pb::Exit::NODE_LEFT);
     }
+    launch_if_free(token, task);
+    keep_ticking();
+  }
+
+  /// The coordinator gives up on an elastic task as soon as its link breaks, and may lease that
+  /// task's devices again before this node has ended it.
+  void launch_if_free(std::uint64_t token, Task& task) {
+    const auto is_in_the_way = [&](const auto& entry) {
+      const Task& other = entry.second;
+      return other.launched && other.running() &&
+             share_a_device(other.work->plan(), task.work->plan());
+    };
+    if (task.launched || std::ranges::any_of(tasks_, is_in_the_way)) {
+      return;
+    }
+    task.launched = true;
     for (int process = 0; process < task.work->plan().processes_size(); ++process) {
       task.work->start(process, depot_for(*task.work),
                        [this, token, process, self = caf::strong_actor_ptr(ctrl())] {
                          post_to(self, [this, token, process] { note_end(token, process); });
                        });
     }
-    keep_ticking();
   }
 
   void note_end(std::uint64_t token, std::size_t process) {
@@ -252,6 +280,9 @@ private:
     report(task);
     if (task.work->abandoned() && !task.running()) {
       tasks_.erase(token);
+    }
+    for (auto& [waiting, other] : tasks_) {
+      launch_if_free(waiting, other);
     }
     send_a_log();
   }

@@ -90,7 +90,10 @@ private:
         ::prlimit(process, RLIMIT_CORE, &none, nullptr);
       }
       if (process != spare_.pid || forking()) {
-        ::kill(process, signal);
+        // If another thread took that one, the main thread would run on from where it was stuck.
+        if (signal != SIGABRT || ::tgkill(process, process, signal) != 0) {
+          ::kill(process, signal);
+        }
         ::kill(process, SIGCONT);
       }
     }

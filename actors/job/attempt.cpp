@@ -44,6 +44,7 @@ void Attempt::lose(const std::string& node, const std::string& why) {
     task->second.set_done(true);
     // If even its last words are lost, it counts as unfinished.
     task->second.set_working(1);
+    lost_.insert(node);
     cut_short(pb::AttemptRecord::NODE_LOST, why);
   }
 }

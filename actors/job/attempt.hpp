@@ -35,6 +35,8 @@ public:
   void note(const std::string& node, const pb::TaskState& task, Instant now);
   /// Nothing of it runs on that node, and no more will be heard from there.
   void lose(const std::string& node, const std::string& why);
+  /// If that node comes back, it must end its task before it gets a new lease.
+  [[nodiscard]] bool gave_up_on(const std::string& node) const { return lost_.contains(node); }
   /// No further task will turn up.
   void close_roll();
   /// The first reason stands.
@@ -73,6 +75,7 @@ private:
   bool roll_closed_ = false;
   /// Where a process has failed, or was stopped: perhaps on an earlier coordinator's orders.
   std::set<std::string> broken_;
+  std::set<std::string> lost_;
   std::optional<Cut> cut_;
   std::set<std::string> told_to_meet_;
   std::set<std::string> told_to_stop_;

@@ -58,7 +58,8 @@ bool JobRun::elastic() const { return job().has_elastic() ? job().elastic() : ca
 
 void JobRun::advance() {
   desk_.changed.try_emplace(run_.id(), this);
-  if (!unheard_.empty() || ending_) {
+  // Until a node's loss is stored, a restarted coordinator would take up its attempts again.
+  if (!unheard_.empty() || (!queue_ && saves_awaited_ > 0) || ending_) {
     return;
   }
   if (!queue_) {
@@ -190,9 +191,10 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
   if (entry == attempts_.end()) {
     if (!unheard_.contains(node) || (id.unit() >= statuses_.size() && id.unit() != best_unit) ||
         status_of(id.unit()) != pb::Run::QUEUED ||
-        id.attempt() <= unit_record(id.unit()).closed()) {
+        id.attempt() <= unit_record(id.unit()).closed() ||
+        id.attempt() < unit_record(id.unit()).started()) {
       // Its outcome may be on its way to the disk, and the node must keep it until then.
-      return closing_.contains(id.token());
+      return closing_.contains({id.token(), node});
     }
     pb::Unit& unit = unit_record(id.unit());
     unit.set_started(id.attempt());
@@ -202,7 +204,8 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
     if (id.check()) {
       entry->second.cut_short(Record::STOPPED, "the coordinator was restarted");
     }
-  } else if (!entry->second.tasks().contains(node) && !unheard_.contains(node)) {
+  } else if (entry->second.gave_up_on(node) ||
+             (!entry->second.tasks().contains(node) && !unheard_.contains(node))) {
     return false;
   }
   for (const pb::Exit& exit : task.exits()) {
@@ -272,8 +275,10 @@ void JobRun::lose(const std::string& node, const std::string& why) {
     return;
   }
   stored_roll_.erase(node);
-  unheard_.erase(node);
   save_roll();
+  if (unheard_.erase(node) > 0) {
+    once_saved(true, [] {});
+  }
   for (auto& [token, attempt] : attempts_) {
     if (const auto task = attempt.tasks().find(node);
         task != attempt.tasks().end() && !task->second.done()) {
@@ -318,15 +323,17 @@ void JobRun::close(Attempts::iterator entry) {
   std::vector<std::string> nodes;
   for (const auto& [node, task] : attempt.tasks()) {
     nodes.push_back(node);
+    if (!attempt.gave_up_on(node)) {
+      closing_.emplace(token, node);
+    }
   }
-  closing_.insert(token);
   // Until its outcome is stored, a restarted coordinator could take a new attempt for a twin.
   status_of(index) = again ? static_cast<char>(pb::Run::RUNNING) : status_of(index);
   // The tuner's next trial will be stored in a moment.
   const bool more_to_come = (queue_ && !queue_->empty()) || (search_ && !solo());
   once_saved(again || !more_to_come, [=, this] {
-    closing_.erase(token);
     for (const std::string& node : nodes) {
+      closing_.erase({token, node});
       desk_.orders[node].add_forget(token);
     }
     if (again) {

@@ -167,7 +167,8 @@ private:
   std::set<std::uint64_t> requested_;
   std::set<std::uint64_t> granted_;
   Attempts attempts_;
-  std::set<std::uint64_t> closing_;
+  /// With each node that should keep its task until then.
+  std::set<std::pair<std::uint64_t, std::string>> closing_;
 
   std::size_t saves_awaited_ = 0;
   std::optional<pb::Run::Status> stopping_;

@@ -237,6 +237,78 @@ TEST_CASE("when nodes are away for longer than their lease, no unit runs twice a
   });
 }
 
+/// One job, whose first attempt is on node a. Nothing is stored until `commit`.
+struct SlowDisk {
+  explicit SlowDisk(bool restarted) {
+    pb::StartJob start;
+    pb::OpenedRun& opened = *start.mutable_opened();
+    pb::Run& run = *opened.mutable_admission()->mutable_run();
+    run.set_id("job@1");
+    *run.mutable_spec() = must(TemporaryFolder().submission("{job: {command: x}}")).request.spec();
+    run.mutable_spec()->set_local(false);
+    (*opened.mutable_roll()->mutable_nodes())["a/1"] = lease_seconds;
+    task.mutable_id()->set_run(run.id());
+    task.mutable_id()->set_attempt(1);
+    task.mutable_id()->set_token(7);
+    task.mutable_id()->set_parts(1);
+    task.add_allocations()->set_node("a");
+    task.set_working(1);
+    board.start(start, now);
+    if (!restarted) {
+      rejoin();
+      board.disconnect("a/1", session);
+    }
+  }
+
+  /// Returns whether the node is told to forget its task.
+  bool rejoin() {
+    pb::Join request;
+    request.set_incarnation("a/1");
+    request.set_session(++session);
+    *request.add_tasks() = task;
+    board.join(request, now);
+    return !board.desk().orders["a/1"].forget().empty();
+  }
+
+  void commit() {
+    for (const auto& then : std::exchange(board.desk().once_saved, {})) {
+      then();
+    }
+  }
+
+  JobBoard board{lease_seconds, 100};
+  Instant now{1h};
+  std::uint64_t session = 0;
+  pb::TaskState task;
+};
+
+TEST_CASE("a node that returns too late ends its task, even before that loss is stored") {
+  SlowDisk job(false);
+  CHECK_FALSE(job.rejoin());
+  job.board.disconnect("a/1", job.session);
+  job.board.tick(job.now += 30s);
+  CHECK(job.rejoin());
+}
+
+TEST_CASE("a node keeps a finished task until its outcome is stored") {
+  SlowDisk job(false);
+  job.task.add_exits();
+  job.task.set_working(0);
+  job.task.set_done(true);
+  CHECK_FALSE(job.rejoin());
+  CHECK_FALSE(job.rejoin());
+  job.commit();
+  CHECK(job.rejoin());
+}
+
+TEST_CASE("a restarted coordinator stores the loss of a node before it runs that node's job") {
+  SlowDisk job(true);
+  job.board.tick(job.now += 30s);
+  CHECK(job.board.desk().to_scheduler.empty());
+  job.commit();
+  CHECK(job.board.desk().to_scheduler.size() == 1);
+}
+
 TEST_CASE("a grid keeps its values as written, and its last dimension varies fastest") {
   const pb::Tune tune = experiment_from(
                             "{job: {command: x}, tune: {space: {z: [1e-3, '010', 1.0], a: {low: "

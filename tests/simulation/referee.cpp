@@ -1,9 +1,10 @@
 #include "tests/simulation/referee.hpp"
 
-#include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
+#include "actors/base/run_record.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/runtime/files/folder.hpp"
@@ -34,9 +35,10 @@ void Referee::broken(std::string_view promise, std::string_view how) {
 }
 
 Referee::Process& Referee::begin(const pb::StartTask& plan, std::function<bool()> node_lapsed) {
-  Process& process = processes_.emplace_back(Process{plan, std::move(node_lapsed)});
-  check_devices(process);
   const pb::TaskId& id = plan.id();
+  spdlog::info("  {} begins on {}", name_of(id), plan.allocations(0).node());
+  check_devices(plan, true);
+  Process& process = processes_.emplace_back(Process{plan, std::move(node_lapsed)});
   Unit& unit = units_[{id.run(), id.unit()}];
   // An elastic job regroups without waiting for a lost node, whose ranks can publish nothing.
   const bool elastic = can_grow(plan.job());
@@ -61,15 +63,24 @@ Referee::Process& Referee::begin(const pb::StartTask& plan, std::function<bool()
   return process;
 }
 
-void Referee::check_devices(const Process& process) {
-  const pb::Allocation& here = process.plan.allocations(0);
+void Referee::end(Process& process, const pb::Exit& exit) {
+  process.running = false;
+  process.succeeded = succeeded(exit);
+  spdlog::info("  {} ends on {}: {}, signal {}", name_of(process.plan.id()),
+               process.plan.allocations(0).node(), pb::Exit::Cause_Name(exit.cause()),
+               exit.signal());
+}
+
+void Referee::check_devices(const pb::StartTask& plan, bool begins) {
+  const pb::Allocation& here = plan.allocations(0);
   for (const Process& other : processes_) {
     const pb::Allocation& there = other.plan.allocations(0);
-    if (&other != &process && other.running && there.node() == here.node() &&
+    // An elastic task's devices are leased again as its link breaks. Its node keeps the two apart.
+    if (other.running && (begins || !can_grow(other.plan.job())) && there.node() == here.node() &&
         std::ranges::find_first_of(here.devices(), there.devices(), {}, &pb::Device::id,
                                    &pb::Device::id) != here.devices().end()) {
       broken("no device is leased twice",
-             fmt::format("{} and {} share one on {}", name_of(process.plan.id()),
+             fmt::format("{} and {} share one on {}", name_of(plan.id()),
                          name_of(other.plan.id()), here.node()));
     }
   }

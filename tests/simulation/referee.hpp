@@ -29,7 +29,9 @@ public:
     std::string printed = {};
   };
 
+  void note_order(const pb::StartTask& plan) { check_devices(plan, false); }
   Process& begin(const pb::StartTask& plan, std::function<bool()> node_lapsed);
+  static void end(Process& process, const pb::Exit& exit);
   void note_stored(const pb::SaveUnits& changes);
   /// For a run that has succeeded.
   void check_result(const pb::Run& run);
@@ -48,7 +50,7 @@ private:
 
   /// The processes of the latest attempt in which all succeeded.
   static std::vector<const Process*> last_success(const Unit& unit);
-  void check_devices(const Process& process);
+  void check_devices(const pb::StartTask& plan, bool begins);
   void check_unit(const pb::Run& run, std::uint64_t index);
   void check_search(const pb::Run& run);
 

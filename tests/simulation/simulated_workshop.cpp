@@ -66,7 +66,7 @@ public:
     abandoned_ = stopped_ = true;
     if (on_end_) {
       ++keepers_->referee.recoveries["a node kills a task that was given up"];
-      end(pb::Exit::STOPPED, SIGKILL);
+      after(world_.up_to(500ms), [this] { end(pb::Exit::STOPPED, SIGKILL); });
     }
   }
 
@@ -142,8 +142,7 @@ private:
     exit.set_signal(signal);
     if (program_ != nullptr) {
       exit.set_program("program");
-      program_->running = false;
-      program_->succeeded = succeeded(exit);
+      Referee::end(*program_, exit);
     }
     notes_.change([&](pb::TaskState& state) {
       *state.add_exits() = exit;
@@ -185,6 +184,7 @@ public:
 
   std::shared_ptr<LocalTask> prepare(pb::StartTask plan, const Whereabouts& /*where*/,
                                      std::function<void()> wake_runner) override {
+    keepers_->referee.note_order(plan);
     return std::make_shared<SimulatedTask>(keepers_, std::move(plan), std::move(wake_runner));
   }
 

@@ -180,7 +180,7 @@ private:
                    to_seconds(until.time_since_epoch()), what);
     };
     Wire& wire = victim.wire();
-    switch (world_.pick(10)) {
+    switch (world_.pick(12)) {
       case 0:
         tell("it loses power");
         wire.mute_until = until;
@@ -218,9 +218,13 @@ private:
         tell("the coordinator will crash at its next write");
         cluster_.disk().crash = [this] { cluster_.head().kill(); };
         break;
-      default:
+      case 9:
         tell("the worker processes are killed");
         std::ranges::for_each(cluster_.processes(), &Machine::kill);
+        break;
+      default:
+        tell("its connections keep breaking, with messages under way");
+        wire.flaky_until = until;
     }
   }
 

@@ -50,6 +50,9 @@ public:
       // CAF's own greeting to each new node is spared; it would print a complaint about repeats.
       const bool from_an_actor = header.operation == basp::message_type::direct_message &&
                                  frame.find("info") == std::string::npos;
+      for (Wire* wire : {&machine_.wire(), &peer_.wire()}) {
+        wire->resets += world_.now() < wire->flaky_until && world_.pick(12) == 0 ? 1 : 0;
+      }
       for (int copies = from_an_actor ? world_.copies_delivered() : 1; copies > 0; --copies) {
         carry([frame](LossyLink& end) { end.arrived_ += frame; });
       }

@@ -18,6 +18,8 @@ class World;
 struct Wire {
   Instant deaf_until;
   Instant mute_until;
+  /// Until then, any message may be its connections' last.
+  Instant flaky_until;
   /// Counts the times that all of its connections were reset.
   unsigned resets = 0;
 };

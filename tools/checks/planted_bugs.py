@@ -67,6 +67,20 @@ BUGS = [
         "if (false) {",
         "everything finishes",
     ),
+    Bug(
+        "an order to meet or to stop that was lost with a link is not repeated",
+        "actors/job/job_run.cpp",
+        "attempt.repeat_orders();",
+        "",
+        "everything finishes",
+    ),
+    Bug(
+        "a node starts a task while one that was given up still has the device",
+        "actors/worker/node/runner.cpp",
+        "return other.launched && other.running() &&",
+        "return false &&",
+        "no device is leased twice",
+    ),
 ]
 
 

@@ -18,7 +18,8 @@ troupe_library(troupe_test_cases
           store/disk_store_test.cpp trainer/corpus_test.cpp trainer/gradient_test.cpp
           trainer/schedules_test.cpp trainer/strategies_test.cpp worker/evaluator_test.cpp
           worker/inlining_test.cpp worker/kernels_test.cpp worker/metric_reader_test.cpp
-          tuner/hybrid_test.cpp tuner/study_test.cpp simulation/referee.cpp fuzz/seeds_test.cpp
+          worker/spool_test.cpp tuner/hybrid_test.cpp tuner/study_test.cpp simulation/referee.cpp
+          fuzz/seeds_test.cpp
   ACTOR_SOURCES simulation/cluster.cpp simulation/simulated_workshop.cpp simulation/storm.cpp
                 simulation/storm_test.cpp simulation/training_test.cpp simulation/user.cpp
   USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)

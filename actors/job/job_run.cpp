@@ -58,8 +58,7 @@ bool JobRun::elastic() const { return job().has_elastic() ? job().elastic() : ca
 
 void JobRun::advance() {
   desk_.changed.try_emplace(run_.id(), this);
-  // Until a node's loss is stored, a restarted coordinator would take up its attempts again.
-  if (!unheard_.empty() || (!queue_ && saves_awaited_ > 0) || ending_) {
+  if (!unheard_.empty() || unsaved_losses_ > 0 || ending_) {
     return;
   }
   if (!queue_) {
@@ -277,7 +276,8 @@ void JobRun::lose(const std::string& node, const std::string& why) {
   stored_roll_.erase(node);
   save_roll();
   if (unheard_.erase(node) > 0) {
-    once_saved(true, [] {});
+    ++unsaved_losses_;
+    once_saved(true, [this] { --unsaved_losses_; });
   }
   for (auto& [token, attempt] : attempts_) {
     if (const auto task = attempt.tasks().find(node);

@@ -162,6 +162,8 @@ private:
   pb::Roll roll_;
   std::set<std::string> stored_roll_;
   std::set<std::string> unheard_;
+  /// Of nodes that were never heard. Another restart would take up their attempts again.
+  std::size_t unsaved_losses_ = 0;
 
   // A token goes through these four in turn. The last lasts until its outcome is stored.
   std::set<std::uint64_t> requested_;

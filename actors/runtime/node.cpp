@@ -8,6 +8,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/runtime/hand_off.hpp"
+#include "actors/runtime/spawn_function.hpp"
 #include "actors/runtime/wire_types.hpp"
 
 namespace troupe {
@@ -90,14 +91,6 @@ void drop_spawn_servers(const caf::actor& broker) {
   for (const auto& [node, server] : std::exchange(servers, {})) {
     caf::anon_send_exit(server, caf::exit_reason::kill);
   }
-}
-
-/// Given no argument, CAF 0.17 would dereference a null pointer to an empty tuple.
-template <class Body>
-caf::actor spawn_function(caf::actor_system& system, Body body) {
-  return system.spawn<caf::hidden>(
-      [body = std::move(body)](caf::event_based_actor* self, int /*unused*/) { return body(self); },
-      0);
 }
 
 }  // namespace

@@ -19,15 +19,6 @@ std::string identity_of(const pb::Part& schedule) {
   return schedule.type() + ' ' + to_hex(sha256({schedule.params()}));
 }
 
-bool on_threads(const pb::Pool& pool) { return pool.type() == "threads"; }
-
-/// Workers on threads wait for an update, so it may have their cores. Others repeat it themselves.
-std::size_t threads_for_updates(const pb::Pool& pool) {
-  static const unsigned cpus = usable_cpus();
-  const unsigned workers = pool.has_workers() ? pool.workers() : cpus;
-  return on_threads(pool) ? std::min(workers, cpus) : 1;
-}
-
 template <class Call>
 auto from_schedule(Call call) {
   auto result = without_throwing(call);
@@ -77,7 +68,7 @@ Result<Learner::Stepped> Learner::load(pb::Checkpoint checkpoint) {
   if (schedule_) {
     TRY(from_schedule([&] { return start_schedule(checkpoint); }));
   }
-  return describe(std::nullopt);
+  return describe(std::nullopt, {});
 }
 
 Result<> Learner::start_schedule(const pb::Checkpoint& checkpoint) {
@@ -91,7 +82,7 @@ Result<> Learner::start_schedule(const pb::Checkpoint& checkpoint) {
   return {};
 }
 
-Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward) {
+Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, Company company) {
   // Checked only now, since the rate that follows a run's last update is never used.
   TRY(check_step_size(step_size_, model_->parameters().version));
   update.set_from_version(model_->parameters().version);
@@ -99,12 +90,13 @@ Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward) {
   if (step_size_.momentum) {
     update.set_momentum(*step_size_.momentum);
   }
-  const SpareThreads spare(threads_for_updates(params_.experiment().pool()));
+  static const std::size_t cpus = usable_cpus();
+  const SpareThreads spare(std::min(company.idle_threads, cpus));
   TRY(model_->apply(update));
   if (schedule_) {
     step_size_ = TRY(from_schedule([&] { return schedule_->step(mean_reward); }));
   }
-  return describe(std::move(update));
+  return describe(std::move(update), company);
 }
 
 Result<> Learner::save(pb::Checkpoint& checkpoint) {
@@ -122,9 +114,9 @@ pb::ModelState Learner::snapshot() const {
   return state;
 }
 
-Learner::Stepped Learner::describe(std::optional<pb::Update> update) {
-  const bool replicated = !on_threads(params_.experiment().pool()) &&
-                          model_->parameters().values->size() > Publisher::max_sent_whole;
+Learner::Stepped Learner::describe(std::optional<pb::Update> update, Company company) {
+  const bool replicated =
+      company.has_others && model_->parameters().values->size() > Publisher::max_sent_whole;
   return {model_->parameters(), replicated ? model_->fingerprint() : 0, std::move(update),
           std::exchange(output_, {})};
 }

@@ -20,12 +20,19 @@ public:
   /// The model as loading or a step leaves it.
   struct Stepped {
     Parameters parameters;
-    /// Only if workers keep replicas.
+    /// 0 unless workers keep replicas.
     std::uint64_t fingerprint = 0;
     /// What led here, with its step size filled in.
     std::optional<pb::Update> update = {};
     /// What the schedule printed.
     std::string output = {};
+  };
+
+  struct Company {
+    /// Workers in this process wait for an update, so it may have their cores.
+    std::size_t idle_threads = 0;
+    /// Workers elsewhere repeat it themselves.
+    bool has_others = true;
   };
 
   Learner(const Registry& registry, pb::WorkerParams params, std::unique_ptr<Schedule> schedule,
@@ -34,7 +41,7 @@ public:
   /// Without parameters in `checkpoint`, the objective chooses where to start.
   Result<Stepped> load(pb::Checkpoint checkpoint);
   /// Applies the update at the scheduled step size, then advances the schedule.
-  Result<Stepped> step(pb::Update update, double mean_reward);
+  Result<Stepped> step(pb::Update update, double mean_reward, Company company);
 
   Result<> save(pb::Checkpoint& checkpoint);
   [[nodiscard]] pb::ModelState snapshot() const;
@@ -43,7 +50,7 @@ public:
 
 private:
   Result<> start_schedule(const pb::Checkpoint& checkpoint);
-  Stepped describe(std::optional<pb::Update> update);
+  Stepped describe(std::optional<pb::Update> update, Company company);
 
   const Registry& registry_;
   pb::WorkerParams params_;

@@ -31,8 +31,16 @@ void Publisher::note_replica(const pb::BatchResult& result) {
   }
 }
 
+void Publisher::forget(std::uint64_t worker) {
+  replica_versions_.erase(worker);
+  neighbours_.erase(worker);
+}
+
 void Publisher::describe(pb::Batch& batch) const {
   batch.set_version(parameters_.version);
+  if (neighbours_.contains(batch.worker())) {
+    return;
+  }
   if (parameters_.values->size() <= max_sent_whole) {
     batch.set_parameters(std::string(bytes_of(*parameters_.values)));
     batch.set_sigma(parameters_.sigma);

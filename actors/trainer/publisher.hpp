@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "actors/runtime/shared_parameters.hpp"
 #include "messages/wire.pb.h"
@@ -11,7 +12,8 @@
 namespace troupe {
 
 /// Decides how each batch tells its worker the current parameters: whole if they are small, and
-/// otherwise as the updates that the worker's replica has not applied yet.
+/// otherwise as the updates that the worker's replica has not applied yet. A worker in this process
+/// needs neither.
 class Publisher {
 public:
   /// Up to this many parameters cost less to send than an update costs to repeat.
@@ -22,8 +24,11 @@ public:
 
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
 
+  void add_neighbour(std::uint64_t worker) { neighbours_.insert(worker); }
+  /// How many workers are in this process.
+  [[nodiscard]] std::size_t neighbours() const { return neighbours_.size(); }
   void note_replica(const pb::BatchResult& result);
-  void forget_replica(std::uint64_t worker) { replica_versions_.erase(worker); }
+  void forget(std::uint64_t worker);
 
   /// Fills in the parameters of a batch whose worker is set.
   void describe(pb::Batch& batch) const;
@@ -36,6 +41,7 @@ private:
   std::uint64_t fingerprint_ = 0;
   std::deque<pb::Update> updates_;
   std::map<std::uint64_t, std::uint64_t> replica_versions_;
+  std::set<std::uint64_t> neighbours_;
 };
 
 }  // namespace troupe

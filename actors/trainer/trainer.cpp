@@ -56,6 +56,9 @@ private:
     return {
         [this](const pb::WorkerUp& up, const caf::actor& worker) {
           workers_.emplace(up.worker(), caf::actor_cast<Worker>(worker));
+          if (worker.node() == node()) {
+            publisher_.add_neighbour(up.worker());
+          }
           dispatcher_.add_worker(up.worker());
           shares_.add_worker(up);
           send(schedule_pool_, up, worker);
@@ -64,7 +67,7 @@ private:
         [this](const pb::WorkerDown& down) {
           workers_.erase(down.worker());
           send(schedule_pool_, down);
-          publisher_.forget_replica(down.worker());
+          publisher_.forget(down.worker());
           take(dispatcher_.remove_worker(down, now()));
         },
         [this](const pb::BatchResult& result) { take_result(result); },
@@ -247,13 +250,16 @@ private:
       end({pb::Run::FAILED, update.error().text()});
     } else if (std::optional<pb::Update>& lesson = *update) {
       phase_ = Phase::computing;
-      with_learner([step = std::move(*lesson), mean = course_->totals().reward()](
-                       Learner& learner) mutable { return learner.step(std::move(step), mean); },
-                   [this](Result<Stepped> stepped) {
-                     if (adopt(std::move(stepped))) {
-                       begin_round();
-                     }
-                   });
+      const bool only_neighbours = !workers_.empty() && publisher_.neighbours() == workers_.size();
+      const Learner::Company company{publisher_.neighbours(), !only_neighbours};
+      with_learner(
+          [step = std::move(*lesson), mean = course_->totals().reward(), company](
+              Learner& learner) mutable { return learner.step(std::move(step), mean, company); },
+          [this](Result<Stepped> stepped) {
+            if (adopt(std::move(stepped))) {
+              begin_round();
+            }
+          });
     } else {
       begin_round();
     }

@@ -158,7 +158,7 @@ bool Evaluator::advance_replica(const pb::Batch& batch) {
       }
     }
   }
-  if (changed && replica.fingerprint() != batch.fingerprint()) {
+  if (changed && batch.fingerprint() != 0 && replica.fingerprint() != batch.fingerprint()) {
     spdlog::warn("this worker's parameters differ from the trainer's; fetching them again");
     return false;
   }

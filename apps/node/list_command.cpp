@@ -22,7 +22,9 @@ std::string type_of(const FieldDescriptor& field) {
       type += (i == 0 ? "" : "|") + lower_case(choices->value(i)->name());
     }
   } else if (field.message_type() != nullptr) {
-    type = lower_case(field.message_type()->name());
+    // These two may also be written as text.
+    const std::string name = lower_case(field.message_type()->name());
+    type = name == "part" || name == "command" ? name : "mapping";
   } else if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
     type = "text";
   } else if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {

@@ -2,6 +2,7 @@
 
 #include "actors/coordinator/builtins.hpp"
 #include "actors/runtime/links/handshake.hpp"
+#include "actors/runtime/spawn_function.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tests/simulation/world.hpp"
 
@@ -38,12 +39,11 @@ void garble_frames(std::string_view mask) {
     }
   };
   const auto deaf_actor_on = [](simulation::Machine& machine) {
-    // Without an argument, CAF dereferences a null pointer.
-    const auto deaf = [](caf::event_based_actor* self, int /*unused*/) {
+    const auto deaf = [](caf::event_based_actor* self) {
       self->set_default_handler(caf::drop);
       return caf::behavior([](int) {});
     };
-    return machine.own(machine.node().system().spawn(deaf, 0));
+    return machine.own(spawn_function(machine.node().system(), deaf));
   };
   simulation::Machine& server = world.add_machine();
   simulation::Machine& client = world.add_machine();

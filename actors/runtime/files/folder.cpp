@@ -165,7 +165,8 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
       (::ftruncate(fd.get(), end) != 0 ||
        (file.modified() > 0 && ::futimens(fd.get(), std::array{modified, modified}.data()) != 0) ||
        ::fsync(fd.get()) != 0 ||
-       ::renameat(folder.get(), name.c_str(), folder.get(), parts.back().c_str()) != 0)) {
+       (replaces &&
+        ::renameat(folder.get(), name.c_str(), folder.get(), parts.back().c_str()) != 0))) {
     return cannot();
   }
   // The checkpoint before it is about to be deleted.

@@ -38,14 +38,18 @@ void Spool::finish() {
 }
 
 bool Spool::append(std::string_view text) {
-  if (!file_ && !text.empty()) {
+  const std::uint64_t size = size_;
+  const std::size_t in_head =
+      size < head_.size() ? text.copy(head_.data() + size, head_.size() - size) : 0;
+  const std::string_view rest = text.substr(in_head);
+  if (!file_ && !rest.empty()) {
     std::string name = folder_ / "log-XXXXXX";
     file_ = Fd(::mkostemp(name.data(), O_CLOEXEC));
     ::unlink(name.c_str());
   }
-  if (!text.empty() &&
-      ::pwrite(file_.get(), text.data(), text.size(), static_cast<off_t>(size_.load())) !=
-          static_cast<ssize_t>(text.size())) {
+  if (!rest.empty() &&
+      ::pwrite(file_.get(), rest.data(), rest.size(), static_cast<off_t>(size + in_head)) !=
+          static_cast<ssize_t>(rest.size())) {
     return false;
   }
   size_ += text.size();
@@ -54,13 +58,22 @@ bool Spool::append(std::string_view text) {
 
 std::string Spool::read(std::uint64_t offset, std::size_t most) const {
   std::string text(std::min<std::uint64_t>(most, size_ - offset), '\0');
-  std::ignore = ::pread(file_.get(), text.data(), text.size(), static_cast<off_t>(offset));
+  const std::size_t in_head =
+      offset < head_.size()
+          ? std::string_view(head_.data(), head_.size()).copy(text.data(), text.size(), offset)
+          : 0;
+  if (in_head < text.size()) {
+    std::ignore = ::pread(file_.get(), text.data() + in_head, text.size() - in_head,
+                          static_cast<off_t>(offset + in_head));
+  }
   return text;
 }
 
 void Spool::discard_before(std::uint64_t offset) const {
-  ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
-              static_cast<off_t>(offset));
+  if (offset > head_.size()) {
+    ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                static_cast<off_t>(offset));
+  }
 }
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <string>
@@ -28,6 +29,8 @@ private:
 
   Path folder_;
   std::uint64_t limit_;
+  /// A short log needs no file. The file has a hole in place of this.
+  std::array<char, 4096> head_{};
   Fd file_;
   std::atomic<std::uint64_t> size_ = 0;
   std::uint64_t overflow_ = 0;

@@ -1,21 +1,29 @@
-troupe_library(troupe_commands
-  SOURCES node/cluster_commands.cpp node/console.cpp node/context_report.cpp node/embedded_run.cpp
-          node/endpoint.cpp node/fetch_results.cpp node/inlining_commands.cpp node/job_report.cpp
-          node/launch/flags.cpp node/launch/guest.cpp node/launch/launch_command.cpp
-          node/launch/plan.cpp node/list_command.cpp node/log_reader.cpp node/node_offer.cpp
-          node/process.cpp node/progress_display.cpp node/record_commands.cpp node/run_command.cpp
-          node/run_follower.cpp node/run_report.cpp node/schedule_command.cpp
-          node/launch/paddle.cpp node/search_display.cpp node/search_report.cpp
-          node/setup_commands.cpp node/trial_command.cpp node/fleet_commands.cpp
-          node/worker_command.cpp node/dashboard_commands.cpp node/node_report.cpp
-          dashboard/api.cpp dashboard/assets.cpp dashboard/log_pages.cpp dashboard/prometheus.cpp
+troupe_library(troupe_reports
+  SOURCES reports/console.cpp reports/context_report.cpp reports/job_report.cpp
+          reports/log_reader.cpp reports/node_report.cpp reports/run_report.cpp
+          reports/search_report.cpp
+  USES troupe_coordinator)
+
+troupe_library(troupe_dashboard
+  SOURCES dashboard/api.cpp dashboard/assets.cpp dashboard/log_pages.cpp dashboard/prometheus.cpp
           dashboard/report.cpp dashboard/series.cpp dashboard/server.cpp
-  USES troupe_coordinator httplib::httplib prometheus::core)
+  USES troupe_reports httplib::httplib prometheus::core)
 troupe_vectorise(dashboard/log_pages.cpp)
 file(GLOB web_files ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/web/*)
 troupe_embed(dashboard/assets.cpp ${web_files} ${CHART_JS})
 set_source_files_properties(dashboard/assets.cpp PROPERTIES
                             COMPILE_DEFINITIONS TROUPE_CHART_JS="${CHART_JS}")
+
+troupe_library(troupe_commands
+  SOURCES node/cluster_commands.cpp node/dashboard_commands.cpp node/embedded_run.cpp
+          node/endpoint.cpp node/fetch_results.cpp node/fleet_commands.cpp
+          node/inlining_commands.cpp node/launch/flags.cpp node/launch/guest.cpp
+          node/launch/launch_command.cpp node/launch/paddle.cpp node/launch/plan.cpp
+          node/list_command.cpp node/node_offer.cpp node/process.cpp node/progress_display.cpp
+          node/record_commands.cpp node/run_command.cpp node/run_follower.cpp
+          node/schedule_command.cpp node/search_display.cpp node/setup_commands.cpp
+          node/trial_command.cpp node/worker_command.cpp
+  USES troupe_dashboard)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
 add_library(troupe_sdk SHARED node/command_line.cpp)

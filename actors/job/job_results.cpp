@@ -115,7 +115,12 @@ pb::Progress JobRun::take_progress() {
     progress.set_waiting(fmt::format("{} that ran it before must report, or its lease run out",
                                      unheard_.size() == 1 ? "a node" : "each node"));
   } else if (waits_for_room()) {
-    progress.set_waiting(obstacle_);
+    progress.set_waiting(
+        membership_.in_last_call() && !obstacle_.empty()
+            ? fmt::format("it waits up to {1} for {0} nodes, then starts on {2} or more",
+                          job().nodes().max(), format_seconds(job().last_call()),
+                          job().nodes().min())
+            : obstacle_);
   }
   return progress;
 }

@@ -17,6 +17,7 @@ public:
   pb::LeaseRequest next_request(const pb::JobContext& context);
   /// Whether that request asked for more than it needs, and should now be made again.
   [[nodiscard]] bool last_call_is_over() const;
+  [[nodiscard]] bool in_last_call() const { return last_call_ && !last_call_is_over(); }
   /// Holds an attempt's lease until the next request.
   void keep(std::uint64_t token);
   void release_all();

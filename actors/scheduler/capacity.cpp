@@ -222,8 +222,9 @@ std::string explain_shortfall(const pb::Demand& demand,
   if (able >= demand.min_nodes()) {
     return wanted.has_topology() ? "no one slice has enough nodes of that topology" : "";
   }
-  return fmt::format("it needs {} with {}, and there {} {}", count_of(demand.min_nodes(), "node"),
-                     describe(wanted), able == 1 ? "is" : "are", able);
+  return fmt::format("it needs {}{}, and there {} {}", count_of(demand.min_nodes(), "node"),
+                     able == nodes.size() ? "" : " with " + describe(wanted),
+                     able == 1 ? "is" : "are", able);
 }
 
 }  // namespace troupe

@@ -12,9 +12,9 @@
 #include "apps/dashboard/log_pages.hpp"
 #include "apps/dashboard/prometheus.hpp"
 #include "apps/dashboard/series.hpp"
-#include "apps/node/log_reader.hpp"
-#include "apps/node/node_report.hpp"
-#include "apps/node/run_report.hpp"
+#include "apps/reports/log_reader.hpp"
+#include "apps/reports/node_report.hpp"
+#include "apps/reports/run_report.hpp"
 
 namespace troupe {
 namespace {

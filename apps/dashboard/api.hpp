@@ -5,7 +5,7 @@
 #include <string>
 
 #include "actors/coordinator/archive.hpp"
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 
 namespace troupe {
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "apps/dashboard/run_file.hpp"
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 
 namespace troupe {
 

@@ -6,7 +6,7 @@
 
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
-#include "apps/node/context_report.hpp"
+#include "apps/reports/context_report.hpp"
 
 namespace troupe {
 namespace {

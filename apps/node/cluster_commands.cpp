@@ -13,7 +13,7 @@
 #include "actors/runtime/plugins.hpp"
 #include "actors/runtime/process/helper.hpp"
 #include "apps/node/commands.hpp"
-#include "apps/node/node_report.hpp"
+#include "apps/reports/node_report.hpp"
 
 namespace troupe {
 namespace {

@@ -10,9 +10,9 @@
 #include "apps/dashboard/server.hpp"
 #include "apps/node/endpoint.hpp"
 #include "apps/node/launch/flags.hpp"
-#include "apps/node/log_reader.hpp"
 #include "apps/node/node_offer.hpp"
 #include "apps/node/process.hpp"
+#include "apps/reports/log_reader.hpp"
 
 namespace troupe {
 

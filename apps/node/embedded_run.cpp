@@ -12,7 +12,7 @@
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/helper.hpp"
-#include "apps/node/run_report.hpp"
+#include "apps/reports/run_report.hpp"
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/coordinator/host.hpp"
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 
 namespace troupe {
 

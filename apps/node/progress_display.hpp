@@ -4,7 +4,7 @@
 #include <deque>
 #include <string>
 
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/time.hpp"
 

@@ -13,10 +13,10 @@
 #include "apps/dashboard/report.hpp"
 #include "apps/node/commands.hpp"
 #include "apps/node/fetch_results.hpp"
-#include "apps/node/job_report.hpp"
-#include "apps/node/run_report.hpp"
-#include "apps/node/search_report.hpp"
-#include "apps/node/table.hpp"
+#include "apps/reports/job_report.hpp"
+#include "apps/reports/run_report.hpp"
+#include "apps/reports/search_report.hpp"
+#include "apps/reports/table.hpp"
 
 namespace troupe {
 namespace {

@@ -12,11 +12,11 @@
 #include "actors/base/text.hpp"
 #include "apps/node/embedded_run.hpp"
 #include "apps/node/fetch_results.hpp"
-#include "apps/node/job_report.hpp"
 #include "apps/node/progress_display.hpp"
-#include "apps/node/run_report.hpp"
 #include "apps/node/search_display.hpp"
-#include "apps/node/search_report.hpp"
+#include "apps/reports/job_report.hpp"
+#include "apps/reports/run_report.hpp"
+#include "apps/reports/search_report.hpp"
 
 namespace troupe {
 namespace {

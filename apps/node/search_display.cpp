@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "actors/base/sweep.hpp"
-#include "apps/node/search_report.hpp"
+#include "apps/reports/search_report.hpp"
 
 namespace troupe {
 namespace {

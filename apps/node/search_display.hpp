@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/time.hpp"
 

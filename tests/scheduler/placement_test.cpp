@@ -196,7 +196,7 @@ TEST_CASE_FIXTURE(Cluster, "a request that waits is told why") {
                  "1024 GiB of memory on one node, and the largest offer is 8 GiB");
   CHECK_MENTIONS(why("resources: {gpus: h100:1}"), "largest offer is 0; the kinds are nvidia-t4");
   CHECK(why("resources: {labels: {zone: b}}") == "no node has the labels zone=b");
-  CHECK(why("nodes: 2") == "it needs 2 nodes with 1 CPU, and there is 1");
+  CHECK(why("nodes: 2") == "it needs 2 nodes, and there is 1");
   request(1, job("resources: {gpus: 1}"));
   place();
   CHECK(why("resources: {gpus: 1}") == "it needs 1 CPU, 1 GPU, which others are using");

@@ -255,6 +255,13 @@ def test_a_host_with_another_key_or_job_is_told_what_to_do(lab):
     assert "gave up after" in guest.finish(1)["error"]
 
 
+def test_a_launch_that_has_enough_hosts_says_that_it_waits_for_more(lab):
+    lab.write("wait.py", WAIT)
+    launcher = lab.launch(*elastic(free_port()), "--rdzv-conf=last_call_timeout=600", "wait.py")
+    launcher.expect("it waits up to 10m.* for 3 nodes, then starts on 1 or more")
+    launcher.kill()
+
+
 def test_too_few_hosts_end_the_job_at_its_join_timeout(lab):
     lab.write("wait.py", WAIT)
     words = [

@@ -6,6 +6,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 RUNTIME = ("actors/base/", "actors/runtime/", "actors/interfaces.hpp")
+REPORTS = (
+    "actors/base/",
+    "actors/runtime/",
+    "actors/coordinator/",
+    "actors/tuner/",
+    "actors/job/job_plan.hpp",
+)
 # A file belongs to the longest prefix here that it has, and may include that folder too.
 ALLOWED = {
     "actors/sdk/": (),
@@ -22,16 +29,16 @@ ALLOWED = {
     "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
     "actors/coordinator/": ("actors/",),
     "apps/examples/": (),
-    "apps/": (
-        "actors/base/",
-        "actors/coordinator/",
-        "actors/runtime/",
+    "apps/reports/": REPORTS,
+    "apps/dashboard/": (*REPORTS, "apps/reports/"),
+    "apps/node/": (
+        *REPORTS,
+        "apps/reports/",
+        "apps/dashboard/",
         "actors/worker/inlining/",
         "actors/worker/node/devices.hpp",
         "actors/worker/node/own_launch.hpp",
-        "actors/job/job_plan.hpp",
         "actors/pool/fleet/",
-        "actors/tuner/",
     ),
 }
 

@@ -6,7 +6,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/runtime/links/sockets.hpp"
-#include "apps/node/run_report.hpp"
+#include "apps/reports/run_report.hpp"
 
 namespace troupe {
 namespace {

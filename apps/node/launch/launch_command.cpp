@@ -5,10 +5,10 @@
 #include "actors/base/text.hpp"
 #include "actors/runtime/links/sockets.hpp"
 #include "apps/node/commands.hpp"
-#include "apps/node/context_report.hpp"
 #include "apps/node/launch/guest.hpp"
 #include "apps/node/launch/paddle.hpp"
 #include "apps/node/run_follower.hpp"
+#include "apps/reports/context_report.hpp"
 
 namespace troupe {
 namespace {

@@ -12,7 +12,7 @@
 #include "actors/base/text.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/tuner/ranking.hpp"
-#include "apps/node/search_report.hpp"
+#include "apps/reports/search_report.hpp"
 
 namespace troupe {
 namespace {

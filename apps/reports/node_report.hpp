@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/wire.pb.h"
 
 namespace troupe {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/state.pb.h"
 #include "troupe/registry.hpp"
 

@@ -1,4 +1,4 @@
-#include "apps/node/run_report.hpp"
+#include "apps/reports/run_report.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <map>
 
 #include "actors/base/text.hpp"
-#include "apps/node/job_report.hpp"
+#include "apps/reports/job_report.hpp"
 
 namespace troupe {
 namespace {

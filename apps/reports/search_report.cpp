@@ -1,4 +1,4 @@
-#include "apps/node/search_report.hpp"
+#include "apps/reports/search_report.hpp"
 
 #include <fmt/format.h>
 
@@ -14,7 +14,7 @@
 #include "actors/job/job_plan.hpp"
 #include "actors/tuner/proposer.hpp"
 #include "actors/tuner/ranking.hpp"
-#include "apps/node/table.hpp"
+#include "apps/reports/table.hpp"
 
 namespace troupe {
 namespace {

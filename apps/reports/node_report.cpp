@@ -1,4 +1,4 @@
-#include "apps/node/node_report.hpp"
+#include "apps/reports/node_report.hpp"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 #include <cmath>
 #include <map>
 
-#include "apps/node/job_report.hpp"
-#include "apps/node/table.hpp"
+#include "apps/reports/job_report.hpp"
+#include "apps/reports/table.hpp"
 
 namespace troupe {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/state.pb.h"
 
 namespace troupe {

@@ -1,4 +1,4 @@
-#include "apps/node/job_report.hpp"
+#include "apps/reports/job_report.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -7,9 +7,9 @@
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/tuner/proposer.hpp"
-#include "apps/node/context_report.hpp"
-#include "apps/node/search_report.hpp"
-#include "apps/node/table.hpp"
+#include "apps/reports/context_report.hpp"
+#include "apps/reports/search_report.hpp"
+#include "apps/reports/table.hpp"
 
 namespace troupe {
 namespace {

@@ -1,4 +1,4 @@
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 
 #include <fcntl.h>
 #include <spdlog/sinks/stdout_sinks.h>

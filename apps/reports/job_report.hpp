@@ -3,7 +3,7 @@
 #include <string>
 
 #include "actors/base/files.hpp"
-#include "apps/node/console.hpp"
+#include "apps/reports/console.hpp"
 #include "messages/state.pb.h"
 #include "troupe/registry.hpp"
 

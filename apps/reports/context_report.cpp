@@ -1,4 +1,4 @@
-#include "apps/node/context_report.hpp"
+#include "apps/reports/context_report.hpp"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/files/folder.hpp"
-#include "apps/node/table.hpp"
+#include "apps/reports/table.hpp"
 
 namespace troupe {
 namespace {
@@ -129,11 +129,11 @@ std::string context_as_text(const pb::Run& run) {
   std::vector<std::string> members;
   for (const pb::Member& member : context.history().rbegin()->members()) {
     const std::uint32_t last = member.first_rank() + member.ranks() - 1;
-    members.push_back(member.ranks() == 1
-                          ? fmt::format("{} on {}", last, member.node())
-                          : fmt::format("{}-{} on {}", member.first_rank(), last, member.node()));
+    members.push_back(member.ranks() == 1 ? fmt::format("{} (rank {})", member.node(), last)
+                                          : fmt::format("{} (ranks {}-{})", member.node(),
+                                                        member.first_rank(), last));
   }
-  text += fmt::format("  ranks: {}\n", fmt::join(members, ", "));
+  text += fmt::format("  nodes: {}\n", fmt::join(members, ", "));
   if (context.has_step()) {
     text += fmt::format("  step: {}", context.step());
     for (const auto& [name, value] : sorted(context.metrics())) {

@@ -1,4 +1,4 @@
-#include "apps/node/log_reader.hpp"
+#include "apps/reports/log_reader.hpp"
 
 #include <unistd.h>
 

@@ -79,6 +79,8 @@ private:
     /// Tokens.
     std::set<std::uint64_t> stopped_early;
     bool asking = false;
+    /// The attempt of each trial in that question. The answer does not hold for a later one.
+    std::map<std::uint64_t, std::uint64_t> asked_about;
     bool exhausted = false;
     bool concluded = false;
     std::string error;

@@ -57,7 +57,9 @@ void JobRun::consult_tuner(Searching& search) {
   pb::TunerQuestion question;
   question.set_wants_trial(wants_trial);
   question.set_seconds(search.seconds_at(desk_.now));
+  search.asked_about.clear();
   for (const std::uint64_t index : std::exchange(search.untold, {})) {
+    search.asked_about[index] = units_.at(index).started();
     *question.add_trials() = units_.at(index).trial();
   }
   search.asking = true;
@@ -80,7 +82,9 @@ void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
     search.untold.erase(trial.id());
   }
   for (auto& [token, attempt] : attempts_) {
-    if (std::ranges::count(advice->stop(), attempt.id().unit()) > 0 && !attempt.decided()) {
+    const pb::TaskId& id = attempt.id();
+    if (std::ranges::count(advice->stop(), id.unit()) > 0 &&
+        search.asked_about[id.unit()] == id.attempt() && !attempt.decided()) {
       search.stopped_early.insert(token);
       attempt.cut_short(Record::STOPPED, "it was stopped early");
     }

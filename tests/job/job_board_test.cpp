@@ -239,13 +239,17 @@ TEST_CASE("when nodes are away for longer than their lease, no unit runs twice a
 
 /// One job, whose first attempt is on node a. Nothing is stored until `commit`.
 struct SlowDisk {
-  explicit SlowDisk(bool restarted) {
+  explicit SlowDisk(bool restarted, const std::string& experiment = "{job: {command: x}}") {
     pb::StartJob start;
     pb::OpenedRun& opened = *start.mutable_opened();
     pb::Run& run = *opened.mutable_admission()->mutable_run();
     run.set_id("job@1");
-    *run.mutable_spec() = must(TemporaryFolder().submission("{job: {command: x}}")).request.spec();
+    *run.mutable_spec() = must(TemporaryFolder().submission(experiment)).request.spec();
     run.mutable_spec()->set_local(false);
+    if (is_search(run.spec().experiment())) {
+      run.mutable_job()->set_statuses({pb::Run::RUNNING});
+      opened.add_units()->mutable_trial();
+    }
     (*opened.mutable_roll()->mutable_nodes())["a/1"] = lease_seconds;
     task.mutable_id()->set_run(run.id());
     task.mutable_id()->set_attempt(1);
@@ -307,6 +311,32 @@ TEST_CASE("a restarted coordinator stores the loss of a node before it runs that
   CHECK(job.board.desk().to_scheduler.empty());
   job.commit();
   CHECK(job.board.desk().to_scheduler.size() == 1);
+}
+
+TEST_CASE("the tuner's advice to stop a trial holds only for the attempt that it was asked about") {
+  SlowDisk job(false,
+               "{job: {command: [x, '{x}']}, tune: {space: {x: {low: 0, high: 1}}, metric: loss, "
+               "trials: 9, early_stop: median}}");
+  Desk& desk = job.board.desk();
+  REQUIRE(desk.to_tuners.size() == 1);
+  bool restarts = false;
+  SUBCASE("the same attempt") { job.rejoin(); }
+  SUBCASE("a later one") {
+    restarts = true;
+    job.task.add_exits()->set_cause(pb::Exit::LEASE_RAN_OUT);
+    job.task.set_done(true);
+    job.rejoin();
+    job.commit();
+    pb::LeaseGranted grant;
+    grant.set_lease(desk.last_token);
+    grant.add_allocations()->set_node_id(node_id("a/1", job.session));
+    job.board.use(grant);
+    REQUIRE(desk.orders["a/1"].start_size() == 1);
+  }
+  pb::TunerAdvice advice;
+  advice.add_stop(0);
+  job.board.find("job@1")->take_advice(advice);
+  CHECK(desk.orders["a/1"].stop().empty() == restarts);
 }
 
 TEST_CASE("a grid keeps its values as written, and its last dimension varies fastest") {

@@ -45,7 +45,13 @@ public:
         alive->end(pb::Exit::ENDED, SIGKILL);
       }
     });
-    after(world_.up_to(30ms), [this] { plan_.nodes() == 1 ? begin() : take_seat(); });
+    after(world_.up_to(30ms), [this, stopped_before = stopped_] {
+      if (stopped_before) {
+        end(pb::Exit::STOPPED, 0);
+      } else {
+        plan_.nodes() == 1 ? begin() : take_seat();
+      }
+    });
   }
 
   void meet(const pb::Meeting& /*meeting*/) override {

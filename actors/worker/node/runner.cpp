@@ -211,7 +211,8 @@ private:
     stop(orders.hung(), pb::Exit::HUNG);
     stop(orders.stop(), pb::Exit::STOPPED);
     for (const std::uint64_t token : orders.forget()) {
-      if (const auto task = tasks_.find(token); task != tasks_.end() && task->second.running()) {
+      if (const auto task = tasks_.find(token);
+          task != tasks_.end() && task->second.launched && task->second.running()) {
         task->second.work->abandon();
       } else {
         tasks_.erase(token);

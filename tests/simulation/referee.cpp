@@ -80,8 +80,8 @@ void Referee::check_devices(const pb::StartTask& plan, bool begins) {
         std::ranges::find_first_of(here.devices(), there.devices(), {}, &pb::Device::id,
                                    &pb::Device::id) != here.devices().end()) {
       broken("no device is leased twice",
-             fmt::format("{} and {} share one on {}", name_of(plan.id()),
-                         name_of(other.plan.id()), here.node()));
+             fmt::format("{} and {} share one on {}", name_of(plan.id()), name_of(other.plan.id()),
+                         here.node()));
     }
   }
 }

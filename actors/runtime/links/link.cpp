@@ -18,6 +18,19 @@ caf::io::connection_handle unique_handle() {
   return caf::io::connection_handle::from_int(++count);
 }
 
+/// What CAF would crash on, as it takes the header's word for what the payload holds.
+std::string_view flaw_of(const caf::io::basp::header& header) {
+  using Operation = caf::io::basp::message_type;
+  if (header.payload_len == 0 && header.operation != Operation::heartbeat) {
+    return "an empty frame";
+  }
+  const bool is_message = header.operation == Operation::direct_message ||
+                          header.operation == Operation::routed_message;
+  return is_message && caf::make_message_id(header.operation_data).is_stream_message()
+             ? "part of a stream, which no actor here uses"
+             : "";
+}
+
 }  // namespace
 
 Link::Link(caf::execution_unit& network, std::string peer_node)
@@ -43,9 +56,8 @@ void Link::receive(std::span<const char> bytes) {
     caf::io::basp::header header{};
     if (header_is_next_) {
       std::ignore = caf::binary_deserializer(nullptr, frame_.data(), frame_.size())(header);
-      // CAF would read the payload regardless.
-      if (header.payload_len == 0 && !caf::io::basp::is_heartbeat(header)) {
-        spdlog::warn("dropped a peer that sent an empty frame");
+      if (const std::string_view flaw = flaw_of(header); !flaw.empty()) {
+        spdlog::warn("dropped a peer that sent {}", flaw);
         cut();
         return;
       }

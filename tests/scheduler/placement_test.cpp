@@ -205,6 +205,13 @@ TEST_CASE_FIXTURE(Cluster, "a request that waits is told why") {
   CHECK(!placement.explain(job("")).impossible());
 }
 
+TEST_CASE_FIXTURE(Cluster, "a request for more nodes than suit it is told what they lack") {
+  add(node("a", 2, {"nvidia-t4"}));
+  add(node("b", 2, {}));
+  CHECK(why("nodes: 2, resources: {gpus: 1}") ==
+        "it needs 2 nodes with 1 CPU, 1 GPU, and there is 1");
+}
+
 /// Random requests on random nodes, with its own account of what is held.
 struct Churn : Cluster {
   explicit Churn(std::uint64_t seed) : random(seed) {

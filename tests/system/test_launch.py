@@ -176,6 +176,7 @@ def test_a_signal_to_every_process_leaves_the_ranks_their_grace(lab):
 @pytest.mark.parametrize("flags", [[], ["--warm-spares", "--set=job.framework=jax"]])
 def test_a_killed_launcher_leaves_no_rank_and_no_shared_memory(lab, flags):
     lab.write("wait.py", "import troupe\ntroupe.save(bytearray(1 << 20), 1)\n" + WAIT)
+    before = set(os.listdir("/dev/shm"))
     launcher = lab.launch(*flags, "--nproc-per-node=2", "wait.py")
     rank = next(world[-1] for world in worlds(lab, 2) if world[0] == 0)
     # It has no name, so it goes with the last process that has it.
@@ -184,6 +185,7 @@ def test_a_killed_launcher_leaves_no_rank_and_no_shared_memory(lab, flags):
     assert "/dev/shm" not in maps
     launcher.kill()
     wait_until(lambda: not lab.processes(), "the ranks to end")
+    assert set(os.listdir("/dev/shm")) <= before
 
 
 def test_launches_of_one_script_run_side_by_side(lab):

@@ -116,11 +116,16 @@ Result<> write_file(const Path& path, Pieces pieces) {
 }
 
 Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode) {
+  return stage_file_with(path, [&](const Fd& fd) { return write_pieces(fd, pieces); }, mode);
+}
+
+Result<Path> stage_file_with(const Path& path, const std::function<bool(const Fd&)>& write,
+                             unsigned mode) {
   Path staged = path.string() + ".partial";
   // A leftover would keep its old permissions.
   ::unlink(staged.c_str());
   const Fd fd = TRY(open_file(staged, O_WRONLY | O_CREAT | O_EXCL, mode));
-  if (!write_pieces(fd, pieces) || ::fsync(fd.get()) != 0) {
+  if (!write(fd) || ::fsync(fd.get()) != 0) {
     Failure failure = cannot("write", path);
     ::unlink(staged.c_str());
     return failure;

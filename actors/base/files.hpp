@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -51,6 +52,10 @@ Result<> write_file(const Path& path, Pieces pieces);
 
 /// Writes a synced file beside `path` and returns its name, ready to be renamed into place.
 Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode = 0666);
+
+/// The same, for content that is made as it is written. `write` fails as `write_all` does.
+Result<Path> stage_file_with(const Path& path, const std::function<bool(const Fd&)>& write,
+                             unsigned mode = 0666);
 
 /// After a crash the file holds either all of the old content or all of the new.
 Result<> replace_file(const Path& path, Pieces pieces, unsigned mode = 0666);

@@ -13,25 +13,20 @@
 #include <system_error>
 
 namespace troupe {
-namespace {
 
-class Sha256 {
-public:
-  Sha256() { SHA256_Init(&context_); }
+Sha256::Sha256() : context_(std::make_unique<SHA256_CTX>()) { SHA256_Init(context_.get()); }
 
-  void add(std::string_view bytes) { SHA256_Update(&context_, bytes.data(), bytes.size()); }
+Sha256::~Sha256() = default;
 
-  std::string finish() {
-    std::string digest(SHA256_DIGEST_LENGTH, '\0');
-    SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &context_);
-    return digest;
-  }
+void Sha256::add(std::string_view bytes) {
+  SHA256_Update(context_.get(), bytes.data(), bytes.size());
+}
 
-private:
-  SHA256_CTX context_ = {};
-};
-
-}  // namespace
+std::string Sha256::finish() {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), context_.get());
+  return digest;
+}
 
 std::string sha256(Pieces pieces) {
   Sha256 hash;

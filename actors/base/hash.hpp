@@ -2,12 +2,28 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "actors/base/files.hpp"
 
+struct SHA256state_st;
+
 namespace troupe {
+
+/// For bytes that are never all at hand.
+class Sha256 {
+public:
+  Sha256();
+  ~Sha256();
+
+  void add(std::string_view bytes);
+  std::string finish();
+
+private:
+  std::unique_ptr<SHA256state_st> context_;
+};
 
 /// The 32 raw bytes of the SHA-256 of the pieces joined.
 std::string sha256(Pieces pieces);

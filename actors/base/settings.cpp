@@ -177,6 +177,11 @@ private:
         const std::string entry = yaml::key_path(key, values[i]["name"].get<std::string>());
         add_section(message.GetReflection()->GetRepeatedMessage(message, &field, i), entry, "");
         settings_.erase(entry + ".name");
+        if (settings_.contains(entry + ".choices")) {
+          // These have defaults, but describe only a range.
+          settings_.erase(entry + ".type");
+          settings_.erase(entry + ".log");
+        }
       }
     } else if (field.is_map()) {
       for (const auto& entry : values.items()) {

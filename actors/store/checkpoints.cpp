@@ -1,5 +1,6 @@
 #include "actors/store/checkpoints.hpp"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <unistd.h>
 
 #include <limits>
@@ -12,6 +13,7 @@ namespace {
 // The file is this line, the SHA-256 of the rest, and a serialised pb::Checkpoint.
 constexpr std::string_view signature = "troupe checkpoint 1\n";
 constexpr std::size_t digest_size = 32;
+constexpr std::size_t header_size = signature.size() + digest_size;
 
 Path latest_in(const Path& folder) { return folder / "checkpoint"; }
 
@@ -19,7 +21,6 @@ Path previous_in(const Path& folder) { return folder / "checkpoint.previous"; }
 
 Result<pb::Checkpoint> read_checkpoint(const Path& file) {
   const std::string content = TRY(read_file(file, std::numeric_limits<int>::max()));
-  constexpr std::size_t header_size = signature.size() + digest_size;
   const std::string_view body =
       std::string_view(content).substr(std::min(header_size, content.size()));
   pb::Checkpoint checkpoint;
@@ -30,12 +31,36 @@ Result<pb::Checkpoint> read_checkpoint(const Path& file) {
   return checkpoint;
 }
 
+struct HashedOutput final : google::protobuf::io::CopyingOutputStream {
+  explicit HashedOutput(const Fd& to) : file(to) {}
+
+  bool Write(const void* buffer, int size) override {
+    const std::string_view block(static_cast<const char*>(buffer), static_cast<std::size_t>(size));
+    hash.add(block);
+    return write_all(file.get(), block);
+  }
+
+  const Fd& file;
+  Sha256 hash;
+};
+
+/// A block at a time, since a serialised copy could be gigabytes. So the header comes last.
+bool write_to(const Fd& file, const pb::Checkpoint& checkpoint) {
+  constexpr int block_size = 256 << 10;
+  HashedOutput body(file);
+  google::protobuf::io::CopyingOutputStreamAdaptor blocks(&body, block_size);
+  return ::lseek(file.get(), header_size, SEEK_SET) >= 0 &&
+         checkpoint.SerializeToZeroCopyStream(&blocks) && blocks.Flush() &&
+         ::lseek(file.get(), 0, SEEK_SET) == 0 &&
+         write_all(file.get(), std::string(signature) + body.hash.finish());
+}
+
 }  // namespace
 
 Result<> write_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint) {
-  const std::string body = checkpoint.SerializeAsString();
   const Path latest = latest_in(folder);
-  const Path staged = TRY(stage_file(latest, {signature, sha256({body}), body}));
+  const Path staged =
+      TRY(stage_file_with(latest, [&](const Fd& file) { return write_to(file, checkpoint); }));
   if (path_exists(latest)) {
     TRY(rename_file(latest, previous_in(folder)));
   }

@@ -63,7 +63,8 @@ Result<Learner::Stepped> Learner::load(pb::Checkpoint checkpoint) {
     objective->initialize(experiment.seed(), initial);
     checkpoint.mutable_model()->set_parameters(std::string(bytes_of(initial)));
   }
-  model_ = std::make_unique<Model>(TRY(Model::restore(registry_, experiment, checkpoint.model())));
+  model_ = std::make_unique<Model>(
+      TRY(Model::restore(registry_, experiment, std::move(*checkpoint.mutable_model()))));
   step_size_ = model_->base_step_size();
   if (schedule_) {
     TRY(from_schedule([&] { return start_schedule(checkpoint); }));

@@ -96,12 +96,6 @@ void standardize(std::vector<double>& values) {
 
 Survivors::Survivors(std::span<const double> rewards, bool antithetic) {
   const std::size_t width = antithetic ? 2 : 1;
-  if (std::ranges::none_of(rewards, [](double reward) { return std::isnan(reward); })) {
-    directions.resize(rewards.size() / width);
-    std::iota(directions.begin(), directions.end(), 0);
-    values.assign(rewards.begin(), rewards.end());
-    return;
-  }
   directions.reserve(rewards.size() / width);
   values.reserve(rewards.size());
   for (std::size_t direction = 0; direction < rewards.size() / width; ++direction) {

@@ -18,6 +18,19 @@ public:
     std::string bytes;
   };
 
+  /// Messages that are joined parse as one, so the parameters can go first and be freed.
+  static Snapshot serialise(pb::ModelState state) {
+    Snapshot snapshot{state.version(), {}};
+    snapshot.bytes.reserve(state.ByteSizeLong());
+    {
+      pb::ModelState parameters;
+      parameters.mutable_parameters()->swap(*state.mutable_parameters());
+      parameters.AppendToString(&snapshot.bytes);
+    }
+    state.AppendToString(&snapshot.bytes);
+    return snapshot;
+  }
+
   /// Returns true if the caller must now make a snapshot, and pass it to `supply`.
   bool serve(std::uint64_t offset, Answer<pb::Chunk> answer, const Publisher& publisher,
              Instant now) {

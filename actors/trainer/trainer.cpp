@@ -298,8 +298,7 @@ private:
     if (snapshots_.serve(offset, std::move(answer), publisher_, now())) {
       with_learner(
           [](const Learner& learner) -> Result<Snapshot> {
-            const pb::ModelState state = learner.snapshot();
-            return Snapshot{state.version(), state.SerializeAsString()};
+            return Snapshots::serialise(learner.snapshot());
           },
           [this](Result<Snapshot> made) { snapshots_.supply(std::move(made)); });
     }

@@ -123,7 +123,7 @@ Result<> Evaluator::load_snapshot(std::string snapshot) {
   }
   // Each of the three may be gigabytes.
   std::string().swap(snapshot);
-  replica_ = TRY(Model::restore(registry_, params_.experiment(), state));
+  replica_ = TRY(Model::restore(registry_, params_.experiment(), std::move(state)));
   return {};
 }
 

@@ -1,3 +1,5 @@
+#include "actors/base/hash.hpp"
+#include "actors/store/checkpoints.hpp"
 #include "actors/store/database.hpp"
 #include "actors/store/run_store.hpp"
 #include "tests/support/support.hpp"
@@ -86,6 +88,18 @@ TEST_CASE_FIXTURE(Stored, "changes to a run with progress need a decision") {
   CHECK(kind({"train.sigma=0.2"}) == pb::Admission::RESUMED);
   CHECK(kind({}, pb::Submit::FRESH) == pb::Admission::STARTED);
   CHECK(path_exists(folder.path() / "test@1/checkpoint"));
+}
+
+TEST_CASE("a checkpoint of many blocks is its signature, its digest and its message") {
+  const TemporaryFolder folder;
+  pb::Checkpoint checkpoint;
+  checkpoint.mutable_model()->set_parameters(std::string(1'000'003, 'p'));
+  checkpoint.mutable_model()->set_optimizer_state(std::string(700'001, 'o'));
+  must(write_checkpoint(folder.path(), checkpoint));
+  const std::string body = checkpoint.SerializeAsString();
+  const bool same = must(read_file(folder.path() / "checkpoint", 2'000'000)) ==
+                    "troupe checkpoint 1\n" + sha256({body}) + body;
+  CHECK(same);
 }
 
 TEST_CASE_FIXTURE(Stored,

@@ -204,7 +204,10 @@ def test_a_sweep_reruns_only_its_failures(lab):
         {"tune": tune},
     )
     params = [{"n": n, "act": act} for n in (1, 2, 3) for act in ("relu", "tanh")]
-    assert lab.run("--dry-run")["tune"]["candidates"] == params
+    shown = lab.run("--dry-run")
+    assert shown["tune"]["candidates"] == params
+    assert shown["settings"]["tune.space.n.type"] == "int"
+    assert [key for key in shown["settings"] if ".act." in key] == ["tune.space.act.choices"]
     result = lab.run(status=1)
     assert "in one working folder" in lab.stderr
     assert result["error"].startswith("2 of 6 trials failed; in trial 2, ")

@@ -1,6 +1,7 @@
 #include "actors/worker/evaluator.hpp"
 
 #include "actors/trainer/publisher.hpp"
+#include "actors/trainer/snapshots.hpp"
 #include "tests/support/plain_training.hpp"
 
 namespace troupe::testing {
@@ -32,7 +33,7 @@ struct Replication {
   void send_snapshot() {
     pb::ModelState state;
     model.save(state);
-    must(worker.load_snapshot(state.SerializeAsString()));
+    must(worker.load_snapshot(Snapshots::serialise(state).bytes));
     publisher.note_replica(worker.decline({}));
   }
 
@@ -74,6 +75,14 @@ TEST_CASE_FIXTURE(Replication, "a replica that has drifted is dropped, not used"
   wrong.mutable_updates(0)->set_rewards(0, -1);
   CHECK(rewards_for(wrong) == -1);
   CHECK(rewards_for(batch()) == -1);
+}
+
+TEST_CASE_FIXTURE(Replication, "a replica is kept when the trainer took no fingerprint") {
+  send_snapshot();
+  update();
+  pb::Batch unchecked = batch();
+  unchecked.set_fingerprint(0);
+  CHECK(rewards_for(unchecked) == 2);
 }
 
 TEST_CASE_FIXTURE(Replication, "a worker beside its trainer needs no replica") {

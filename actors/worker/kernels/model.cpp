@@ -7,11 +7,13 @@
 namespace troupe {
 
 Result<Model> Model::restore(const Registry& registry, const pb::Experiment& experiment,
-                             const pb::ModelState& state) {
+                             pb::ModelState state) {
   Model model;
   model.seed_ = experiment.seed();
   model.parameters_ = {state.version(),
                        std::make_shared<std::vector<float>>(floats_from(state.parameters()))};
+  // Before the optimizer makes its own copies.
+  std::string().swap(*state.mutable_parameters());
   model.optimizer_type_ = experiment.train().optimizer().type();
   model.optimizer_ = TRY(registry.make<Optimizer>(experiment.train().optimizer()));
   if (state.optimizer_type() == model.optimizer_type_) {

@@ -17,7 +17,7 @@ class Model {
 public:
   /// A strategy or an optimizer starts afresh if `state` was saved by another type.
   static Result<Model> restore(const Registry& registry, const pb::Experiment& experiment,
-                               const pb::ModelState& state);
+                               pb::ModelState state);
 
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
   [[nodiscard]] std::uint64_t fingerprint() const;

@@ -160,3 +160,13 @@ def test_an_embedded_run_can_take_workers(lab, host):
     run.expect("waiting for workers")
     lab.start("worker")
     assert sha(run.finish()) == expected
+
+
+def test_a_new_link_is_not_undone_by_the_end_of_the_one_it_replaces(lab, coordinator):
+    # Each is refused, and dials again while its last link is still up.
+    flags = [*coordinator.flags, "--fleet=gone", "--patience=3"]
+    workers = [lab.start("worker", *flags, "--name", f"w{i}") for i in range(16)]
+    for worker in workers:
+        worker.expect("giving up: the run that this worker was started for has ended")
+        assert worker.popen.wait(PATIENCE) == 0
+        assert "the link is down" not in worker.stderr

@@ -28,12 +28,10 @@ public:
     channel_.read_ahead();
   }
 
+  /// When a link ends, CAF posts a task for each of the peer's actors that drops its proxy by id.
+  /// Reading waits behind those, or they could drop the proxies of the link that replaced it.
   void add_to_loop() override {
-    loop_.add(network::operation::read, channel_.fd(), &events_);
-    // Bytes that came in the same TLS record as the Hello will never wake the loop.
-    if (channel_.has_buffered_input()) {
-      loop_.post([link = caf::intrusive_ptr<SocketLink>(this)] { link->read(); });
-    }
+    loop_.post([link = caf::intrusive_ptr<SocketLink>(this)] { link->start_reading(); });
   }
 
   void remove_from_loop() override {
@@ -70,6 +68,17 @@ private:
   private:
     SocketLink& link_;
   };
+
+  void start_reading() {
+    if (detached()) {
+      return;
+    }
+    loop_.add(network::operation::read, channel_.fd(), &events_);
+    // Bytes that came in the same TLS record as the Hello will never wake the loop.
+    if (channel_.has_buffered_input()) {
+      read();
+    }
+  }
 
   void handle(network::operation event) {
     if (detached()) {

@@ -66,3 +66,20 @@ def network(namespaces, lab):
     finally:
         for name in names:
             ip(f"netns delete {name}")
+
+
+@pytest.fixture
+def ml_python(lab):
+    """conda-forge's Python, with Lightning, transformers, JAX and Hydra. Jobs find it as `python`."""
+    python = os.environ.get("TROUPE_TEST_TORCH")
+    if not python:
+        (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)(
+            "needs conda-forge's libraries; use tools/test --all"
+        )
+    lab.environment |= {
+        "PATH": f"{os.path.dirname(python)}:{lab.environment['PATH']}",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+        "JAX_PLATFORMS": "cpu",
+    }
+    return python

@@ -164,7 +164,7 @@ def rows_of(folder):
 
 
 def tensorboard_reads(folder):
-    python = os.environ["TROUPE_TEST_TENSORBOARD"]
+    python = os.environ["TROUPE_TEST_TORCH"]
     return json.loads(subprocess.check_output([python, "-c", READ_EVENTS, folder]))
 
 

@@ -17,6 +17,8 @@ inline constexpr std::uint64_t max_searched = 20'000;
 /// The unit that is the job of `run_best`.
 inline constexpr std::uint64_t best_unit = max_trials;
 inline constexpr std::string_view hybrid_searcher = "hybrid_parallel";
+/// The variable in which a trial around `train` gets its experiment.
+inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
 
 bool is_search(const pb::Experiment& experiment);
 inline bool is_hybrid(const pb::Tune& tune) { return tune.searcher().type() == hybrid_searcher; }

@@ -4,9 +4,6 @@
 
 namespace troupe {
 
-/// The variable in which a trial around `train` gets its experiment.
-inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
-
 /// Gives an experiment whose `tune` wraps `train` a job, which runs one training. `root` is its
 /// file.
 Result<> wrap_training(Submission& submission, const yaml::Node& root, const Registry& registry);

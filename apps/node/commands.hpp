@@ -86,6 +86,8 @@ struct ScheduleOptions {
   std::vector<double> base_rates;
   std::optional<std::int64_t> steps;
   std::vector<double> metrics;
+  /// KEY=VALUE, applied in order.
+  std::vector<std::string> overrides;
 };
 
 Result<int> show_schedule(Process& process, const ScheduleOptions& options);

@@ -6,7 +6,8 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
-#include "actors/coordinator/search_setup.hpp"
+#include "actors/base/sweep.hpp"
+#include "actors/coordinator/submission.hpp"
 #include "apps/node/run_follower.hpp"
 
 namespace troupe {

@@ -94,7 +94,7 @@ Json collection_as_json(Collection collection) {
 Result<> collect_columns(const RunFile& file, Collection& collection) {
   std::vector<std::string> names;
   return read_some_lines(file, 384, [&](std::string_view line) {
-    const std::vector<std::string> fields = std::move(csv_lines(line).front());
+    const std::vector<std::string> fields = csv_cells(line);
     const auto step = parse_number(fields.front());
     names = names.empty() ? fields : names;
     for (std::size_t i = 1; step && i < std::min(names.size(), fields.size()); ++i) {
@@ -106,7 +106,7 @@ Result<> collect_columns(const RunFile& file, Collection& collection) {
 }
 
 void collect_row(std::string_view line, Collection& collection) {
-  const std::vector<std::string> fields = std::move(csv_lines(line).front());
+  const std::vector<std::string> fields = csv_cells(line);
   const auto step = fields.size() == 5 ? parse_number(fields[1]) : std::nullopt;
   if (const auto value = step ? parse_number(fields[4]) : std::nullopt; step && value) {
     collection[{fields[0], fields[3].substr(fields[3].starts_with('\'') ? 1 : 0)}].add(*step,

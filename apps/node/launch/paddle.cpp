@@ -80,14 +80,13 @@ Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warni
   return yaml::assign(tune, "searcher.params." + entry.key, known);
 }
 
-std::vector<Row> parse_csv(std::string_view text) {
-  text.remove_prefix(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-  const std::vector<std::vector<std::string>> lines = csv_lines(text);
+Result<std::vector<Row>> rows_of(std::string_view text) {
+  const CsvTable table = TRY(parse_csv(text, "dp_degree"));
   std::vector<Row> rows;
-  for (std::size_t line = 1; line < lines.size() && lines[line].size() > 1; ++line) {
+  for (const CsvTable::Row& line : table.rows) {
     Row& row = rows.emplace_back();
-    for (std::size_t i = 0; i < std::min(lines[0].size(), lines[line].size()); ++i) {
-      row[std::string(trim(lines[0][i]))] = trim(lines[line][i]);
+    for (std::size_t i = 0; i < table.header.size(); ++i) {
+      row[table.header[i]] = line.cells[i];
     }
   }
   return rows;
@@ -166,7 +165,7 @@ Result<> PaddleTuner::add_history(pb::RunSpec& spec, bool for_real) const {
   if (!text) {
     return bad_input("resume_csv_file_path: {}", text.error().message);
   }
-  std::vector<Row> rows = parse_csv(*text);
+  std::vector<Row> rows = TRY(rows_of(*text));
   const pb::Tune& tune = spec.experiment().tune();
   const std::string& metric = tune.metric(0).name();
   const double batch = hybrid_params_of(tune).model_cfg().global_batch_size();

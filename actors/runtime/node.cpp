@@ -96,7 +96,7 @@ void drop_spawn_servers(const caf::actor& broker) {
 }  // namespace
 
 Node::Node(const Registry& registry, Executors& executors, const NodeOptions& options)
-    : services_{system_, registry, executors},
+    : services_{system_, registry, executors, options.link_timeout},
       max_silent_ticks_(static_cast<unsigned>(options.link_timeout / heartbeat_interval)),
       config_(configure(options)),
       system_(*config_),

@@ -11,6 +11,8 @@ struct Services {
   caf::actor_system& system;
   const Registry& registry;
   Executors& executors;
+  /// The node takes a peer for lost when it has been silent for so long.
+  Duration link_timeout = {};
   SharedParameters shared_parameters = {};
 };
 

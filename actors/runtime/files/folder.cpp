@@ -46,6 +46,7 @@ public:
       entry.set_path(path);
       entry.set_folder(S_ISDIR(status.st_mode));
       entry.set_executable(!entry.folder() && (status.st_mode & S_IXUSR) != 0);
+      entry.set_owner_only((status.st_mode & (S_IRGRP | S_IROTH)) == 0);
       entry.set_size(entry.folder() ? 0 : status.st_size);
       if (listing_.with_times) {
         entry.set_modified(status.st_mtim.tv_sec * nanoseconds + status.st_mtim.tv_nsec);
@@ -75,6 +76,10 @@ private:
 };
 
 bool is_checkpoint(const std::string& path) { return path.starts_with("checkpoints/"); }
+
+mode_t mode_of(const pb::FileEntry& file) {
+  return (file.folder() || file.executable() ? 0777 : 0666) & (file.owner_only() ? 0700 : 0777);
+}
 
 Failure not_plain(const std::string& path) {
   return fail("the path {} leaves its folder", quote(path));
@@ -128,7 +133,8 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   const std::vector<std::string> parts = split(file.path(), '/');
   Fd folder = TRY(open_file(root, O_RDONLY | O_DIRECTORY));
   for (const std::string& part : std::span(parts).first(parts.size() - (file.folder() ? 0 : 1))) {
-    const bool there = ::mkdirat(folder.get(), part.c_str(), 0777) == 0 || errno == EEXIST;
+    const mode_t mode = &part == &parts.back() ? mode_of(file) : 0777;
+    const bool there = ::mkdirat(folder.get(), part.c_str(), mode) == 0 || errno == EEXIST;
     Fd next(there ? ::openat(folder.get(), part.c_str(),
                              O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
                   : -1);
@@ -147,7 +153,7 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   const Fd fd(::openat(folder.get(), name.c_str(),
                        O_WRONLY | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK |
                            (replaces && piece.offset() > 0 ? 0 : O_CREAT),
-                       file.executable() ? 0777 : 0666));
+                       mode_of(file)));
   // The file is whole already, and the answer that said so was lost.
   if (struct stat whole = {};
       !fd && replaces && errno == ENOENT &&

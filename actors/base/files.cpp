@@ -107,8 +107,8 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
-Result<> write_file(const Path& path, Pieces pieces) {
-  const Fd fd = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC));
+Result<> write_file(const Path& path, Pieces pieces, unsigned mode) {
+  const Fd fd = TRY(open_file(path, O_WRONLY | O_CREAT | O_TRUNC, mode));
   if (!write_pieces(fd, pieces)) {
     return cannot("write", path);
   }
@@ -162,6 +162,13 @@ Result<> make_folders(const Path& folder) {
     return fail("cannot create the folder {}: {}", folder.string(), error.message());
   }
   return {};
+}
+
+void make_private(const Path& path) {
+  using std::filesystem::perms;
+  std::error_code ignored;
+  std::filesystem::permissions(path, perms::group_all | perms::others_all,
+                               std::filesystem::perm_options::remove, ignored);
 }
 
 std::vector<std::string> matching_files(const Path& folder, const std::string& pattern) {

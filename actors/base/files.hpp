@@ -47,8 +47,8 @@ bool write_all(int fd, std::string_view bytes);
 
 using Pieces = std::initializer_list<std::string_view>;
 
-/// Creates or truncates the file. After a crash it may hold anything.
-Result<> write_file(const Path& path, Pieces pieces);
+/// Creates or truncates the file. After a crash it may hold anything. `mode` is for a new file.
+Result<> write_file(const Path& path, Pieces pieces, unsigned mode = 0666);
 
 /// Writes a synced file beside `path` and returns its name, ready to be renamed into place.
 Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode = 0666);
@@ -63,6 +63,9 @@ Result<> replace_file(const Path& path, Pieces pieces, unsigned mode = 0666);
 Result<> rename_file(const Path& from, const Path& to);
 Result<> sync_folder(const Path& folder);
 Result<> make_folders(const Path& folder);
+/// Takes all access to a file or a folder away from other users, if it exists and is ours to
+/// change.
+void make_private(const Path& path);
 bool path_exists(const Path& path);
 /// As the pattern spells them: relative to `folder` unless it is absolute.
 std::vector<std::string> matching_files(const Path& folder, const std::string& pattern);

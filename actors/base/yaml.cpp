@@ -2,6 +2,8 @@
 
 #include <yaml.h>
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -296,7 +298,9 @@ Result<Node> parse(std::string_view text, std::string_view source) {
     text.remove_prefix(3);
   }
   const std::string_view body = trim(text);
-  if (body.starts_with('{') && trim(body.substr(1)).starts_with('"')) {
+  // The value of a --set may be any JSON, and not only an object.
+  if ((body.starts_with('{') && trim(body.substr(1)).starts_with('"')) ||
+      nlohmann::json::accept(body)) {
     return Parser(json_as_yaml(text), source).document();
   }
   return Parser(text, source).document();

@@ -11,12 +11,17 @@ namespace {
 
 constexpr Duration setup_limit = 10min;
 
-Result<Environment> environment_after(const std::string& setup, const Workplace& workplace) {
+std::vector<std::string> bash_running(const std::string& script, Environment& environment) {
+  set_variable(environment, "TROUPE_SETUP", script);
+  return {"bash", "-c", R"(eval "unset TROUPE_SETUP; $TROUPE_SETUP")", "setup"};
+}
+
+Result<Environment> environment_after(const std::string& setup, Workplace& workplace) {
   Program bash(workplace);
   const Path file = TRY(bash.scratch_folder()) / "environment";
-  TRY(bash.start({"bash", "-c",
-                  fmt::format("set -e; {}\n/usr/bin/env -0 > {}", setup, shell_word(file.string())),
-                  "setup"}));
+  TRY(bash.start(bash_running(
+      fmt::format("set -e; {}\n/usr/bin/env -0 > {}", setup, shell_word(file.string())),
+      workplace.environment)));
   if (bash.wait(Clock::now() + setup_limit) != Program::Event::exited) {
     return fail("`setup` did not finish within {}", format_seconds(to_seconds(setup_limit)));
   }
@@ -35,6 +40,19 @@ Result<Environment> environment_after(const std::string& setup, const Workplace&
 }
 
 }  // namespace
+
+std::vector<std::string> after_setup(const std::string& setup, std::vector<std::string> argv,
+                                     Environment& environment) {
+  if (!trim(setup).empty()) {
+    // Out of "$@", which a script that it sources would take for its own arguments.
+    const std::vector<std::string> bash = bash_running(
+        fmt::format("troupe_command=(\"$@\"); set -e --; {}\nexec \"${{troupe_command[@]}}\"",
+                    setup),
+        environment);
+    argv.insert(argv.begin(), bash.begin(), bash.end());
+  }
+  return argv;
+}
 
 Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   const pb::Experiment& experiment = params.experiment();

@@ -37,9 +37,9 @@ std::size_t start_of_path(const std::string& word) {
 }
 
 /// Several nodes may be doing the same in a folder that they share.
-Result<> put_in_place(const Path& file, const std::string& text) {
+Result<> put_in_place(const Path& file, const std::string& text, unsigned mode = 0666) {
   const Path staged = file.string() + '.' + to_hex(random_bytes(4));
-  TRY(write_file(staged, {text}));
+  TRY(write_file(staged, {text}, mode));
   return rename_file(staged, file);
 }
 
@@ -68,11 +68,13 @@ Result<> FileEdits::apply(const pb::Trial& trial, const std::vector<std::string>
   std::set<Path> copies;
   for (const Path& file : files) {
     const std::string text = TRY(edited_text(trial, folder, file));
+    // A private file stays private.
+    const auto mode = static_cast<unsigned>(std::filesystem::status(file).permissions());
     Path copy = output / file.filename();
     while (!copies.insert(copy).second) {
       copy.replace_filename("_" + copy.filename().string());
     }
-    TRY(put_in_place(copy, text));
+    TRY(put_in_place(copy, text, mode));
     bool named = false;
     for (const std::string& word : argv) {
       if (names_file(word, folder, file)) {
@@ -89,7 +91,7 @@ Result<> FileEdits::apply(const pb::Trial& trial, const std::vector<std::string>
     replaced_.push_back(file);
     const std::string written = read_file(hashes_of(file), yaml::max_file_size).value_or("");
     TRY(put_in_place(hashes_of(file), written + to_hex(sha256({text})) + '\n'));
-    TRY(put_in_place(file, text));
+    TRY(put_in_place(file, text, mode));
   }
   return {};
 }

@@ -8,6 +8,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/process/workplace.hpp"
 
 namespace troupe {
 namespace {
@@ -127,22 +128,9 @@ Variables attempt_variables(const RankInWorld& rank, const Stage& stage,
   return variables;
 }
 
-std::vector<std::string> after_setup(const std::string& setup, std::vector<std::string> argv) {
-  if (!trim(setup).empty()) {
-    // Out of "$@", which a script that it sources would take for its own arguments.
-    argv.insert(
-        argv.begin(),
-        {"bash", "-c",
-         fmt::format("troupe_command=(\"$@\"); set -e --; {}\nexec \"${{troupe_command[@]}}\"",
-                     setup),
-         "setup"});
-  }
-  return argv;
-}
-
 /// `target` is the place of the script in the command.
 pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const Site& site,
-                    const RankCommand& command, std::ptrdiff_t target, const Variables& variables) {
+                    RankCommand& command, std::ptrdiff_t target, const Variables& variables) {
   const auto script = command.argv.begin() + target;
   std::vector<std::string> modules = stage.framework->modules();
   const auto& more = rank.task.job().preload();
@@ -157,7 +145,7 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const Site& sit
                                         rank.task.submitted(), fmt::join(argv, nul),
                                         fmt::join(command.environment, nul))));
   argv.insert(argv.end(), script, command.argv.end());
-  for (std::string& word : after_setup(rank.task.setup(), argv)) {
+  for (std::string& word : after_setup(rank.task.setup(), argv, command.environment)) {
     spare.add_argv(std::move(word));
   }
   std::vector<std::string> fields{stage.folder, std::to_string(command.argv.end() - script)};
@@ -195,7 +183,7 @@ RankCommand command_for(const RankInWorld& rank, const Stage& stage, const Site&
   for (const auto& [name, value] : variables) {
     set_variable(command.environment, name, value);
   }
-  command.argv = after_setup(rank.task.setup(), std::move(command.argv));
+  command.argv = after_setup(rank.task.setup(), std::move(command.argv), command.environment);
   return command;
 }
 

@@ -28,6 +28,8 @@ Result<bool> claim(Site& site) {
     return bad_input("{} holds other files; a node needs a folder of its own",
                      site.folder.string());
   }
+  // It holds copies of users' `files`, and their logs.
+  make_private(site.folder);
   site.owner = TRY(open_file(site.folder / "owner", O_RDWR | O_CREAT));
   site.lock = TRY(open_file(site.folder / "lock", O_RDWR | O_CREAT));
   if (!try_lock(site.owner)) {

@@ -20,17 +20,22 @@ std::string fill_in(std::string_view text, const Placeholders& values);
 /// The placeholders that stand for any number of words, or have no value at all.
 using WordLists = std::map<std::string, std::optional<std::vector<std::string>>, std::less<>>;
 
+/// The value of a variable of `env`. Nothing if its text is just a name that has no value.
+std::optional<std::string> fill_in_variable(std::string_view name, std::string_view text,
+                                            const Placeholders& values, const WordLists& lists);
+
 /// In a shell line each value stays one word, or part of one, inside quotes or out. A list that is
-/// a whole argument becomes its words. A name without a value takes its argument with it, and the
-/// flag before that.
+/// a whole argument becomes its words. A name without a value takes along the argument that passes
+/// it on: `--flag {name}`, `--flag={name}` or `key={name}`.
 std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values,
                                  const WordLists& lists = {});
 
-/// Adds the trial's values. `absent` names those that it lacks.
+/// Adds the trial's values. Within other text a list reads `[8,16]`. `absent` is from
+/// `conditional_names`.
 void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField<pb::Value>& absent,
                 Placeholders& values, WordLists& lists);
 
-/// The names that a trial may lack.
+/// The names that may have no value in a trial. `list` marks those that stand for whole options.
 google::protobuf::RepeatedPtrField<pb::Value> conditional_names(const pb::Tune& tune);
 
 /// False where more arguments would go to the end of a pipeline, or into a comment.

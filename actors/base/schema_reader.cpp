@@ -216,17 +216,34 @@ Result<> read_command(const Node& node, pb::Command& command, const std::string&
 Result<> read_scalar(const Node& node, pb::Value& value, const std::string& path) {
   if (node.kind == Kind::list) {
     value.set_list(true);
+    std::string text;
     for (const Node& child : node.children) {
       pb::Value& item = *value.add_items();
-      item.set_text(TRY(read_text(child, path)));
-      item.set_json(to_json(child).dump());
-      value.set_text(value.text() + (value.items_size() > 1 ? " " : "") + item.text());
+      TRY(read_scalar(child, item, path));
+      text += (value.items_size() > 1 ? " " : "") + (item.list() ? item.json() : item.text());
+    }
+    if (!node.children.empty()) {
+      value.set_text(text);
     }
   } else {
-    value.set_text(TRY(read_text(node, path)));
+    value.set_text(node.kind == Kind::null ? "null" : TRY(read_text(node, path)));
   }
   value.set_json(to_json(node).dump());
   return {};
+}
+
+/// A stepped range is of floats if its start or its step is written as one, as in Python. So
+/// {low: 16, high: 64, step: 16} gives 16, and {low: 0, high: 1, step: 0.5} gives 0.0.
+void infer_type(const Node& node, pb::Dimension& dimension) {
+  const auto is_float = [&](const char* key, double number) {
+    const Node* written = node.find(key);
+    return written != nullptr &&
+           (number != std::floor(number) || written->text.find('.') != std::string::npos);
+  };
+  if (!dimension.has_type() && dimension.has_step() &&
+      (is_float("low", dimension.low()) || is_float("step", dimension.step()))) {
+    dimension.set_type(pb::Dimension::FLOAT);
+  }
 }
 
 Result<> read_point(const Node& node, pb::Point& point, const std::string& path) {
@@ -353,6 +370,9 @@ private:
                  yaml::key_path(path, child.key)));
         entry.GetReflection()->SetString(&entry, field.message_type()->FindFieldByName("name"),
                                          child.key);
+        if (auto* dimension = google::protobuf::DynamicCastToGenerated<pb::Dimension>(&entry)) {
+          infer_type(child, *dimension);
+        }
       } else {
         TRY(read_value(child, message, field, path));
       }

@@ -83,18 +83,28 @@ double count_of_values(const pb::Dimension& dimension) {
 }
 
 pb::Value value_of(const pb::Dimension& dimension, std::uint64_t index) {
-  pb::Value value;
-  if (dimension.choices().empty()) {
-    const double offset = static_cast<double>(index) * step_of(dimension);
-    const double sum = dimension.low() + offset;
-    const double number = std::abs(sum) < 1e-12 * offset ? 0 : sum;
-    value.set_text(dimension.type() == pb::Dimension::INT ? fmt::format("{:.0f}", number)
-                                                          : fmt::format("{:.12g}", number));
-    value.set_json(value.text());
-  } else {
-    value = dimension.choices(static_cast<int>(index));
+  if (!dimension.choices().empty()) {
+    pb::Value value = dimension.choices(static_cast<int>(index));
+    value.set_name(dimension.name());
+    return value;
   }
+  const double offset = static_cast<double>(index) * step_of(dimension);
+  const double sum = dimension.low() + offset;
+  return value_in_range(dimension, std::abs(sum) < 1e-12 * offset ? 0 : sum);
+}
+
+pb::Value value_in_range(const pb::Dimension& dimension, double number) {
+  const bool whole = dimension.type() == pb::Dimension::INT;
+  std::string text = whole ? fmt::format("{:.0f}", number) : fmt::format("{:.12g}", number);
+  // A stepped range has no type if it was written in whole numbers.
+  if (!whole && (dimension.has_type() || !dimension.has_step()) &&
+      text.find_first_of(".e") == std::string::npos) {
+    text += ".0";
+  }
+  pb::Value value;
   value.set_name(dimension.name());
+  value.set_text(text);
+  value.set_json(text);
   return value;
 }
 

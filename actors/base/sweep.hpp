@@ -42,6 +42,8 @@ bool is_finite(const pb::Dimension& dimension);
 double step_of(const pb::Dimension& dimension);
 double count_of_values(const pb::Dimension& dimension);
 pb::Value value_of(const pb::Dimension& dimension, std::uint64_t index);
+/// The number as a script gets it. A float always looks like one, as 1.0 does.
+pb::Value value_in_range(const pb::Dimension& dimension, double number);
 
 /// That it has either a space or points, and that those have the same names.
 Result<> check_points(const pb::Tune& tune);

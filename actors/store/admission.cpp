@@ -41,6 +41,10 @@ bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
   const auto points = [](const pb::RunSpec& spec) {
     pb::Tune tune;
     *tune.mutable_space() = spec.experiment().tune().space();
+    // Whether a range was written in floats decides only how its numbers are spelled.
+    for (pb::Dimension& dimension : *tune.mutable_space()) {
+      dimension.set_type(dimension.type());
+    }
     *tune.mutable_points() = spec.experiment().tune().points();
     if (is_hybrid(spec.experiment().tune())) {
       tune.mutable_searcher();

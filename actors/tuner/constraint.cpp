@@ -123,6 +123,12 @@ private:
   }
 
   Result<> operand() {
+    rest_ = trim(rest_);
+    if (const std::string* name = next_name()) {
+      steps_.emplace_back(static_cast<std::size_t>(name - names_.data()));
+      rest_.remove_prefix(name->size());
+      return {};
+    }
     if (const bool inverts = take("not"); inverts || take("-")) {
       steps_.emplace_back(Value(0.0));
       TRY(expression(inverts ? comparison - 1 : negation));
@@ -145,23 +151,37 @@ private:
     return word();
   }
 
+  /// The longest name that comes next. It may hold '-', so `batch-size` is one name if the space
+  /// has it, and a difference if not.
+  [[nodiscard]] const std::string* next_name() const {
+    const std::string* longest = nullptr;
+    for (const std::string& name : names_) {
+      if (rest_.starts_with(name) &&
+          (rest_.size() == name.size() || !in_name(rest_[name.size()])) &&
+          (longest == nullptr || name.size() > longest->size())) {
+        longest = &name;
+      }
+    }
+    return longest;
+  }
+
   Result<> word() {
     const std::string name(rest_.begin(), std::ranges::find_if_not(rest_, in_name));
-    const auto known = std::ranges::find(names_, name);
     double number = 0;
     std::size_t length = name.size();
-    if (known != names_.end()) {
-      steps_.emplace_back(static_cast<std::size_t>(known - names_.begin()));
-    } else if (lower_case(name) == "true" || lower_case(name) == "false") {
+    if (lower_case(name) == "true" || lower_case(name) == "false") {
       steps_.emplace_back(Value(lower_case(name) == "true" ? 1.0 : 0.0));
     } else if (const auto read = std::from_chars(rest_.begin(), rest_.end(), number);
                read.ec == std::errc()) {
       steps_.emplace_back(Value(number));
       length = read.ptr - rest_.begin();
     } else {
+      const std::string typed(rest_.begin(), std::ranges::find_if(rest_, [](char c) {
+                                return !in_name(c) && c != '-';
+                              }));
       return name.empty() ? unexpected()
                           : bad_input("{} is not in the space, and text needs quotes; {}",
-                                      quote(name), suggest(name, names_));
+                                      quote(typed), suggest(typed, names_));
     }
     rest_.remove_prefix(length);
     return {};

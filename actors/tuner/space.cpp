@@ -145,11 +145,7 @@ pb::Value Space::value_at(std::size_t axis, double coordinate) const {
   if (axes_[axis].levels > 0) {
     return value_of(dimensions_[axis], level_at(axis, coordinate));
   }
-  pb::Value value;
-  value.set_name(names_[axis]);
-  value.set_text(fmt::format("{:.12g}", number_at(dimensions_[axis], coordinate)));
-  value.set_json(value.text());
-  return value;
+  return value_in_range(dimensions_[axis], number_at(dimensions_[axis], coordinate));
 }
 
 Result<double> Space::coordinate_of(std::size_t axis, const pb::Value& value) const {
@@ -197,6 +193,9 @@ const Constraint* Space::snap(Position& position) const {
       return std::nullopt;
     }
     const pb::Value value = value_at(axis, position[axis]);
+    if (value.json() == "null") {
+      return std::nullopt;
+    }
     if (value.json() == "true" || value.json() == "false") {
       return value.json() == "true" ? 1.0 : 0.0;
     }

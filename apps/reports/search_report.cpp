@@ -212,7 +212,7 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
     std::string line;
     // Only those that the trial decides, since others may hold secrets.
     for (const auto& [name, value] : variables) {
-      const std::string filled = fill_in(value, values);
+      const std::string filled = fill_in_variable(name, value, values, lists).value_or(value);
       line += filled == value ? "" : fmt::format("{}={} ", name, shell_word(filled));
     }
     const pb::Command command = extended(group.command(), final.args());

@@ -84,7 +84,9 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage, con
   // A Protobuf map has no order, and a spare's key needs one.
   for (const auto& [name, value] :
        std::map<std::string, std::string>(process.env().begin(), process.env().end())) {
-    set_variable(environment, name, fill_in(value, stage.values));
+    if (const auto filled = fill_in_variable(name, value, stage.values, stage.lists)) {
+      set_variable(environment, name, *filled);
+    }
   }
   const std::string path = value_in(environment, "PYTHONPATH").value_or("");
   set_variable(environment, "PYTHONPATH",

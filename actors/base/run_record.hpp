@@ -9,6 +9,11 @@ inline bool is_active(const pb::Run& run) {
   return run.status() == pb::Run::QUEUED || run.status() == pb::Run::RUNNING;
 }
 
+/// Whether a training has a score or has made an update, and so has something to resume from.
+inline bool has_learnt(const pb::TrainTotals& totals) {
+  return totals.has_reward() || totals.skipped_generations() < totals.generations();
+}
+
 /// Whether a pool on the coordinator's own machine needs the scheduler at all.
 inline bool needs_local_lease(const pb::Resources& resources) {
   return resources.gpus().count() + resources.tpus().count() > 0 || resources.has_memory();

@@ -8,6 +8,7 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
+#include "actors/store/kept_split.hpp"
 #include "actors/trainer/corpus.hpp"
 #include "actors/trainer/learner.hpp"
 #include "actors/trainer/strategies/strategies.hpp"
@@ -188,7 +189,9 @@ private:
     }
     train_.set_initial("--policy");
     train_.clear_lr_schedule();
-    return add_initial(options.policy);
+    TRY(add_initial(options.policy));
+    return keep_split_of_policy(start_, spec_, Path("troupe-runs") / spec_.experiment().name(),
+                                std::filesystem::weakly_canonical(options.policy).parent_path());
   }
 
   Result<> add_initial(const Path& file) {

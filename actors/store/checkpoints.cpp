@@ -92,6 +92,15 @@ Result<LoadedCheckpoint> load_checkpoint(const Path& folder) {
   return LoadedCheckpoint();
 }
 
+std::optional<pb::Checkpoint> peek_at_checkpoint(const Path& folder) {
+  for (const Path& file : {latest_in(folder), previous_in(folder)}) {
+    if (auto checkpoint = read_checkpoint(file)) {
+      return std::move(*checkpoint);
+    }
+  }
+  return std::nullopt;
+}
+
 void remove_checkpoints(const Path& folder) {
   ::unlink(previous_in(folder).c_str());
   ::unlink(latest_in(folder).c_str());

@@ -21,6 +21,9 @@ struct LoadedCheckpoint {
 
 Result<LoadedCheckpoint> load_checkpoint(const Path& folder);
 
+/// For a reader that does not own the folder. It changes nothing there.
+std::optional<pb::Checkpoint> peek_at_checkpoint(const Path& folder);
+
 void remove_checkpoints(const Path& folder);
 
 }  // namespace troupe

@@ -18,6 +18,7 @@
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
 #include "actors/store/job_resumption.hpp"
+#include "actors/store/kept_split.hpp"
 #include "actors/store/metric_files.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
@@ -75,12 +76,14 @@ Result<std::string> write_policy(const Path& file, const std::string& values,
 }
 
 /// What was measured against another objective or corpus does not compare with what will be.
-void forget_scores(pb::Checkpoint& checkpoint, const pb::Checkpoint& start) {
-  *checkpoint.mutable_corpus() = start.corpus();
+Result<> forget_scores(pb::Checkpoint& checkpoint, pb::CorpusState corpus, const pb::Train& train) {
+  TRY(keep_split_on_resume(corpus, checkpoint.corpus(), train));
+  *checkpoint.mutable_corpus() = std::move(corpus);
   checkpoint.clear_best();
   checkpoint.mutable_totals()->clear_best();
   checkpoint.mutable_totals()->clear_gain();
   checkpoint.mutable_totals()->clear_validation();
+  return {};
 }
 
 class DiskStore final : public RunStore {
@@ -119,6 +122,8 @@ public:
     }
     if (admission.kind() == pb::Admission::STARTED) {
       *opened.mutable_checkpoint() = request.start();
+      TRY(keep_split_of_policy(*opened.mutable_checkpoint(), submit.spec(),
+                               folder_of(run.id()).parent_path()));
       TRY(begin_afresh(run));
     }
     renew_record(submit, opened);
@@ -242,18 +247,19 @@ private:
     if (!warning.empty()) {
       admission.add_warnings(warning);
     }
+    const bool unchanged = list_changes(run.spec(), submit.spec(), registry_).empty();
     // Generations in which everything failed are not progress.
     // Baselines alone are worth keeping, but not worth refusing a change for.
     const bool has_baselines = checkpoint && !checkpoint->corpus().items().empty() &&
-                               run.status() != pb::Run::FAILED &&
-                               list_changes(run.spec(), submit.spec(), registry_).empty();
+                               run.status() != pb::Run::FAILED && unchanged;
     if (checkpoint &&
-        (checkpoint->totals().has_reward() || checkpoint->has_driver_state() || has_baselines)) {
+        (has_learnt(checkpoint->totals()) || checkpoint->has_driver_state() || has_baselines)) {
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
-      if (checkpoint->yardstick() != submit.spec().yardstick()) {
-        forget_scores(*checkpoint, request.start());
+      if (checkpoint->yardstick() != (unchanged ? run.spec() : submit.spec()).yardstick()) {
+        TRY(forget_scores(*checkpoint, request.start().corpus(),
+                          submit.spec().experiment().train()));
       }
       *opened.mutable_checkpoint() = std::move(*checkpoint);
     }
@@ -321,6 +327,15 @@ private:
     renewed.set_version(run.version());
     renewed.set_attempt(run.attempt() + 1);
     *renewed.mutable_spec() = submit.spec();
+    if (opened.admission().kind() != pb::Admission::STARTED &&
+        list_changes(run.spec(), submit.spec(), registry_).empty()) {
+      // It goes on as it began, even if this release reads the same file otherwise.
+      renewed.mutable_spec()->set_yardstick(run.spec().yardstick());
+      if (submit.spec().experiment().has_tune()) {
+        *renewed.mutable_spec()->mutable_experiment()->mutable_tune()->mutable_space() =
+            run.spec().experiment().tune().space();
+      }
+    }
     if (has_fleet(submit.spec().experiment().pool())) {
       // The same as before, so that machines that are still there are found.
       renewed.mutable_spec()->set_fleet(

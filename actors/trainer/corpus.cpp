@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "actors/base/hash.hpp"
 #include "actors/base/seeds.hpp"
 #include "actors/base/text.hpp"
 
@@ -15,10 +16,19 @@ using Split = pb::CorpusItem::Split;
 
 constexpr std::size_t max_items = 1'000'000;
 constexpr double default_validation_share = 0.2;
+/// A share that comes to less than this many items is taken for a mistake.
+constexpr double least_expected_items = 0.4;
 /// Of an evaluation's time, the part that is taken not to depend on the item's size.
 constexpr double fixed_weight = 0.2;
 
-double fraction(std::uint32_t bits) { return bits * 0x1p-32; }
+/// A number from 0 to 1 that follows from the name alone, and is spread evenly over names.
+double place_of(std::string_view name) {
+  std::uint64_t bits = 0;
+  for (const unsigned char byte : sha256({name}).substr(0, 6)) {
+    bits = bits << 8 | byte;
+  }
+  return static_cast<double>(bits) * 0x1p-48;
+}
 
 Result<> check_items(const std::vector<Item>& by_name) {
   const auto wrong = [](const Item& item, std::string_view what) {
@@ -40,39 +50,52 @@ Result<> check_items(const std::vector<Item>& by_name) {
   return {};
 }
 
-/// Moves the training items that `held_out` asks for into `split`. A share is taken by multiples of
-/// the golden ratio, which spreads it evenly over the names, and so over folders.
+/// Holds out the items whose places are within `share` of one end: 0 for the test and 1 for the
+/// validation, so that changing one share leaves the other's items alone. Returns whether it could.
+bool hold_out_share(pb::CorpusState& corpus, Split split, double share) {
+  std::vector<std::pair<double, pb::CorpusItem*>> free;
+  for (pb::CorpusItem& item : *corpus.mutable_items()) {
+    if (item.split() == pb::CorpusItem::TRAIN) {
+      const double place = place_of(item.name());
+      free.emplace_back(split == pb::CorpusItem::TEST ? place : 1 - place, &item);
+    }
+  }
+  std::ranges::sort(free);
+  auto count = static_cast<std::size_t>(
+      std::ranges::count_if(free, [share](const auto& entry) { return entry.first < share; }));
+  // In a small corpus, chance must not leave either side empty.
+  if (free.size() > 1 && share * corpus.items_size() >= least_expected_items) {
+    count = std::clamp<std::size_t>(count, 1, free.size() - 1);
+  }
+  for (const auto& [distance, item] : std::span(free).first(count)) {
+    item->set_split(split);
+  }
+  return count > 0;
+}
+
+/// Moves the training items that `held_out` asks for into `split`.
 Result<> hold_out(pb::CorpusState& corpus, Split split, const pb::HeldOut& held_out) {
   const std::string key = "train.corpus." + lower_case(pb::CorpusItem::Split_Name(split));
   if (held_out.has_share() && !held_out.items().empty()) {
     return bad_setting(key, "set 'share' or 'items', not both");
   }
-  const auto take = [&](const auto& chosen) {
-    std::size_t matches = 0;
-    for (std::uint32_t place = 1; pb::CorpusItem & item : *corpus.mutable_items()) {
-      if (chosen(item, fraction(place++ * 0x9E3779B9U)) &&
-          (item.split() == pb::CorpusItem::TRAIN || item.split() == split)) {
+  for (const std::string& pattern : held_out.items()) {
+    bool matched = false;
+    for (pb::CorpusItem& item : *corpus.mutable_items()) {
+      if ((item.split() == pb::CorpusItem::TRAIN || item.split() == split) &&
+          (item.name() == pattern || ::fnmatch(pattern.c_str(), item.name().c_str(), 0) == 0)) {
         item.set_split(split);
-        ++matches;
+        matched = true;
       }
     }
-    return matches;
-  };
-  for (const std::string& pattern : held_out.items()) {
-    if (take([&](const pb::CorpusItem& item, double) {
-          return item.name() == pattern || ::fnmatch(pattern.c_str(), item.name().c_str(), 0) == 0;
-        }) == 0) {
+    if (!matched) {
       return bad_setting(key + ".items", "{} matches no item that is free; names look like {}",
                          quote(pattern), quote(corpus.items(0).name()));
     }
   }
-  // From opposite ends, so that changing one share leaves the other's items alone.
-  const double share = held_out.share();
-  if (share > 0 && take([&](const pb::CorpusItem&, double place) {
-                     return split == pb::CorpusItem::TEST ? place < share : place >= 1 - share;
-                   }) == 0) {
+  if (held_out.share() > 0 && !hold_out_share(corpus, split, held_out.share())) {
     return bad_setting(key, "a share of {} of {} comes to none; raise it, or name the 'items'",
-                       share, count_of(corpus.items_size(), "item"));
+                       held_out.share(), count_of(corpus.items_size(), "item"));
   }
   return {};
 }

@@ -6,6 +6,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/policy_file.hpp"
+#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/trainer/rewards.hpp"
 #include "actors/worker/kernels/population.hpp"
@@ -19,6 +20,8 @@ constexpr std::size_t baselines_at_once = 256;
 constexpr std::size_t outage_size = 16;
 /// Over a corpus, one such generation may only have drawn bad items.
 constexpr std::uint64_t max_barren_generations = 5;
+/// Fewer flat generations in a row may be chance, where rewards take few values.
+constexpr std::uint64_t flat_generations_told = 5;
 constexpr std::size_t max_items_told = 20;
 /// A result must fit in one message.
 constexpr std::size_t max_listed_bytes = std::size_t{8} << 20;
@@ -34,7 +37,7 @@ Course::Course(const pb::Run& run, Subject subject)
       totals_(run.train().totals()),
       earlier_seconds_(totals_.seconds()),
       standings_(spec_, totals_),
-      failures_(train_.population(), totals_.has_reward()) {}
+      failures_(train_.population(), has_learnt(totals_)) {}
 
 // ---- Saving
 
@@ -123,8 +126,8 @@ Result<std::optional<Round>> Course::plan() {
       return fail("{}", failures_.verdict());
     }
     return plan_generation();
-  } else if (totals_.generations() > 0 && !totals_.has_reward()) {
-    return fail("{}", failures_.verdict());
+  } else if (totals_.generations() > 0 && !has_learnt(totals_)) {
+    return fail("{}", failures_.lack_of_score(totals_.failed_evaluations(), totals_.evaluations()));
   } else {
     result_.set_stopped_by(std::string(reason));
   }
@@ -347,11 +350,15 @@ std::optional<pb::Update> Course::conclude_generation(std::span<const double> va
   metrics.set_time(wall_time());
   totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
   totals_.set_skipped_generations(totals_.skipped_generations() + (usable ? 0 : 1));
-  if (metrics.has_reward_mean()) {
+  if (usable && earns_score(rewards.size() - metrics.failed(), rewards.size())) {
     totals_.set_reward(metrics.reward_mean());
+    standings_.note_generation(rewards, metrics, parameters_, observations_);
+  } else {
+    standings_.note_unscored_generation();
   }
-  standings_.note_generation(rewards, metrics, parameters_, observations_);
   if (usable) {
+    latest_mean_ = metrics.reward_mean();
+    note_flatness(metrics);
     learn_observations(values);
     return update;
   }
@@ -365,24 +372,41 @@ std::optional<pb::Update> Course::conclude_generation(std::span<const double> va
   return std::nullopt;
 }
 
+void Course::note_flatness(const pb::GenerationMetrics& metrics) {
+  const bool flat = metrics.reward_min() == metrics.reward_max();
+  totals_.set_flat_generations(flat ? totals_.flat_generations() + 1 : 0);
+  if (totals_.flat_generations() >= std::min(flat_generations_told, train_.generations()) &&
+      !std::exchange(told_of_flatness_, true)) {
+    notices_.push_back(fmt::format(
+        "warning: the reward is flat: for {}, no candidate has differed from another. Unless "
+        "{:.6g} "
+        "is the most, raise train.sigma, or check that the objective uses its parameters",
+        count_of(totals_.flat_generations(), "generation"), metrics.reward_max()));
+  }
+}
+
 void Course::conclude_validation(std::span<const double> values) {
   std::optional<double> reward;
   if (corpus_.empty()) {
-    if (enough_survive(values, false)) {
-      reward = mean_of(Survivors(values, false).values);
+    if (const Survivors survivors(values, false);
+        earns_score(survivors.values.size(), values.size())) {
+      reward = mean_of(survivors.values);
     }
   } else {
     count_failures_against_items(values);
     // An item that was set aside counts as its baseline, so that earlier scores still compare. Any
     // other failure leaves no score: a policy must not win by breaking its worst item.
     Tally tally;
-    for (const std::uint32_t item : scored_items()) {
+    const Corpus::Items items = scored_items();
+    std::size_t usable = 0;
+    for (const std::uint32_t item : items) {
       tally.add(corpus_.usable(item) ? 0 : corpus_[item].baseline(), corpus_[item]);
+      usable += corpus_.usable(item) ? 1 : 0;
     }
     for (std::uint32_t task = 0; task < values.size(); ++task) {
       tally.cost += corpus_.usable(round_.item(task)) ? values[task] : 0;
     }
-    if (round_has_success_ && std::isfinite(tally.reward())) {
+    if (earns_score(usable, items.size()) && std::isfinite(tally.reward())) {
       reward = tally.reward();
     }
   }
@@ -404,6 +428,9 @@ Result<> Course::conclude_scoring(std::span<const double> values) {
   const Corpus::Items items = scored_items();
   totals_.set_evaluations(corpus_.empty() ? values.size() : items.size());
   totals_.set_failed_evaluations(totals_.evaluations() - survivors.values.size());
+  if (!earns_score(survivors.values.size(), totals_.evaluations())) {
+    return fail("{}", failures_.lack_of_score(totals_.failed_evaluations(), totals_.evaluations()));
+  }
   if (corpus_.empty()) {
     totals_.set_reward(mean_of(survivors.values));
     return {};

@@ -50,7 +50,8 @@ public:
   /// Takes the round's rewards or costs. Returns an update if the model is to learn from them.
   Result<std::optional<pb::Update>> conclude(std::span<const double> values);
 
-  /// Of the update that `conclude` has just returned.
+  // These two are of the update that `conclude` has just returned.
+  [[nodiscard]] double mean_reward() const { return latest_mean_; }
   void note_rate(double lr) { unsaved_.mutable_metrics()->rbegin()->set_lr(lr); }
 
   /// For the user, since this was last asked.
@@ -69,6 +70,7 @@ private:
 
   Result<> conclude_baselines(std::span<const double> costs);
   std::optional<pb::Update> conclude_generation(std::span<const double> values);
+  void note_flatness(const pb::GenerationMetrics& metrics);
   void conclude_validation(std::span<const double> values);
   Result<> conclude_scoring(std::span<const double> values);
   void count_failures_against_items(std::span<const double> costs);
@@ -92,6 +94,7 @@ private:
 
   Parameters parameters_;
   Round round_;
+  double latest_mean_ = 0;
   bool round_has_success_ = false;
   bool round_concluded_ = true;
   bool scored_ = false;
@@ -102,6 +105,7 @@ private:
   std::vector<std::string> notices_;
   std::size_t told_of_items_ = 0;
   bool told_of_skipping_ = false;
+  bool told_of_flatness_ = false;
 };
 
 }  // namespace troupe

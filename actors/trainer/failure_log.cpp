@@ -75,4 +75,10 @@ std::string FailureLog::verdict() const {
       last_cause_);
 }
 
+std::string FailureLog::lack_of_score(std::size_t failed, std::size_t all) const {
+  return failed == all ? verdict()
+                       : fmt::format("there is no score, as {} of {} failed: {}", failed,
+                                     count_of(all, "evaluation"), last_cause_);
+}
+
 }  // namespace troupe

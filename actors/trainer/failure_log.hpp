@@ -26,6 +26,8 @@ public:
   [[nodiscard]] bool hopeless() const;
   /// The error for a run that ends on its objective's failures.
   [[nodiscard]] std::string verdict() const;
+  /// The error for a run that has no score, although some evaluations succeeded.
+  [[nodiscard]] std::string lack_of_score(std::size_t failed, std::size_t all) const;
 
 private:
   std::optional<std::string> explain(const Dispatcher::Setback& setback);

@@ -24,6 +24,11 @@ struct Survivors {
 /// With fewer than 40%, the rest would say more about what fails than about what is good.
 bool enough_survive(std::span<const double> rewards, bool antithetic);
 
+/// A score is given only if at least half of the evaluations behind it succeeded.
+inline bool earns_score(std::size_t succeeded, std::size_t all) {
+  return succeeded > 0 && 2 * succeeded >= all;
+}
+
 /// Of values that may be as large as a double can be.
 double mean_of(std::span<const double> values);
 

@@ -60,8 +60,10 @@ bool Standings::validation_due() const {
 
 void Standings::note_validation(std::optional<double> reward, const Parameters& parameters,
                                 const pb::Observations& observations) {
+  const std::uint64_t since_last = totals_.generations() - totals_.validation().generations();
   set_mark(*totals_.mutable_validation(), reward);
   if (!reward) {
+    postpone_plateau(since_last);
     return;
   }
   note_gain(*reward);
@@ -74,7 +76,7 @@ void Standings::note_validation(std::optional<double> reward, const Parameters& 
 void Standings::note_generation(std::span<const double> rewards,
                                 const pb::GenerationMetrics& metrics, const Parameters& parameters,
                                 const pb::Observations& observations) {
-  if (validates_ || !metrics.has_reward_mean()) {
+  if (validates_) {
     return;
   }
   note_gain(metrics.reward_mean());
@@ -83,6 +85,15 @@ void Standings::note_generation(std::span<const double> rewards,
     const auto candidate = std::ranges::find(rewards, metrics.reward_max()) - rewards.begin();
     best_ = std::make_shared<Evaluated>(
         Evaluated{parameters, observations, candidate, seed_, metrics.generation()});
+  }
+}
+
+void Standings::note_unscored_generation() { postpone_plateau(validates_ ? 0 : 1); }
+
+/// Generations without a score do not show that the score has stopped rising.
+void Standings::postpone_plateau(std::uint64_t generations) {
+  if (totals_.has_gain()) {
+    totals_.mutable_gain()->set_generations(totals_.gain().generations() + generations);
   }
 }
 

@@ -38,11 +38,14 @@ public:
   /// Once the totals have counted it.
   void note_generation(std::span<const double> rewards, const pb::GenerationMetrics& metrics,
                        const Parameters& parameters, const pb::Observations& observations);
+  /// In its place, if too much of the generation failed.
+  void note_unscored_generation();
 
   /// The key under `train` that ends the run now, or nothing.
   [[nodiscard]] std::string_view stop_reason() const;
 
 private:
+  void postpone_plateau(std::uint64_t generations);
   void note_gain(double reward);
   [[nodiscard]] bool beats_best(double reward) const;
   void set_mark(pb::Mark& mark, std::optional<double> reward) const;

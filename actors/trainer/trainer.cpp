@@ -1,4 +1,5 @@
 #include "actors/trainer/trainer.hpp"
+#include "actors/base/run_record.hpp"
 
 #include <optional>
 
@@ -253,7 +254,7 @@ private:
       const bool only_neighbours = !workers_.empty() && publisher_.neighbours() == workers_.size();
       const Learner::Company company{publisher_.neighbours(), !only_neighbours};
       with_learner(
-          [step = std::move(*lesson), mean = course_->totals().reward(), company](
+          [step = std::move(*lesson), mean = course_->mean_reward(), company](
               Learner& learner) mutable { return learner.step(std::move(step), mean, company); },
           [this](Result<Stepped> stepped) {
             if (adopt(std::move(stepped))) {
@@ -368,7 +369,7 @@ private:
       return;
     }
     phase_ = Phase::ending;
-    const bool has_result = ending_->status == pb::Run::SUCCEEDED || course_->totals().has_reward();
+    const bool has_result = ending_->status == pb::Run::SUCCEEDED || has_learnt(course_->totals());
     save(
         model_is_sound_ && has_result && !run_.spec().has_scoring(),
         [this, reason = *ending_](const Result<pb::Saved>& saved) { announce_end(reason, saved); });

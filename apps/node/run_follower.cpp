@@ -259,7 +259,7 @@ private:
     } else if (run_.spec().has_launch() && !search
                    ? run_.job().context().has_checkpoint() || run_.job().context().mirrored()
                    : !options_.scoring &&
-                         (run_.status() != pb::Run::FAILED || run_.train().totals().has_reward())) {
+                         (run_.status() != pb::Run::FAILED || has_learnt(run_.train().totals()))) {
       console_.say(fmt::format("To resume, run {}.", hooks_.to_resume));
     }
     return run_.status() == pb::Run::INTERRUPTED

@@ -16,7 +16,10 @@ namespace {
 /// A line that the trial's node reads its metrics from.
 std::string figures_of(const pb::Run& run) {
   const pb::TrainTotals& totals = run.train().totals();
-  Json figures{{"generations", totals.generations()}, {"reward", totals.reward()}};
+  Json figures{{"generations", totals.generations()}};
+  if (totals.has_reward()) {
+    figures["reward"] = totals.reward();
+  }
   if (totals.validation().has_reward()) {
     figures["validation"] = totals.validation().reward();
   }
@@ -49,8 +52,7 @@ Result<int> run_trial(Process& process, const RunOptions& options) {
            [&] { return embed_coordinator(process, host, {}, options, submission.request.spec()); },
        .on_progress =
            [&last](const pb::Run& run) {
-             if (run.train().totals().has_reward() &&
-                 std::exchange(last, figures_of(run)) != last) {
+             if (has_learnt(run.train().totals()) && std::exchange(last, figures_of(run)) != last) {
                write_all(STDOUT_FILENO, last);
              }
            },

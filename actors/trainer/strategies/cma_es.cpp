@@ -62,6 +62,7 @@ public:
   void start(const pb::Train& train, std::span<const float> center,
              std::string_view saved) override {
     n_ = center.size();
+    first_sigma_ = train.sigma();
     full_ = n_ > 1 && (covariance_ == Params::FULL ||
                        (covariance_ == Params::AUTO && n_ <= largest_full_by_default));
     const auto entries = static_cast<int>(full_ ? n_ * n_ : n_);
@@ -91,6 +92,12 @@ public:
 
   void tell(const Generation& generation, std::span<float> center) override {
     const Survivors survivors(generation.rewards, false);
+    const double wider = widening(survivors, state_.sigma(), first_sigma_);
+    // Equal rewards select nothing. The mean of all candidates would be a step at random.
+    if (std::ranges::min(survivors.values) == std::ranges::max(survivors.values)) {
+      state_.set_sigma(std::min(state_.sigma() * portable::exp(wider), most_deviation));
+      return;
+    }
     const std::vector<double> weights =
         weights_by_rank(survivors.values, logarithmic_weights(survivors.values.size(), 1));
     const Rates rates(static_cast<double>(n_), 1 / dot(weights, weights), full_);
@@ -119,7 +126,7 @@ public:
     const double path_length = extend_sigma_path(rates, mean_z);
     extend_covariance_path(rates, step, path_length);
     const double growth = std::min(1.0, rates.sigma_path / rates.damping * (path_length - 1));
-    state_.set_sigma(state_.sigma() * portable::exp(growth + (flat(survivors) ? widening : 0)));
+    state_.set_sigma(state_.sigma() * portable::exp(growth + wider));
     // A decomposition costs n^3, and the matrix moves little in this many generations.
     const double interval = 1 / (10 * static_cast<double>(n_) * (rates.rank_one + rates.rank_many));
     if (!full_ || state_.updates() % (1 + static_cast<std::uint64_t>(interval)) == 0) {
@@ -222,6 +229,7 @@ private:
 
   Params::Covariance covariance_;
   std::size_t n_ = 0;
+  double first_sigma_ = 0;
   bool full_ = false;
   pb::CmaEsState state_;
   std::shared_ptr<const std::vector<float>> root_;

@@ -34,8 +34,6 @@ protected:
   // Deviations stay where float32 can carry them and their products.
   static constexpr double least_deviation = 1e-18;
   static constexpr double most_deviation = 1e15;
-  /// The logarithm of the factor by which a search widens when it sees no slope.
-  static constexpr double widening = 0.2;
 
   /// From the best rank down: log((count + shift) / 2) - log(rank) while that is positive, scaled
   /// to sum to 1.
@@ -50,12 +48,19 @@ protected:
     return weights;
   }
 
-  /// Whether so many candidates tie for first place that the search must widen to learn anything.
-  static bool flat(const Survivors& survivors) {
+  /// The logarithm of the factor by which a search of this deviation widens. It does when so many
+  /// candidates tie for first place that it learns next to nothing, but not without end: on a
+  /// plateau, its steps would carry the parameters ever further away.
+  static double widening(const Survivors& survivors, double deviation, double first_deviation) {
+    constexpr double step = 0.2;
+    constexpr double most_times_wider = 100;
     const std::vector<double>& values = survivors.values;
     const auto ties =
         static_cast<std::size_t>(std::ranges::count(values, std::ranges::max(values)));
-    return 10 * ties > 7 * values.size();
+    return 10 * ties > 7 * values.size() &&
+                   deviation < most_times_wider * std::max(1.0, first_deviation)
+               ? step
+               : 0;
   }
 };
 

@@ -11,6 +11,7 @@ class Snes final : public SelfAdapting {
 public:
   void start(const pb::Train& train, std::span<const float> center,
              std::string_view saved) override {
+    first_sigma_ = train.sigma();
     state_.ParseFromArray(saved.data(), static_cast<int>(saved.size()));
     state_.mutable_log_deviations()->Resize(static_cast<int>(center.size()),
                                             bounded(portable::log(train.sigma())));
@@ -43,7 +44,7 @@ public:
 
     const auto dimension = static_cast<double>(center.size());
     const double rate = (3 + portable::log(dimension)) / (5 * std::sqrt(dimension));
-    const double growth = flat(survivors) ? widening : 0;
+    const double growth = widening(survivors, std::ranges::max(*deviations_), first_sigma_);
     double* logs = state_.mutable_log_deviations()->mutable_data();
     for (std::size_t i = 0; i < center.size(); ++i) {
       center[i] += (*deviations_)[i] * static_cast<float>(shift[i]);
@@ -68,6 +69,7 @@ private:
     deviations_ = std::move(deviations);
   }
 
+  double first_sigma_ = 0;
   pb::SnesState state_;
   std::shared_ptr<const std::vector<float>> deviations_;
 };

@@ -4,6 +4,7 @@ troupe_library(troupe_base
   SOURCES base/cancellation.cpp base/command.cpp base/csv.cpp base/error.cpp base/files.cpp base/hash.cpp
           base/machine.cpp base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp
           base/resources.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
+          base/hjson.cpp base/shell_syntax.cpp
           base/sweep.cpp base/text.cpp base/yaml.cpp base/yaml_writer.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
        OpenSSL::Crypto Random123::Random123 Threads::Threads xxHash::xxHash yaml::yaml)
@@ -71,7 +72,8 @@ file(GLOB python_package ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
 troupe_embed(worker/node/python_package.cpp ${python_package})
 
 troupe_library(troupe_store
-  SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp store/database.cpp
+  SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp
+          store/kept_split.cpp store/database.cpp
           store/depot_files.cpp store/disk_store.cpp store/job_resumption.cpp store/metric_files.cpp
           store/run_folders.cpp
   ACTOR_SOURCES store/depot.cpp store/store.cpp
@@ -113,7 +115,8 @@ troupe_library(troupe_trainer
   SOURCES trainer/corpus.cpp trainer/course.cpp trainer/failure_log.cpp trainer/learner.cpp
           trainer/optimizers/optimizers.cpp trainer/publisher.cpp trainer/rewards.cpp
           trainer/round.cpp trainer/schedules/actor.cpp trainer/schedules/deepspeed.cpp
-          trainer/schedules/python.cpp trainer/schedules/pytorch.cpp trainer/standings.cpp
+          trainer/schedules/python.cpp trainer/schedules/pytorch.cpp
+          trainer/schedules/pytorch_cycles.cpp trainer/standings.cpp
           trainer/strategies/cma_es.cpp trainer/strategies/gradient.cpp
           trainer/strategies/linear_algebra.cpp trainer/strategies/snes.cpp
           trainer/strategies/trust_region.cpp

@@ -21,7 +21,8 @@ troupe_library(troupe_commands
           node/launch/launch_command.cpp node/launch/paddle.cpp node/launch/plan.cpp
           node/list_command.cpp node/node_offer.cpp node/process.cpp node/progress_display.cpp
           node/record_commands.cpp node/run_command.cpp node/run_follower.cpp
-          node/schedule_command.cpp node/search_display.cpp node/setup_commands.cpp
+          node/schedule_command.cpp
+          node/deepspeed_config.cpp node/search_display.cpp node/setup_commands.cpp
           node/trial_command.cpp node/worker_command.cpp
   USES troupe_dashboard)
 

@@ -62,7 +62,8 @@ struct Event {
 
 class Parser {
 public:
-  Parser(std::string_view text, std::string_view source) : text_(text), source_(source) {
+  Parser(std::string_view text, std::string_view source, bool is_json)
+      : text_(text), source_(source), is_json_(is_json) {
     yaml_parser_initialize(&parser_);
     yaml_parser_set_input_string(&parser_, reinterpret_cast<const yaml_char_t*>(text_.c_str()),
                                  text_.size());
@@ -114,13 +115,24 @@ private:
     if (!context.empty()) {
       message += fmt::format(" {} from line {}", context, parser_.context_mark.line + 1);
     }
-    if (text_.find("\n\t") != std::string::npos) {
+    const auto holds = [this](std::string_view part) {
+      return text_.find(part) != std::string::npos;
+    };
+    if (is_json_) {
+      message = replace_all(replace_all(message, "a flow mapping", "an object"), "a flow sequence",
+                            "an array");
+      message += holds("// ") || holds("/*") ? "; it may have no comments" : "";
+    } else if (holds("\n\t")) {
       message += "; indent with spaces, not tabs";
     }
-    if (text_.find("\xC2\xA0") != std::string::npos) {
-      message += "; the file holds a non-breaking space, which YAML takes for a letter";
+    if (holds("\u00A0")) {
+      message += "; the file holds a non-breaking space, which counts as a letter";
     }
-    return bad_input("{}: not valid YAML: {}", where(parser_.problem_mark.line + 1), message);
+    if (holds("\u201C") || holds("\u201D")) {
+      message += "; the file holds curly quotes, which count as letters";
+    }
+    return bad_input("{}: not valid {}: {}", where(parser_.problem_mark.line + 1),
+                     is_json_ ? "JSON" : "YAML", message);
   }
 
   Result<Event> next() {
@@ -276,6 +288,7 @@ private:
 
   std::string text_;
   std::string source_;
+  bool is_json_;
   yaml_parser_t parser_ = {};
   std::map<std::string, Node> anchors_;
   std::size_t values_ = 0;
@@ -301,9 +314,9 @@ Result<Node> parse(std::string_view text, std::string_view source) {
   // The value of a --set may be any JSON, and not only an object.
   if ((body.starts_with('{') && trim(body.substr(1)).starts_with('"')) ||
       nlohmann::json::accept(body)) {
-    return Parser(json_as_yaml(text), source).document();
+    return Parser(json_as_yaml(text), source, true).document();
   }
-  return Parser(text, source).document();
+  return Parser(text, source, source.ends_with(".json")).document();
 }
 
 Result<> assign(Node& root, std::string_view assignment) {

@@ -347,6 +347,9 @@ private:
         ->delimiter(',')
         ->allow_extra_args(false);
     schedule.add_option("--steps", schedule_.steps, "How many updates [the file's, or 100]");
+    schedule.add_option("--set", schedule_.overrides, "Override one key of the file")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
     schedule
         .add_option("--metrics", schedule_.metrics,
                     "The metric after each update; the last one repeats [0]")

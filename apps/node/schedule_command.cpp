@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "actors/base/schema_reader.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/workplace.hpp"
 #include "apps/node/commands.hpp"
-#include "messages/schedules.pb.h"
+#include "apps/node/deepspeed_config.hpp"
 #include "troupe/schedule.hpp"
 
 namespace troupe {
@@ -28,51 +27,32 @@ struct Plan {
   std::optional<double> momentum;
   bool maximizes = false;
   std::int64_t steps = 100;
-  pb::WorkerParams work;
+  std::size_t groups = 1;
+  pb::WorkerParams work = {};
 };
 
-const yaml::Node* descend(const yaml::Node& root, std::initializer_list<std::string_view> keys) {
-  const yaml::Node* node = &root;
-  for (const std::string_view key : keys) {
-    node = node != nullptr ? node->find(key) : nullptr;
-  }
-  return node;
-}
-
-/// Everything but `scheduler`, and the optimizer's rate, is DeepSpeed's own business.
-Result<Plan> read_deepspeed_config(const yaml::Node& root, const yaml::Node& scheduler,
-                                   const Registry& registry) {
-  pb::DeepSpeedConfig config;
-  TRY(read_message({.kind = yaml::Node::Kind::map, .where = root.where, .children = {scheduler}},
-                   config, registry, {}));
-  Plan plan;
-  plan.schedule = config.scheduler();
-  plan.key = scheduler.where + ": scheduler";
-  plan.momentum = 0.9;
-  if (const yaml::Node* rate = descend(root, {"optimizer", "params", "lr"})) {
-    plan.base_lr = parse_number(rate->text);
-  }
-  if (const yaml::Node* type = descend(root, {"optimizer", "type"});
-      type != nullptr && lower_case(type->text) == "sgd") {
-    plan.momentum.reset();
-  }
-  if (const yaml::Node* total = descend(scheduler, {"params", "total_num_steps"})) {
-    plan.steps = std::llround(parse_number(total->text).value_or(100));
-  }
-  return plan;
-}
-
-Result<Plan> read_plan(const std::string& file, Registry& registry) {
-  const yaml::Node root = TRY(yaml::parse(TRY(read_file(file, yaml::max_file_size)), file));
-  if (const yaml::Node* scheduler = root.find("scheduler")) {
-    Plan plan = TRY(read_deepspeed_config(root, *scheduler, registry));
+Result<Plan> read_plan(const ScheduleOptions& options, Registry& registry) {
+  const std::string& file = options.file;
+  yaml::Node root = TRY(parse_configuration(file));
+  if (root.find("train") == nullptr) {
+    for (const std::string& assignment : options.overrides) {
+      TRY(yaml::assign(root, assignment));
+    }
+    const yaml::Node* scheduler = root.find("scheduler");
+    if (scheduler == nullptr && root.find("optimizer") == nullptr) {
+      return fail("{} has neither DeepSpeed's `scheduler` nor an experiment's `train`", file);
+    }
+    const DeepSpeedSchedule found = TRY(read_deepspeed_schedule(root, options, registry));
+    Plan plan{.schedule = found.scheduler,
+              .key = (scheduler != nullptr ? scheduler->where : file) + ": scheduler",
+              .base_lr = found.base_lr,
+              .momentum = found.has_beta1 ? std::optional(0.9) : std::nullopt,
+              .steps = std::llround(found.steps.value_or(100)),
+              .groups = found.groups};
     plan.work.set_folder(std::filesystem::absolute(file).parent_path());
     return plan;
   }
-  if (root.find("train") == nullptr) {
-    return fail("{} has neither DeepSpeed's `scheduler` nor an experiment's `train`", file);
-  }
-  const pb::RunSpec spec = TRY(read_submission({file}, registry)).request.spec();
+  const pb::RunSpec spec = TRY(read_submission({file, options.overrides}, registry)).request.spec();
   const pb::Train& train = spec.experiment().train();
   const StepSize base = TRY(registry.make<Optimizer>(train.optimizer()))->base();
   Plan plan{train.has_lr_schedule() ? std::optional(train.lr_schedule()) : std::nullopt,
@@ -80,8 +60,7 @@ Result<Plan> read_plan(const std::string& file, Registry& registry) {
             base.lr,
             base.momentum,
             true,
-            static_cast<std::int64_t>(train.generations()),
-            {}};
+            static_cast<std::int64_t>(train.generations())};
   *plan.work.mutable_experiment() = spec.experiment();
   plan.work.set_folder(spec.folder());
   return plan;
@@ -91,7 +70,13 @@ Result<std::vector<StepSize>> follow(Process& process, const Plan& plan,
                                      const ScheduleContext& context,
                                      const std::vector<double>& metrics) {
   std::vector<StepSize> sizes(plan.steps, {context.base.lr});
+  const auto lack_of_base = [] {
+    return bad_input("the file does not give the optimizer's rate; add --base-lr X");
+  };
   if (!plan.schedule) {
+    if (std::isnan(context.base.lr)) {
+      return lack_of_base();
+    }
     return sizes;
   }
   Workplace workplace;
@@ -108,6 +93,9 @@ Result<std::vector<StepSize>> follow(Process& process, const Plan& plan,
     sizes[i] = TRY(
         i == 0 ? schedule->start(workplace, 0, "")
                : schedule->step(metrics.empty() ? 0 : metrics[std::min(i, metrics.size()) - 1]));
+    if (std::isnan(sizes[i].lr) && std::isnan(context.base.lr)) {
+      return lack_of_base();
+    }
     TRY(check_step_size(sizes[i], i));
   }
   return sizes;
@@ -161,7 +149,7 @@ void print(Console& console, const std::vector<std::vector<StepSize>>& groups) {
 }  // namespace
 
 Result<int> show_schedule(Process& process, const ScheduleOptions& options) {
-  auto plan = read_plan(options.file, process.registry());
+  auto plan = read_plan(options, process.registry());
   if (!plan) {
     return bad_input("{}", plan.error().text());
   }
@@ -169,13 +157,16 @@ Result<int> show_schedule(Process& process, const ScheduleOptions& options) {
   if (plan->steps < 1 || plan->steps > max_steps) {
     return bad_input("--steps must be from 1 to {}, not {}", max_steps, plan->steps);
   }
+  if (std::ranges::any_of(options.base_rates,
+                          [](double rate) { return !std::isfinite(rate) || rate < 0; })) {
+    return bad_input("give the optimizer's rate, at least 0, with --base-lr");
+  }
+  // An unknown rate is NaN, which shows in the result only if the schedule depends on it.
   const std::vector<double> rates =
-      options.base_rates.empty() ? std::vector{plan->base_lr.value_or(-1)} : options.base_rates;
+      options.base_rates.empty() ? std::vector<double>(plan->groups, plan->base_lr.value_or(NAN))
+                                 : options.base_rates;
   std::vector<std::vector<StepSize>> groups;
   for (const double rate : rates) {
-    if (!std::isfinite(rate) || rate < 0) {
-      return bad_input("give the optimizer's rate, at least 0, with --base-lr");
-    }
     groups.push_back(TRY(follow(
         process, *plan, {{rate, plan->momentum}, plan->maximizes, groups.size(), rates.size()},
         options.metrics)));

@@ -64,7 +64,7 @@ void fuzz_tuner(std::string_view input) {
       write_file("tuner.json", {file}) &&
           write_file("tuner_history.csv", {input.substr(std::min(input.size(), file.size() + 1))}),
       "the working folder can be written");
-  const Result<PaddleTuner> tuner = PaddleTuner::read("tuner.json");
+  Result<PaddleTuner> tuner = PaddleTuner::read("tuner.json");
   if (!tuner || reaches_outside(yaml::parse(file, "").value())) {
     return;
   }

@@ -1,6 +1,7 @@
 // These keep DeepSpeed's quirks, so that a pasted configuration gives the rates that it gave there.
 
 #include <algorithm>
+#include <cmath>
 
 #include "actors/base/portable_math.hpp"
 #include "actors/trainer/schedules/formula.hpp"
@@ -14,7 +15,7 @@ constexpr double default_rate = 0.001;
 
 void warn_of_default_rate(const ScheduleContext& context, std::string_view key, bool is_set,
                           Warnings& warnings) {
-  if (!is_set && context.base.lr != default_rate) {
+  if (!is_set && !std::isnan(context.base.lr) && context.base.lr != default_rate) {
     warnings.push_back(fmt::format("{} defaults to {}, which overrides the optimizer's lr of {}",
                                    key, default_rate, context.base.lr));
   }
@@ -165,11 +166,7 @@ public:
     low_momentum_ = TRY(for_group(context, "cycle_min_mom", params_.cycle_min_mom(), 0.8));
     high_momentum_ = TRY(for_group(context, "cycle_max_mom", params_.cycle_max_mom(), 0.9));
     cycles_momentum_ = params_.cycle_momentum() && context.base.momentum;
-    if (params_.cycle_momentum() && !cycles_momentum_) {
-      return Warnings{
-          "the optimizer has no beta1, so only its rate is cycled; set cycle_momentum: false"};
-    }
-    return Warnings();
+    return check_momentum(context, params_.cycle_momentum());
   }
 
 private:

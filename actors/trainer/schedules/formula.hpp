@@ -21,6 +21,14 @@ inline Result<double> for_group(const ScheduleContext& context, const std::strin
   return count == 0 ? otherwise : values[count == 1 ? 0 : static_cast<int>(context.group)];
 }
 
+/// For a schedule that may cycle momentum as well as the rate.
+inline Warnings check_momentum(const ScheduleContext& context, bool cycle_momentum) {
+  if (cycle_momentum && !context.base.momentum) {
+    return {"the optimizer has no beta1, so only its rate is cycled; set cycle_momentum: false"};
+  }
+  return {};
+}
+
 /// A schedule that is a function of the count of updates, and so has no other state.
 class Formula : public Schedule {
 public:

@@ -16,6 +16,34 @@ double rate_at(const pb::ExponentialParams& params, double base, std::uint64_t u
   return base * portable::power(params.gamma(), updates);
 }
 
+double rate_at(const pb::MultiStepParams& params, double base, std::uint64_t updates) {
+  const auto passed = std::ranges::count_if(
+      params.milestones(), [updates](std::uint64_t milestone) { return milestone <= updates; });
+  return base * portable::power(params.gamma(), static_cast<std::uint64_t>(passed));
+}
+
+double rate_at(const pb::ConstantParams& params, double base, std::uint64_t updates) {
+  return updates < params.total_iters() ? base * params.factor() : base;
+}
+
+/// From 0 to 1, where it stays.
+double share_done(std::uint64_t updates, std::uint64_t total) {
+  return static_cast<double>(std::min(updates, total)) / static_cast<double>(total);
+}
+
+double rate_at(const pb::LinearParams& params, double base, std::uint64_t updates) {
+  return base * (params.start_factor() + (params.end_factor() - params.start_factor()) *
+                                             share_done(updates, params.total_iters()));
+}
+
+double rate_at(const pb::PolynomialParams& params, double base, std::uint64_t updates) {
+  const double left = 1 - share_done(updates, params.total_iters());
+  if (left == 0 || left == 1) {
+    return params.power() == 0 ? base : base * left;
+  }
+  return base * portable::exp(std::max(params.power() * portable::log(left), -700.0));
+}
+
 double anneal(double base, double least, std::uint64_t elapsed, std::uint64_t period) {
   return least + (base - least) * portable::half_cosine(static_cast<double>(elapsed) /
                                                         static_cast<double>(period));
@@ -125,10 +153,15 @@ void add_scaled(Registry& registry, std::string_view name) {
 
 void register_pytorch_schedules(Registry& registry) {
   add_scaled<pb::StepParams>(registry, "StepLR");
+  add_scaled<pb::MultiStepParams>(registry, "MultiStepLR");
+  add_scaled<pb::ConstantParams>(registry, "ConstantLR");
+  add_scaled<pb::LinearParams>(registry, "LinearLR");
+  add_scaled<pb::PolynomialParams>(registry, "PolynomialLR");
   add_scaled<pb::ExponentialParams>(registry, "ExponentialLR");
   add_scaled<pb::CosineParams>(registry, "CosineAnnealingLR");
   add_scaled<pb::WarmRestartsParams>(registry, "CosineAnnealingWarmRestarts");
   registry.add<Schedule, pb::PlateauParams, Plateau>("ReduceLROnPlateau");
+  register_pytorch_cycles(registry);
 }
 
 }  // namespace troupe

@@ -259,7 +259,10 @@ Result<> keep_fitting(std::vector<Layout>& layouts, const pb::HybridParams& para
   if (estimates.size() != layouts.size() && !params.model_cfg().has_hidden_size()) {
     return bad_setting("max_mem_usage", "needs model_cfg.hidden_size, for the memory estimate");
   }
-  const double room = params.max_mem_usage() * 1024 - params.buffer();
+  // Paddle takes it for GiB beside an estimate, and for MiB beside `buffer`. No device has as many
+  // as 1,024 GiB or as few as 1,024 MiB, so the number tells which.
+  const double size = params.max_mem_usage();
+  const double room = (size < 1024 ? size * 1024 : size) - params.buffer();
   double least = HUGE_VAL;
   std::vector<Layout> fitting;
   for (std::size_t i = 0; i < layouts.size(); ++i) {

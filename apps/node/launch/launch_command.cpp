@@ -177,12 +177,16 @@ Result<int> launch(Process& process, const LaunchFlags& flags) {
     plan.experiment.children.push_back(
         tuner.emplace(TRY(PaddleTuner::read(flags.get("auto-tuner-json")))).tune());
   }
-  Submission submission = TRY(read_submission(
+  Result<Submission> read = read_submission(
       {.file = flags.script.front() + (flags.has("module") ? ".py" : ""),
        .overrides = flags.has("set") ? flags.values.at("set") : std::vector<std::string>(),
        .standing = standing,
        .content = plan.experiment},
-      process.registry()));
+      process.registry());
+  if (!read) {
+    return Failure(tuner ? tuner->in_own_terms(read.error()) : read.error());
+  }
+  Submission& submission = *read;
   *submission.request.mutable_spec()->mutable_launch() = plan.launch;
   if (tuner) {
     TRY(tuner->add_history(*submission.request.mutable_spec(), !flags.has("dry-run")));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -18,19 +19,27 @@ namespace troupe {
 namespace {
 
 using yaml::Node;
-using Row = std::map<std::string, std::string>;
+using Row = CsvTable::Row;
 
 constexpr std::size_t largest_history = std::size_t{64} << 20;
+
+/// Each of Paddle's keys that has another name here, with its path under `tune`.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> renamed{
+    {{"task_limit", "trials"},
+     {"max_time_per_task", "trial_time"},
+     {"max_search_time", "time"},
+     {"run_best", "run_best"},
+     {"per_card_memory", "searcher.params.max_mem_usage"}}};
 
 Node text_node(const Node& beside, const std::string& text) {
   return {.kind = Node::Kind::scalar, .where = beside.where, .text = text};
 }
 
-bool is_true(const Node* node) { return node != nullptr && lower_case(node->text) == "true"; }
-
 Result<> refuse_other_searches(const Node& root) {
   const Node* algorithm = root.find("search_algo");
-  if (const Node* name = algorithm != nullptr ? algorithm->find("name") : nullptr;
+  if (const Node* name = algorithm != nullptr && algorithm->kind != Node::Kind::scalar
+                             ? algorithm->find("name")
+                             : algorithm;
       name != nullptr && name->text != "grid") {
     return bad_input("{}: search_algo.name: {} is not supported; only grid is", name->where,
                      quote(name->text));
@@ -42,29 +51,44 @@ Result<> refuse_other_searches(const Node& root) {
   return {};
 }
 
+Result<> take_metric(Node& tune, const Node& metric) {
+  TRY(yaml::assign(tune, "metric.name", *metric.find("name")));
+  for (const Node& entry : metric.children) {
+    if (entry.key == "name") {
+      continue;
+    }
+    // Paddle minimises after any mistake here, and so names the slowest layout the best.
+    const std::vector<std::string> keys{"OptimizationDirection"};
+    if (entry.key != keys[0] && metric.find(keys[0]) == nullptr) {
+      return bad_input("{}: metric_cfg.{}: unknown key; {}", entry.where, entry.key,
+                       suggest(entry.key, keys));
+    }
+    const std::string goal = lower_case(entry.text);
+    if (entry.key == keys[0] && goal != "maximize" && goal != "minimize") {
+      return bad_input("{}: metric_cfg.{}: expected Maximize or Minimize, found {}", entry.where,
+                       entry.key, quote(entry.text));
+    }
+    TRY(entry.key == keys[0] ? yaml::assign(tune, "metric.goal", entry) : Result<>());
+  }
+  return {};
+}
+
 Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warnings) {
-  const std::map<std::string, std::string> renamed{
-      {"task_limit", "trials"},
-      {"max_time_per_task", "trial_time"},
-      {"max_search_time", "time"},
-      {"run_best", "run_best"},
-      {"per_card_memory", "searcher.params.max_mem_usage"}};
   const std::vector<std::string> read_elsewhere{
       "mode",          "resume",   "resume_csv_file_path", "nodes",
       "gpus_per_node", "num_gpus", "best_cfg_dir"};
   if (entry.key == "metric_cfg") {
-    const Node* direction = entry.find("OptimizationDirection");
-    const bool higher = direction != nullptr && lower_case(direction->text) == "maximize";
-    TRY(yaml::assign(tune, "metric.name", *entry.find("name")));
-    return yaml::assign(tune, "metric.goal", text_node(entry, higher ? "maximize" : "minimize"));
+    return take_metric(tune, entry);
   }
   if (entry.key == "search_algo") {
     const Node* overlap = entry.find("sharding_overlap");
     return overlap == nullptr ? Result<>()
                               : yaml::assign(tune, "searcher.params.sharding_overlap", *overlap);
   }
-  if (renamed.contains(entry.key)) {
-    return yaml::assign(tune, renamed.at(entry.key), entry);
+  for (const auto& [key, path] : renamed) {
+    if (entry.key == key) {
+      return yaml::assign(tune, path, entry);
+    }
   }
   if (pb::HybridParams::descriptor()->FindFieldByName(entry.key) == nullptr) {
     if (std::ranges::count(read_elsewhere, entry.key) == 0) {
@@ -80,40 +104,119 @@ Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warni
   return yaml::assign(tune, "searcher.params." + entry.key, known);
 }
 
-Result<std::vector<Row>> rows_of(std::string_view text) {
-  const CsvTable table = TRY(parse_csv(text, "dp_degree"));
-  std::vector<Row> rows;
-  for (const CsvTable::Row& line : table.rows) {
-    Row& row = rows.emplace_back();
-    for (std::size_t i = 0; i < table.header.size(); ++i) {
-      row[table.header[i]] = line.cells[i];
+// ---- The history
+
+/// A history that has been parsed. Its errors begin "line N: ".
+class History {
+public:
+  explicit History(CsvTable table) : table_(std::move(table)) {}
+
+  [[nodiscard]] const std::vector<Row>& rows() const { return table_.rows; }
+  [[nodiscard]] bool has(const std::string& name) const { return table_.column(name).has_value(); }
+
+  /// Empty where Python wrote None, and without the apostrophe that marks text for a spreadsheet.
+  [[nodiscard]] std::string text(const Row& row, const std::string& name) const {
+    const auto column = table_.column(name);
+    const std::string cell = column ? row.cells[*column] : "";
+    return cell == "None" ? "" : cell.substr(cell.starts_with('\'') ? 1 : 0);
+  }
+
+  [[nodiscard]] Result<std::optional<double>> number(const Row& row,
+                                                     const std::string& name) const {
+    return text(row, name).empty() ? std::nullopt : table_.number(row, *table_.column(name));
+  }
+
+  /// The cells that say which layout the row is of, spelled as `layout_of` spells them. A
+  /// spreadsheet may have rewritten 1 as 1,0 and True as TRUE.
+  [[nodiscard]] Result<std::vector<std::string>> layout_in(const Row& row,
+                                                           const pb::Point& names) const {
+    std::vector<std::string> cells;
+    for (int i = 0; i < names.values_size(); ++i) {
+      const std::string& name = names.values(i).name();
+      const auto value = number(row, name);
+      std::string cell = value && *value ? fmt::format("{}", **value) : lower_case(text(row, name));
+      if (!value && i < standard_dimensions && parse_number(names.values(i).json())) {
+        return Failure(value.error());
+      }
+      if (name == "use_recompute" && !cell.empty() && cell != "true" && cell != "false") {
+        return bad_input("line {}: {} under {} is neither True nor False", row.line,
+                         quote(text(row, name)), quote(name));
+      }
+      cells.push_back(std::move(cell));
+    }
+    return cells;
+  }
+
+  [[nodiscard]] Result<pb::Trial> result_in(const Row& row, const std::string& metric) const {
+    pb::Trial trial;
+    const double value = TRY(number(row, metric)).value_or(NAN);
+    trial.set_out_of_memory(lower_case(text(row, "max_mem_usage")) == "oom");
+    trial.set_seconds(number(row, "exec_time").value_or(std::nullopt).value_or(0));
+    if (std::isfinite(value) && !trial.out_of_memory()) {
+      trial.set_status(pb::Run::SUCCEEDED);
+      trial.add_values(value);
+    } else {
+      const std::string error = text(row, "error_info");
+      trial.set_status(pb::Run::FAILED);
+      trial.set_error(error.empty() ? "the history says that it failed" : error);
+    }
+    return trial;
+  }
+
+private:
+  CsvTable table_;
+};
+
+std::vector<std::string> layout_of(const pb::Point& point) {
+  std::vector<std::string> cells;
+  for (const pb::Value& value : point.values()) {
+    const auto number = parse_number(value.text());
+    cells.push_back(number                   ? fmt::format("{}", *number)
+                    : value.json() == "null" ? ""
+                                             : lower_case(value.text()));
+  }
+  return cells;
+}
+
+/// Each candidate that has a row gets that row's result.
+Result<> add_known(pb::RunSpec& spec, const History& history,
+                   const std::vector<pb::Point>& points) {
+  for (int i = 0; i < standard_dimensions; ++i) {
+    if (const pb::Value& value = points.front().values(i);
+        !history.has(value.name()) && value.json() != "null") {
+      return bad_input("it has no column {}", quote(value.name()));
     }
   }
-  return rows;
-}
-
-/// A spreadsheet may have rewritten 1 as 1.0, and True as TRUE.
-bool same_cell(std::string_view cell, const pb::Value& value) {
-  cell.remove_prefix(cell.starts_with('\'') ? 1 : 0);
-  const auto number = parse_number(cell);
-  return lower_case(cell) == lower_case(value.text()) || (cell == "None" && value.text().empty()) ||
-         (number && number == parse_number(value.text()));
-}
-
-pb::Trial result_in(Row& row, const std::string& metric, const Path& file) {
-  pb::Trial trial;
-  const double value = parse_number(row[metric]).value_or(NAN);
-  trial.set_out_of_memory(row["max_mem_usage"] == "OOM");
-  trial.set_seconds(parse_number(row["exec_time"]).value_or(0));
-  if (std::isfinite(value) && !trial.out_of_memory()) {
-    trial.set_status(pb::Run::SUCCEEDED);
-    trial.add_values(value);
-  } else {
-    trial.set_status(pb::Run::FAILED);
-    trial.set_error(row["error_info"].empty() ? "it had failed in " + file.string()
-                                              : row["error_info"]);
+  std::map<std::vector<std::string>, const Row*> rows;
+  for (const Row& row : history.rows()) {
+    rows.emplace(TRY(history.layout_in(row, points.front())), &row);
   }
-  return trial;
+  for (const pb::Point& point : points) {
+    if (const auto row = rows.find(layout_of(point)); row != rows.end()) {
+      pb::Trial& known = *spec.mutable_hints()->add_known() =
+          TRY(history.result_in(*row->second, spec.experiment().tune().metric(0).name()));
+      *known.mutable_point() = point;
+    }
+  }
+  return {};
+}
+
+/// Copies it to NAME_copy.csv, as Paddle does. An earlier copy becomes NAME_copy.1.csv and so on,
+/// since it may have rows that the history has lost.
+Result<> back_up(const Path& file) {
+  if (!path_exists(file)) {
+    return {};
+  }
+  const std::string text = TRY(read_file(file, largest_history));
+  const std::string stem = (file.parent_path() / file.stem()).string() + "_copy";
+  if (const auto earlier = read_file(stem + ".csv", largest_history); earlier && *earlier != text) {
+    int number = 1;
+    while (path_exists(fmt::format("{}.{}.csv", stem, number))) {
+      ++number;
+    }
+    TRY(replace_file(fmt::format("{}.{}.csv", stem, number), {*earlier}));
+  }
+  return replace_file(stem + ".csv", {text});
 }
 
 /// What the history's figures are true of. Paddle's format has no place for it.
@@ -121,6 +224,21 @@ Path model_file_of(Path history) { return history.replace_extension(".model.json
 
 std::string model_of(const pb::RunSpec& spec) {
   return message_as_json(hybrid_params_of(spec.experiment().tune()).model_cfg()) + '\n';
+}
+
+/// Why the history's figures say nothing about this search, or nothing if they do.
+std::string misfit_of(const History& history, const Path& file, const pb::RunSpec& spec) {
+  const pb::Tune& tune = spec.experiment().tune();
+  if (!history.has(tune.metric(0).name())) {
+    return fmt::format("{} has no column {}", file.string(), quote(tune.metric(0).name()));
+  }
+  const double batch = hybrid_params_of(tune).model_cfg().global_batch_size();
+  const bool same_model =
+      read_file(model_file_of(file), 1 << 16).value_or(model_of(spec)) == model_of(spec) &&
+      std::ranges::all_of(history.rows(), [&](const Row& row) {
+        return history.number(row, "global_batch_size").value_or(batch).value_or(batch) == batch;
+      });
+  return same_model ? "" : file.string() + " is the history of another model_cfg";
 }
 
 }  // namespace
@@ -133,6 +251,8 @@ Result<PaddleTuner> PaddleTuner::read(const Path& file) {
   const Node root = TRY(yaml::parse(*text, file.string()));
   TRY(refuse_other_searches(root));
   PaddleTuner tuner;
+  tuner.file_ = file;
+  tuner.uses_per_card_memory_ = root.find("max_mem_usage") == nullptr;
   tuner.tune_ = {.where = root.where, .key = "tune"};
   for (const auto& [key, value] : {std::pair("searcher.type", "hybrid_parallel"),
                                    {"trials", "100"},
@@ -144,54 +264,88 @@ Result<PaddleTuner> PaddleTuner::read(const Path& file) {
   }
   for (const Node& entry : root.children) {
     if (entry.kind != Node::Kind::null &&
-        (entry.key != "per_card_memory" || root.find("max_mem_usage") == nullptr)) {
+        (entry.key != "per_card_memory" || tuner.uses_per_card_memory_)) {
       TRY(take_key(tuner.tune_, entry, tuner.warnings_));
     }
   }
   tuner.history_ = file.parent_path() / (file.stem().string() + "_history.csv");
-  if (const Node* named = root.find("resume_csv_file_path"); is_true(root.find("resume"))) {
+  const Node* resume = root.find("resume");
+  const Node* named = root.find("resume_csv_file_path");
+  named = named != nullptr && named->kind == Node::Kind::scalar ? named : nullptr;
+  const std::string wish = resume != nullptr ? lower_case(resume->text) : "";
+  tuner.must_resume_ = wish == "true";
+  if (wish != "false") {
     tuner.resume_from_ = named != nullptr ? Path(named->text) : tuner.history_;
   }
   return tuner;
 }
 
-Result<> PaddleTuner::add_history(pb::RunSpec& spec, bool for_real) const {
-  // So that one file serves for the first launch and for those after it.
-  if (!resume_from_ || (*resume_from_ == history_ && !path_exists(history_))) {
-    return {};
+Error PaddleTuner::in_own_terms(Error error) const {
+  if (!error.message.starts_with(file_.string() + ':')) {
+    return error;
   }
-  const Path& file = *resume_from_;
+  const auto rename = [&](std::string_view path, std::string_view key) {
+    error.message = replace_all(std::move(error.message), fmt::format(": tune.{}", path),
+                                fmt::format(": {}", key));
+  };
+  for (const auto& [key, path] : renamed) {
+    if (key != "per_card_memory" || uses_per_card_memory_) {
+      rename(fmt::format("{}:", path), fmt::format("{}:", key));
+    }
+  }
+  rename("searcher.params.sharding_overlap", "search_algo.sharding_overlap");
+  rename("searcher.params.", "");
+  rename("searcher: ", "");
+  rename("metric", "metric_cfg");
+  rename("run_best", "run_best");
+  return error;
+}
+
+Result<> PaddleTuner::take_results(pb::RunSpec& spec, const Path& file) {
   const auto text = read_file(file, largest_history);
   if (!text) {
     return bad_input("resume_csv_file_path: {}", text.error().message);
   }
-  std::vector<Row> rows = TRY(rows_of(*text));
-  const pb::Tune& tune = spec.experiment().tune();
-  const std::string& metric = tune.metric(0).name();
-  const double batch = hybrid_params_of(tune).model_cfg().global_batch_size();
-  if (!rows.empty() && !rows.front().contains(metric)) {
-    return bad_input("{} has no column {}", file.string(), quote(metric));
+  const auto unreadable = [&](const Error& error) {
+    return bad_input("cannot resume from {}: {}", file.string(), error.message);
+  };
+  auto table = parse_csv(*text, "dp_degree");
+  if (!table) {
+    return unreadable(table.error());
   }
-  if (read_file(model_file_of(file), 1 << 16).value_or(model_of(spec)) != model_of(spec) ||
-      std::ranges::any_of(rows, [&](Row& row) {
-        return parse_number(row["global_batch_size"]).value_or(batch) != batch;
-      })) {
-    return bad_input("{} is the history of another model_cfg; turn `resume` off", file.string());
+  const History history(std::move(*table));
+  if (history.rows().empty()) {
+    return {};
   }
-  const auto points =
-      TRY(make_hybrid_proposer(spec))->candidates().value_or(std::vector<pb::Point>());
-  for (const pb::Point& point : points) {
-    const auto row = std::ranges::find_if(rows, [&](Row& one) {
-      return std::ranges::all_of(point.values(), [&](const pb::Value& value) {
-        return same_cell(one[value.name()], value);
-      });
-    });
-    if (row != rows.end()) {
-      *(*spec.mutable_hints()->add_known() = result_in(*row, metric, file)).mutable_point() = point;
+  if (const std::string misfit = misfit_of(history, file, spec); !misfit.empty()) {
+    if (must_resume_) {
+      return bad_input("{}; turn `resume` off", misfit);
     }
+    warnings_.push_back(misfit + ", so it is copied and not resumed");
+    return {};
   }
-  return for_real ? replace_file(file.parent_path() / (file.stem().string() + "_copy.csv"), {*text})
-                  : Result<>();
+  const auto points = TRY(make_hybrid_proposer(spec))->candidates();
+  if (const Result<> added = add_known(spec, history, points.value()); !added) {
+    return unreadable(added.error());
+  }
+  if (!must_resume_ && spec.hints().known_size() > 0) {
+    warnings_.push_back(
+        fmt::format(R"(the results of {} are taken from {}; "resume": false would run them again)",
+                    count_of(spec.hints().known_size(), "layout"), file.string()));
+  }
+  return {};
+}
+
+Result<> PaddleTuner::add_history(pb::RunSpec& spec, bool for_real) {
+  // A missing history is normal, so that one file serves for the first launch and those after it.
+  if (resume_from_ && (path_exists(*resume_from_) || (must_resume_ && *resume_from_ != history_))) {
+    TRY(take_results(spec, *resume_from_));
+  }
+  if (!for_real) {
+    return {};
+  }
+  TRY(back_up(history_));
+  return resume_from_ ? back_up(*resume_from_) : Result<>();
 }
 
 Result<> PaddleTuner::write_history(const pb::Run& run) {

@@ -74,7 +74,8 @@ troupe_embed(worker/node/python_package.cpp ${python_package})
 troupe_library(troupe_store
   SOURCES store/admission.cpp store/catalog.cpp store/checkpoints.cpp
           store/kept_split.cpp store/database.cpp
-          store/depot_files.cpp store/disk_store.cpp store/job_resumption.cpp store/metric_files.cpp
+          store/depot_files.cpp store/disk_store.cpp store/input_changes.cpp
+          store/job_resumption.cpp store/metric_files.cpp
           store/run_folders.cpp
   ACTOR_SOURCES store/depot.cpp store/store.cpp
   USES troupe_runtime Boost::headers SQLite::SQLite3)
@@ -127,8 +128,9 @@ troupe_embed(trainer/schedules/python.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/trainer/schedules/python_schedule.py)
 
 troupe_library(troupe_coordinator
-  SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/job_setup.cpp
-          coordinator/search_setup.cpp coordinator/submission.cpp coordinator/training_setup.cpp
+  SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/inputs.cpp
+          coordinator/job_setup.cpp coordinator/named_files.cpp coordinator/search_setup.cpp
+          coordinator/source_files.cpp coordinator/submission.cpp coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/active_run.cpp
                 coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
                 coordinator/intake.cpp coordinator/stored_runs.cpp coordinator/supervisor.cpp

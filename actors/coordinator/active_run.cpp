@@ -54,13 +54,14 @@ Result<> check_followable(const pb::Run& run, const pb::Submit& request, const R
   if (request.only_watch()) {
     return {};
   }
-  if (request.on_change() == pb::Submit::FRESH || raises_budget(run.spec(), request.spec()) ||
-      changes_best(run.spec(), request.spec()) ||
-      !list_changes(run.spec(), request.spec(), registry).empty()) {
+  const std::vector<std::string> changes = list_changes(run, request.spec(), registry);
+  if (request.on_change() == pb::Submit::FRESH || asks_for_more(run.spec(), request.spec()) ||
+      !changes.empty()) {
     return bad_input(
         "{} is running, and cannot be changed or restarted meanwhile; stop it with "
-        "`troupe cancel {}`, or choose another name",
-        run.id(), shell_word(run.spec().experiment().name()));
+        "`troupe cancel {}`, or choose another name{}",
+        run.id(), shell_word(run.spec().experiment().name()),
+        changes.empty() ? "" : ". Since it was submitted:\n" + changes_as_text(changes));
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #include "actors/coordinator/archive.hpp"
 
 #include <algorithm>
+#include <map>
 #include <thread>
 
 #include "actors/base/machine.hpp"
@@ -80,8 +81,19 @@ public:
 
   Result<pb::Run> find(const std::string& name) override {
     std::vector<std::string> names;
-    for (pb::Run& run : TRY(list())) {
+    std::vector<pb::Run> runs = TRY(list());
+    std::erase_if(runs, [&](const pb::Run& run) {
+      return folders_.contains(run.id()) && folders_.at(run.id()) != run.folder();
+    });
+    for (pb::Run& run : runs) {
+      if (run.id() == name && std::ranges::count(runs, name, &pb::Run::id) > 1) {
+        return bad_input("several folders hold a run {}; choose one, as with --dir {}", name,
+                         shell_word(store_of(run).string()));
+      }
       if (run.id() == name || names.emplace_back(run.spec().experiment().name()) == name) {
+        if (std::ranges::count(runs, run.id(), &pb::Run::id) > 1) {
+          folders_[run.id()] = run.folder();
+        }
         return std::move(run);
       }
     }
@@ -121,6 +133,8 @@ private:
   const Registry& registry_;
   /// Of a standing coordinator that has stopped.
   std::vector<pb::Run> others_;
+  /// Copied folders can hold one id twice. Once a name has led to one of those, the id means that.
+  std::map<std::string, std::string> folders_;
 };
 
 }  // namespace

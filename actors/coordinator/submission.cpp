@@ -1,5 +1,7 @@
 #include "actors/coordinator/submission.hpp"
 
+#include <google/protobuf/stubs/strutil.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -10,6 +12,7 @@
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/inputs.hpp"
 #include "actors/coordinator/job_setup.hpp"
 #include "actors/coordinator/search_setup.hpp"
 #include "actors/coordinator/training_setup.hpp"
@@ -21,14 +24,32 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t max_name_size = 100;
+constexpr std::size_t max_name_characters = 100;
+/// A file's name may have 255 bytes, and a run's folder adds such as "-evaluation@12" to the name.
+constexpr std::size_t max_name_bytes = 230;
+
+/// The longest start of `name` that is within both limits, and ends with a whole character.
+std::string_view shortened_name(std::string_view name) {
+  std::size_t size = 0;
+  for (std::size_t characters = 0; size < name.size() && characters < max_name_characters;
+       ++characters) {
+    const std::size_t next =
+        size + std::max(1, google::protobuf::UTF8FirstLetterNumBytes(
+                               &name[size], static_cast<int>(name.size() - size)));
+    if (next > max_name_bytes) {
+      break;
+    }
+    size = next;
+  }
+  return name.substr(0, size);
+}
 
 /// A name becomes a folder, and part of USER/NAME@VERSION.
 bool fits_in_name(unsigned char c) { return c >= ' ' && c != '/' && c != '@' && c != 0x7f; }
 
 /// Protobuf strings must be UTF-8, which a file's name need not be.
 std::string name_from(const Path& file) {
-  std::string name = file.stem().string().substr(0, max_name_size);
+  std::string name(shortened_name(file.stem().string()));
   const bool utf8 = google::protobuf::internal::IsStructurallyValidUTF8(name);
   std::ranges::replace_if(
       name, [&](unsigned char c) { return !fits_in_name(c) || (c > 0x7f && !utf8); }, '_');
@@ -46,10 +67,12 @@ Result<> check_settings(const pb::Experiment& experiment) {
     return bad_setting("tune", "wraps `job` or `train`, and not `actor`");
   }
   const std::string& name = experiment.name();
-  if (name.empty() || name.size() > max_name_size || name.starts_with('.') ||
+  if (name.empty() || shortened_name(name) != name || name.starts_with('.') ||
       !std::ranges::all_of(name, fits_in_name)) {
-    return bad_setting("name", "use 1 to {} characters, with no '/' or '@' and no dot first",
-                       max_name_size);
+    return bad_setting(
+        "name",
+        "use 1 to {} characters, of at most {} bytes in all, with no '/' or '@' and no dot first",
+        max_name_characters, max_name_bytes);
   }
   for (const auto& [variable, value] : experiment.env()) {
     if (variable.empty() ||
@@ -80,15 +103,19 @@ std::string git_commit_of(const Path& folder) {
   return ran ? std::string(last_line(git.stdout_tail())) : "";
 }
 
-Result<> add_files(Submission& submission, const Path& state_folder) {
+Result<> add_files(Submission& submission, const Registry& registry,
+                   const SubmissionOptions& options) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
-  const auto& patterns = spec.experiment().files();
-  if (patterns.empty()) {
-    return {};
+  std::optional<Snapshot> snapshot;
+  if (const auto& patterns = spec.experiment().files(); !patterns.empty()) {
+    snapshot = TRY(at("files", Snapshot::take(spec.folder(), {patterns.begin(), patterns.end()},
+                                              options.state_folder)));
+    *spec.mutable_tree() = snapshot->tree();
   }
-  Snapshot snapshot = TRY(
-      at("files", Snapshot::take(spec.folder(), {patterns.begin(), patterns.end()}, state_folder)));
-  *spec.mutable_tree() = snapshot.tree();
+  if (options.notes_inputs) {
+    *spec.mutable_inputs() =
+        find_inputs(spec, snapshot ? &*snapshot : nullptr, options.state_folder, registry);
+  }
   if (spec.experiment().has_job() || submission.uses_other_nodes) {
     submission.snapshot = std::move(snapshot);
   }
@@ -164,7 +191,7 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
     TRY(complete_training(submission, registry, options.scoring));
   }
   TRY(check_fleet(spec));
-  TRY(add_files(submission, options.state_folder));
+  TRY(add_files(submission, registry, options));
   warn_of_device_variables(submission);
   spec.set_git_commit(git_commit_of(spec.folder()));
   if (!submission.uses_other_nodes) {
@@ -209,16 +236,19 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
                         ? *options.content
                         : TRY(yaml::parse(TRY(read_file(options.file, yaml::max_file_size)),
                                           options.file.string()));
-  for (const std::string& assignment : options.overrides) {
-    TRY(yaml::assign(root, assignment));
-  }
-
   Submission submission;
   pb::RunSpec& spec = *submission.request.mutable_spec();
+  for (const std::string& assignment : options.private_overrides) {
+    TRY(yaml::assign(root, assignment));
+    spec.mutable_overrides()->add_from_file(assignment);
+  }
+  for (const std::string& assignment : options.overrides) {
+    TRY(yaml::assign(root, assignment));
+    spec.mutable_overrides()->add_typed(assignment);
+  }
   // A pipe, such as /dev/stdin, has no folder of its own.
   spec.set_folder(
-      !options.content && std::filesystem::is_regular_file(options.file) &&
-              options.file != "/dev/stdin"
+      !options.content && !is_pipe(options.file)
           ? std::filesystem::canonical(std::filesystem::absolute(options.file).parent_path())
           : std::filesystem::current_path());
   if (const yaml::Node* plugins = root.find("plugins")) {
@@ -251,6 +281,11 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
 }
 
 }  // namespace
+
+bool is_pipe(const Path& file) {
+  std::error_code missing;
+  return file == "/dev/stdin" || std::filesystem::is_other(file, missing);
+}
 
 Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry, bool standing) {
   if (yaml::Node* pool = root.find("pool"); pool != nullptr && pool->find("workers") != nullptr &&

@@ -32,6 +32,10 @@ struct SubmissionOptions {
   Path state_folder = "troupe-runs";
   /// In place of what `file` holds, which then only gives the run its name.
   std::optional<yaml::Node> content = {};
+  /// Applied before `overrides`. They came from --set-from, and are kept off command lines.
+  std::vector<std::string> private_overrides = {};
+  /// Whether to note its source and its other inputs, which means reading them all.
+  bool notes_inputs = false;
 };
 
 /// What a coordinator fetches from its client: `OpenRun.start` under "start", and each
@@ -51,6 +55,9 @@ struct Submission {
 /// before anything starts. Every error is `Fault::bad_input`, and names the file, the line and the
 /// key.
 Result<Submission> read_submission(const SubmissionOptions& options, Registry& registry);
+
+/// Such as /dev/stdin or a shell's `<(...)`, which another process could not read again.
+bool is_pipe(const Path& file);
 
 /// By the schema alone.
 Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry, bool standing);

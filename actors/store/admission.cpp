@@ -4,8 +4,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <span>
+
+#include "actors/base/files.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
+#include "actors/store/input_changes.hpp"
 #include "messages/tuning.pb.h"
 
 namespace troupe {
@@ -70,21 +77,28 @@ std::pair<nlohmann::json, nlohmann::json> recipes_of(const pb::RunSpec& spec) {
   return {for_trials, for_winner};
 }
 
-}  // namespace
-
-std::string series_of(const pb::RunSpec& spec) {
-  return spec.user().empty() ? spec.experiment().name()
-                             : fmt::format("{}/{}", spec.user(), spec.experiment().name());
+std::string describe_change(const std::string& key, const std::string& was,
+                            const std::string& now) {
+  // These may hold secrets, and a standing coordinator cannot read a plugin's params.
+  if (key == "setup" || key.starts_with("env.") || key.find(".env.") != std::string::npos ||
+      key.ends_with(".params")) {
+    return key + " changed";
+  }
+  // There may be thousands, so name the first that differs.
+  if (key == "tune.points" && was.starts_with('[') && now.starts_with('[')) {
+    const auto old_points = nlohmann::json::parse(was);
+    const auto new_points = nlohmann::json::parse(now);
+    const auto [first, second] =
+        std::mismatch(old_points.begin(), old_points.end(), new_points.begin(), new_points.end());
+    return fmt::format("tune.points[{}] was {} and is now {}", first - old_points.begin(),
+                       first == old_points.end() ? "unset" : first->dump(),
+                       second == new_points.end() ? "unset" : second->dump());
+  }
+  return fmt::format("{} was {} and is now {}", key, was, now);
 }
 
-std::string series_of(const std::string& run_id) {
-  // A user's name may hold an @ too, but a run's may not.
-  const std::size_t version = run_id.find('@', run_id.rfind('/') + 1);
-  return run_id.substr(0, version);
-}
-
-std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSpec& after,
-                                      const Registry& registry) {
+std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::RunSpec& after,
+                                          const Registry& registry) {
   const Settings was = list_settings(before.experiment(), registry);
   const Settings now = list_settings(after.experiment(), registry);
   Settings either = was;
@@ -103,31 +117,89 @@ std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSp
          recipes_of(before).first == recipes_of(after).first)) {
       continue;
     }
-    // Variables may hold secrets, and a standing coordinator cannot read a plugin's params.
-    changes.push_back(
-        key.starts_with("env.") || key.find(".env.") != std::string::npos ||
-                key.ends_with(".params") || key == "tune.points"
-            ? key + " changed"
-            : fmt::format("{} was {} and is now {}", key, value(was, key), value(now, key)));
-  }
-  for (const pb::FileDigest& file : after.files()) {
-    for (const pb::FileDigest& old : before.files()) {
-      if (old.path() == file.path() && old.sha256() != file.sha256()) {
-        changes.push_back(fmt::format("the file {} changed", file.path()));
-      }
-    }
-  }
-  if (before.has_tree() && after.has_tree() &&
-      before.tree().SerializeAsString() != after.tree().SerializeAsString()) {
-    changes.emplace_back("some of `files` changed");
+    changes.push_back(describe_change(key, value(was, key), value(now, key)));
   }
   if (!same_trials(before, after) && changes.empty()) {
     changes.emplace_back("the order of tune.space changed");
+  }
+  return changes;
+}
+
+std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& after) {
+  const pb::RunSpec& before = run.spec();
+  std::vector<std::string> changes;
+  // An embedded run's store is found by its place, so there the two may have moved together.
+  if (!after.user().empty() && after.inputs().uses_folder() && before.folder() != after.folder()) {
+    changes.push_back(fmt::format("the experiment's folder was {} and is now {}", before.folder(),
+                                  after.folder()));
+  }
+  std::set<Path> named;
+  if (before.has_inputs() && after.has_inputs()) {
+    for (InputChange& change : changed_inputs(run, after.inputs())) {
+      named.insert(change.path);
+      changes.push_back(std::move(change.text));
+    }
+  } else if (after.inputs().has_plain_tree() && before.has_tree() &&
+             before.tree().SerializeAsString() != after.inputs().plain_tree().SerializeAsString()) {
+    // A run without inputs was stored by release 0.1.0, which had one hash for all of `files`.
+    changes.emplace_back("some of `files` changed");
+  }
+  for (const pb::FileDigest& file : after.files()) {
+    for (const pb::FileDigest& old : before.files()) {
+      if (old.path() == file.path() && old.sha256() != file.sha256() &&
+          !named.contains(Path(file.path()).lexically_normal())) {
+        changes.push_back(fmt::format("the file {} changed", file.path()));
+      }
+    }
   }
   if (before.corpus_sha256() != after.corpus_sha256()) {
     changes.emplace_back("the items of the corpus changed");
   }
   return changes;
+}
+
+/// Why --accept-changes cannot carry on, or "" if it can.
+std::string obstacle_to_resuming(const pb::RunSpec& before, const pb::RunSpec& after) {
+  if (before.dimension() != after.dimension()) {
+    return fmt::format("The number of parameters was {} and is now {}", before.dimension(),
+                       after.dimension());
+  }
+  if (before.experiment().actor().type() != after.experiment().actor().type()) {
+    return "A driver cannot take up another's saved state";
+  }
+  return same_trials(before, after) ? "" : "Its trials were numbered for the earlier space";
+}
+
+}  // namespace
+
+std::string series_of(const pb::RunSpec& spec) {
+  return spec.user().empty() ? spec.experiment().name()
+                             : fmt::format("{}/{}", spec.user(), spec.experiment().name());
+}
+
+std::string series_of(const std::string& run_id) {
+  // A user's name may hold an @ too, but a run's may not.
+  const std::size_t version = run_id.find('@', run_id.rfind('/') + 1);
+  return run_id.substr(0, version);
+}
+
+std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& after,
+                                      const Registry& registry) {
+  std::vector<std::string> changes = changed_settings(run.spec(), after, registry);
+  std::ranges::move(changed_files(run, after), std::back_inserter(changes));
+  return changes;
+}
+
+std::string changes_as_text(const std::vector<std::string>& changes) {
+  constexpr std::size_t most = 20;
+  const auto shown = std::span(changes).first(std::min(most, changes.size()));
+  return fmt::format(
+      "  {}{}", fmt::join(shown, "\n  "),
+      changes.size() > most ? fmt::format("\n  and {} more", changes.size() - most) : "");
+}
+
+bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after) {
+  return raises_budget(before, after) || changes_best(before, after);
 }
 
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
@@ -163,28 +235,26 @@ bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Re
       latest.spec().experiment().has_job() != submit.spec().experiment().has_job()) {
     return true;
   }
+  // With --accept-changes, the user vouches that the files which changed make no difference.
   const bool extends =
-      (raises_budget(latest.spec(), submit.spec()) || changes_best(latest.spec(), submit.spec())) &&
-      list_changes(latest.spec(), submit.spec(), registry).empty();
+      asks_for_more(latest.spec(), submit.spec()) &&
+      changed_settings(latest.spec(), submit.spec(), registry).empty() &&
+      (submit.on_change() == pb::Submit::ACCEPT || changed_files(latest, submit.spec()).empty());
   return latest.status() == pb::Run::SUCCEEDED && !extends;
 }
 
 Result<> check_resumable(const pb::Run& latest, const pb::Submit& submit,
                          const Registry& registry) {
-  const std::vector<std::string> changes = list_changes(latest.spec(), submit.spec(), registry);
-  const bool same_size =
-      latest.spec().dimension() == submit.spec().dimension() &&
-      same_trials(latest.spec(), submit.spec()) &&
-      latest.spec().experiment().actor().type() == submit.spec().experiment().actor().type();
-  if (same_size && (changes.empty() || submit.on_change() == pb::Submit::ACCEPT)) {
+  const std::vector<std::string> changes = list_changes(latest, submit.spec(), registry);
+  const std::string obstacle = obstacle_to_resuming(latest.spec(), submit.spec());
+  if (obstacle.empty() && (changes.empty() || submit.on_change() == pb::Submit::ACCEPT)) {
     return {};
   }
   return bad_input(
-      "{} has made progress, and since then:\n  {}\n{}", latest.id(), fmt::join(changes, "\n  "),
-      same_size
+      "{} has made progress, and since then:\n{}\n{}", latest.id(), changes_as_text(changes),
+      obstacle.empty()
           ? "Use --fresh to start over, or --accept-changes to carry on with these."
-          : "The number of parameters differs, or the driver or the trials do, so --accept-changes "
-            "cannot carry on. Use --fresh to start over.");
+          : obstacle + ", so --accept-changes cannot carry on. Use --fresh to start over.");
 }
 
 }  // namespace troupe

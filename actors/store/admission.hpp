@@ -14,10 +14,16 @@ namespace troupe {
 std::string series_of(const pb::RunSpec& spec);
 std::string series_of(const std::string& run_id);
 
-/// What differs between two specs, in words. The pool never counts, as it cannot change the answer;
-/// nor does a raised budget.
-std::vector<std::string> list_changes(const pb::RunSpec& before, const pb::RunSpec& after,
+/// What differs from how `run` was submitted, in words that hold no secret. The pool never counts,
+/// as it cannot change the answer; nor does a raised budget.
+std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& after,
                                       const Registry& registry);
+
+/// The same on indented lines, of which there are only so many.
+std::string changes_as_text(const std::vector<std::string>& changes);
+
+/// Whether `after` asks a run that has succeeded for more: a larger budget, or another `run_best`.
+bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after);
 
 /// Whether `after` allows more generations or more time.
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after);

@@ -2,14 +2,17 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "actors/base/text.hpp"
 #include "actors/store/admission.hpp"
 
 namespace troupe {
 namespace {
 
-/// Covers the database, the checkpoints and the folders' layout.
-constexpr std::int64_t format_version = 1;
+/// Covers the database, the checkpoints and the folders' layout. Format 2 adds the table `removed`,
+/// and keeps secrets from other users.
+constexpr std::int64_t format_version = 2;
 constexpr std::int64_t runs_per_page = 200;
 constexpr std::size_t bytes_per_page = std::size_t{2} << 20;
 /// In the table of units, the place of a run's Roll.
@@ -42,13 +45,14 @@ constexpr const char* schema = R"(
     PRIMARY KEY (run, unit)) WITHOUT ROWID;
   CREATE TABLE IF NOT EXISTS pending (run INTEGER PRIMARY KEY REFERENCES runs, request BLOB NOT NULL);
   CREATE TABLE IF NOT EXISTS drained (node TEXT PRIMARY KEY);
+  CREATE TABLE IF NOT EXISTS removed (series TEXT PRIMARY KEY, version INTEGER NOT NULL);
 )";
 
 std::int64_t whole(std::uint64_t number) { return static_cast<std::int64_t>(number); }
 
 }  // namespace
 
-Result<Catalog> Catalog::open(const Path& file) {
+Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& migrate_folder) {
   // It holds the environments of runs, which may hold secrets.
   TRY(open_file(file, O_RDWR | O_CREAT, 0600));
   Database database = TRY(Database::open(file));
@@ -61,10 +65,17 @@ Result<Catalog> Catalog::open(const Path& file) {
     return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
                      file.string(), version, format_version);
   }
-  TRY(database.run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
+  TRY(database.run_script(
+      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"));
+  if (version > 0 && version < format_version) {
+    migrate_folder();
+    // Free pages may hold the environments of ended runs. This needs room, which a full disk lacks.
+    std::ignore = database.run_script("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+  }
   TRY(database.transaction([&] {
     return database.run_script(
-        schema + (version == 0 ? fmt::format("PRAGMA user_version = {}", format_version) : ""));
+        schema +
+        (version < format_version ? fmt::format("PRAGMA user_version = {}", format_version) : ""));
   }));
   return Catalog(file, std::move(database));
 }
@@ -124,10 +135,22 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
 
 Result<> Catalog::remove(const std::string& id) {
   const std::int64_t key = TRY(key_of(id));
+  const std::string series = series_of(id);
+  TRY(database_.run("INSERT OR REPLACE INTO removed VALUES (?, ?)",
+                    {series, whole(TRY(last_version_of(series)))}));
   for (const char* table : {"metrics", "validations", "units", "pending"}) {
     TRY(database_.run(fmt::format("DELETE FROM {} WHERE run = ?", table), {key}));
   }
   return database_.run("DELETE FROM runs WHERE key = ?", {key});
+}
+
+Result<std::uint32_t> Catalog::last_version_of(const std::string& series) {
+  std::uint32_t version = TRY(latest_of(series)).value_or(pb::Run()).version();
+  TRY(database_.run("SELECT version FROM removed WHERE series = ?", {series},
+                    [&](const Database::Row& row) {
+                      version = std::max(version, static_cast<std::uint32_t>(row.integer(0)));
+                    }));
+  return version;
 }
 
 Result<std::int64_t> Catalog::key_of(const std::string& id) {
@@ -190,6 +213,11 @@ Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request)
   return request == nullptr ? database_.run("DELETE FROM pending WHERE run = ?", {key})
                             : database_.run("INSERT OR REPLACE INTO pending VALUES (?, ?)",
                                             {key, Database::Blob{request->SerializeAsString()}});
+}
+
+Result<> Catalog::erase_deleted() {
+  // secure_delete has zeroed them in the newest pages, but the log still has the earlier pages.
+  return database_.run_script("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 Result<> Catalog::set_drained(const pb::Drain& drain) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,7 +13,9 @@ namespace troupe {
 /// The store's tables. Callers make the transactions.
 class Catalog {
 public:
-  static Result<Catalog> open(const Path& file);
+  /// If it has an earlier format, `migrate_folder` first brings the files
+  /// around it up to date. It is called again should the process die before the tables follow.
+  static Result<Catalog> open(const Path& file, const std::function<void()>& migrate_folder);
 
   Result<> transaction(const std::function<Result<>()>& body) {
     return database_.transaction(body);
@@ -22,6 +26,8 @@ public:
   Result<pb::RunList> list(const pb::ListRuns& request);
   /// With all of its rows.
   Result<> remove(const std::string& id);
+  /// The highest that the series has ever had, even if that run was removed; or 0.
+  Result<std::uint32_t> last_version_of(const std::string& series);
   Result<std::int64_t> key_of(const std::string& id);
 
   Result<> put_metrics(const pb::SaveProgress& progress);
@@ -33,6 +39,8 @@ public:
 
   /// What it takes to resume a run without its client. Null forgets it.
   Result<> set_pending(const std::string& id, const pb::OpenRun* request);
+  /// Leaves no trace on disk of the rows that have been deleted. Not within a transaction.
+  Result<> erase_deleted();
   Result<> set_drained(const pb::Drain& drain);
   Result<pb::Recalled> recall();
 

@@ -17,6 +17,7 @@
 #include "actors/store/admission.hpp"
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
+#include "actors/store/input_changes.hpp"
 #include "actors/store/job_resumption.hpp"
 #include "actors/store/kept_split.hpp"
 #include "actors/store/metric_files.hpp"
@@ -48,7 +49,7 @@ Result<Fd> lock_folder(const Path& folder) {
 }
 
 Result<> append_output(const Path& file, std::string_view text) {
-  const Fd log = TRY(open_file(file, O_WRONLY | O_CREAT | O_APPEND));
+  const Fd log = TRY(open_file(file, O_WRONLY | O_CREAT | O_APPEND, 0600));
   const off_t size = ::lseek(log.get(), 0, SEEK_END);
   if (size >= max_output_size) {
     return {};
@@ -86,6 +87,15 @@ Result<> forget_scores(pb::Checkpoint& checkpoint, pb::CorpusState corpus, const
   return {};
 }
 
+/// The files in `RunSpec.files` are left to the yardstick, which knows whether they are the
+/// objective's or the schedule's.
+bool objective_may_differ(const pb::Run& run, const pb::RunSpec& spec) {
+  return run.spec().has_inputs() && spec.has_inputs() &&
+         std::ranges::any_of(changed_inputs(run, spec.inputs()), [&](const InputChange& change) {
+           return std::ranges::count(spec.files(), change.path, &pb::FileDigest::path) == 0;
+         });
+}
+
 class DiskStore final : public RunStore {
 public:
   DiskStore(Path folder, Fd lock, Catalog catalog, const Registry& registry)
@@ -95,8 +105,9 @@ public:
         registry_(registry) {}
 
   Result<pb::OpenedRun> open(const pb::OpenRun& request) override {
-    const pb::Submit& submit = request.submit();
-    const std::optional<pb::Run> latest = TRY(catalog_.latest_of(series_of(submit.spec())));
+    pb::Submit submit = request.submit();
+    const std::string series = series_of(submit.spec());
+    std::optional<pb::Run> latest = TRY(catalog_.latest_of(series));
     pb::OpenedRun opened;
     pb::Admission& admission = *opened.mutable_admission();
     pb::Run& run = *admission.mutable_run();
@@ -112,13 +123,19 @@ public:
       }
     }
 
+    if (latest) {
+      relate_inputs(*latest, submit);
+    }
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
       TRY(run.spec().experiment().has_job() ? recover_job(submit, opened)
-                                            : recover(request, opened));
+                                            : recover(submit, request.start(), opened));
     } else {
-      run.set_version(latest ? latest->version() + 1 : 1);
-      run.set_id(fmt::format("{}@{}", series_of(submit.spec()), run.version()));
+      run.set_version(std::max(TRY(catalog_.last_version_of(series)), submit.versions_taken()) + 1);
+      run.set_id(fmt::format("{}@{}", series, run.version()));
+    }
+    if (latest) {
+      mention_changes(*latest, submit, admission);
     }
     if (admission.kind() == pb::Admission::STARTED) {
       *opened.mutable_checkpoint() = request.start();
@@ -154,6 +171,10 @@ public:
       return run.status() == pb::Run::INTERRUPTED ? Result<>()
                                                   : catalog_.set_pending(run.id(), nullptr);
     }));
+    if (!run.spec().user().empty() && run.status() != pb::Run::INTERRUPTED) {
+      // Its request held the environment of its submitter. The run has ended even if this fails.
+      std::ignore = catalog_.erase_deleted();
+    }
     summarized_.erase(run.id());
     return run.spec().user().empty() ? write_summary(folder_, run) : Result<>();
   }
@@ -192,6 +213,7 @@ public:
     // The folder first, so that an interrupted removal can be repeated.
     std::filesystem::remove_all(TRY(run_folder(folder_, id)));
     TRY(catalog_.transaction([&] { return catalog_.remove(id); }));
+    std::ignore = catalog_.erase_deleted();
     pb::KeepChunks kept;
     TRY(for_each_run([&](const pb::ListRuns& request) { return catalog_.list(request); },
                      [&](const pb::Run& run) { *kept.add_trees() = run.spec().tree(); }));
@@ -235,9 +257,43 @@ private:
     return saved;
   }
 
+  /// Prepares for telling the files that `latest` wrote from those that the user has changed.
+  void relate_inputs(pb::Run& latest, pb::Submit& submit) const {
+    if (latest.ended() == 0) {
+      latest.set_ended(last_sign_of_life(folder_of(latest.id())));
+    }
+    pb::RunSpec& spec = *submit.mutable_spec();
+    if (submit.rejoin() == latest.id()) {
+      // The request is as old as the run, or was compared with it when its client began to follow.
+      spec.clear_inputs();
+      if (latest.spec().has_inputs()) {
+        *spec.mutable_inputs() = latest.spec().inputs();
+      }
+    } else if (spec.has_inputs()) {
+      mark_outputs(latest, *spec.mutable_inputs());
+    }
+  }
+
+  /// Where the user might otherwise take the results for those of the same code.
+  void mention_changes(const pb::Run& latest, const pb::Submit& submit,
+                       pb::Admission& admission) const {
+    const bool not_extended = admission.run().id() != latest.id() &&
+                              submit.on_change() != pb::Submit::FRESH &&
+                              asks_for_more(latest.spec(), submit.spec());
+    const bool accepted =
+        admission.kind() != pb::Admission::STARTED && submit.on_change() == pb::Submit::ACCEPT;
+    const std::vector<std::string> changes = not_extended || accepted
+                                                 ? list_changes(latest, submit.spec(), registry_)
+                                                 : std::vector<std::string>();
+    if (!changes.empty()) {
+      admission.add_warnings(fmt::format(
+          "{} {}:\n{}", latest.id(), accepted ? "goes on, although" : "is not extended, because",
+          changes_as_text(changes)));
+    }
+  }
+
   /// Takes up the run's checkpoint, unless it holds no progress.
-  Result<> recover(const pb::OpenRun& request, pb::OpenedRun& opened) {
-    const pb::Submit& submit = request.submit();
+  Result<> recover(const pb::Submit& submit, const pb::Checkpoint& start, pb::OpenedRun& opened) {
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
     auto [checkpoint, warning] = TRY(load_checkpoint(folder_of(run.id())));
@@ -247,7 +303,7 @@ private:
     if (!warning.empty()) {
       admission.add_warnings(warning);
     }
-    const bool unchanged = list_changes(run.spec(), submit.spec(), registry_).empty();
+    const bool unchanged = list_changes(run, submit.spec(), registry_).empty();
     // Generations in which everything failed are not progress.
     // Baselines alone are worth keeping, but not worth refusing a change for.
     const bool has_baselines = checkpoint && !checkpoint->corpus().items().empty() &&
@@ -257,9 +313,9 @@ private:
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
-      if (checkpoint->yardstick() != (unchanged ? run.spec() : submit.spec()).yardstick()) {
-        TRY(forget_scores(*checkpoint, request.start().corpus(),
-                          submit.spec().experiment().train()));
+      if (checkpoint->yardstick() != (unchanged ? run.spec() : submit.spec()).yardstick() ||
+          objective_may_differ(run, submit.spec())) {
+        TRY(forget_scores(*checkpoint, start.corpus(), submit.spec().experiment().train()));
       }
       *opened.mutable_checkpoint() = std::move(*checkpoint);
     }
@@ -300,7 +356,7 @@ private:
                   !progress || (is_hybrid(submit.spec().experiment().tune()) &&
                                 !have_results(units) && !may_be_running));
       const bool retuned = std::ranges::any_of(
-          list_changes(run.spec(), submit.spec(), registry_),
+          list_changes(run, submit.spec(), registry_),
           [](const std::string& change) { return change.starts_with("tune."); });
       if (!submit.spec().has_best() || retuned || changes_best(run.spec(), submit.spec()) ||
           raises_budget(run.spec(), submit.spec())) {
@@ -328,7 +384,7 @@ private:
     renewed.set_attempt(run.attempt() + 1);
     *renewed.mutable_spec() = submit.spec();
     if (opened.admission().kind() != pb::Admission::STARTED &&
-        list_changes(run.spec(), submit.spec(), registry_).empty()) {
+        list_changes(run, submit.spec(), registry_).empty()) {
       // It goes on as it began, even if this release reads the same file otherwise.
       renewed.mutable_spec()->set_yardstick(run.spec().yardstick());
       if (submit.spec().experiment().has_tune()) {
@@ -358,7 +414,7 @@ private:
     const bool resubmitted = request.submit().rejoin() != run.id();
     if (resubmitted) {
       std::filesystem::remove(folder_of(run.id()) / "cancel");
-      TRY(write_file(folder_of(run.id()) / "experiment.json", {request.submit().resolved()}));
+      TRY(write_file(folder_of(run.id()) / "experiment.json", {request.submit().resolved()}, 0600));
     }
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
@@ -377,6 +433,10 @@ private:
       return catalog_.trim_metrics(run.id(), run.train().totals().generations());
     }));
     TRY(begin_metric_files(run));
+    if (run.spec().experiment().has_job()) {
+      TRY(make_folders(folder_of(run.id()) / "logs"));
+    }
+    protect_run_folder(folder_of(run.id()));
     if (!run.spec().user().empty()) {
       return {};
     }
@@ -398,7 +458,18 @@ Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Regi
   const Path root = std::filesystem::absolute(folder).lexically_normal();
   TRY(make_folders(root));
   Fd lock = TRY(lock_folder(root));
-  Catalog catalog = TRY(Catalog::open(root / "state.db"));
+  protect_store(root);
+  Catalog catalog = TRY(Catalog::open(root / "state.db", [&] {
+    // Format 1 left these readable by all.
+    for (const char* pattern : {"*@*", "runs/*/*@*"}) {
+      for (const std::string& name : matching_files(root, pattern)) {
+        protect_run_folder(root / name);
+      }
+    }
+    for (const std::string& name : matching_files(root, "chunks/*/*")) {
+      make_private(root / name);
+    }
+  }));
   return std::make_unique<DiskStore>(root, std::move(lock), std::move(catalog), registry);
 }
 

@@ -1,12 +1,14 @@
 #include "actors/store/run_folders.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/files/folder.hpp"
+#include "actors/store/input_changes.hpp"
 
 namespace troupe {
 namespace {
@@ -43,11 +45,37 @@ void relocate(pb::Run& run, const Path& folder) {
   }
 }
 
+void protect_store(const Path& store) {
+  for (const char* name :
+       {"state.db", "state.db-wal", "chunks", "node", "troupe.log", "coordinator.sh"}) {
+    make_private(store / name);
+  }
+}
+
+void protect_run_folder(const Path& folder) {
+  // Logs too, since a shell's error or a program's banner may repeat a secret.
+  for (const char* name : {"experiment.json", "summary", "summary.partial", "logs", "output.log"}) {
+    make_private(folder / name);
+  }
+}
+
+double last_sign_of_life(const Path& folder) {
+  double last = 0;
+  for (const char* pattern : {"*", "logs/*/*"}) {
+    for (const std::string& name : matching_files(folder, pattern)) {
+      if (struct stat status = {}; ::stat((folder / name).c_str(), &status) == 0) {
+        last = std::max(last, in_seconds(status.st_mtim));
+      }
+    }
+  }
+  return last;
+}
+
 Result<> write_summary(const Path& store, const pb::Run& run) {
   // The database has the truth, so this need not survive a power cut.
   const Path file = TRY(run_folder(store, run.id())) / "summary";
   const Path staged = file.string() + ".partial";
-  TRY(write_file(staged, {run.SerializeAsString()}));
+  TRY(write_file(staged, {run.SerializeAsString()}, 0600));
   return rename_file(staged, file);
 }
 

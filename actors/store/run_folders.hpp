@@ -16,6 +16,14 @@ Path store_of(const pb::Run& run);
 /// Points its record at where its folder is now, as that may have been moved or restored.
 void relocate(pb::Run& run, const Path& folder);
 
+/// Closes to other users what may hold `env`, `setup`, a token or a private file: in the store's
+/// own folder, and in that of one run.
+void protect_store(const Path& store);
+void protect_run_folder(const Path& folder);
+
+/// When a run that was killed last wrote to its folder, in seconds since 1970.
+double last_sign_of_life(const Path& folder);
+
 Result<> write_summary(const Path& store, const pb::Run& run);
 /// Of the embedded runs, from the latest back. If nobody holds the store, none is still going.
 std::vector<pb::Run> read_summaries(const Path& store);

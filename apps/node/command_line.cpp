@@ -2,8 +2,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <span>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/builtins.hpp"
@@ -72,7 +74,6 @@ public:
   Result<int> run(std::span<const std::string> words, std::ptrdiff_t own) {
     compile_.command.assign(words.begin() + std::min(own + 1, std::ssize(words)), words.end());
     service_.flags = compile_.command;
-    run_.words.assign(words.begin(), words.end());
     try {
       app_.parse(std::vector(words.rend() - own, words.rend()));
     } catch (const CLI::Success& request) {
@@ -93,8 +94,10 @@ private:
   }
 
   void add_run() {
-    CLI::App& run = add("run", "Run an experiment file, or resume it",
-                        [this] { return run_experiment(process_, endpoint_, run_); });
+    CLI::App& run = add("run", "Run an experiment file, or resume it", [this] {
+      run_.words = words_to_pass_on();
+      return run_experiment(process_, endpoint_, run_);
+    });
     add_experiment_options(run, "troupe-runs/NAME");
     CLI::Option* fresh =
         run.add_flag("--fresh", run_.fresh, "Start a new version instead of resuming");
@@ -106,9 +109,28 @@ private:
     run.add_flag("--wait-for-nodes", run_.wait_for_nodes,
                  "Queue it even if no present node could hold it");
     run.add_flag("--batch", run_.batch, "Have Slurm run the coordinator too, and renew its job");
+    run.add_flag("--detached", run_.detached)->group("");
     add_advertise(run, run_.advertise);
     add_http(run, run_.http, "Serve a dashboard there while it runs");
     add_lease(run, run_.lease);
+  }
+
+  /// From what was parsed, since one option has many spellings on a command line.
+  std::vector<std::string> words_to_pass_on() {
+    constexpr std::array<std::string_view, 9> withheld{"FILE",      "--set",    "--set-from",
+                                                       "--fresh",   "--detach", "--batch",
+                                                       "--dry-run", "--json",   "--detached"};
+    std::vector<std::string> words{"run"};
+    for (const CLI::App* scope : {&app_, app_.get_subcommand("run")}) {
+      for (const CLI::Option* option : scope->get_options()) {
+        for (const std::string& value : option->results()) {
+          if (!value.empty() && std::ranges::count(withheld, option->get_name()) == 0) {
+            words.push_back(fmt::format("{}={}", option->get_name(), value));
+          }
+        }
+      }
+    }
+    return words;
   }
 
   static void add_advertise(CLI::App& command, std::string& address) {
@@ -186,11 +208,12 @@ private:
 
   /// A mistake in the flags should show now, and not in the journal.
   Result<int> install_checked_service() {
-    for (const auto& [flag, value] : {std::pair("--coordinator", endpoint_.coordinator),
-                                      std::pair("--key-file", endpoint_.key_file)}) {
-      if (app_.count(flag) > 0 &&
-          std::ranges::count(run_.words, flag) > std::ranges::count(service_.flags, flag)) {
-        service_.flags.insert(service_.flags.end(), {flag, value});
+    for (const char* flag : {"--coordinator", "--key-file"}) {
+      // The unit gets this process's variables anyway.
+      const CLI::Option& option = *app_.get_option(flag);
+      if (option.count() > 0 &&
+          option.results().front() != environment_variable(option.get_envname().c_str())) {
+        service_.flags.insert(service_.flags.end(), {flag, option.results().front()});
       }
     }
     std::vector<std::string> words(service_.flags.rbegin(), service_.flags.rend());
@@ -224,7 +247,9 @@ private:
       for (const CLI::App* scope : scopes) {
         for (const CLI::Option* option : scope->get_options()) {
           for (const std::string& name : option->get_lnames()) {
-            entry.words.push_back("--" + name);
+            if (!option->get_group().empty()) {
+              entry.words.push_back("--" + name);
+            }
           }
         }
       }
@@ -253,6 +278,10 @@ private:
     command.add_option("--set", run_.overrides, "Override one key, such as train.sigma=0.2")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
+    command
+        .add_option("--set-from", run_.set_from,
+                    R"(Overrides that stay off the command line, as JSON: ["env.TOKEN=x", ...])")
+        ->type_name("FILE");
     command
         .add_option("--dir", run_.folder, fmt::format("Where the run lives [{}]", default_folder))
         ->type_name("DIR");
@@ -400,6 +429,8 @@ private:
   std::string shell_ = "bash";
 };
 
+bool asks_for_json(const std::string& word) { return word == "--json" || word == "--json=true"; }
+
 }  // namespace
 
 void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_parts) {
@@ -418,7 +449,7 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
   const Result<LaunchFlags> flags = launching ? parse_launch_flags(*launching) : fail("");
   // Looked for by hand, so that even an error in the arguments comes as JSON.
   Process process(builtin_parts(),
-                  flags ? flags->has("json") : std::count(words.begin(), own_end, "--json") > 0);
+                  flags ? flags->has("json") : std::any_of(words.begin(), own_end, asks_for_json));
   process.exit(without_throwing([&] {
     if (add_parts) {
       add_parts(process.registry());

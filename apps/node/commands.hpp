@@ -18,7 +18,12 @@ namespace troupe {
 
 struct RunOptions {
   std::string file;
+  /// What it holds, if it is a pipe that has been read.
+  std::optional<std::string> text;
   std::vector<std::string> overrides;
+  /// A file of further overrides, and those once it has been read.
+  std::string set_from;
+  std::vector<std::string> private_overrides;
   std::string folder;
   std::string listen;
   std::string advertise;
@@ -30,7 +35,10 @@ struct RunOptions {
   bool detach = false;
   bool wait_for_nodes = false;
   std::string lease = "60s";
-  /// The whole command line, for running it again in the background.
+  /// This process is the background copy that --detach has started.
+  bool detached = false;
+  /// `run` with the options that another process needs in order to carry it out. The experiment's
+  /// file and the overrides are not among them, nor is --fresh, --detach, --batch or --json.
   std::vector<std::string> words;
   /// For `troupe evaluate`.
   std::optional<ScoringOptions> scoring;
@@ -94,8 +102,7 @@ Result<int> show_schedule(Process& process, const ScheduleOptions& options);
 Result<int> extract_corpus(Process& process, const CorpusOptions& options);
 Result<int> compile_with_policy(Process& process, const CompileOptions& options);
 Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
-Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
-                           const RunOptions& options);
+Result<int> run_experiment(Process& process, const EndpointOptions& endpoint, RunOptions options);
 Result<int> run_trial(Process& process, const RunOptions& options);
 Result<int> launch(Process& process, const LaunchFlags& flags);
 Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,

@@ -5,6 +5,7 @@
 #include "actors/base/text.hpp"
 #include "actors/pool/fleet/fleet.hpp"
 #include "actors/runtime/bundle.hpp"
+#include "apps/node/embedded_run.hpp"
 #include "messages/pools.pb.h"
 
 namespace troupe {
@@ -27,13 +28,15 @@ Result<Address> address_for(const RunOptions& options, const pb::Pool& pool, con
 std::string batch_script(const RunOptions& options, const std::vector<std::string>& sbatch,
                          const Path& script) {
   std::vector<std::string> words{own_program()};
-  std::ranges::copy_if(options.words, std::back_inserter(words), [](const std::string& word) {
-    return word != "--batch" && word != "--json" && word != "--dry-run" && word != "--fresh";
-  });
+  words.insert(words.end(), options.words.begin(), options.words.end());
+  std::vector<std::string> overrides = options.private_overrides;
+  overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
   return fmt::format(R"(#!/bin/sh
 # Runs the coordinator. Shortly before the time limit, it saves and submits its own successor.
 export TROUPE_BATCH=1
-{} "$@" &
+{} --set-from=/dev/stdin "$@" -- {} <<'OVERRIDES' &
+{}
+OVERRIDES
 coordinator=$!
 hand_over() {{
   for pause in 5 10 20 0; do
@@ -46,7 +49,8 @@ trap 'kill $coordinator' TERM
 while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
 exit $status
 )",
-                     shell_line(words), shell_line(sbatch), shell_word(script.string()));
+                     shell_line(words), shell_word(options.file), nlohmann::json(overrides).dump(),
+                     shell_line(sbatch), shell_word(script.string()));
 }
 
 }  // namespace
@@ -95,6 +99,9 @@ Result<int> submit_as_batch(Process& process, const RunOptions& options, const p
   if (experiment.pool().type() != "slurm" || !spec.user().empty() || options.detach) {
     return bad_input("--batch is for the `slurm` pool, without --coordinator or --detach");
   }
+  if (!options.text.value_or("").empty()) {
+    return bad_input("--batch reads the experiment when its job starts, so it must be a file");
+  }
   const Path place = std::filesystem::absolute(folder).lexically_normal();
   const Path script = place / "coordinator.sh";
   const Path log = place / "troupe.log";
@@ -120,7 +127,9 @@ Result<int> submit_as_batch(Process& process, const RunOptions& options, const p
     return 0;
   }
   TRY(make_folders(place));
-  TRY(replace_file(script, {text}));
+  TRY(replace_file(script, {text}, 0600));
+  // Before Slurm does, which would let others read it.
+  TRY(open_private_log(log));
   const std::string answer(last_line(TRY(run_tool(sbatch, std::filesystem::current_path()))));
   const std::string job = answer.substr(0, answer.find(';'));
   process.console().print_result(

@@ -27,6 +27,7 @@ Path default_node_folder(const std::string& name) {
       replace_all(fmt::format("{}-on-{}", name, host_name()), "/", "_").substr(0, 200);
   if (const Path nodes = cache_folder() / "nodes";
       make_folders(nodes) && ::access(nodes.c_str(), W_OK) == 0) {
+    make_private(nodes);
     return nodes / leaf;
   }
   return Path(".troupe-nodes") / leaf;

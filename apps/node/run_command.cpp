@@ -1,3 +1,7 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
 #include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
 #include "apps/node/embedded_run.hpp"
@@ -34,13 +38,49 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   return {};
 }
 
-Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
-                           const RunOptions& options) {
+namespace {
+
+/// Reads what may be pipes, once, so that it can be handed to another process.
+Result<> read_pipes(RunOptions& options) {
+  if (is_pipe(options.file)) {
+    options.text = TRY(read_file(options.file, yaml::max_file_size));
+  }
+  if (options.set_from.empty()) {
+    return {};
+  }
+  const auto list =
+      nlohmann::json::parse(TRY(read_file(options.set_from, yaml::max_text_size)), nullptr, false);
+  if (!list.is_array() ||
+      !std::all_of(list.begin(), list.end(), [](const auto& item) { return item.is_string(); })) {
+    return fail(R"(--set-from {}: expected a JSON list such as ["env.TOKEN=x", "seed=1"])",
+                options.set_from);
+  }
+  options.private_overrides = list.get<std::vector<std::string>>();
+  return {};
+}
+
+Result<Submission> read_run(Process& process, const RunOptions& options, bool standing) {
+  std::optional<yaml::Node> content;
+  if (options.text) {
+    content = TRY(yaml::parse(*options.text, options.file));
+  }
+  // The first two start a process that reads the experiment again.
+  const bool submits = !options.batch && (standing || !options.detach) && !options.dry_run;
+  return read_submission({.file = options.file,
+                          .overrides = options.overrides,
+                          .standing = standing,
+                          .scoring = options.scoring,
+                          .state_folder = options.folder.empty() ? "troupe-runs" : options.folder,
+                          .content = std::move(content),
+                          .private_overrides = options.private_overrides,
+                          .notes_inputs = submits && !options.scoring},
+                         process.registry());
+}
+
+Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const RunOptions& options,
+                      FollowHooks hooks) {
   const bool standing = !endpoint.coordinator.empty();
-  Submission submission =
-      TRY(read_submission({options.file, options.overrides, standing, options.scoring,
-                           options.folder.empty() ? "troupe-runs" : options.folder},
-                          process.registry()));
+  Submission submission = TRY(read_run(process, options, standing));
   for (const std::string& warning : submission.warnings) {
     process.console().say("warning: " + warning);
   }
@@ -70,21 +110,40 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint,
   }
   submission.request.set_wait_for_nodes(options.wait_for_nodes);
   if (!standing && options.detach) {
-    return detach_embedded(process, options, submission.request.spec(),
-                           folder_for(options, submission.request.spec()));
+    return detach_embedded(process, options, folder_for(options, read));
   }
   if (!standing) {
     TRY(find_predecessors(process, *submission.request.mutable_spec()));
+    submission.request.set_versions_taken(last_version_nearby(folder_for(options, read), read));
   }
   Host& host = *TRY(process.start_host());
-  FollowHooks hooks{.reach = [&, spec = submission.request.spec()] {
+  hooks.reach = [&, spec = submission.request.spec()] {
     return standing ? connect(host, endpoint)
                     : embed_coordinator(process, host, endpoint, options, spec);
-  }};
+  };
   if (options.fresh) {
     hooks.to_resume = "the same command without --fresh";
   }
   return follow_run(process, host, endpoint, options, std::move(submission), std::move(hooks));
+}
+
+}  // namespace
+
+Result<int> run_experiment(Process& process, const EndpointOptions& endpoint, RunOptions options) {
+  if (options.detached) {
+    DetachedStart start = TRY(DetachedStart::take(options));
+    Result<int> outcome = carry_out(
+        process, endpoint, options,
+        {.reach = nullptr, .admitted = [&](const pb::Admission& run) { start.confirm(run); }});
+    if (!outcome) {
+      start.refuse(outcome.error());
+    }
+    return outcome;
+  }
+  if (const Result<> read = read_pipes(options); !read) {
+    return bad_input("{}", read.error().message);
+  }
+  return carry_out(process, endpoint, options, {});
 }
 
 }  // namespace troupe

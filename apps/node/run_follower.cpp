@@ -10,6 +10,7 @@
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/inputs.hpp"
 #include "apps/node/embedded_run.hpp"
 #include "apps/node/fetch_results.hpp"
 #include "apps/node/progress_display.hpp"
@@ -166,6 +167,7 @@ private:
   Result<> submit() {
     const pb::Admission admission = TRY(host_.submit(request_, blobs_));
     run_ = admission.run();
+    hooks_.admitted(admission);
     // Should the link drop, the next submission means this run, and no new version.
     request_.set_rejoin(run_.id());
     request_.set_on_change(pb::Submit::REFUSE);
@@ -226,6 +228,18 @@ private:
     return exit_status_for(signal);
   }
 
+  /// Without `files`, each trial reads the source as it is when that trial starts.
+  void mention_edits() {
+    if (!run_.spec().experiment().has_tune()) {
+      return;
+    }
+    if (const auto edited = edited_since_submission(run_.spec()); !edited.empty()) {
+      say(fmt::format(
+          "warning: {} changed while {} was running, so its trials may have run different code",
+          fmt::join(edited, ", "), run_.id()));
+    }
+  }
+
   int conclude() {
     while (!signal_ && poll()) {
     }
@@ -236,6 +250,7 @@ private:
       fetch_results(host_, console_, folder_, run_);
     }
     hooks_.on_progress(run_);
+    mention_edits();
     const bool search = is_search(run_.spec().experiment());
     if (hooks_.quiet && search) {
       console_.say(trim(job_as_text(run_)));

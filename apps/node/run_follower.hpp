@@ -10,6 +10,8 @@ namespace troupe {
 struct FollowHooks {
   /// Gets the host its coordinator.
   std::function<Result<>()> reach;
+  /// Each time that the run has been stored, or found.
+  std::function<void(const pb::Admission&)> admitted = [](const pb::Admission&) {};
   /// Once an embedded coordinator admits other nodes.
   std::function<Result<>()> opened = [] { return Result<>(); };
   std::function<void(Signal)> on_signal = [](Signal) {};

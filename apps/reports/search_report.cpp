@@ -5,6 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cctype>
+#include <map>
+#include <utility>
 
 #include "actors/base/command.hpp"
 #include "actors/base/csv.hpp"
@@ -63,6 +66,61 @@ std::vector<std::string> names_in(const pb::Run& run) {
 const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
   const auto found = std::ranges::find(trial.point().values(), name, &pb::Value::name);
   return found == trial.point().values().end() || found->json() == "null" ? nullptr : &*found;
+}
+
+bool is_shell_name(const std::string& name) {
+  return name.find_first_of("0123456789") != 0 && std::ranges::all_of(name, [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '_';
+         });
+}
+
+/// The search's own `troupe run`, with the trial's values in place of `tune`.
+std::string training_command(const pb::RunSpec& spec, const pb::Trial& trial, bool from_elsewhere) {
+  Path file = spec.file();
+  if (!file.string().starts_with("/dev/") && (from_elsewhere || path_exists(file.filename()))) {
+    file = Path(from_elsewhere ? spec.folder() : "") / file.filename();
+  }
+  std::vector<std::string> words{"troupe", "run", file};
+  std::string pipe;
+  if (const auto& hidden = spec.overrides().from_file(); !hidden.empty()) {
+    // printf is built into the shell, so they appear in no process's arguments.
+    pipe = fmt::format("printf %s {} | ",
+                       shell_word(Json(std::vector(hidden.begin(), hidden.end())).dump()));
+    words.emplace_back("--set-from=/dev/stdin");
+  }
+  for (const std::string& assignment : spec.overrides().typed()) {
+    if (!assignment.starts_with("tune.") && !assignment.starts_with("tune=")) {
+      words.push_back("--set=" + assignment);
+    }
+  }
+  words.insert(words.end(),
+               {"--set=tune=null", fmt::format("--set=name={}-best", spec.experiment().name())});
+  words.insert(words.end(), trial.args().begin(), trial.args().end());
+  return pipe + shell_line(words);
+}
+
+/// A shell line that runs `command` after `setup`, with these variables. The shell itself sets
+/// them, so that they appear in no process's arguments.
+std::string in_environment(const std::map<std::string, std::string>& variables,
+                           const std::string& setup, const std::vector<std::string>& argv) {
+  std::string assignments;
+  std::vector<std::string> words;
+  for (const auto& [name, value] : variables) {
+    if (is_shell_name(name)) {
+      assignments += fmt::format("{}={} ", name, shell_word(value));
+    } else {
+      // No shell can set this one.
+      words.insert(words.end(), {"env", "--", fmt::format("{}={}", name, value)});
+    }
+  }
+  words.insert(words.end(), argv.begin(), argv.end());
+  if (trim(setup).empty()) {
+    return assignments + shell_line(words);
+  }
+  // `setup` is written for bash, whichever shell the user has.
+  return fmt::format(
+      R"({}SETUP={} bash -c 'eval "unset SETUP; $SETUP"')", assignments,
+      shell_word(fmt::format("set -e; {}\nexec {}", trim(setup), shell_line(words))));
 }
 
 }  // namespace
@@ -192,11 +250,12 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
   if (const auto proposer = make_proposer(run.spec(), registry)) {
     (*proposer)->complete(final, true);
   }
+  // A folder that is not there has been moved, or is another machine's.
+  std::error_code missing;
+  const bool moves = !std::filesystem::equivalent(run.spec().folder(), ".", missing) &&
+                     path_exists(run.spec().folder());
   if (experiment.has_train()) {
-    std::vector<std::string> words{"troupe", "run", run.spec().file(), "--set=tune=null",
-                                   fmt::format("--set=name={}-best", experiment.name())};
-    words.insert(words.end(), final.args().begin(), final.args().end());
-    return shell_line(words);
+    return training_command(run.spec(), final, moves);
   }
   final.mutable_args()->MergeFrom(run.spec().best_args());
   Placeholders values{{"output_dir", "output"}};
@@ -209,15 +268,19 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
   for (const pb::Group& group : groups_of(experiment.job())) {
     std::map<std::string, std::string> variables(group.env().begin(), group.env().end());
     variables.insert(experiment.env().begin(), experiment.env().end());
-    std::string line;
-    // Only those that the trial decides, since others may hold secrets.
-    for (const auto& [name, value] : variables) {
-      const std::string filled = fill_in_variable(name, value, values, lists).value_or(value);
-      line += filled == value ? "" : fmt::format("{}={} ", name, shell_word(filled));
+    for (const auto& [name, text] : std::exchange(variables, {})) {
+      if (const auto value = fill_in_variable(name, text, values, lists)) {
+        variables[name] = *value;
+      }
     }
     const pb::Command command = extended(group.command(), final.args());
     const std::vector<std::string> argv = argv_of(command, values, lists);
-    lines.push_back(line + (command.has_shell() && line.empty() ? argv.back() : shell_line(argv)));
+    const bool bare = command.has_shell() && argv.size() == 3 && variables.empty() &&
+                      trim(experiment.setup()).empty() && !moves;
+    const std::string line =
+        bare ? argv.back() : in_environment(variables, experiment.setup(), argv);
+    lines.push_back(moves ? fmt::format("(cd {} && {})", shell_word(run.spec().folder()), line)
+                          : line);
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }

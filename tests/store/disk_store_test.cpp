@@ -82,7 +82,7 @@ TEST_CASE_FIXTURE(Stored, "changes to a run with progress need a decision") {
   CHECK_MENTIONS(refusal, "train.optimizer.params.lr was 0.01 and is now 0.5");
   CHECK_MENTIONS(refusal, "env.TOKEN changed\n");
   CHECK_MENTIONS(error_of(open({"train.objective.params.dimension=2"}, pb::Submit::ACCEPT)),
-                 "number of parameters differs");
+                 "number of parameters was 1 and is now 2");
 
   CHECK(kind({"train.sigma=0.2"}, pb::Submit::ACCEPT) == pb::Admission::RESUMED);
   CHECK(kind({"train.sigma=0.2"}) == pb::Admission::RESUMED);

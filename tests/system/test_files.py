@@ -122,4 +122,4 @@ def test_a_changed_snapshot_is_noticed_on_resuming(lab, project):
     lab.job("[ {i} = 1 ]", {"files": ["data"], "tune": {"space": {"i": [1, 2]}}}, "project/test")
     lab.run(file="project/test.json", status=1)
     (project / "data/new").touch()
-    assert "some of `files` changed" in lab.run(file="project/test.json", status=2)["error"]
+    assert "the file data/new is new" in lab.run(file="project/test.json", status=2)["error"]

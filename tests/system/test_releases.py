@@ -12,7 +12,9 @@ from harness import ROOT, Coordinator, sha
 PATHS = {"folder", "parameters_file", "best_file", "file", "output_dir"}
 
 
-@pytest.fixture(params=sorted((ROOT / "tests/releases").iterdir()), ids=lambda file: file.name)
+@pytest.fixture(
+    params=sorted((ROOT / "tests/releases").glob("*.tar.gz")), ids=lambda file: file.name
+)
 def expected(request, lab):
     with tarfile.open(request.param) as archive:
         archive.extractall(lab.folder)

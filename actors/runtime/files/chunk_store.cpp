@@ -61,8 +61,12 @@ std::optional<std::string> ChunkStore::get(const std::string& digest) const {
 Result<> ChunkStore::put(std::string_view chunk) const {
   const Path file = file_of(sha256({chunk}));
   const Path staged = file.string() + '.' + to_hex(random_bytes(8));
-  TRY(make_folders(file.parent_path()));
-  Result<> stored = write_file(staged, {chunk}).and_then([&] { return rename_file(staged, file); });
+  if (!path_exists(file.parent_path())) {
+    TRY(make_folders(file.parent_path()));
+    make_private(folder_);
+  }
+  Result<> stored =
+      write_file(staged, {chunk}, 0600).and_then([&] { return rename_file(staged, file); });
   if (!stored) {
     ::unlink(staged.c_str());
   }

@@ -10,6 +10,7 @@
 namespace troupe {
 
 /// Pieces of files, each in a file named by its SHA-256. Any threads and processes may share one.
+/// Other users cannot read it, as any chunk may be part of a private file.
 class ChunkStore {
 public:
   explicit ChunkStore(Path folder) : folder_(std::move(folder)) {}

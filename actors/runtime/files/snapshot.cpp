@@ -1,7 +1,10 @@
 #include "actors/runtime/files/snapshot.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <deque>
+#include <span>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
@@ -13,8 +16,33 @@ namespace {
 constexpr std::size_t digests_per_message = 4096;
 constexpr std::size_t bytes_per_message = 2 * piece_size;
 
-Result<> add_matches(const Path& folder, const std::string& pattern, const Path& skipped,
-                     Listing& listing) {
+/// `pattern` is without its `!`. With a slash at its end it means only folders, and with no other
+/// slash it matches a name at any depth.
+bool excludes(std::string pattern, const Path& folder, const Path& path) {
+  const bool folders_only = pattern.ends_with('/');
+  pattern.resize(pattern.find_last_not_of('/') + 1);
+  const bool anchored = pattern.find('/') != std::string::npos;
+  pattern = Path(pattern).lexically_normal().relative_path();
+  const auto matches = [&](const std::string& glob) {
+    const int flags = glob.find("**") == std::string::npos ? FNM_PATHNAME : 0;
+    return ::fnmatch(glob.c_str(), (anchored ? path : path.filename()).c_str(), flags) == 0;
+  };
+  // `**/` may also stand for no folder at all.
+  std::error_code missing;
+  return (pattern == path || matches(pattern) || matches(replace_all(pattern, "**/", ""))) &&
+         (!folders_only || std::filesystem::is_directory(folder / path, missing));
+}
+
+bool is_excluded(std::span<const std::string> patterns, const Path& folder, const Path& path) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return pattern.starts_with('!') && excludes(pattern.substr(1), folder, path);
+  });
+}
+
+/// Adds what the pattern at `index` names.
+Result<> add_matches(const Path& folder, std::span<const std::string> patterns, std::size_t index,
+                     const Path& skipped, Listing& listing) {
+  const std::string& pattern = patterns[index];
   const Path normal = Path(pattern).lexically_normal();
   if (normal.is_absolute() || pattern.empty() || *normal.begin() == "..") {
     return fail("{} is outside the experiment's folder; move the experiment up, or copy it in",
@@ -26,19 +54,28 @@ Result<> add_matches(const Path& folder, const std::string& pattern, const Path&
     return fail("{} matches no file", quote(pattern));
   }
   const auto wanted = [&](const Path& file) {
-    const Path name = file.filename();
-    return file != skipped && name != "troupe-runs" && name != ".git" && name != "__pycache__";
+    return file != skipped && !is_passed_over(file) &&
+           !is_excluded(patterns, folder, file.lexically_relative(folder));
   };
   for (std::string name : names) {
     name.resize(name == "." || name == "./" ? 0 : name.find_last_not_of('/') + 1);
-    if (name.empty() || name == normal || wanted(folder / name)) {
+    // A path that is written out is taken, even from a folder that an earlier pattern left out.
+    const bool written_out = path_exists(folder / normal);
+    bool taken = true;
+    for (Path path = name; taken && !path.empty(); path = path.parent_path()) {
+      taken =
+          written_out ? !is_excluded(patterns.subspan(index), folder, path) : wanted(folder / path);
+    }
+    if (taken) {
       TRY(list_below(folder, name, listing, wanted));
     }
   }
   for (const std::string& name : listing.left_out) {
     if (std::filesystem::exists(folder / name) && !std::filesystem::is_other(folder / name)) {
-      return fail("{} is a link that leads out of the experiment's folder, or round in a circle",
-                  quote(name));
+      return fail(
+          "{} is a link that leads out of the experiment's folder, or round in a circle; to leave "
+          "it out, add \"!{}\"",
+          quote(name), name);
     }
   }
   return {};
@@ -105,13 +142,26 @@ private:
 
 }  // namespace
 
+bool is_passed_over(const Path& path) {
+  const Path name = path.filename();
+  return name == "troupe-runs" || name == ".git" || name == "__pycache__" ||
+         path_exists(path / "pyvenv.cfg") || path_exists(path / "conda-meta") ||
+         (path_exists(path / "state.db") && path_exists(path / "lock"));
+}
+
 Result<Snapshot> Snapshot::take(const Path& folder, const std::vector<std::string>& patterns,
                                 const Path& skipped) {
   Listing listing;
-  for (const std::string& pattern : patterns) {
-    TRY(add_matches(folder, pattern,
-                    std::filesystem::weakly_canonical(std::filesystem::absolute(skipped)),
-                    listing));
+  const auto is_exclusion = [](const std::string& pattern) { return pattern.starts_with('!'); };
+  if (std::ranges::all_of(patterns, is_exclusion)) {
+    return fail("every pattern leaves something out; put `.` first to take all the rest");
+  }
+  for (std::size_t index = 0; index < patterns.size(); ++index) {
+    if (!is_exclusion(patterns[index])) {
+      TRY(add_matches(folder, patterns, index,
+                      std::filesystem::weakly_canonical(std::filesystem::absolute(skipped)),
+                      listing));
+    }
   }
   std::vector<pb::FileEntry>& entries = listing.entries;
   std::ranges::sort(entries, {}, &pb::FileEntry::path);
@@ -137,6 +187,25 @@ Result<Snapshot> Snapshot::take(const Path& folder, const std::vector<std::strin
         note(std::string_view(snapshot.list_).substr(offset, piece_size), {"", offset}));
   }
   return snapshot;
+}
+
+pb::FileList Snapshot::files() const {
+  pb::FileList list;
+  list.ParseFromString(list_);
+  return list;
+}
+
+pb::Tree Snapshot::plain_tree() const {
+  pb::FileList list = files();
+  for (pb::FileEntry& entry : *list.mutable_entries()) {
+    entry.clear_owner_only();
+  }
+  const std::string bytes = list.SerializeAsString();
+  pb::Tree tree;
+  for (std::size_t offset = 0; offset == 0 || offset < bytes.size(); offset += piece_size) {
+    tree.add_chunks(sha256({std::string_view(bytes).substr(offset, piece_size)}));
+  }
+  return tree;
 }
 
 Result<std::string> Snapshot::read(const std::string& digest) const {

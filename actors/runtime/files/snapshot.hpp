@@ -11,14 +11,22 @@
 
 namespace troupe {
 
+/// Whether this is something that nobody means by naming the folder above it: a virtual or conda
+/// environment, a folder of runs, `.git` or `__pycache__`.
+bool is_passed_over(const Path& path);
+
 /// The files that `files:` names, by content. It knows where each chunk is, and holds none of them.
 class Snapshot {
 public:
-  /// Patterns are relative to `folder`. Nothing below `skipped` is taken.
+  /// Patterns are relative to `folder`. One that starts with `!` leaves out what it matches, as in
+  /// .gitignore. Nothing below `skipped` is taken.
   static Result<Snapshot> take(const Path& folder, const std::vector<std::string>& patterns,
                                const Path& skipped);
 
   [[nodiscard]] const pb::Tree& tree() const { return tree_; }
+  [[nodiscard]] pb::FileList files() const;
+  /// What `tree` would be if none of the files were private.
+  [[nodiscard]] pb::Tree plain_tree() const;
 
   /// Sends only the chunks that the other side lacks.
   Result<> upload(const std::function<Result<pb::Digests>(const pb::PutChunks&)>& put) const;

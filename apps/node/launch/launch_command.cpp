@@ -5,6 +5,7 @@
 #include "actors/base/text.hpp"
 #include "actors/runtime/links/sockets.hpp"
 #include "apps/node/commands.hpp"
+#include "apps/node/embedded_run.hpp"
 #include "apps/node/launch/guest.hpp"
 #include "apps/node/launch/paddle.hpp"
 #include "apps/node/run_follower.hpp"
@@ -84,6 +85,8 @@ public:
     plan_.node.mutable_launch()->set_node_rank(0);
     const Path folder = TRY(take_a_folder(host, lease));
     options_.folder = folder;
+    submission_.request.mutable_spec()->mutable_experiment()->set_name(name_);
+    submission_.request.set_versions_taken(last_version_nearby(folder, submission_.request.spec()));
     mention_checkpoint(folder_archive({folder}, process_.registry())->find(name_));
     TRY(start_dashboard(process_, {flags_.get("http")},
                         folder_archive({folder}, process_.registry()), &host, folder));
@@ -116,17 +119,21 @@ private:
     return info;
   }
 
-  /// Launches of one script may run side by side, and in a folder that cannot be written.
+  /// Launches of one script may run side by side, and in a folder that cannot be written. One that
+  /// finds its folder in use takes the name NAME-2 with the folder, so that their ids differ.
   Result<Path> take_a_folder(Host& host, double lease) {
     Path first = flags_.get("dir", Path("troupe-runs") / name_);
     if (!flags_.has("dir") && !make_folders(first)) {
       first = default_node_folder("runs") / name_;
     }
-    Path folder = first;
-    for (int copy = 2;; folder = fmt::format("{}-{}", first.string(), copy++)) {
+    const std::string name = name_;
+    for (int copy = 1;; ++copy) {
+      const std::string suffix = copy == 1 ? "" : fmt::format("-{}", copy);
+      const Path folder = first.string() + suffix;
+      name_ = name + suffix;
       const Result<> taken = host.become_coordinator(folder, lease);
       if (taken || taken.error().fault != Fault::bad_input || flags_.has("dir") ||
-          !options_.fresh || copy > most_at_once) {
+          !options_.fresh || copy >= most_at_once) {
         return taken.map([&] { return folder; });
       }
     }
@@ -181,7 +188,8 @@ Result<int> launch(Process& process, const LaunchFlags& flags) {
       {.file = flags.script.front() + (flags.has("module") ? ".py" : ""),
        .overrides = flags.has("set") ? flags.values.at("set") : std::vector<std::string>(),
        .standing = standing,
-       .content = plan.experiment},
+       .content = plan.experiment,
+       .notes_inputs = !flags.has("dry-run")},
       process.registry());
   if (!read) {
     return Failure(tuner ? tuner->in_own_terms(read.error()) : read.error());

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -29,11 +29,13 @@ class Run:
         places = {"coordinator": coordinator, "key-file": key_file, "dir": dir}
         self._flags = [f"--{flag}={value}" for flag, value in places.items() if value]
 
-    def _ask(self, command: str, *flags: str) -> dict[str, Any]:
+    def _ask(self, command: str, *flags: str, stdin: str = "") -> dict[str, Any]:
         program = os.environ.get("TROUPE_PROGRAM", "troupe")
         words = [program, command, "--json", *self._flags, *flags, "--", self.name]
         try:
-            done = subprocess.run(words, capture_output=True, text=True, check=False)
+            done = subprocess.run(
+                words, input=stdin, capture_output=True, encoding="utf-8", check=False
+            )
         except FileNotFoundError as missing:
             raise RunError(f"{program} is not on PATH; TROUPE_PROGRAM may name it") from missing
         answer: dict[str, Any] = json.loads(done.stdout or "{}")
@@ -69,6 +71,19 @@ class Run:
             time.sleep(interval)
 
 
+def _as_json(value: Any) -> Any:
+    """For what `json` does not know: numpy's and PyTorch's numbers and arrays, paths and ranges."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence) and not isinstance(value, (bytes, bytearray)):
+        return list(value)
+    raise TypeError(f"a setting cannot be of type {type(value).__name__}")
+
+
 def submit(
     experiment: str | os.PathLike[str] | Mapping[str, object],
     settings: Mapping[str, object] | None = None,
@@ -84,6 +99,8 @@ def submit(
     if isinstance(experiment, Mapping):
         keys = {"name": "experiment", **experiment, **keys}
     run = Run("/dev/null" if isinstance(experiment, Mapping) else os.fspath(experiment), **where)
-    flags = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
-    run.name = run._ask("run", "--detach", *flags, *["--fresh"] * fresh)["id"]
+    overrides = [f"{key}={json.dumps(value, default=_as_json)}" for key, value in keys.items()]
+    # Through a pipe, since `env` and `setup` may hold secrets and anyone can list command lines.
+    flags = ["--detach", "--set-from=/dev/stdin", *["--fresh"] * fresh]
+    run.name = run._ask("run", *flags, stdin=json.dumps(overrides))["id"]
     return run

@@ -201,8 +201,10 @@ Result<std::optional<double>> CsvTable::number(const Row& row, std::size_t colum
 }
 
 Result<CsvTable> parse_csv(std::string_view text, std::string_view known_column) {
-  if (text.find('\0') != npos) {
-    return bad_input("line 1: this is a workbook or UTF-16 text; save it as CSV in UTF-8");
+  if (const std::size_t at = text.find('\0'); at != npos) {
+    return bad_input(
+        "line {}: it holds a NUL, as a workbook or UTF-16 text does; save it as CSV in UTF-8",
+        1 + std::ranges::count(text.substr(0, at), '\n'));
   }
   text.remove_prefix(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
   std::string_view separators = ",;\t";

@@ -125,6 +125,9 @@ private:
     } else if (holds("\n\t")) {
       message += "; indent with spaces, not tabs";
     }
+    if (trim(text_).starts_with("```")) {
+      message += "; remove the lines of ``` around it";
+    }
     if (holds("\u00A0")) {
       message += "; the file holds a non-breaking space, which counts as a letter";
     }
@@ -251,6 +254,13 @@ private:
       const std::string child_path = key_path(path, key.text.substr(0, 80));
       const Event start = TRY(next());
       Node child = TRY(value(start, child_path, depth + 1));
+      // YAML would read {"size": 1,024} as a size of 1, and a key without a value.
+      if (is_json_ && !key.quoted && parse_number(key.text) && child.kind == Node::Kind::null) {
+        return bad_input(
+            "{}: not valid JSON: {} stands alone; write decimals with a point, and thousands as "
+            "1000",
+            where(event.line), quote(key.text));
+      }
       child.where = where(event.line);
       child.key = key.text;
       if (key.text == "<<" && !key.quoted) {

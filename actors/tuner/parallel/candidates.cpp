@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <ranges>
@@ -36,7 +37,10 @@ Result<Numbers> allowed(const std::string& key, const std::string& setting, Numb
   const bool ranged = given.is_object() && given.size() == 2 &&
                       given.value("min", json()).is_number() &&
                       given.value("max", json()).is_number();
-  if (given != "auto" && !ranged && !std::ranges::all_of(listed, &json::is_number_integer)) {
+  const auto is_whole = [](const json& value) {
+    return value.is_number() && value == std::floor(value.get<double>());
+  };
+  if (given != "auto" && !ranged && !std::ranges::all_of(listed, is_whole)) {
     return bad_setting(key, "expected auto, a whole number, a list of them, or {{min, max}}");
   }
   const json all = domain;

@@ -109,7 +109,10 @@ Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warni
 /// A history that has been parsed. Its errors begin "line N: ".
 class History {
 public:
-  explicit History(CsvTable table) : table_(std::move(table)) {}
+  explicit History(CsvTable table) : table_(std::move(table)) {
+    // Trials are numbered, and a spreadsheet's row of totals or of units is not.
+    std::erase_if(table_.rows, [this](const Row& row) { return !number(row, "job_id"); });
+  }
 
   [[nodiscard]] const std::vector<Row>& rows() const { return table_.rows; }
   [[nodiscard]] bool has(const std::string& name) const { return table_.column(name).has_value(); }

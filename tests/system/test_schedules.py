@@ -175,7 +175,7 @@ def test_bad_schedules_are_named(lab):
         (python("constant", rate="nan"), 1, "a learning rate of nan"),
         (python("Halving", every=0), 1, "ZeroDivisionError"),
         ({"type": "StepLR"}, 2, "train.lr_schedule.params.step_size: missing"),
-        ({"type": "Warmup"}, 2, "The known ones are: CosineAnnealingLR"),
+        ({"type": "Warmup"}, 2, "The known ones are: ConstantLR, Cosine"),
         (
             {"type": "WarmupLR", "params": {"warmup_max_lr": [1, 2]}},
             2,

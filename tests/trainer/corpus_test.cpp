@@ -18,13 +18,13 @@ std::vector<Item> items(std::size_t count) {
   return made;
 }
 
-TEST_CASE("a split takes its share of each folder, and the test items stay put") {
+TEST_CASE("a split takes about its share of each folder, and the test items stay put") {
   pb::Train train;
   train.mutable_corpus()->mutable_test()->set_share(0.25);
   const Corpus::Items alone =
-      Corpus(must(divide_corpus(items(80), train))).members(pb::CorpusItem::TEST);
+      Corpus(must(divide_corpus(items(4000), train))).members(pb::CorpusItem::TEST);
   train.mutable_validation();
-  const Corpus corpus(must(divide_corpus(items(80), train)));
+  const Corpus corpus(must(divide_corpus(items(4000), train)));
   CHECK(corpus.members(pb::CorpusItem::TEST) == alone);
 
   std::map<std::pair<char, int>, int> counts;
@@ -32,8 +32,8 @@ TEST_CASE("a split takes its share of each folder, and the test items stay put")
     ++counts[{item.name().front(), item.split()}];
   }
   for (const char folder : {'0', '1', '2', '3'}) {
-    CHECK(std::abs(counts[{folder, pb::CorpusItem::TEST}] - 5) <= 1);
-    CHECK(std::abs(counts[{folder, pb::CorpusItem::VALIDATION}] - 4) <= 1);
+    CHECK(std::abs(counts[{folder, pb::CorpusItem::TEST}] - 250) <= 50);
+    CHECK(std::abs(counts[{folder, pb::CorpusItem::VALIDATION}] - 200) <= 50);
   }
 }
 

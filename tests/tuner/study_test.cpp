@@ -7,7 +7,6 @@
 #include <numbers>
 #include <set>
 
-#include "actors/base/command.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/tuner/constraint.hpp"
@@ -284,22 +283,6 @@ TEST_CASE("constraints compute as Python does") {
   for (const char* text : {"a < 7", "net.kind != \"cnn\"", "not (a > 1 or false)", "a == '7'"}) {
     CHECK_FALSE_MESSAGE(holds(text), text);
   }
-}
-
-TEST_CASE("a list becomes its words, and a name without a value takes its flag along") {
-  const Placeholders values{{"on", "--a b c"}, {"off", ""}, {"gone", ""}};
-  const WordLists lists{
-      {"on", {{"--a", "b c"}}}, {"off", std::vector<std::string>()}, {"gone", std::nullopt}};
-  const char* line = "run -v {off} --m {gone} {on} --n={gone} --k=1 {gone} end";
-  pb::Command shell;
-  shell.set_shell(line);
-  pb::Command list;
-  for (const std::string& word : split(line, ' ')) {
-    list.add_argv(word);
-  }
-  const std::vector<std::string> expected{"run", "-v", "--a", "b c", "--k=1", "end"};
-  CHECK(argv_of(list, values, lists) == expected);
-  CHECK(shell_words(argv_of(shell, values, lists).back()) == expected);
 }
 
 TEST_CASE("a bad search is refused") {

@@ -306,6 +306,10 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
       words.push_back(fill_in(written[i], values));
     }
   }
+  // With no word left, the placeholder stays, and the failure to run it names it.
+  if (words.empty() && !written.empty()) {
+    words.emplace_back(written.front());
+  }
   return words;
 }
 

@@ -75,6 +75,10 @@ Result<> keep_split_of_policy(pb::Checkpoint& start, const pb::RunSpec& spec, co
   Path folder = own_folder;
   std::optional<pb::Checkpoint> training = folder.empty() ? std::nullopt : training_in(folder);
   std::vector<std::string> files = matching_files(store, "*@*/checkpoint");
+  std::erase_if(files, [&](const std::string& file) {
+    const std::string name = file.substr(0, file.find('@'));
+    return spec.experiment().name() != name && spec.experiment().name() != name + "-evaluation";
+  });
   const std::string& policy = start.model().parameters();
   for (; !training && !files.empty(); files.pop_back()) {
     folder = (store / files.back()).parent_path();

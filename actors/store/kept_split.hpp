@@ -17,8 +17,8 @@ Result<> keep_split_on_resume(pb::CorpusState& corpus, const pb::CorpusState& ea
                               const pb::Train& train);
 
 /// For a scoring that begins with `start`: keeps the split of the run that made its policy. That is
-/// the run in `own_folder`, or else any in `store` that has the same parameters. Fails if that
-/// leaves nothing to score.
+/// the run in `own_folder`, or else one of its experiment in `store` with the same parameters.
+/// Fails if that leaves nothing to score.
 Result<> keep_split_of_policy(pb::Checkpoint& start, const pb::RunSpec& spec, const Path& store,
                               const Path& own_folder = {});
 

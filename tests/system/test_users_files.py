@@ -249,6 +249,13 @@ def test_a_history_that_is_not_resumed_is_never_lost(lab, changes):
     assert (lab.folder / "t_history_copy.1.csv").read_text() == HISTORY
 
 
+def test_a_history_is_resumed_with_any_values_of_further_dimensions(lab):
+    further = {"x": {"value": [None, "010", [128, 256], 0.5, "a,b"]}}
+    assert len(tune(lab, custom_search_dim=further)["trials"]) == 10
+    tune(lab)
+    assert "the results of 10 layouts are taken" in lab.stderr
+
+
 def test_a_devices_memory_may_be_in_mib(lab):
     model = {"global_batch_size": 64, "num_layers": 8, "hidden_size": 2048, "seq_length": 2048}
     settings = {"model_cfg": model, "micro_batch_size": "auto", "use_recompute": [False]}

@@ -94,6 +94,13 @@ def test_a_choice_of_whole_options_takes_no_flag_along(sweep, command):
     assert (seen[0], seen[-1]) == (["-v", "-w"], ["-v", "--amp", "-w", "-O", "1"])
 
 
+def test_a_command_that_vanishes_whole_fails_by_name(lab):
+    lab.job(["{program}"], {"tune": {"space": {"program": [None, "true"]}}})
+    run = lab.run(status=1)
+    assert "{program}" in run["error"]
+    assert [trial["status"] for trial in run["tune"]["trials"]] == ["failed", "succeeded"]
+
+
 def test_a_shell_can_test_for_a_missing_value(sweep):
     line = 'm={m}; if [ -z "{m}" ]; then VALUE={m} ./show "none$m" "{m}" --m="{m}"; fi'
     assert sweep(line, "space: {m: [null]}") == [["none"]]

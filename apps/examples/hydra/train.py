@@ -5,7 +5,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 
-@hydra.main(version_base=None, config_path=".", config_name="config")
+@hydra.main(version_base=None, config_path=".", config_name="config")  # type: ignore[untyped-decorator]
 def main(config: DictConfig) -> None:
     random = np.random.default_rng(0)
     x = np.linspace(-3, 3, 64)[:, None]

@@ -106,6 +106,14 @@ Result<> take_key(Node& tune, const Node& entry, std::vector<std::string>& warni
 
 // ---- The history
 
+/// One spelling for 1 and 1.0, and for True and TRUE.
+std::string comparable(const std::string& cell) {
+  const auto number = parse_number(cell);
+  return number ? fmt::format("{}", *number) : lower_case(cell);
+}
+
+std::string cell_of(const pb::Value& value) { return value.json() == "null" ? "" : value.text(); }
+
 /// A history that has been parsed. Its errors begin "line N: ".
 class History {
 public:
@@ -129,17 +137,19 @@ public:
     return text(row, name).empty() ? std::nullopt : table_.number(row, *table_.column(name));
   }
 
-  /// The cells that say which layout the row is of, spelled as `layout_of` spells them. A
-  /// spreadsheet may have rewritten 1 as 1,0 and True as TRUE.
+  /// The cells that say which layout the row is of, in their comparable spelling.
   [[nodiscard]] Result<std::vector<std::string>> layout_in(const Row& row,
                                                            const pb::Point& names) const {
     std::vector<std::string> cells;
     for (int i = 0; i < names.values_size(); ++i) {
       const std::string& name = names.values(i).name();
-      const auto value = number(row, name);
-      std::string cell = value && *value ? fmt::format("{}", **value) : lower_case(text(row, name));
-      if (!value && i < standard_dimensions && parse_number(names.values(i).json())) {
-        return Failure(value.error());
+      std::string cell = comparable(text(row, name));
+      if (parse_number(names.values(i).json())) {
+        const auto value = number(row, name);
+        if (!value && i < standard_dimensions) {
+          return Failure(value.error());
+        }
+        cell = value && *value ? fmt::format("{}", **value) : cell;
       }
       if (name == "use_recompute" && !cell.empty() && cell != "true" && cell != "false") {
         return bad_input("line {}: {} under {} is neither True nor False", row.line,
@@ -173,10 +183,7 @@ private:
 std::vector<std::string> layout_of(const pb::Point& point) {
   std::vector<std::string> cells;
   for (const pb::Value& value : point.values()) {
-    const auto number = parse_number(value.text());
-    cells.push_back(number                   ? fmt::format("{}", *number)
-                    : value.json() == "null" ? ""
-                                             : lower_case(value.text()));
+    cells.push_back(comparable(cell_of(value)));
   }
   return cells;
 }
@@ -377,7 +384,7 @@ Result<> PaddleTuner::write_history(const pb::Run& run) {
   for (const pb::Trial* trial : ordered) {
     text += std::to_string(trial->id() + 1);
     for (const pb::Value& value : trial->point().values()) {
-      text += ',' + csv_field(value.text(), value.json().starts_with('"'));
+      text += ',' + csv_field(cell_of(value), value.json().starts_with('"'));
     }
     const bool good = trial->status() == pb::Run::SUCCEEDED;
     text += fmt::format(",{},{},{:.2f},{},{},{}\n", derived(*trial, "acc_steps"),

@@ -126,6 +126,13 @@ private:
     return !in_a_copy_ || named_.originals.contains(path);
   }
 
+  /// Code in any other place may be a job's output, as some write their settings as Python.
+  [[nodiscard]] bool is_project_code(const Path& file) const {
+    const Path above = file.parent_path();
+    return is_code(file) && (above == folder_ || named_.code_folders.contains(above) ||
+                             path_exists(above / "__init__.py"));
+  }
+
   [[nodiscard]] std::string name_of(const Path& file) const {
     return file.lexically_relative(folder_);
   }
@@ -169,9 +176,9 @@ private:
         continue;
       }
       pb::Input::Role role = picked ? pb::Input::CERTAIN : pb::Input::LIKELY;
-      if (read || is_code(file)) {
+      if (read || is_project_code(file)) {
         role = pb::Input::CERTAIN;
-      } else if (writes_here || named_.originals.contains(file)) {
+      } else if (!is_code(file) && (writes_here || named_.originals.contains(file))) {
         role = pb::Input::POSSIBLE_OUTPUT;
       }
       pb::Input& entry = add_entry(file, *status, role);
@@ -242,12 +249,7 @@ private:
     for (const Path& file : search.found()) {
       if (is_code(file) ? !named_.outputs.contains(file)
                         : !is_output(file) && !is_experiment(file)) {
-        const Path above = file.parent_path();
-        // Elsewhere it may be a job's output, as some write their settings as Python.
-        const bool imported =
-            is_code(file) && (above == folder_ || named_.code_folders.contains(above) ||
-                              path_exists(above / "__init__.py"));
-        add_file(file, imported ? pb::Input::CERTAIN : role_by_name(name_of(file)));
+        add_file(file, is_project_code(file) ? pb::Input::CERTAIN : role_by_name(name_of(file)));
       }
     }
   }

@@ -259,7 +259,9 @@ private:
 
   void add_few(const std::vector<Path>& paths, bool original) {
     for (std::size_t i = 0; i < paths.size() && paths.size() <= most_for_a_word; ++i) {
-      if (std::error_code missing; fs::is_regular_file(paths[i], missing)) {
+      // The search for source finds the others, and knows better what they are.
+      if (std::error_code missing; fs::is_regular_file(paths[i], missing) && !is_code(paths[i]) &&
+                                   !is_configuration(paths[i])) {
         add_file(paths[i], pb::Input::POSSIBLE_OUTPUT, original);
       }
     }

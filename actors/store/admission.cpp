@@ -128,8 +128,7 @@ std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::R
 std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& after) {
   const pb::RunSpec& before = run.spec();
   std::vector<std::string> changes;
-  // An embedded run's store is found by its place, so there the two may have moved together.
-  if (!after.user().empty() && after.inputs().uses_folder() && before.folder() != after.folder()) {
+  if (after.inputs().uses_folder() && before.folder() != after.folder()) {
     changes.push_back(fmt::format("the experiment's folder was {} and is now {}", before.folder(),
                                   after.folder()));
   }

@@ -263,6 +263,11 @@ private:
       latest.set_ended(last_sign_of_life(folder_of(latest.id())));
     }
     pb::RunSpec& spec = *submit.mutable_spec();
+    // An embedded run's project may have been moved, or copied along with its runs.
+    if (spec.user().empty() &&
+        (latest.folder() != folder_of(latest.id()) || !path_exists(latest.spec().folder()))) {
+      latest.mutable_spec()->set_folder(spec.folder());
+    }
     if (submit.rejoin() == latest.id()) {
       // The request is as old as the run, or was compared with it when its client began to follow.
       spec.clear_inputs();

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 import time
@@ -192,6 +193,16 @@ def test_another_checkout_is_not_taken_for_the_running_one(lab, coordinator):
     error = coordinator.ask("run", "two/train.json", status=2)["error"]
     assert f"folder was {lab.folder}/one and is now {lab.folder}/two" in error
     assert coordinator.ask("run", "one/train.json", "--detach")["id"].endswith("train@1")
+
+
+def test_another_checkout_does_not_resume_a_shared_folder_but_a_copy_does(lab):
+    put(lab, {"one/data": "1", "two/data": "2"})
+    for checkout in ("one", "two"):
+        lab.job("echo > {output_dir}/made; exit 1", name=f"{checkout}/train")
+    lab.run("--dir=one/runs", file="one/train.json", status=1)
+    assert "folder was" in lab.run("--dir=one/runs", file="two/train.json", status=2)["error"]
+    shutil.copytree(lab.folder / "one", lab.folder / "copy")
+    assert lab.run("--dir=copy/runs", file="copy/train.json", status=1)["id"] == "train@1"
 
 
 def test_changed_settings_are_named_with_their_values_but_for_secrets(lab):

@@ -22,6 +22,7 @@ target_precompile_headers(troupe_precompiled PRIVATE
 troupe_library(troupe_runtime
   SOURCES runtime/bundle.cpp
           runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
+          runtime/files/file_versions.cpp runtime/files/publication.cpp
           runtime/files/snapshot.cpp runtime/links/address.cpp runtime/links/channel.cpp
           runtime/links/cluster_key.cpp runtime/links/handshake.cpp runtime/links/listener.cpp
           runtime/links/sockets.cpp runtime/plugins.cpp runtime/process/exec.cpp
@@ -60,6 +61,8 @@ troupe_library(troupe_worker
           worker/node/python_package.cpp worker/node/rank.cpp worker/node/rank_channel.cpp
           worker/node/rank_command.cpp worker/node/rank_console.cpp worker/node/site.cpp
           worker/node/file_edits.cpp worker/node/metric_reader.cpp worker/node/spool.cpp
+          worker/node/checkpoint_folder.cpp worker/node/checkpoint_watcher.cpp
+          worker/node/folder_events.cpp worker/node/private_folders.cpp worker/node/save_tracker.cpp
           worker/node/task_work.cpp worker/node/workshop.cpp
           worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp

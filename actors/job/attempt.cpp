@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "actors/base/run_record.hpp"
 
@@ -24,6 +25,9 @@ void Attempt::note(const std::string& node, const pb::TaskState& task, Instant n
     } else if (is.bytes_printed() > was.bytes_printed()) {
       last_output_ = now;
     }
+  }
+  if (task.checkpoint_writes() > known.checkpoint_writes()) {
+    last_output_ = now;
   }
   known = task;
   const std::string& name = task.allocations(0).node();
@@ -69,9 +73,13 @@ void Attempt::give_orders(std::map<std::string, pb::Orders>& orders, bool stop_a
       hung_after_ ? orders[node].add_hung(id_.token()) : orders[node].add_stop(id_.token());
     }
   };
+  relay_mirror_steps(orders);
   if (stop_all || decided()) {
     for (const auto& [node, task] : tasks_) {
       stop(node);
+      if (stop_all && !task.done() && told_of_ending_.insert(node).second) {
+        orders[node].add_ending(id_.token());
+      }
     }
     return;
   }
@@ -109,7 +117,39 @@ void Attempt::order_meeting(const Nodes& world, std::map<std::string, pb::Orders
   }
 }
 
+void Attempt::relay_mirror_steps(std::map<std::string, pb::Orders>& orders) {
+  if (id_.parts() == 1 || (!whole() && !roll_closed_)) {
+    return;
+  }
+  pb::MirrorSteps steps;
+  steps.set_token(id_.token());
+  steps.set_reached_by_all(whole() ? std::numeric_limits<std::uint64_t>::max() : 0);
+  steps.set_all_ended(true);
+  steps.set_in_doubt(!whole());
+  bool wanted = false;
+  for (const auto& [node, task] : tasks_) {
+    const pb::MirrorStep& step = task.mirror_step();
+    wanted |= task.has_mirror_step();
+    steps.set_reached_by_any(std::max(steps.reached_by_any(), step.reached()));
+    steps.set_reached_by_all(std::min(steps.reached_by_all(), step.reached()));
+    steps.set_called_off(std::max(steps.called_off(), step.called_off()));
+    // A node that was lost is done without having said how its processes ended.
+    steps.set_all_ended(steps.all_ended() && (step.ended() || task.done()));
+    steps.set_in_doubt(steps.in_doubt() || step.in_doubt() || (task.done() && !step.ended()));
+  }
+  if (std::string news = steps.SerializeAsString(); wanted && news != told_steps_) {
+    told_steps_ = std::move(news);
+    for (const auto& [node, task] : tasks_) {
+      if (!task.done()) {
+        *orders[node].add_mirror() = steps;
+      }
+    }
+  }
+}
+
 void Attempt::repeat_orders() {
+  told_steps_.clear();
+  told_of_ending_.clear();
   told_to_meet_.clear();
   told_to_stop_.clear();
 }
@@ -136,7 +176,7 @@ void Attempt::watch_for_hang(const pb::Job& job, bool expects_reports, Instant n
   const double until_first =
       job.has_start_timeout() ? job.start_timeout() : 10 * job.hang_timeout();
   const double limit = reports_ > 0 || by_output ? job.hang_timeout() : until_first;
-  const Instant last = by_output ? std::max(last_output_, last_progress_) : last_progress_;
+  const Instant last = std::max(last_output_, last_progress_);
   if (now - last > from_seconds(limit) && !decided() && !id_.check()) {
     hung_after_ = limit;
   }

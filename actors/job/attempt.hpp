@@ -53,8 +53,8 @@ public:
   /// A process has ended, so the job is probably about to.
   [[nodiscard]] bool winding_up() const;
 
-  /// Gives it up as hung if nothing has moved for too long. Output counts as progress until a
-  /// process reports through the Python package, and not at all if `expects_reports`.
+  /// Gives it up as hung if there has been no report, output or checkpoint for too long. The longer
+  /// limit for starting holds until the first of those, or if `expects_reports` the first report.
   void watch_for_hang(const pb::Job& job, bool expects_reports, Instant now);
   /// Silence says nothing while it cannot be heard.
   void excuse_silence(Instant now) { last_progress_ = now; }
@@ -68,6 +68,8 @@ public:
 
 private:
   void order_meeting(const Nodes& world, std::map<std::string, pb::Orders>& orders);
+  /// Tells each node how far the others are in copying `checkpoint_dir`.
+  void relay_mirror_steps(std::map<std::string, pb::Orders>& orders);
 
   pb::TaskId id_;
   std::map<std::string, pb::TaskState> tasks_;
@@ -79,6 +81,8 @@ private:
   std::optional<Cut> cut_;
   std::set<std::string> told_to_meet_;
   std::set<std::string> told_to_stop_;
+  std::set<std::string> told_of_ending_;
+  std::string told_steps_;
 
   std::uint64_t reports_ = 0;
   Instant last_progress_;

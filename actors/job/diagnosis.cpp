@@ -125,6 +125,7 @@ pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job) {
   if (exit->cause() == pb::Exit::CANNOT_START) {
     record.set_action(Record::ABORT);
   }
+  record.set_ended(exit->at());
   record.set_rank(exit->rank());
   record.set_node(task->allocations(0).node());
   record.set_exit_code(code_of(*exit) == 0 || exit->cause() == pb::Exit::STOPPED ? 1

@@ -97,6 +97,7 @@ private:
     welcome.set_lease_seconds(board().join(request, now()));
     welcome.set_marker_file(setup_.folder / "lock");
     welcome.set_marker(marker_);
+    welcome.set_link_timeout(to_seconds(services().link_timeout));
     *welcome.mutable_orders() = std::move(desk_.orders[node]);
     desk_.orders.erase(node);
     runners_[node] = runner;

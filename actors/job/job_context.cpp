@@ -156,7 +156,10 @@ void end_attempt(pb::JobContext& context, const Record& outcome, double now) {
     if (never_caught_up || !context.has_step()) {
       context.set_until(now);
     }
-    context.set_behind_since(last ? 0 : context.until());
+    // The time that the other ranks took to stop after the first failure is lost too.
+    const double started = context.history().empty() ? now : context.history().rbegin()->started();
+    const double failed = outcome.ended() > started ? std::min(outcome.ended(), now) : now;
+    context.set_behind_since(last ? 0 : std::min(failed, context.until()));
   }
   context.set_stage(last ? pb::JobContext::STOPPED : pb::JobContext::RESTARTING);
   context.set_pending(last ? Record::NONE : outcome.action());

@@ -55,6 +55,9 @@ pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id, const pb::Un
   }
   task.set_restarts(unit.restarts());
   task.set_submitted(run.submitted());
+  task.set_fresh(run.spec().fresh());
+  task.set_elastic(is_elastic(job));
+  *task.mutable_terminal() = run.spec().terminal();
   if (unit.context().has_checkpoint()) {
     *task.mutable_checkpoint() = unit.context().checkpoint();
   }

@@ -20,6 +20,11 @@ std::string output_path(const pb::RunSpec& spec, std::uint64_t unit);
 
 inline bool can_grow(const pb::Job& job) { return job.nodes().max() > job.nodes().min(); }
 
+/// Whether it goes on without a lost node at once, rather than when that node's lease has run out.
+inline bool is_elastic(const pb::Job& job) {
+  return job.has_elastic() ? job.elastic() : can_grow(job);
+}
+
 /// Group by group. Within one, launchers come by their node ranks, and nodes that the request
 /// preferred keep their order.
 std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,

@@ -54,7 +54,7 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
   unheard_ = stored_roll_;
 }
 
-bool JobRun::elastic() const { return job().has_elastic() ? job().elastic() : can_grow(job()); }
+bool JobRun::elastic() const { return is_elastic(job()); }
 
 void JobRun::advance() {
   desk_.changed.try_emplace(run_.id(), this);
@@ -311,6 +311,13 @@ void JobRun::close(Attempts::iterator entry) {
   } else {
     desk_.release(token);
     membership_.release_all();
+  }
+  if (attempt.id().parts() > 1 && outcome.reason() != Record::SUCCEEDED && (!again || stopping_)) {
+    // No next attempt will come to settle the output that waits for a lost node's part.
+    pb::WriteFiles& request = desk_.to_depot.emplace_back();
+    request.set_run(run_.id());
+    request.mutable_begin()->set_unit(index);
+    request.mutable_begin()->set_attempt(attempt.id().attempt() + 1);
   }
   if (restored_.erase(index) > 0 && unit.context().has_checkpoint()) {
     prune(unit, "");

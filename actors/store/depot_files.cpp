@@ -1,6 +1,7 @@
 #include "actors/store/depot_files.hpp"
 
 #include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/publication.hpp"
 #include "actors/runtime/files/remote_folder.hpp"
 #include "actors/runtime/files/snapshot.hpp"
 #include "actors/store/run_folders.hpp"
@@ -19,6 +20,12 @@ Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
   // A run that has been removed wants no more.
   if (const Path folder = TRY(run_folder(store, request.run())); path_exists(folder)) {
     TRY(write_files(folder, request));
+    TRY(without_throwing([&] {
+      if (request.has_begin()) {
+        return close_earlier_attempts(folder, request.begin());
+      }
+      return request.has_deliver() ? take_delivery(folder, request.deliver()) : Result<>();
+    }));
   }
   return pb::Done();
 }

@@ -2,6 +2,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/base/policy_file.hpp"
+#include "actors/runtime/files/publication.hpp"
 
 namespace troupe {
 namespace {
@@ -31,10 +32,15 @@ Result<> fetch(Host& host, const Path& target, pb::Run& run) {
                         run.id() + std::string(best_blob_suffix));
   }
   std::error_code unseen;
-  if (!std::filesystem::exists(Path(run.folder()) / "experiment.json", unseen) &&
-      !TRY(list_all(host.depot(), run.id(), "output")).empty()) {
-    TRY(RemoteFolder(run.id(), "output", target).download(host.depot()));
-    run.set_folder(target);
+  if (std::filesystem::exists(Path(run.folder()) / "experiment.json", unseen)) {
+    return {};
+  }
+  for (const char* folder : {"output", recovered_folder}) {
+    if (const FileVersions files = TRY(stored_versions(host.depot(), run.id(), folder));
+        !files.empty()) {
+      TRY(download_files(host.depot(), run.id(), folder, files, target / folder));
+      run.set_folder(target);
+    }
   }
   return {};
 }

@@ -1,5 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "actors/base/resources.hpp"
@@ -9,6 +12,24 @@
 #include "apps/node/run_follower.hpp"
 
 namespace troupe {
+namespace {
+
+/// The output of a job of one process is shown as it is, so the job may draw on the terminal.
+void lend_terminal(pb::RunSpec& spec) {
+  const pb::Job& job = spec.experiment().job();
+  const bool alone = job.has_command() && job.procs_per_node() == 1 &&
+                     std::max(job.nodes().min(), job.nodes().max()) == 1;
+  if (winsize size = {};
+      alone && !spec.experiment().has_tune() && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0) {
+    pb::Terminal& terminal = *spec.mutable_terminal();
+    terminal.set_on_stdout(true);
+    terminal.set_on_stderr(::isatty(STDERR_FILENO) != 0);
+    terminal.set_columns(size.ws_col);
+    terminal.set_rows(size.ws_row);
+  }
+}
+
+}  // namespace
 
 Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
                            const RunOptions& options, const pb::RunSpec& spec) {
@@ -107,6 +128,10 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
   }
   if (options.fresh || options.accept_changes) {
     submission.request.set_on_change(options.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);
+  }
+  submission.request.mutable_spec()->set_fresh(options.fresh);
+  if (!options.detach) {
+    lend_terminal(*submission.request.mutable_spec());
   }
   submission.request.set_wait_for_nodes(options.wait_for_nodes);
   if (!standing && options.detach) {

@@ -87,7 +87,9 @@ std::optional<double> goodput_of(const pb::Run& run) {
                          ? std::max(wall_time(), context.until())
                          : context.until();
   const double lost = context.seconds_lost() + (behind ? end - context.behind_since() : 0);
-  if (context.began() == 0 || end <= context.began()) {
+  // Without steps, nobody knows how much of its work a restart made it do again.
+  const bool unknown = !context.has_step() && lost > 0;
+  if (context.began() == 0 || end <= context.began() || unknown) {
     return std::nullopt;
   }
   return std::clamp(1 - lost / (end - context.began()), 0.0, 1.0);
@@ -141,10 +143,9 @@ std::string context_as_text(const pb::Run& run) {
     }
     text += '\n';
   }
-  if (const auto goodput = goodput_of(run); goodput && (context.has_step() || *goodput < 1)) {
-    text +=
-        fmt::format("  goodput: {}{:.1f}%, with {} lost\n", context.has_step() ? "" : "at most ",
-                    100 * *goodput, format_seconds(context.seconds_lost()));
+  if (const auto goodput = goodput_of(run); goodput && context.has_step()) {
+    text += fmt::format("  goodput: {:.1f}%, with {} lost\n", 100 * *goodput,
+                        format_seconds(context.seconds_lost()));
   }
   if (context.has_checkpoint()) {
     text += fmt::format("  checkpoint: step {}, in {}\n", context.checkpoint().step(),

@@ -6,6 +6,7 @@
 
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/files/publication.hpp"
 #include "actors/tuner/proposer.hpp"
 #include "apps/reports/context_report.hpp"
 #include "apps/reports/search_report.hpp"
@@ -119,9 +120,11 @@ std::string job_as_text(const pb::Run& run) {
   }
   text += context_as_text(run);
   std::error_code missing;
-  if (const Path output = Path(run.folder()) / "output";
-      !std::filesystem::is_empty(output, missing) && !missing) {
-    text += fmt::format("  output: {}\n", output.string());
+  for (const char* name : {"output", recovered_folder}) {
+    if (const Path folder = Path(run.folder()) / name;
+        !std::filesystem::is_empty(folder, missing) && !missing) {
+      text += fmt::format("  {}: {}\n", name, folder.string());
+    }
   }
   return text;
 }

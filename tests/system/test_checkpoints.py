@@ -12,7 +12,7 @@ from harness import ROOT, TROUPE, until, wait_until
 # Runs the rest of a script in a job that is stopped hard, at the line `crash()`, the first time.
 PRELUDE = """
 import glob, os, signal, sys, time, troupe
-rank, first = int(os.environ["RANK"]), os.environ["TROUPE_ATTEMPT"] == "1"
+rank, first = int(os.environ.get("RANK", 0)), os.environ["TROUPE_ATTEMPT"] == "1"
 run = os.path.dirname(os.environ["TROUPE_OUTPUT_DIR"])
 def crash():
     os.kill(os.getpid(), signal.SIGKILL)

@@ -42,15 +42,9 @@ public:
       return fail("there are more than {} files below {}", max_entries, root_.string());
     }
     if (!path.empty()) {
-      pb::FileEntry& entry = listing_.entries.emplace_back();
+      pb::FileEntry& entry = listing_.entries.emplace_back(entry_for(status));
       entry.set_path(path);
-      entry.set_folder(S_ISDIR(status.st_mode));
-      entry.set_executable(!entry.folder() && (status.st_mode & S_IXUSR) != 0);
-      entry.set_owner_only((status.st_mode & (S_IRGRP | S_IROTH)) == 0);
-      entry.set_size(entry.folder() ? 0 : status.st_size);
-      if (listing_.with_times) {
-        entry.set_modified(status.st_mtim.tv_sec * nanoseconds + status.st_mtim.tv_nsec);
-      }
+      entry.set_modified(listing_.with_times ? entry.modified() : 0);
     }
     return S_ISDIR(status.st_mode) ? descend(path, real) : Result<>();
   }
@@ -77,8 +71,8 @@ private:
 
 bool is_checkpoint(const std::string& path) { return path.starts_with("checkpoints/"); }
 
-mode_t mode_of(const pb::FileEntry& file) {
-  return (file.folder() || file.executable() ? 0777 : 0666) & (file.owner_only() ? 0700 : 0777);
+bool may_be_deleted(const std::string& path) {
+  return is_checkpoint(path) || path.starts_with("incoming/");
 }
 
 Failure not_plain(const std::string& path) {
@@ -113,6 +107,25 @@ std::string save_name(const pb::SavedState& save) {
 
 std::string mirror_path(std::uint64_t unit) {
   return fmt::format("checkpoints/{}/files", unit_name(unit));
+}
+
+pb::FileEntry entry_for(const struct stat& status) {
+  pb::FileEntry entry;
+  entry.set_folder(S_ISDIR(status.st_mode));
+  entry.set_executable(!entry.folder() && (status.st_mode & S_IXUSR) != 0);
+  entry.set_owner_only((status.st_mode & (S_IRGRP | S_IROTH)) == 0);
+  entry.set_size(entry.folder() ? 0 : status.st_size);
+  entry.set_modified(status.st_mtim.tv_sec * nanoseconds + status.st_mtim.tv_nsec);
+  return entry;
+}
+
+mode_t mode_of(const pb::FileEntry& file) {
+  return (file.folder() || file.executable() ? 0777 : 0666) & (file.owner_only() ? 0700 : 0777);
+}
+
+bool set_time(const Fd& copy, const pb::FileEntry& file) {
+  const timespec modified{file.modified() / nanoseconds, file.modified() % nanoseconds};
+  return file.modified() <= 0 || ::futimens(copy.get(), std::array{modified, modified}.data()) == 0;
 }
 
 bool is_plain_path(std::string_view path) {
@@ -166,11 +179,8 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
     return cannot();
   }
   const auto end = static_cast<off_t>(piece.offset() + piece.data().size());
-  const timespec modified{file.modified() / nanoseconds, file.modified() % nanoseconds};
   if (piece.last() &&
-      (::ftruncate(fd.get(), end) != 0 ||
-       (file.modified() > 0 && ::futimens(fd.get(), std::array{modified, modified}.data()) != 0) ||
-       ::fsync(fd.get()) != 0 ||
+      (::ftruncate(fd.get(), end) != 0 || !set_time(fd, file) || ::fsync(fd.get()) != 0 ||
        (replaces &&
         ::renameat(folder.get(), name.c_str(), folder.get(), parts.back().c_str()) != 0))) {
     return cannot();
@@ -196,7 +206,7 @@ Result<> write_files(const Path& root, const pb::WriteFiles& request) {
     }
   }
   for (const std::string& path : doomed) {
-    if (!is_plain_path(path) || !is_checkpoint(path) ||
+    if (!is_plain_path(path) || !may_be_deleted(path) ||
         !within(fs::weakly_canonical(root), fs::weakly_canonical(root / path))) {
       return not_plain(path);
     }
@@ -236,7 +246,7 @@ Result<> list_below(const Path& root, const std::string& path, Listing& listing,
 Result<pb::FileList> list_page(const Path& root, const std::string& folder,
                                const std::string& after) {
   Listing listing;
-  listing.with_times = is_checkpoint(folder);
+  listing.with_times = true;
   TRY(list_below(root, folder, listing));
   std::ranges::sort(listing.entries, {}, &pb::FileEntry::path);
   pb::FileList page;

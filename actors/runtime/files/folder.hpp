@@ -2,6 +2,8 @@
 
 // Reading and writing below one folder, where no path or link may lead out of it.
 
+#include <sys/stat.h>
+
 #include <compare>
 #include <functional>
 #include <optional>
@@ -35,6 +37,13 @@ std::optional<LogName> parse_log_path(const std::string& path);
 std::string saves_path(std::uint64_t unit);
 std::string save_name(const pb::SavedState& save);
 std::string mirror_path(std::uint64_t unit);
+
+/// With no path.
+pb::FileEntry entry_for(const struct stat& status);
+/// For a copy of that file, before the umask.
+mode_t mode_of(const pb::FileEntry& file);
+/// Gives a copy the time at which the file was written, unless that is unknown.
+bool set_time(const Fd& copy, const pb::FileEntry& file);
 
 /// Relative, with no empty, "." or ".." part.
 bool is_plain_path(std::string_view path);

@@ -1,14 +1,97 @@
 #include "actors/runtime/files/remote_folder.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "actors/base/hash.hpp"
 #include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/publication.hpp"
 
 namespace troupe {
 namespace {
 
 std::uint64_t new_replacer() { return fingerprint(random_bytes(8)) | 1; }
+
+/// Writes a part to its place under `incoming/`, with small files sharing a message.
+class PartWriter {
+public:
+  PartWriter(const OutgoingPart& part, const DepotCalls& depot)
+      : part_(part), depot_(depot), folder_(incoming_path(part.delivery)) {
+    batch_.set_run(part.run);
+  }
+
+  Result<> write() {
+    for (int i = 0; i < part_.changes.written_size(); ++i) {
+      pb::FileEntry entry = part_.changes.written(i);
+      entry.set_path(fmt::format("{}/files/{}", folder_, entry.path()));
+      const Path& source = part_.sources.at(i);
+      if (entry.folder() || !link(source, entry)) {
+        TRY(add(entry, [&](std::uint64_t offset, std::size_t size) -> Result<std::string> {
+          auto data = read_range(source, offset, size);
+          return data ? data : fail(Fault::rejected, "{}", data.error().message);
+        }));
+      }
+    }
+    const std::string changes = part_.changes.SerializeAsString();
+    pb::FileEntry list;
+    list.set_path(folder_ + "/changes");
+    list.set_size(changes.size());
+    TRY(add(list, [&](std::uint64_t offset, std::size_t size) {
+      return Result<std::string>(changes.substr(offset, size));
+    }));
+    return batch_.pieces().empty() ? Result<>() : flush();
+  }
+
+private:
+  /// A file on the same disk as the run's folder needs no copying.
+  [[nodiscard]] bool link(const Path& source, const pb::FileEntry& entry) const {
+    const Path target = depot_.folder / entry.path();
+    if (depot_.folder.empty() || !path_exists(depot_.folder) ||
+        !make_folders(target.parent_path()) ||
+        ::linkat(AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      return false;
+    }
+    const auto file = open_file(target, O_RDONLY);
+    const bool synced = file && ::fsync(file->get()) == 0;
+    if (!synced) {
+      ::unlink(target.c_str());
+    }
+    return synced;
+  }
+
+  template <class Read>
+  Result<> add(const pb::FileEntry& entry, const Read& read) {
+    for (std::uint64_t offset = 0; offset == 0 || offset < entry.size(); offset += piece_size) {
+      const auto size = std::min<std::uint64_t>(piece_size, entry.size() - offset);
+      pb::FilePiece& piece = *batch_.add_pieces();
+      *piece.mutable_file() = entry;
+      piece.set_offset(offset);
+      piece.set_last(offset + size == entry.size());
+      piece.set_data(size == 0 ? "" : TRY(read(offset, size)));
+      // Each file costs a sync, which is about as much as this many bytes.
+      bytes_ += size + piece_size / 128;
+      if (bytes_ >= piece_size) {
+        TRY(flush());
+      }
+    }
+    return {};
+  }
+
+  Result<> flush() {
+    TRY(depot_.write(batch_));
+    batch_.clear_pieces();
+    bytes_ = 0;
+    return {};
+  }
+
+  const OutgoingPart& part_;
+  const DepotCalls& depot_;
+  std::string folder_;
+  pb::WriteFiles batch_;
+  std::size_t bytes_ = 0;
+};
 
 }  // namespace
 
@@ -43,7 +126,8 @@ DepotCalls depot_at(const Path& run_folder) {
           .write = [run_folder](const pb::WriteFiles& request) -> Result<pb::Done> {
             TRY(write_files(run_folder, request));
             return pb::Done();
-          }};
+          },
+          .folder = run_folder};
 }
 
 Result<> download_file(const DepotCalls& depot, const std::string& run, const pb::FileEntry& entry,
@@ -89,59 +173,46 @@ Result<pb::FilePiece> upload_unfinished(const DepotCalls& depot, const std::stri
   return piece;
 }
 
-Result<> RemoteFolder::download(const DepotCalls& depot) {
-  TRY(make_folders(here()));
-  for (const pb::FileEntry& entry : TRY(list_all(depot, run_, folder_))) {
-    if (entry.path().ends_with(partial_suffix)) {
-      continue;
+Result<FileVersions> stored_versions(const DepotCalls& depot, const std::string& run,
+                                     const std::string& folder) {
+  FileVersions files;
+  for (pb::FileEntry& entry : TRY(list_all(depot, run, folder))) {
+    if (!entry.path().ends_with(partial_suffix)) {
+      entry.set_path(entry.path().substr(folder.size() + 1));
+      files[entry.path()] = entry;
     }
-    TRY(download_file(depot, run_, entry, root_, entry.path()));
-    // In the past, so that even a change within the same tick of the clock shows.
-    const auto stamp = std::filesystem::file_time_type::clock::now() - 10s;
-    std::filesystem::last_write_time(root_ / entry.path(), stamp);
-    downloaded_[entry.path()] = std::filesystem::last_write_time(root_ / entry.path());
+  }
+  return files;
+}
+
+Result<> download_files(const DepotCalls& depot, const std::string& run, const std::string& folder,
+                        const FileVersions& files, const Path& local) {
+  TRY(make_folders(local));
+  for (const auto& [path, version] : files) {
+    pb::FileEntry entry = version;
+    entry.set_path(fmt::format("{}/{}", folder, path));
+    TRY(download_file(depot, run, entry, local, path));
   }
   return {};
 }
 
-Result<std::vector<std::string>> RemoteFolder::upload(const DepotCalls& depot) {
-  Listing listing;
-  if (std::filesystem::is_symlink(here())) {
-    return std::vector{folder_};
+Result<> deliver(const OutgoingPart& part, const DepotCalls& depot, const DepotCalls& coordinator) {
+  pb::WriteFiles clear;
+  clear.set_run(part.run);
+  clear.add_remove(incoming_path(part.delivery));
+  // An earlier try may have left some of it, and what a failed one leaves may be what fills the
+  // disk.
+  const Result<> sent = coordinator.write(clear).and_then(
+      [&](const pb::Done&) { return PartWriter(part, depot).write(); });
+  if (!sent) {
+    std::ignore = coordinator.write(clear);
+    return sent;
   }
-  TRY(list_below(here(), "", listing));
-  const std::uint64_t writer = new_replacer();
-  pb::WriteFiles batch;
-  batch.set_run(run_);
-  std::size_t bytes = 0;
-  for (const pb::FileEntry& entry : listing.entries) {
-    const std::string path = folder_ + '/' + entry.path();
-    if (const auto known = downloaded_.find(path);
-        known != downloaded_.end() &&
-        known->second == std::filesystem::last_write_time(root_ / path)) {
-      continue;
-    }
-    for (std::uint64_t offset = 0; offset == 0 || offset < entry.size(); offset += piece_size) {
-      pb::FilePiece& piece = *batch.add_pieces();
-      *piece.mutable_file() = entry;
-      piece.mutable_file()->set_path(path);
-      piece.set_offset(offset);
-      piece.set_replacer(writer);
-      piece.set_last(offset + piece_size >= entry.size());
-      piece.set_data(entry.size() == 0 ? "" : TRY(read_piece(here(), entry.path(), offset)).first);
-      // Each file costs a sync, which is about as much as this many bytes.
-      bytes += piece.data().size() + piece_size / 128;
-      if (bytes >= piece_size) {
-        TRY(depot.write(batch));
-        batch.clear_pieces();
-        bytes = 0;
-      }
-    }
-  }
-  if (!batch.pieces().empty()) {
-    TRY(depot.write(batch));
-  }
-  return path_exists(here()) ? listing.left_out : std::vector<std::string>();
+  pb::WriteFiles complete;
+  complete.set_run(part.run);
+  *complete.mutable_deliver() = part.delivery;
+  TRY(coordinator.write(complete));
+  return {};
 }
 
 }  // namespace troupe

@@ -2,10 +2,10 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "actors/runtime/files/file_versions.hpp"
 #include "actors/runtime/files/snapshot.hpp"
 #include "messages/wire.pb.h"
 
@@ -17,6 +17,8 @@ struct DepotCalls {
   std::function<Result<pb::Chunk>(const pb::ReadFile&)> read;
   std::function<Result<pb::Done>(const pb::WriteFiles&)> write = {};
   FetchChunks fetch = {};
+  /// The run's folder, if these calls go to it directly.
+  Path folder = {};
 };
 
 /// All below `folder` in a run's folder, by path.
@@ -35,24 +37,25 @@ Result<> download_file(const DepotCalls& depot, const std::string& run, const pb
 Result<pb::FilePiece> upload_unfinished(const DepotCalls& depot, const std::string& run,
                                         const pb::FileEntry& entry, int source);
 
-/// A local stand-in for one folder of a run. `root` stands for the run's folder.
-class RemoteFolder {
-public:
-  RemoteFolder(std::string run, std::string folder, Path root)
-      : run_(std::move(run)), folder_(std::move(folder)), root_(std::move(root)) {}
+/// The files and folders below `folder` in a run's folder, by their paths within it.
+Result<FileVersions> stored_versions(const DepotCalls& depot, const std::string& run,
+                                     const std::string& folder);
 
-  [[nodiscard]] Path here() const { return root_ / folder_; }
+/// Copies `files`, which are some of those, into `local`.
+Result<> download_files(const DepotCalls& depot, const std::string& run, const std::string& folder,
+                        const FileVersions& files, const Path& local);
 
-  Result<> download(const DepotCalls& depot);
-  /// Only what has changed since, so that one node does not undo another's work. Returns what it
-  /// had to leave out.
-  Result<std::vector<std::string>> upload(const DepotCalls& depot);
-
-private:
-  std::string run_;
-  std::string folder_;
-  Path root_;
-  std::map<std::string, std::filesystem::file_time_type> downloaded_;
+/// One node's part of a set of files that is published as a whole.
+struct OutgoingPart {
+  std::string run;
+  pb::Delivery delivery;
+  pb::Changes changes;
+  /// For each of `changes.written`, a file that nothing will change any more.
+  std::vector<Path> sources;
 };
+
+/// Writes the files through `depot`, and then tells `coordinator` that they are all there. If that
+/// fails, what was written is deleted again. Fault::rejected means that another try would not help.
+Result<> deliver(const OutgoingPart& part, const DepotCalls& depot, const DepotCalls& coordinator);
 
 }  // namespace troupe

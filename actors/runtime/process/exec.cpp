@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,7 +17,13 @@ namespace troupe {
 namespace {
 
 struct Plan {
-  enum class Step : std::uint8_t { done, entering_cgroup, entering_folder, executing };
+  enum class Step : std::uint8_t {
+    done,
+    entering_cgroup,
+    replacing_folder,
+    entering_folder,
+    executing
+  };
 
   const char* program;
   const char* folder;
@@ -25,6 +32,12 @@ struct Plan {
   std::vector<char*> environment;
   std::vector<int> descriptors;
   int cgroup_entrance;
+  /// Unless it is empty, the program sees this in the place of `shared_folder`.
+  const char* own_folder = "";
+  const char* shared_folder = "";
+  /// The lines that keep its user and its group as they are in a user namespace.
+  std::string same_user = {};
+  std::string same_group = {};
 
   Step failed = Step::done;
   int error = 0;
@@ -59,6 +72,22 @@ Path find_program(const pb::KeeperLaunch& launch) {
   return {};
 }
 
+bool write_to(const char* file, std::string_view text) {
+  const Fd fd(::open(file, O_WRONLY | O_CLOEXEC));
+  return fd && write_all(fd.get(), text);
+}
+
+/// Mounts the program's own folder where only it sees that. Others than root need a user namespace.
+bool replace_folder(const Plan& plan) {
+  const bool has_namespace =
+      ::unshare(CLONE_NEWNS) == 0 ||
+      (::unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 && write_to("/proc/self/setgroups", "deny") &&
+       write_to("/proc/self/uid_map", plan.same_user) &&
+       write_to("/proc/self/gid_map", plan.same_group));
+  return has_namespace && ::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) == 0 &&
+         ::mount(plan.own_folder, plan.shared_folder, nullptr, MS_BIND, nullptr) == 0;
+}
+
 /// In the child, which may not allocate.
 Plan::Step become(Plan& plan) {
   ::setpgid(0, 0);
@@ -68,6 +97,9 @@ Plan::Step become(Plan& plan) {
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   if (plan.cgroup_entrance >= 0 && ::write(plan.cgroup_entrance, "0", 1) != 1) {
     return Plan::Step::entering_cgroup;
+  }
+  if (*plan.own_folder != '\0' && !replace_folder(plan)) {
+    return Plan::Step::replacing_folder;
   }
   // Move them all clear of the low numbers first, so that none overwrites another.
   const auto count = static_cast<int>(plan.descriptors.size());
@@ -103,6 +135,12 @@ Result<Started> start_program(pb::KeeperLaunch& launch, const std::vector<Fd>& d
                               int cgroup_entrance) {
   const Path program = find_program(launch);
   Plan plan{program.c_str(), launch.folder().c_str(), {nullptr}, {}, {}, cgroup_entrance};
+  if (!launch.own_folder().empty()) {
+    plan.own_folder = launch.own_folder().c_str();
+    plan.shared_folder = launch.shared_folder().c_str();
+    plan.same_user = fmt::format("{0} {0} 1", ::geteuid());
+    plan.same_group = fmt::format("{0} {0} 1", ::getegid());
+  }
   add_pointers(plan.argv, *launch.mutable_argv());
   add_pointers(plan.environment, *launch.mutable_environment());
   for (const Fd& fd : descriptors) {
@@ -121,6 +159,13 @@ Result<Started> start_program(pb::KeeperLaunch& launch, const std::vector<Fd>& d
   errno = plan.error;
   if (plan.failed == Plan::Step::executing) {
     return system_failure(fmt::format("cannot run {}", quote(launch.argv(0))));
+  }
+  if (plan.failed == Plan::Step::replacing_folder) {
+    return fail(
+        "trials would share the checkpoints in {}, as this machine allows no mount namespace to "
+        "give each its own. Have the command save under {{output_dir}} and name that in "
+        "checkpoint_dir, or give each trial a copy of the folder with `files`",
+        launch.shared_folder());
   }
   return system_failure(plan.failed == Plan::Step::entering_folder
                             ? "cannot enter the folder " + launch.folder()

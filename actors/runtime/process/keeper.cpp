@@ -156,6 +156,7 @@ private:
   void launch(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
     ending_.Clear();
     killing_ = false;
+    needs_contact_ = order.needs_contact();
     memory_.reset();
     if (order.memory_limit() > 0) {
       memory_.emplace(order.memory_limit(), order.cgroup());
@@ -174,7 +175,9 @@ private:
   }
 
   [[nodiscard]] Duration lease_left() const {
-    return (lease_ ? lease_->left() : std::nullopt).value_or(Duration::max());
+    const auto contact = lease_ && needs_contact_ ? lease_->contact_left() : std::nullopt;
+    return std::min((lease_ ? lease_->left() : std::nullopt).value_or(Duration::max()),
+                    contact.value_or(Duration::max()));
   }
 
   /// Returns how many milliseconds may pass before it is called again, or -1 for any number.
@@ -276,6 +279,7 @@ private:
   pid_t program_ = -1;
   bool in_grace_ = false;
   bool killing_ = false;
+  bool needs_contact_ = false;
   /// What its owner will hear of the program's end.
   pb::KeeperEvent ending_;
   Path scratch_;

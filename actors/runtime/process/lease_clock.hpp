@@ -24,17 +24,26 @@ public:
     return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
   }
 
-  void set_end(Duration end) { std::ignore = ::pwrite(memory_.get(), &end, sizeof end, 0); }
+  void set_end(Duration end) { set(0, end); }
+  [[nodiscard]] std::optional<Duration> left() const { return left_of(0); }
 
-  [[nodiscard]] std::optional<Duration> left() const {
-    Duration end{};
-    return ::pread(memory_.get(), &end, sizeof end, 0) == sizeof end ? std::optional(end - now())
-                                                                     : std::nullopt;
-  }
+  /// The earlier time at which the node counts as out of touch with its coordinator.
+  void set_contact_end(Duration end) { set(sizeof end, end); }
+  [[nodiscard]] std::optional<Duration> contact_left() const { return left_of(sizeof(Duration)); }
 
   [[nodiscard]] int fd() const { return memory_.get(); }
 
 private:
+  void set(off_t offset, Duration end) {
+    std::ignore = ::pwrite(memory_.get(), &end, sizeof end, offset);
+  }
+
+  [[nodiscard]] std::optional<Duration> left_of(off_t offset) const {
+    Duration end{};
+    const bool is_set = ::pread(memory_.get(), &end, sizeof end, offset) == sizeof end && end > 0s;
+    return is_set ? std::optional(end - now()) : std::nullopt;
+  }
+
   Fd memory_;
 };
 

@@ -67,4 +67,23 @@ bool is_frozen(pid_t process) {
   });
 }
 
+bool is_dying(pid_t process) {
+  // Fields of /proc/PID/stat, counted from the process's name; and PF_EXITING among the flags.
+  constexpr std::size_t flags = 7;
+  constexpr std::size_t threads = 18;
+  constexpr std::uint64_t exiting = 4;
+  std::vector<pid_t> tree = descendants_of(process);
+  tree.push_back(process);
+  return std::ranges::any_of(tree, [&](pid_t pid) {
+    const std::string stat = read_file(fmt::format("/proc/{}/stat", pid), 4096).value_or("");
+    const std::vector<std::string> fields = split(stat.substr(stat.rfind(')') + 1), ' ');
+    if (fields.size() <= threads) {
+      return pid == process;
+    }
+    // A child that its parent never waits for may have been dead for hours.
+    const bool long_dead = pid != process && fields[1] == "Z" && fields[threads] == "1";
+    return !long_dead && (std::strtoull(fields[flags].c_str(), nullptr, 10) & exiting) != 0;
+  });
+}
+
 }  // namespace troupe

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -23,6 +24,30 @@ constexpr std::size_t tail_size = 4096;
 constexpr std::size_t last_words_lines = 20;
 // A keeper that takes longer than this is frozen, and is killed itself.
 constexpr Duration keeper_patience = 10s;
+
+/// These return the end to read, and the program's end.
+Result<std::pair<Fd, Fd>> open_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+    return system_failure("cannot create a pipe");
+  }
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
+Result<std::pair<Fd, Fd>> open_terminal(const winsize& size) {
+  constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  Fd ours(::posix_openpt(flags));
+  Fd theirs(ours && ::unlockpt(ours.get()) == 0 ? ::ioctl(ours.get(), TIOCGPTPEER, flags) : -1);
+  termios settings = {};
+  if (!theirs || ::tcgetattr(theirs.get(), &settings) != 0) {
+    return system_failure("cannot create a terminal");
+  }
+  // Or each line of the log would end in a carriage return.
+  settings.c_oflag &= ~static_cast<tcflag_t>(OPOST);
+  ::tcsetattr(theirs.get(), TCSANOW, &settings);
+  ::ioctl(theirs.get(), TIOCSWINSZ, &size);
+  return std::pair(std::move(ours), std::move(theirs));
+}
 
 }  // namespace
 
@@ -80,14 +105,12 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   const Fd nothing = TRY(open_file("/dev/null", O_RDONLY));
   std::vector<int> descriptors{stdin_ >= 0 ? stdin_ : nothing.get()};
   std::vector<Fd> write_ends;
-  for (Stream& stream : streams_) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-      return system_failure("cannot create a pipe");
-    }
-    stream = {Fd(ends[0]), ""};
-    ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    descriptors.push_back(write_ends.emplace_back(ends[1]).get());
+  for (std::size_t i = 0; i < streams_.size(); ++i) {
+    const std::optional<winsize>& terminal = surroundings.terminals.at(i);
+    auto [ours, theirs] = TRY(terminal ? open_terminal(*terminal) : open_pipe());
+    ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
+    streams_.at(i) = {std::move(ours), ""};
+    descriptors.push_back(write_ends.emplace_back(std::move(theirs)).get());
   }
   if (shares_streams_) {
     descriptors = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
@@ -102,6 +125,9 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   launch.set_folder(workplace_.folder.string());
   launch.set_memory_limit(limits_.memory);
   launch.set_cgroup(limits_.cgroup);
+  launch.set_needs_contact(limits_.needs_contact);
+  launch.set_own_folder(surroundings.own_folder);
+  launch.set_shared_folder(surroundings.shared_folder);
   if (spare != nullptr) {
     *launch.mutable_spare() = *spare;
   }
@@ -117,8 +143,15 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   if (!event.has_started()) {
     return fail("{}", event.not_started());
   }
-  pid_ = event.started();
+  note_start(event.started());
   return {};
+}
+
+void Program::note_start(pid_t pid) {
+  pid_ = pid;
+  if (on_start) {
+    on_start(pid);
+  }
 }
 
 Program::Event Program::wait(Instant deadline, int also, int another) {
@@ -159,7 +192,7 @@ void Program::take_event() {
   pb::KeeperEvent event;
   if (receive_message(keeper_.socket.get(), event)) {
     if (event.has_started()) {
-      pid_ = event.started();
+      note_start(event.started());
       return;
     }
     status_ = ExitStatus::from_wait(event.wait_status());
@@ -209,7 +242,8 @@ bool Program::drain(Stream& stream) {
   static thread_local std::vector<char> buffer(65536);
   const ssize_t count = ::read(stream.pipe.get(), buffer.data(), buffer.size());
   if (count <= 0) {
-    if (count == 0) {
+    // A terminal reports its end as an error.
+    if (count == 0 || errno == EIO) {
       stream.pipe.close();
     }
     return false;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/ioctl.h>
+
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -59,15 +61,31 @@ public:
   /// Takes the output in place of the workplace, with its stream's descriptor.
   std::function<void(int stream, std::string_view text)> on_output;
 
+  /// Is told the program's id, and again once a spare has forked it.
+  std::function<void(pid_t)> on_start;
+
+  /// What the next program finds around it.
+  struct Surroundings {
+    /// For stdout and stderr: a terminal of this size in place of a pipe.
+    std::array<std::optional<winsize>, 2> terminals = {};
+    /// Unless it is empty, the program sees the first folder in the place of the second.
+    Path own_folder = {};
+    Path shared_folder = {};
+  };
+
+  Surroundings surroundings;
+
   struct Limits {
     /// For each program's whole tree. 0: none.
     std::uint64_t memory = 0;
     Path cgroup = {};
     /// The keeper holds the first open, and obeys the LeaseClock in the second.
     std::vector<int> node_descriptors = {};
+    /// It ends as soon as that clock says that the node is out of touch.
+    bool needs_contact = false;
   };
 
-  /// Set these before the first `start`. Only `memory` may change afterwards.
+  /// Set these before the first `start`. Only `memory` and `needs_contact` may change afterwards.
   Limits& limits() { return limits_; }
   [[nodiscard]] bool out_of_memory() const { return out_of_memory_; }
   [[nodiscard]] bool lease_ran_out() const { return lease_ran_out_; }
@@ -89,6 +107,7 @@ private:
   };
 
   Result<> hire_keeper();
+  void note_start(pid_t pid);
   void dismiss_keeper();
   Event watch(Instant deadline, std::array<int, 2> also, int cancellation);
   void take_event();

@@ -1,279 +1,314 @@
 #include "actors/worker/node/checkpoint_mirror.hpp"
 
-#include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
+#include <unistd.h>
 
-#include <cerrno>
-#include <csignal>
+#include <algorithm>
+#include <set>
 
 #include "actors/base/machine.hpp"
 #include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/publication.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr Duration scan_interval = 200ms;
-/// From a process's closing its files as it dies, until that is known here.
-constexpr Duration time_to_notice = 100ms;
-/// Where the file system cannot tell who writes, a file counts as closed after this long.
-constexpr double seconds_to_settle = 2;
-/// From an exception to the exit that it causes.
-constexpr double seconds_to_exit = 10;
-constexpr const char* aside_name = ".set-aside";
-
-bool same(const pb::FileEntry& one, const pb::FileEntry& other) {
-  return one.size() == other.size() && one.modified() == other.modified();
-}
-
-bool has(const std::map<std::string, pb::FileEntry>& files, const std::string& path,
-         const pb::FileEntry& version) {
-  const auto found = files.find(path);
-  return found != files.end() && same(found->second, version);
-}
-
-double seconds_of(const pb::FileEntry& file) { return static_cast<double>(file.modified()) / 1e9; }
-
-/// The kernel refuses a read lease while anyone has the file open for writing.
-bool can_lease(int fd) {
-  // Should a writer come during the lease, the default signal would end this process.
-  ::fcntl(fd, F_SETSIG, SIGURG);
-  return ::fcntl(fd, F_SETLEASE, F_RDLCK) == 0 && ::fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
-}
-
-/// On a network file system, a lease would say nothing of writers on other machines.
-bool leases_work_in(const Path& folder) {
-  struct statfs kind = {};
-  constexpr std::array<std::int64_t, 7> local{
-      EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
-      TMPFS_MAGIC,      OVERLAYFS_SUPER_MAGIC, 0x2fc12fc1 /* ZFS */};
-  return ::statfs(folder.c_str(), &kind) == 0 && std::ranges::count(local, kind.f_type) > 0;
-}
-
-bool still_is(int fd, const pb::FileEntry& file) {
-  struct stat status = {};
-  return ::fstat(fd, &status) == 0 && static_cast<std::uint64_t>(status.st_size) == file.size() &&
-         status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec == file.modified();
-}
+/// Each copy costs the coordinator several syncs.
+constexpr Duration least_interval = 200ms;
+constexpr Duration poll_interval = 20ms;
+constexpr Duration retry_delay = 1s;
+/// Nodes with folders of their own begin a save at nearly the same time, but not exactly.
+constexpr double seconds_of_skew = 1;
+/// The number of the copy that follows the end of all processes.
+constexpr std::uint64_t last_copy = 999'999'999;
 
 }  // namespace
 
-CheckpointMirror::CheckpointMirror(const pb::StartTask& plan, Path folder, DepotCalls depot,
-                                   DepotCalls coordinator, TaskNotes& notes)
-    : plan_(plan),
-      folder_(std::move(folder)),
-      copy_(mirror_path(plan.id().unit())),
-      depot_(std::move(depot)),
-      coordinator_(std::move(coordinator)),
-      notes_(notes) {}
+CheckpointMirror::CheckpointMirror(const pb::StartTask& plan, CheckpointFolder folder, Setup setup,
+                                   TaskNotes& notes)
+    : plan_(plan), folder_(std::move(folder)), setup_(std::move(setup)), notes_(notes) {}
 
-void CheckpointMirror::start() {
-  leases_work_ = leases_work_in(folder_);
-  thread_ = std::jthread([this](const std::stop_token& stop) {
-    while (!stop.stop_requested()) {
-      copy_and_warn(false);
-      std::unique_lock lock(mutex_);
-      never_.wait_for(lock, stop, scan_interval, [] { return false; });
-    }
-  });
-}
-
-void CheckpointMirror::note_exception() {
-  const std::scoped_lock lock(mutex_);
-  exception_at_ = wall_time();
-}
-
-void CheckpointMirror::note_crash(double earliest, double latest) {
-  const std::scoped_lock lock(mutex_);
-  crashes_.emplace_back(earliest, latest);
-}
-
-void CheckpointMirror::finish() {
-  if (thread_.joinable()) {
-    thread_ = {};
-    exception_at_ = 0;
-    copy_and_warn(true);
+CheckpointMirror::~CheckpointMirror() {
+  stop_sending();
+  watcher_.reset();
+  std::error_code ignored;
+  std::filesystem::remove_all(setup_.scratch, ignored);
+  // In the run's folder, it may have been all that `incoming/` held.
+  if (!setup_.depot.folder.empty() && ::rmdir(setup_.scratch.parent_path().c_str()) == 0) {
+    ::rmdir(setup_.scratch.parent_path().parent_path().c_str());
   }
-}
-
-Result<CheckpointMirror::Files> CheckpointMirror::scan() const {
-  Listing listing;
-  listing.with_times = true;
-  TRY(list_below(folder_, "", listing, [](const Path& path) {
-    return path.filename() != aside_name && !path.string().ends_with(partial_suffix);
-  }));
-  Files files;
-  for (const pb::FileEntry& entry : listing.entries) {
-    if (!entry.folder()) {
-      files.emplace(entry.path(), entry);
-    }
-  }
-  return files;
 }
 
 // ---- Restoring
 
+/// If the node died but its disk did not, that may hold a later save than the run's folder.
+std::optional<FileVersions> CheckpointMirror::surviving_save() const {
+  pb::LastSave last;
+  if (plan_.nodes() > 1 ||
+      !last.ParseFromString(read_file(setup_.last_save, std::size_t{1} << 30).value_or("")) ||
+      last.files().entries().empty() || last.attempt() + 1 != plan_.id().attempt()) {
+    return std::nullopt;
+  }
+  const FileVersions here = folder_.list().value_or(FileVersions());
+  const bool intact = std::ranges::all_of(last.files().entries(), [&](const pb::FileEntry& file) {
+    return has_version(here, file.path(), file) || is_log(file.path());
+  });
+  return intact ? std::optional(by_path(last.files().entries())) : std::nullopt;
+}
+
 Result<> CheckpointMirror::restore() {
-  TRY(make_folders(folder_));
-  if (plan_.id().attempt() == 1) {
-    return {};
+  TRY(make_folders(folder_.path()));
+  const pb::TaskId& id = plan_.id();
+  if (id.attempt() > 1) {
+    stored_ = TRY(stored_versions(setup_.depot, id.run(), mirror_path(id.unit())));
+    std::erase_if(stored_, [](const auto& entry) { return entry.second.folder(); });
   }
-  for (const pb::FileEntry& entry : TRY(list_all(depot_, plan_.id().run(), copy_))) {
-    if (!entry.folder() && !entry.path().ends_with(partial_suffix)) {
-      copied_.emplace(entry.path().substr(copy_.size() + 1), entry);
-    }
+  if (const std::string previous = previous_mirror_path(id.unit());
+      !stored_.empty() && plan_.node_rank() == 0 && !plan_.has_trial() &&
+      !TRY(list_all(setup_.depot, id.run(), previous)).empty()) {
+    notes_.warn("the save before the latest is kept in " +
+                (Path(plan_.run_folder()) / previous).string());
   }
-  const Files here = TRY(scan());
-  for (const auto& [path, file] : here) {
-    // Without a copy, what was there before the run is all that it can start from.
-    if (!has(copied_, path, file) && (!copied_.empty() || seconds_of(file) > plan_.submitted())) {
-      TRY(set_aside(path));
-    }
+  if (const auto survivor = surviving_save()) {
+    return folder_.keep_only(*survivor);
   }
-  for (const auto& [path, file] : copied_) {
-    if (!has(here, path, file)) {
-      TRY(download_file(depot_, plan_.id().run(), file, folder_, path));
-    }
+  if (!stored_.empty()) {
+    return folder_.restore(plan_, stored_, setup_.depot);
   }
-  return {};
+  if (starts_without_checkpoints(plan_)) {
+    return folder_.keep_only({}, false);
+  }
+  // Without a copy, what was there before the run is all that it can start from.
+  FileVersions earlier = TRY(folder_.list());
+  std::erase_if(earlier, [this](const auto& entry) {
+    return written_at(entry.second) > plan_.submitted() && !is_log(entry.first);
+  });
+  return id.attempt() == 1 ? Result<>() : folder_.keep_only(earlier);
 }
 
-Result<> CheckpointMirror::set_aside(const std::string& path) {
-  // Beside the folder, where a script that lists it will not look; inside, if that is a mount.
-  for (const Path& aside : {Path(folder_.string() + aside_name), folder_ / aside_name}) {
-    if (make_folders((aside / path).parent_path()) &&
-        (rename_file(folder_ / path, aside / path) || !path_exists(folder_ / path))) {
-      for (Path above = Path(path).parent_path();
-           !above.empty() && ::rmdir((folder_ / above).c_str()) == 0;) {
-        above = above.parent_path();
-      }
-      notes_.warn(fmt::format("what checkpoint_dir held beyond its last sound copy is now in {}",
-                              aside.string()));
-      return {};
+// ---- Sending
+
+void CheckpointMirror::start(const pb::Meeting& meeting) {
+  std::set<std::string> folders;
+  for (int node = 0; node < meeting.seats_size(); ++node) {
+    const pb::Seat& seat = meeting.seats(node);
+    const bool first = folders.insert(seat.checkpoint_folder()).second;
+    sends_ = seat.ranks(0) == plan_.processes(0).rank() ? first : sends_;
+  }
+  folders_ = static_cast<std::uint32_t>(folders.size());
+  const auto on_save = [this](const HeldSave& save) {
+    if (plan_.nodes() == 1) {
+      pb::LastSave last;
+      last.set_attempt(plan_.id().attempt());
+      *last.mutable_files() = as_list(save.state.files);
+      // A list that a crash has cut short must not pass for a save.
+      const Path staged = setup_.last_save.string() + ".new";
+      std::ignore = write_file(staged, {last.SerializeAsString()}).and_then([&] {
+        return rename_file(staged, setup_.last_save);
+      });
     }
-  }
-  return system_failure("cannot move " + (folder_ / path).string());
-}
-
-// ---- Copying
-
-void CheckpointMirror::copy_and_warn(bool last) {
-  if (const Result<> done = without_throwing([&] { return copy(last); }); !done) {
-    notes_.warn("checkpoint_dir is not being copied: " + done.error().message);
-  }
-}
-
-Result<> CheckpointMirror::copy(bool last) {
-  const auto found = scan();
-  // The job may have deleted a folder meanwhile.
-  if (!found && !last) {
-    return {};
-  }
-  const Files here = TRY(Result<Files>(found));
-  // All are looked at before any is sent, so that a crash during a long upload taints none.
-  std::vector<const pb::FileEntry*> closed;
-  std::size_t changed = 0;
-  for (const auto& [path, file] : here) {
-    if (!has(copied_, path, file)) {
-      ++changed;
-      if (TRY(is_closed(file, last))) {
-        closed.push_back(&file);
-      }
-    }
-  }
-  const auto all_trusted = [&] {
-    return std::ranges::all_of(closed, [this](const auto* file) { return trusted(*file); });
+    changed_.notify_all();
   };
-  // Files that came together may belong together, so one in doubt holds back all.
-  if (!all_trusted()) {
-    return {};
-  }
-  std::vector<Sent> sent;
-  for (const pb::FileEntry* file : closed) {
-    if (auto piece = TRY(send(*file))) {
-      sent.emplace_back(file, std::move(*piece));
+  const auto on_write = [this] {
+    if (plan_.job().has_hang_timeout()) {
+      notes_.change(
+          [](pb::TaskState& state) { state.set_checkpoint_writes(state.checkpoint_writes() + 1); });
     }
-  }
-  if (!sent.empty() && !last) {
-    std::this_thread::sleep_for(time_to_notice);
-  }
-  const bool left_out = sent.size() < changed;
-  return all_trusted() ? publish(here, std::move(sent), left_out) : Result<>();
-}
-
-Result<> CheckpointMirror::publish(const Files& here, std::vector<Sent> sent, bool left_out) {
-  // A file that names the latest checkpoint is written after that, and must appear after it.
-  std::ranges::sort(sent, {}, [](const auto& one) { return one.first->modified(); });
-
-  pb::WriteFiles request;
-  request.set_run(plan_.id().run());
-  for (const auto& [file, piece] : sent) {
-    *request.add_pieces() = piece;
-  }
-  // An old checkpoint stays until its successor is there.
-  const auto gone = [&](const auto& entry) {
-    return !here.contains(entry.first) && (!sent.empty() || (!left_out && !here.empty()));
   };
-  for (const auto& entry : copied_) {
-    if (gone(entry)) {
-      request.add_remove(copy_ + '/' + entry.first);
+  watcher_ = std::make_unique<CheckpointWatcher>(
+      folder_,
+      CheckpointWatcher::Setup{stored_, sends_ ? setup_.scratch : "", plan_.world_size() == 1,
+                               on_save, on_write},
+      notes_);
+  thread_ = std::thread([this] {
+    if (const Result<> sent = without_throwing([this] { return send_saves(), Result<>(); });
+        !sent) {
+      notes_.warn("checkpoint_dir is not being copied: " + sent.error().message);
     }
-  }
-  if (sent.empty() && request.remove().empty()) {
-    return {};
-  }
-  TRY(coordinator_.write(request));
-  std::erase_if(copied_, gone);
-  std::erase_if(seen_closed_, gone);
-  for (const auto& [file, piece] : sent) {
-    copied_[file->path()] = *file;
-  }
-  notes_.change([](pb::TaskState& state) { state.set_mirrored(true); });
-  notes_.hurry();
-  return {};
+  });
 }
 
-Result<bool> CheckpointMirror::is_closed(const pb::FileEntry& file, bool last) {
-  const auto fd = open_file(folder_ / file.path(), O_RDONLY);
-  if (!fd) {
-    return path_exists(folder_ / file.path()) ? Failure(fd.error()) : Result<bool>(false);
-  }
-  const bool leased = leases_work_ && can_lease(fd->get());
-  const bool open_for_writing = leases_work_ && !leased && errno == EAGAIN;
-  if (open_for_writing || !still_is(fd->get(), file)) {
-    return false;
-  }
-  Sighting& seen = seen_closed_[file.path()];
-  if (!same(seen.file, file)) {
-    seen = {file, wall_time() + (leased ? 0 : seconds_to_settle)};
-  }
-  return last || seen.at <= wall_time();
-}
-
-Result<std::optional<pb::FilePiece>> CheckpointMirror::send(const pb::FileEntry& file) {
-  const auto fd = open_file(folder_ / file.path(), O_RDONLY);
-  if (!fd || !still_is(fd->get(), file)) {
-    return std::nullopt;
-  }
-  pb::FileEntry entry = file;
-  entry.set_path(copy_ + '/' + file.path());
-  auto piece = upload_unfinished(depot_, plan_.id().run(), entry, fd->get());
-  if (!still_is(fd->get(), file)) {
-    return std::nullopt;
-  }
-  return TRY(std::move(piece));
-}
-
-bool CheckpointMirror::trusted(const pb::FileEntry& file) {
-  const double seen = seen_closed_.at(file.path()).at + to_seconds(time_to_notice);
+void CheckpointMirror::take(const pb::MirrorSteps& steps) {
   const std::scoped_lock lock(mutex_);
-  const auto spared_by = [&](const std::pair<double, double>& crash) {
-    return seen < crash.first || seconds_of(file) > crash.second;
-  };
-  return std::ranges::all_of(crashes_, spared_by) &&
-         (wall_time() > exception_at_ + seconds_to_exit ||
-          spared_by({exception_at_, exception_at_}));
+  steps_ = steps;
+  changed_.notify_all();
+}
+
+void CheckpointMirror::send_saves() {
+  const bool together = plan_.nodes() > 1;
+  for (std::uint64_t copy = 1; const auto save = await_save(); ++copy) {
+    if (together && (!take_step(false) || !take_step(!watcher_->is_current(*save)))) {
+      return;
+    }
+    std::unique_lock lock(mutex_);
+    if (together && steps_.called_off() == step_) {
+      continue;
+    }
+    lock.unlock();
+    if ((sends_ && !send(*save, copy)) || (together && !take_step(false))) {
+      // Whether the set was published is unknown, so the last copy has to cover both cases.
+      const pb::Changes changes = changes_between(stored_, save->state.files);
+      for (const auto* entries : {&changes.written(), &changes.replaced()}) {
+        for (const pb::FileEntry& entry : *entries) {
+          (stored_[entry.path()] = entry).set_modified(-1);
+        }
+      }
+      return;
+    }
+    note_published(save);
+    lock.lock();
+    changed_.wait_for(lock, least_interval, [this] { return ending_; });
+  }
+}
+
+std::shared_ptr<const HeldSave> CheckpointMirror::await_save() {
+  for (std::unique_lock lock(mutex_); !ending_;) {
+    const bool asked = steps_.reached_by_any() > step_;
+    lock.unlock();
+    auto save = watcher_->latest();
+    const bool is_new = save && save != published_ && sends_;
+    if (is_new && plan_.nodes() == 1) {
+      return save;
+    }
+    const double rest =
+        save && folders_ > 1 ? std::min(seconds_of_skew, (save->at - save->previous_at) / 2) : 0;
+    if (save && (asked || (is_new && wall_time() >= save->at + rest)) &&
+        watcher_->is_current(*save)) {
+      return save;
+    }
+    lock.lock();
+    changed_.wait_for(lock, is_new || asked ? poll_interval : least_interval);
+  }
+  return nullptr;
+}
+
+bool CheckpointMirror::take_step(bool call_off) {
+  ++step_;
+  notes_.change([&](pb::TaskState& state) {
+    state.mutable_mirror_step()->set_reached(step_);
+    if (call_off) {
+      state.mutable_mirror_step()->set_called_off(step_);
+    }
+  });
+  notes_.hurry();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return steps_.reached_by_all() >= step_ || ending_; });
+  return steps_.reached_by_all() >= step_;
+}
+
+OutgoingPart CheckpointMirror::part_for(const HeldSave& save, std::uint64_t copy) const {
+  OutgoingPart part{plan_.id().run(), {}, changes_between(stored_, save.state.files), {}};
+  part.delivery.set_unit(plan_.id().unit());
+  part.delivery.set_attempt(plan_.id().attempt());
+  part.delivery.set_copy(copy);
+  part.delivery.set_node_rank(plan_.node_rank());
+  part.delivery.set_parts(folders_);
+  part.changes.set_target(mirror_path(plan_.id().unit()));
+  for (const pb::FileEntry& file : part.changes.written()) {
+    const auto held = save.copies.find(file.path());
+    // A file that an earlier copy has dropped can come back only under its own name.
+    const bool is_held = held != save.copies.end() && path_exists(held->second->path);
+    part.sources.push_back(is_held ? held->second->path : folder_.path() / file.path());
+    if (!is_log(file.path())) {
+      part.changes.set_follows_whole_save(!published_ || published_->state.whole);
+    }
+  }
+  return part;
+}
+
+bool CheckpointMirror::send(const HeldSave& save, std::uint64_t copy) {
+  const OutgoingPart part = part_for(save, copy);
+  if (folders_ == 1 && part.changes.written().empty() && part.changes.replaced().empty()) {
+    return true;
+  }
+  for (Duration delay = retry_delay;; delay = std::min<Duration>(2 * delay, 1min)) {
+    const Result<> sent = deliver(part, setup_.depot, setup_.coordinator);
+    if (sent) {
+      return true;
+    }
+    std::unique_lock lock(mutex_);
+    if (!ending_) {
+      notes_.warn("checkpoint_dir is not being copied: " + cause_of(sent.error()));
+    }
+    if (changed_.wait_for(lock, delay, [this] { return ending_; })) {
+      return false;
+    }
+  }
+}
+
+void CheckpointMirror::note_published(std::shared_ptr<const HeldSave> save) {
+  stored_ = save->state.files;
+  for (const auto& [path, copy] : save->copies) {
+    copy->drop();
+  }
+  published_ = std::move(save);
+  if (!stored_.empty()) {
+    notes_.change([](pb::TaskState& state) { state.set_mirrored(true); });
+    notes_.hurry();
+  }
+}
+
+// ---- The end
+
+void CheckpointMirror::stop_sending() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ending_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) {
+    thread_.join();
+  }
+}
+
+std::optional<OutgoingPart> CheckpointMirror::finish(const std::function<bool()>& gives_up) {
+  if (!watcher_) {
+    return std::nullopt;
+  }
+  bool vetoed = false;
+  if (plan_.nodes() > 1) {
+    notes_.change([in_doubt = watcher_->cut_a_file()](pb::TaskState& state) {
+      state.mutable_mirror_step()->set_ended(true);
+      state.mutable_mirror_step()->set_in_doubt(in_doubt);
+    });
+    notes_.hurry();
+    std::unique_lock lock(mutex_);
+    while (!steps_.all_ended() && !gives_up()) {
+      changed_.wait_for(lock, least_interval);
+    }
+    vetoed = !steps_.all_ended() || steps_.in_doubt();
+  }
+  const Result<bool> as_left = without_throwing([this] { return watcher_->conclude(); });
+  stop_sending();
+  if (!as_left) {
+    notes_.warn("checkpoint_dir is not being copied: " + as_left.error().message);
+  }
+  concluded_ = as_left.has_value();
+  // A save that was only held here is one that the other nodes have not agreed to.
+  const auto save = watcher_->latest();
+  if (!save || !sends_ || vetoed || (plan_.nodes() > 1 && !as_left.value_or(false))) {
+    return std::nullopt;
+  }
+  OutgoingPart part = part_for(*save, last_copy);
+  if (folders_ == 1 && part.changes.written().empty() && part.changes.replaced().empty()) {
+    return std::nullopt;
+  }
+  saved_last_ = !save->state.files.empty();
+  return part;
+}
+
+Result<> CheckpointMirror::tidy_up(bool interrupted) {
+  if (saved_last_) {
+    notes_.change([](pb::TaskState& state) { state.set_mirrored(true); });
+  }
+  const auto save = watcher_ && plan_.nodes() == 1 ? watcher_->latest() : nullptr;
+  if (!save) {
+    return {};
+  }
+  ::unlink(setup_.last_save.c_str());
+  // The same script may next be run by another launch, or alone.
+  return interrupted && concluded_ && !setup_.depot.folder.empty()
+             ? folder_.restore(plan_, save->state.files, setup_.depot)
+             : Result<>();
 }
 
 }  // namespace troupe

@@ -1,73 +1,91 @@
 #pragma once
 
 #include <condition_variable>
-#include <map>
-#include <set>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <thread>
 
-#include "actors/runtime/files/remote_folder.hpp"
-#include "actors/worker/node/task_notes.hpp"
+#include "actors/worker/node/checkpoint_watcher.hpp"
 
 namespace troupe {
 
-/// Keeps a copy of a job's `checkpoint_dir` in the run's folder.
+/// Keeps a copy of a job's `checkpoint_dir` in the run's folder, and restores it before a restart.
 ///
-/// A file that its writer died over looks as finished as any other. So a file is copied only if it
-/// was seen closed well before any crash, or was written after the last.
+/// The copy is always a whole state that the folder had. Its watcher holds each save on the node,
+/// and a thread here sends the latest, however long that takes.
+///
+/// Several nodes send one set together, in three steps that each waits for all the others to take:
+/// it has a save; that save is still what its folder holds; it has delivered its part. So their
+/// parts are of one instant, and a node whose processes have died lets no further set through.
 class CheckpointMirror {
 public:
-  /// Files appear and go only through `coordinator`, which a node that was cut off cannot reach.
-  CheckpointMirror(const pb::StartTask& plan, Path folder, DepotCalls depot, DepotCalls coordinator,
-                   TaskNotes& notes);
-
-  /// Makes the folder equal to the copy, so that all nodes start from the same files.
-  Result<> restore();
-  /// Once all nodes have done that, as they may share the folder.
-  void start();
-  /// A process has raised an exception, which it may yet die of.
-  void note_exception();
-  /// A process was struck between these times, in seconds since 1970.
-  void note_crash(double earliest, double latest);
-  /// Copies what is left, once all processes have ended.
-  void finish();
-
-private:
-  using Files = std::map<std::string, pb::FileEntry>;
-
-  using Sent = std::pair<const pb::FileEntry*, pb::FilePiece>;
-
-  struct Sighting {
-    pb::FileEntry file;
-    double at;
+  struct Setup {
+    /// For the bytes, which go straight to the run's folder where this node can reach it.
+    DepotCalls depot;
+    /// Only this publishes them, so a node that was cut off publishes nothing.
+    DepotCalls coordinator;
+    Path scratch;
+    /// A pb::LastSave, which outlives this process.
+    Path last_save;
   };
 
-  [[nodiscard]] Result<Files> scan() const;
-  Result<> set_aside(const std::string& path);
-  void copy_and_warn(bool last);
-  Result<> copy(bool last);
-  /// Notes when it was first seen so.
-  Result<bool> is_closed(const pb::FileEntry& file, bool last);
-  /// Nothing if it has changed meanwhile.
-  Result<std::optional<pb::FilePiece>> send(const pb::FileEntry& file);
-  Result<> publish(const Files& here, std::vector<Sent> sent, bool left_out);
-  bool trusted(const pb::FileEntry& file);
+  CheckpointMirror(const pb::StartTask& plan, CheckpointFolder folder, Setup setup,
+                   TaskNotes& notes);
+  CheckpointMirror(const CheckpointMirror&) = delete;
+  CheckpointMirror& operator=(const CheckpointMirror&) = delete;
+  ~CheckpointMirror();
+
+  [[nodiscard]] const CheckpointFolder& folder() const { return folder_; }
+  /// Once it has been started.
+  CheckpointWatcher& watcher() { return *watcher_; }
+
+  /// Puts the latest whole save in the folder, so that all nodes start from the same files.
+  Result<> restore();
+  /// Once all nodes have done that, as they may share the folder.
+  void start(const pb::Meeting& meeting);
+  void take(const pb::MirrorSteps& steps);
+  /// Once this node's processes have ended, waits until those of the others have, or until
+  /// `gives_up`. Returns the part that is left to deliver, if any.
+  std::optional<OutgoingPart> finish(const std::function<bool()>& gives_up);
+  /// After that part has been delivered. If the job was `interrupted` in the middle of a save, the
+  /// folder gets the one before.
+  Result<> tidy_up(bool interrupted);
+
+private:
+  void send_saves();
+  /// Null once there will be no more.
+  std::shared_ptr<const HeldSave> await_save();
+  /// Tells the other nodes, and waits for them. False if they will never get there.
+  bool take_step(bool call_off);
+  [[nodiscard]] OutgoingPart part_for(const HeldSave& save, std::uint64_t copy) const;
+  bool send(const HeldSave& save, std::uint64_t copy);
+  void note_published(std::shared_ptr<const HeldSave> save);
+  void stop_sending();
+  [[nodiscard]] std::optional<FileVersions> surviving_save() const;
 
   const pb::StartTask& plan_;
-  Path folder_;
-  std::string copy_;
-  DepotCalls depot_;
-  DepotCalls coordinator_;
+  CheckpointFolder folder_;
+  Setup setup_;
   TaskNotes& notes_;
-  /// What the copy has of this node's files.
-  Files copied_;
-  bool leases_work_ = false;
-  std::map<std::string, Sighting> seen_closed_;
+  /// How many different folders the nodes have, and whether this is the first node to have its own.
+  std::uint32_t folders_ = 1;
+  bool sends_ = true;
+  /// What the run's copy has of this node's files.
+  FileVersions stored_;
+  std::shared_ptr<const HeldSave> published_;
+  /// What `finish` has done: taken a last look at the folder; returned a part that holds a save.
+  bool concluded_ = false;
+  bool saved_last_ = false;
+  std::uint64_t step_ = 0;
 
   std::mutex mutex_;
-  std::condition_variable_any never_;
-  std::vector<std::pair<double, double>> crashes_;
-  double exception_at_ = 0;
-  std::jthread thread_;
+  std::condition_variable changed_;
+  pb::MirrorSteps steps_;
+  bool ending_ = false;
+
+  std::unique_ptr<CheckpointWatcher> watcher_;
+  std::thread thread_;
 };
 
 }  // namespace troupe

@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "actors/base/files.hpp"
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
 #include "actors/runtime/links/address.hpp"
 
 namespace troupe {
@@ -104,20 +108,59 @@ public:
 
 class Plain final : public Framework {
 public:
+  [[nodiscard]] bool needs_ranks() const override { return false; }
   [[nodiscard]] Variables variables(const RankInWorld& /*rank*/) const override { return {}; }
   [[nodiscard]] std::vector<std::string> modules() const override { return {}; }
 };
 
+/// The GPUs that the processes of a group share on this node.
+std::size_t count_gpus(const RankInWorld& rank) {
+  const pb::Allocation& allocation =
+      rank.task.allocations(static_cast<int>(rank.process.allocation()));
+  if (!allocation.has_launch()) {
+    return allocation.devices().size();
+  }
+  const auto visible = environment_variable("CUDA_VISIBLE_DEVICES");
+  return visible ? split(*visible, ',').size() : matching_files("/dev", "nvidia[0-9]*").size();
+}
+
+/// `jax.distributed.initialize()` takes the number of processes and its own place among them only
+/// from a launcher that it knows. It looks for Open MPI before Slurm, so Open MPI's variables also
+/// outweigh those of a Slurm job that the node runs in.
 class Jax final : public Framework {
 public:
   [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
-    return {
-        {"JAX_COORDINATOR_ADDRESS", address_of(rank.meeting.seats(0), 0)},
-        {"JAX_NUM_PROCESSES", std::to_string(rank.task.world_size())},
-        {"JAX_PROCESS_ID", std::to_string(rank.process.rank())},
-        {"TPU_WORKER_ID", std::to_string(rank.task.node_rank())},
+    using std::to_string;
+    const std::string coordinator = address_of(rank.meeting.seats(0), 0);
+    Variables variables{
+        {"JAX_COORDINATOR_ADDRESS", coordinator},
+        {"JAX_NUM_PROCESSES", to_string(rank.task.world_size())},
+        {"JAX_PROCESS_ID", to_string(rank.process.rank())},
+        {"JAX_LOCAL_DEVICE_IDS", devices_of(rank)},
+        {"OMPI_MCA_orte_hnp_uri", "0.0;tcp://" + coordinator},
+        {"OMPI_COMM_WORLD_SIZE", to_string(rank.task.world_size())},
+        {"OMPI_COMM_WORLD_RANK", to_string(rank.process.rank())},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", to_string(rank.process.local_size())},
+        {"OMPI_COMM_WORLD_LOCAL_RANK", to_string(rank.process.local_rank())},
+        {"TPU_WORKER_ID", to_string(rank.task.node_rank())},
         {"TPU_WORKER_HOSTNAMES", hosts_of(rank.meeting)},
     };
+    // JAX would listen on every interface.
+    if (rank.task.nodes() == 1) {
+      variables.emplace_back("JAX_COORDINATOR_BIND_ADDRESS", coordinator);
+    }
+    return variables;
+  }
+
+  /// An equal share of the node's GPUs. Without this list, JAX gives each process just one.
+  static std::string devices_of(const RankInWorld& rank) {
+    if (rank.task.launch().virtual_local_rank()) {
+      return "0";
+    }
+    std::vector<std::size_t> ids(
+        std::max<std::size_t>(1, count_gpus(rank) / rank.process.local_size()));
+    std::iota(ids.begin(), ids.end(), ids.size() * rank.process.local_rank());
+    return fmt::format("{}", fmt::join(ids, ","));
   }
 
   [[nodiscard]] std::vector<std::string> modules() const override { return {"jax"}; }

@@ -31,6 +31,8 @@ public:
 
   /// Whether every process listens on a port, and not just rank 0.
   [[nodiscard]] virtual bool all_listen() const { return false; }
+  /// Whether a process that runs alone should still be told that it is rank 0 of 1.
+  [[nodiscard]] virtual bool needs_ranks() const { return true; }
   [[nodiscard]] virtual Variables variables(const RankInWorld& rank) const = 0;
   /// For a warm spare to import.
   [[nodiscard]] virtual std::vector<std::string> modules() const = 0;

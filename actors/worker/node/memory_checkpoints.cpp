@@ -75,8 +75,7 @@ void CheckpointWriter::work() {
         *state.mutable_ranks(process_)->mutable_saved() = filled.part;
       });
     } else {
-      const std::string& why = sent.error().message;
-      notes_.warn("checkpoints are not being saved:" + why.substr(why.rfind(':') + 1));
+      notes_.warn("checkpoints are not being saved: " + cause_of(sent.error()));
       discard(filled.part);
     }
     lock.lock();
@@ -113,7 +112,7 @@ void CheckpointWriter::discard(const pb::SavedState& part) {
   }
 }
 
-Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, bool fetch,
+Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, Fetch fetch,
                                 const DepotCalls& depot) {
   const pb::SavedState& save = plan.checkpoint();
   const Path folder = Path(part_path(plan, save, 0)).parent_path();
@@ -126,8 +125,9 @@ Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, boo
                   "the checkpoint of step {} has lost {}; only a new run can start from zero",
                   save.step(), (Path(plan.run_folder()) / path).string());
     }
-    if (fetch && (save.parts() != plan.world_size() ||
-                  std::ranges::count(plan.processes(), part, &pb::ProcessPlan::rank) > 0)) {
+    const bool is_ours = save.parts() != plan.world_size() ||
+                         std::ranges::count(plan.processes(), part, &pb::ProcessPlan::rank) > 0;
+    if ((fetch == Fetch::all || (fetch == Fetch::ours && is_ours)) && !path_exists(root / path)) {
       TRY(make_folders(root));
       TRY(download_file(depot, plan.id().run(), *entry, root, path));
     }

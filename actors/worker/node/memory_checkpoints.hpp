@@ -59,9 +59,12 @@ private:
   std::thread thread_;
 };
 
-/// Makes the parts of the plan's checkpoint that its ranks need readable, and returns their folder.
-/// `root` is the run's folder, or with `fetch` a stand-in for it.
-Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, bool fetch,
+/// Which parts a node downloads. Its own ranks' are enough until one of them asks for all.
+enum class Fetch : std::uint8_t { none, ours, all };
+
+/// Makes parts of the plan's checkpoint readable, and returns their folder. `root` is the run's
+/// folder, or the local stand-in for it that they are downloaded to.
+Result<Path> restore_checkpoint(const pb::StartTask& plan, const Path& root, Fetch fetch,
                                 const DepotCalls& depot);
 
 }  // namespace troupe

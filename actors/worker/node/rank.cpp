@@ -40,9 +40,15 @@ Rank::Rank(const TaskShared& task, int process, Berth& berth, Spool& log, const 
   berth_.program.on_output = [this](int stream, std::string_view text) {
     take_output(stream, text);
   };
+  if (task.checkpoints != nullptr) {
+    berth_.program.on_start = [this](pid_t pid) { task_.checkpoints->note_start(index_, pid); };
+  }
 }
 
-Rank::~Rank() { berth_.program.on_output = nullptr; }
+Rank::~Rank() {
+  berth_.program.on_output = nullptr;
+  berth_.program.on_start = nullptr;
+}
 
 void Rank::run(pb::Exit& exit) {
   Program& program = berth_.program;
@@ -97,7 +103,26 @@ Result<> Rank::start() {
   berth_.workplace.folder = task_.stage.folder;
   berth_.workplace.environment = std::move(command.environment);
   berth_.program.limits().memory = plan_.memory();
+  berth_.program.limits().needs_contact = task_.plan.elastic();
+  const Path& shared = task_.stage.shared_checkpoint_dir;
+  berth_.program.surroundings = {{terminal_for(STDOUT_FILENO), terminal_for(STDERR_FILENO)},
+                                 shared.empty() ? "" : task_.stage.checkpoint_dir,
+                                 shared};
   return berth_.program.start(command.argv, {}, command.spare ? &*command.spare : nullptr);
+}
+
+std::optional<winsize> Rank::terminal_for(int stream) const {
+  if (const auto own = console_ ? console_->terminal(stream) : std::nullopt) {
+    return own;
+  }
+  const pb::Terminal& followed = task_.plan.terminal();
+  if (stream == STDOUT_FILENO ? followed.on_stdout() : followed.on_stderr()) {
+    return winsize{static_cast<std::uint16_t>(followed.rows()),
+                   static_cast<std::uint16_t>(followed.columns()), 0, 0};
+  }
+  // Rich's progress bars print nothing to a pipe until they are done, which looks like a hang.
+  const bool is_watched = stream == STDOUT_FILENO && task_.plan.job().has_hang_timeout();
+  return is_watched ? std::optional(winsize{24, 120, 0, 0}) : std::nullopt;
 }
 
 pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
@@ -116,6 +141,9 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
     take_messages();
     // Such as the traceback of an interruption, or the result of half an epoch.
     metrics_.reset();
+    if (task_.checkpoints != nullptr) {
+      task_.checkpoints->note_stop();
+    }
     // Python's fault handler answers SIGABRT with the stacks of all threads.
     program.terminate(cause == pb::Exit::HUNG ? SIGABRT : signal);
     attend(Clock::now() + from_seconds(job.grace() + (cause == pb::Exit::HUNG ? 1 : 0)),
@@ -161,8 +189,8 @@ Program::Event Rank::attend(Instant deadline, const Cancellation& interruption) 
 
 void Rank::take_output(int stream, std::string_view text) {
   log_.add(text);
-  if (stream == STDERR_FILENO && words_.hear(text) && task_.mirror) {
-    task_.mirror->note_exception();
+  if (stream == STDERR_FILENO && words_.hear(text) && task_.checkpoints != nullptr) {
+    task_.checkpoints->note_exception();
   }
   if (metrics_ && metrics_->hear(stream, text)) {
     tell_metrics();
@@ -263,6 +291,12 @@ void Rank::take_report(const nlohmann::json& report) {
 }
 
 void Rank::take_checkpoint(const nlohmann::json& message) {
+  if (message.contains("fetch")) {
+    const auto& fetch = task_.stage.fetch_all_parts;
+    const Result<> fetched = fetch ? without_throwing(fetch) : Result<>();
+    berth_.channel.answer(fetched ? "done" : fetched.error().message);
+    return;
+  }
   if (!writer_) {
     writer_.emplace(task_.plan, index_, saves_, task_.notes);
   }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "actors/runtime/process/program.hpp"
-#include "actors/worker/node/checkpoint_mirror.hpp"
+#include "actors/worker/node/checkpoint_watcher.hpp"
 #include "actors/worker/node/last_words.hpp"
 #include "actors/worker/node/memory_checkpoints.hpp"
 #include "actors/worker/node/metric_reader.hpp"
@@ -35,7 +35,8 @@ struct TaskShared {
   const Cancellation& abandon;
   /// Once `stop` has been requested.
   const std::atomic<pb::Exit::Cause>& stop_cause;
-  std::optional<CheckpointMirror>& mirror;
+  /// Null without a `checkpoint_dir`.
+  CheckpointWatcher* checkpoints;
 };
 
 /// One process of a task, from its start until its checkpoints are written.
@@ -53,6 +54,7 @@ public:
 
 private:
   Result<> start();
+  [[nodiscard]] std::optional<winsize> terminal_for(int stream) const;
   pb::Exit::Cause supervise(pb::Exit& exit);
   /// Serves the process until it ends, the deadline comes, or `interruption` is requested.
   Program::Event attend(Instant deadline, const Cancellation& interruption);

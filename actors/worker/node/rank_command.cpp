@@ -26,6 +26,14 @@ void set_default(Environment& environment, const std::string& name, const std::s
   }
 }
 
+/// Libraries take RANK and its kin to mean that a launcher has started their peers. A job of one
+/// process must look as it does in a shell, unless it names a framework.
+bool is_ranked(const pb::StartTask& task, const Framework& framework) {
+  const pb::Job& job = task.job();
+  return task.world_size() > 1 || job.nodes().max() > 1 || task.has_launch() || task.id().check() ||
+         (job.has_framework() && framework.needs_ranks());
+}
+
 /// As Python's string.Template does it, which torchrun uses.
 std::string expand_local_rank(std::string_view word, std::uint32_t local_rank) {
   const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -77,7 +85,9 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage, con
   }
   // Or what Python prints would reach the log in blocks, and not at all if it is killed.
   set_variable(environment, "PYTHONUNBUFFERED", "1");
-  set_default(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (is_ranked(task, *stage.framework)) {
+    set_default(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  }
   if (task.job().has_hang_timeout()) {
     set_variable(environment, "PYTHONFAULTHANDLER", "1");
   }
@@ -106,27 +116,35 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage, con
   return environment;
 }
 
-Variables attempt_variables(const RankInWorld& rank, const Stage& stage,
-                            const std::string& channel) {
+Variables rank_variables(const RankInWorld& rank, const Framework& framework) {
   const pb::ProcessPlan& process = rank.process;
-  Variables variables = stage.framework->variables(rank);
-  std::erase_if(variables, [&](const auto& entry) { return process.env().contains(entry.first); });
-  variables.insert(variables.end(), process.facts().begin(), process.facts().end());
-  using std::to_string;
   const bool virtual_rank = rank.task.launch().virtual_local_rank();
+  using std::to_string;
+  Variables variables = framework.variables(rank);
   variables.insert(variables.end(),
                    {{"RANK", to_string(process.rank())},
                     {"WORLD_SIZE", to_string(rank.task.world_size())},
                     {"LOCAL_RANK", to_string(virtual_rank ? 0 : process.local_rank())},
-                    {"LOCAL_WORLD_SIZE", to_string(process.local_size())},
-                    {"PWD", stage.folder},
-                    {"TROUPE_GROUP", process.role()},
-                    {"TROUPE_GROUP_RANK", to_string(process.role_rank())},
-                    {"TROUPE_RESTARTS", to_string(rank.task.restarts())},
-                    {"TROUPE_OUTPUT_DIR", stage.values.at("output_dir")},
-                    {"TROUPE_CHANNEL", channel},
-                    {"TROUPE_CHECKPOINT", stage.checkpoint},
-                    {"TROUPE_CHECKPOINT_DIR", stage.checkpoint_dir}});
+                    {"LOCAL_WORLD_SIZE", to_string(process.local_size())}});
+  std::erase_if(variables, [&](const auto& entry) { return process.env().contains(entry.first); });
+  return variables;
+}
+
+Variables attempt_variables(const RankInWorld& rank, const Stage& stage,
+                            const std::string& channel) {
+  const pb::ProcessPlan& process = rank.process;
+  Variables variables =
+      is_ranked(rank.task, *stage.framework) ? rank_variables(rank, *stage.framework) : Variables();
+  variables.insert(variables.end(), process.facts().begin(), process.facts().end());
+  using std::to_string;
+  variables.insert(variables.end(), {{"PWD", stage.folder},
+                                     {"TROUPE_GROUP", process.role()},
+                                     {"TROUPE_GROUP_RANK", to_string(process.role_rank())},
+                                     {"TROUPE_RESTARTS", to_string(rank.task.restarts())},
+                                     {"TROUPE_OUTPUT_DIR", stage.values.at("output_dir")},
+                                     {"TROUPE_CHANNEL", channel},
+                                     {"TROUPE_CHECKPOINT", stage.checkpoint},
+                                     {"TROUPE_CHECKPOINT_DIR", stage.checkpoint_dir}});
   return variables;
 }
 
@@ -143,9 +161,10 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const Site& sit
 
   constexpr std::string_view nul("\0", 1);
   pb::Spare spare;
-  spare.set_key(fingerprint(fmt::format("{} {} {} {} {}", rank.task.id().run(), rank.task.setup(),
-                                        rank.task.submitted(), fmt::join(argv, nul),
-                                        fmt::join(command.environment, nul))));
+  spare.set_key(fingerprint(fmt::format(
+      "{} {} {} {} {} {}", rank.task.id().run(), rank.task.setup(),
+      stage.shared_checkpoint_dir.empty() ? "" : stage.checkpoint_dir.string(),
+      rank.task.submitted(), fmt::join(argv, nul), fmt::join(command.environment, nul))));
   argv.insert(argv.end(), script, command.argv.end());
   for (std::string& word : after_setup(rank.task.setup(), argv, command.environment)) {
     spare.add_argv(std::move(word));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "actors/base/command.hpp"
@@ -18,7 +19,11 @@ struct Stage {
   WordLists lists;
   FileEdits edits;
   Path checkpoint;
+  /// Downloads the parts of `checkpoint` that other nodes saved, if this node lacks them.
+  std::function<Result<>()> fetch_all_parts;
   Path checkpoint_dir;
+  /// Unless it is empty, a trial sees its own `checkpoint_dir` in this folder's place.
+  Path shared_checkpoint_dir;
   pb::Meeting meeting;
   std::unique_ptr<Framework> framework;
 };

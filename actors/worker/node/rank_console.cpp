@@ -40,6 +40,7 @@ Result<RankConsole> RankConsole::open(const OwnLaunch& launch, const pb::StartTa
     if (!teed) {
       continue;
     }
+    stream.teed = true;
     stream.prefix = replace_all(launch.prefix, "${role_name}", task.launch().role());
     stream.prefix = replace_all(stream.prefix, "${local_rank}", std::to_string(local));
     stream.prefix = replace_all(stream.prefix, "${rank}", std::to_string(process.rank()));
@@ -49,6 +50,13 @@ Result<RankConsole> RankConsole::open(const OwnLaunch& launch, const pb::StartTa
     }
   }
   return console;
+}
+
+std::optional<winsize> RankConsole::terminal(int stream) const {
+  const Stream& state = streams_.at(stream - 1);
+  winsize size = {};
+  return state.shown && !state.teed && ::ioctl(stream, TIOCGWINSZ, &size) == 0 ? std::optional(size)
+                                                                               : std::nullopt;
 }
 
 void RankConsole::print(int stream, std::string_view text) {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/ioctl.h>
+
 #include <array>
+#include <optional>
 
 #include "actors/worker/node/own_launch.hpp"
 #include "messages/jobs.pb.h"
@@ -16,6 +19,9 @@ public:
   /// Of this rank in this attempt, if logs are kept.
   [[nodiscard]] const Path& folder() const { return folder_; }
 
+  /// The size of the launcher's terminal, if torchrun would let the rank write straight to one.
+  [[nodiscard]] std::optional<winsize> terminal(int stream) const;
+
   /// Holds back an unfinished line, so that ranks do not cut into each other's.
   void print(int stream, std::string_view text);
   [[nodiscard]] bool holds_back() const;
@@ -25,6 +31,7 @@ private:
   struct Stream {
     Fd file;
     bool shown = false;
+    bool teed = false;
     std::string prefix;
     Fd filtered;
     std::vector<std::string> filters;

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "actors/runtime/actor.hpp"
 #include "actors/runtime/files/folder.hpp"
+#include "actors/worker/node/contact.hpp"
 
 namespace troupe {
 namespace {
@@ -69,6 +71,7 @@ public:
     retired_ = std::move(then);
     for (const auto& [token, task] : tasks_) {
       task.work->stop(pb::Exit::NODE_LEFT);
+      task.work->stop_waiting();
     }
     last_exit_ = now();
     pump();
@@ -116,6 +119,7 @@ private:
       task.work->abandon();
     }
     workshop_->close();
+    *over_ = true;
     coordinator_ = nullptr;
     retired_ = nullptr;
   }
@@ -131,6 +135,9 @@ private:
     where_.shares_folder = read_file(marker, 1024).value_or("") == welcome.marker() &&
                            ::access(marker.parent_path().c_str(), W_OK) == 0;
     lease_ = from_seconds(welcome.lease_seconds());
+    store_ = marker.parent_path();
+    contact_.begin(lease_ > 0s ? from_seconds(welcome.link_timeout()) : 0s);
+    note_contact();
     // What has been given up must end before the lease would let it go on.
     obey(*welcome.mutable_orders());
     if (lease_ > 0s) {
@@ -139,7 +146,40 @@ private:
     for (pb::Orders& orders : std::exchange(early_orders_, {})) {
       obey(orders);
     }
+    recover_output();
     pump();
+  }
+
+  void recover_output() {
+    workshop_->recover_output(
+        store_,
+        {.list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>([over = over_] {
+                                   return over->load();
+                                 })});
+  }
+
+  void note_contact() {
+    if (const auto end = contact_.renew(workshop_->lease_time())) {
+      workshop_->set_contact_end(*end);
+    }
+  }
+
+  /// Only silence ends an elastic job's ranks. A link that has closed may be a coordinator that is
+  /// restarting; if it is not, the node hears so as soon as it has dialled again.
+  void keep_contact() {
+    if (!std::ranges::any_of(tasks_, [](const auto& task) {
+          return task.second.work->plan().elastic() && task.second.running();
+        })) {
+      return;
+    }
+    if (!coordinator_) {
+      note_contact();
+    } else if (contact_.call_is_due(workshop_->lease_time())) {
+      ask<pb::Done>(
+          coordinator_, over_the_link,
+          [this](const Result<pb::Done>& answer) { answer ? note_contact() : void(); },
+          renewal(false));
+    }
   }
 
   /// From when the request was sent, which is no later than the coordinator counts from.
@@ -176,7 +216,13 @@ private:
             await<Reply>("the node is stopping", [&](const Answer<Reply>& answer) {
               post_and_run(self, [=, this] {
                 if (coordinator_ && !gives_up()) {
-                  ask<Reply>(coordinator_, over_the_link, answer, request);
+                  ask<Reply>(
+                      coordinator_, over_the_link,
+                      [this, answer](Result<Reply> result) {
+                        result ? note_contact() : void();
+                        answer(std::move(result));
+                      },
+                      request);
                 }
               });
             });
@@ -204,9 +250,13 @@ private:
       start(std::move(plan));
     }
     for (const pb::Meeting& meeting : orders.meet()) {
-      if (const auto task = tasks_.find(meeting.token()); task != tasks_.end()) {
-        task->second.work->meet(meeting);
-      }
+      with_task(meeting.token(), [&](LocalTask& task) { task.meet(meeting); });
+    }
+    for (const pb::MirrorSteps& steps : orders.mirror()) {
+      with_task(steps.token(), [&](LocalTask& task) { task.take(steps); });
+    }
+    for (const std::uint64_t token : orders.ending()) {
+      with_task(token, [](LocalTask& task) { task.stop_waiting(); });
     }
     stop(orders.hung(), pb::Exit::HUNG);
     stop(orders.stop(), pb::Exit::STOPPED);
@@ -222,9 +272,13 @@ private:
 
   void stop(const google::protobuf::RepeatedField<std::uint64_t>& tokens, pb::Exit::Cause cause) {
     for (const std::uint64_t token : tokens) {
-      if (const auto task = tasks_.find(token); task != tasks_.end()) {
-        task->second.work->stop(cause);
-      }
+      with_task(token, [cause](LocalTask& task) { task.stop(cause); });
+    }
+  }
+
+  void with_task(std::uint64_t token, const std::function<void(LocalTask&)>& action) {
+    if (const auto task = tasks_.find(token); task != tasks_.end()) {
+      action(*task->second.work);
     }
   }
 
@@ -245,6 +299,7 @@ private:
         });
       }
     };
+    note_contact();
     task.work = workshop_->prepare(std::move(plan), where_, wake);
     if (retired_) {
       task.work->stop(pb::Exit::NODE_LEFT);
@@ -281,6 +336,7 @@ private:
     report(task);
     if (task.work->abandoned() && !task.running()) {
       tasks_.erase(token);
+      recover_output();
     }
     for (auto& [waiting, other] : tasks_) {
       launch_if_free(waiting, other);
@@ -386,6 +442,7 @@ private:
   }
 
   void pump() {
+    keep_contact();
     for (auto& [token, task] : tasks_) {
       if (task.has_news || task.work->notes().changed()) {
         report(task);
@@ -431,7 +488,12 @@ private:
   std::uint64_t session_ = 0;
   std::vector<pb::Orders> early_orders_;
   Duration lease_{};
+  Contact contact_;
   Whereabouts where_;
+  /// The coordinator's folder, as it sees that.
+  Path store_;
+  /// Tells threads that this actor has ended.
+  std::shared_ptr<std::atomic<bool>> over_ = std::make_shared<std::atomic<bool>>(false);
 
   std::map<std::uint64_t, Task> tasks_;
 

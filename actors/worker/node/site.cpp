@@ -10,6 +10,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/process/memory_guard.hpp"
+#include "actors/worker/node/private_folders.hpp"
 #include "actors/worker/node/python_package.hpp"
 
 namespace troupe {
@@ -61,9 +62,13 @@ Result<std::shared_ptr<Site>> Site::open(const Path& folder, std::uint64_t cache
   const std::string lineage = sha256(
       {seed, host_name(), site->folder.string(), read_file("/etc/machine-id", 100).value_or("")});
   site->incarnation = to_hex(lineage.substr(0, 8)) + '/' + to_hex(random_bytes(8));
-  std::error_code ignored;
-  std::filesystem::remove_all(site->work(), ignored);
   TRY(make_folders(site->work()));
+  // What has a record holds output that has yet to be delivered.
+  for (const std::string& name : matching_files(site->work(), "*")) {
+    if (!read_record(site->work() / name)) {
+      clear_place(site->work() / name);
+    }
+  }
   TRY(unpack_python_package(site->python()));
   site->cache_size = cache_size;
   site->cgroup = claim_memory_cgroup();

@@ -20,6 +20,7 @@ struct Site {
 
   [[nodiscard]] Path work() const { return folder / "work"; }
   [[nodiscard]] Path chunks() const { return folder / "chunks"; }
+  [[nodiscard]] Path last_saves() const { return folder / "saves"; }
   [[nodiscard]] Path python() const { return folder / "python"; }
 
   Path folder;

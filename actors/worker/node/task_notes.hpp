@@ -6,8 +6,15 @@
 #include <mutex>
 
 #include "messages/jobs.pb.h"
+#include "troupe/error.hpp"
 
 namespace troupe {
+
+/// The end of the message, without the path before it, so that one cause gives one warning.
+inline std::string cause_of(const Error& error) {
+  const std::size_t colon = error.message.rfind(": ");
+  return colon == std::string::npos ? error.message : error.message.substr(colon + 2);
+}
 
 /// A task's state, which its threads write and its runner reports.
 class TaskNotes {

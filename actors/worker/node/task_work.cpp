@@ -9,25 +9,35 @@
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/bundle.hpp"
+#include "actors/runtime/files/publication.hpp"
 #include "actors/runtime/links/sockets.hpp"
 
 namespace troupe {
 namespace {
 
+constexpr Duration longest_retry_delay = 30s;
+/// Beyond the job's grace, for the other nodes' processes to end.
+constexpr Duration others_patience = 2s;
+
+bool is_within(const Path& folder, const Path& path) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
 bool is_loopback(const std::string& host) { return host.empty() || Address{host}.is_loopback(); }
 
 }  // namespace
 
-TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site, Whereabouts where,
-                   const Registry& registry, std::function<void()> wake_runner, Employ employ)
+TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site,
+                   std::shared_ptr<PlaceLocks> places, Whereabouts where, const Registry& registry,
+                   std::function<void()> wake_runner, Employ employ)
     : plan_(std::move(plan)),
       site_(std::move(site)),
+      places_(std::move(places)),
       where_(std::move(where)),
       registry_(registry),
       employ_(std::move(employ)),
       place_(site_->work() /
              fmt::format("{:016x}-{}", fingerprint(plan_.id().run()), plan_.id().unit())),
-      output_(plan_.id().run(), plan_.output(), place_),
       notes_(initial_state(plan_), std::move(wake_runner)),
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
@@ -48,7 +58,20 @@ void TaskWork::start(int process, DepotCalls depot, std::function<void()> on_end
 void TaskWork::meet(const pb::Meeting& meeting) {
   const std::scoped_lock lock(mutex_);
   meeting_ = meeting;
-  met_or_stopped_.notify_all();
+  changed_.notify_all();
+}
+
+void TaskWork::take(const pb::MirrorSteps& steps) {
+  const std::scoped_lock lock(mutex_);
+  if (mirror_) {
+    mirror_->take(steps);
+  }
+}
+
+void TaskWork::stop_waiting() {
+  const std::scoped_lock lock(mutex_);
+  waits_no_more_ = waits_no_more_.value_or(Clock::now());
+  changed_.notify_all();
 }
 
 void TaskWork::stop(pb::Exit::Cause cause) {
@@ -56,17 +79,18 @@ void TaskWork::stop(pb::Exit::Cause cause) {
   if (!stop_.requested()) {
     stop_cause_ = cause;
     stop_.request();
-    met_or_stopped_.notify_all();
+    changed_.notify_all();
   }
 }
 
 void TaskWork::abandon() {
   abandon_.request();
+  stop_waiting();
   stop(pb::Exit::STOPPED);
 }
 
 Path TaskWork::output_folder() const {
-  return where_.shares_folder ? Path(plan_.run_folder()) / plan_.output() : output_.here();
+  return (where_.shares_folder ? Path(plan_.run_folder()) : place_) / plan_.output();
 }
 
 void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
@@ -84,7 +108,9 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
 
   Spool& log = logs_[process];
   {
-    const TaskShared shared{plan_, *site_, stage_, notes_, stop_, abandon_, stop_cause_, mirror_};
+    const TaskShared shared{
+        plan_, *site_,   stage_,      notes_,
+        stop_, abandon_, stop_cause_, staged_ && mirror_ ? &mirror_->watcher() : nullptr};
     Rank rank(shared, process, berth, log, saves);
     const Result<> ran = stop_.requested() ? Result<>() : staged_.and_then([&] {
       return without_throwing([&] { return rank.run(exit), Result<>(); });
@@ -98,9 +124,13 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
     } else if (exit.program().empty() && succeeded(exit)) {
       exit.set_cause(stop_cause_);
     }
+    if (shared.checkpoints != nullptr) {
+      shared.checkpoints->note_exit(process, exit);
+    }
     note_exit(exit);
     // The other ranks need not wait until its files have been sent.
-    if (!succeeded(exit) && (rank.has_checkpoints() || mirror_ || !where_.shares_folder)) {
+    if (!succeeded(exit) &&
+        (rank.has_checkpoints() || mirror_ || has_files() || !where_.shares_folder)) {
       notes_.hurry();
     }
   }
@@ -110,24 +140,24 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
   }
   stage_.edits.undo();
   if (mirror_) {
-    mirror_->finish();
+    finish_checkpoints(depot, saves);
   }
   if (const Result<> sent =
-          abandoned() ? Result<>() : without_throwing([&] { return collect(depot, log); });
+          abandoned() ? Result<>() : without_throwing([&] { return collect(depot, saves, log); });
       !sent) {
     exit.set_cause(pb::Exit::OUTPUT_LOST);
-    exit.set_detail(fmt::format("{}. It is in {} until that node restarts, or runs this job again",
-                                sent.error().message, output_folder().string()));
+    exit.set_detail(fmt::format("{}. The node keeps it in {}, and tries again when it next joins",
+                                sent.error().message, place_.string()));
     notes_.change([&](pb::TaskState& state) { *state.add_exits() = exit; });
   }
+  places_->unlock(place_);
 }
 
 void TaskWork::note_exit(const pb::Exit& exit) {
-  // One that was asked to stop and then exited by itself has finished its files.
-  const bool crashed = exit.signal() != 0 || (exit.raised() && exit.code() != 0) ||
-                       (exit.cause() == pb::Exit::ENDED && exit.code() != 0);
-  if (mirror_ && crashed) {
-    mirror_->note_crash(exit.at(), wall_time());
+  {
+    const std::scoped_lock lock(mutex_);
+    interrupted_ |= !succeeded(exit) && !exit.auxiliary();
+    cut_off_ |= exit.cause() == pb::Exit::LEASE_RAN_OUT;
   }
   notes_.change([&](pb::TaskState& state) {
     *state.add_exits() = exit;
@@ -135,22 +165,17 @@ void TaskWork::note_exit(const pb::Exit& exit) {
   });
 }
 
+// ---- Before the processes start
+
 Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
+  // An earlier attempt that was given up may still be ending here.
+  places_->lock(place_);
   stage_.framework = TRY(framework_of(plan_.job(), registry_));
-  const bool has_files = !plan_.files().chunks().empty();
-  if (has_files || !where_.shares_folder) {
-    std::filesystem::remove_all(place_);
-  }
-  if (has_files) {
-    TRY(unpack(plan_.files(), place_ / "files", ChunkStore(site_->chunks()), site_->cache_size,
-               depot.fetch));
-  }
-  TRY(where_.shares_folder || plan_.id().attempt() == 1 ? make_folders(output_folder())
-                                                        : output_.download(depot));
   const Path named = site_->launch ? site_->launch->folder : Path(plan_.folder());
-  stage_.folder = has_files ? place_ / "files" : named;
+  stage_.folder = has_files() ? working_folder_in(place_) : named;
   add_values(plan_.trial(), plan_.absent(), stage_.values, stage_.lists);
   stage_.values["output_dir"] = output_folder();
+  TRY(prepare_folders(depot, saves));
   if (const pb::Command& command = plan_.processes(0).command();
       !command.argv().empty() && command.argv(0) == "{troupe}") {
     stage_.values["troupe"] = own_program();
@@ -164,31 +189,85 @@ Result<> TaskWork::stage(const DepotCalls& depot, const DepotCalls& saves) {
   }
   TRY(take_seat());
   if (mirror_) {
-    mirror_->start();
+    mirror_->start(stage_.meeting);
   }
   return {};
 }
 
+Result<> TaskWork::prepare_folders(const DepotCalls& depot, const DepotCalls& saves) {
+  TRY(until_stored([&] { return recover(place_, depot); }));
+  const pb::TaskId& id = plan_.id();
+  if (id.attempt() > 1 && !id.check()) {
+    pb::WriteFiles request;
+    request.set_run(id.run());
+    request.mutable_begin()->set_unit(id.unit());
+    request.mutable_begin()->set_attempt(id.attempt());
+    TRY(until_stored([&] { return depot.write(request).map([](const pb::Done&) {}); }));
+  }
+  if (has_files()) {
+    TRY(unpack(plan_.files(), stage_.folder, ChunkStore(site_->chunks()), site_->cache_size,
+               depot.fetch));
+    if (plan_.job().has_checkpoint_dir() && starts_without_checkpoints(plan_) &&
+        is_within(stage_.folder, named_checkpoint_folder())) {
+      std::filesystem::remove_all(named_checkpoint_folder());
+    }
+  }
+  TRY(make_folders(output_folder()));
+  if (!id.check()) {
+    private_folders_ = TRY(fill_private_folders(plan_, place_, !where_.shares_folder, saves));
+  }
+  return {};
+}
+
+Path TaskWork::named_checkpoint_folder() const {
+  // With no slash at the end.
+  return (stage_.folder / fill_in(plan_.job().checkpoint_dir(), stage_.values) / "")
+      .lexically_normal()
+      .parent_path();
+}
+
 Result<> TaskWork::restore(const DepotCalls& depot, const DepotCalls& saves) {
-  if (plan_.has_checkpoint()) {
-    stage_.checkpoint =
-        TRY(restore_checkpoint(plan_, where_.shares_folder ? Path(plan_.run_folder()) : place_,
-                               !where_.shares_folder, saves));
+  if (plan_.has_checkpoint() && where_.shares_folder) {
+    stage_.checkpoint = TRY(restore_checkpoint(plan_, plan_.run_folder(), Fetch::none, saves));
+  } else if (plan_.has_checkpoint()) {
+    stage_.checkpoint = TRY(restore_checkpoint(plan_, place_, Fetch::ours, saves));
+    stage_.fetch_all_parts = [this, saves] {
+      return restore_checkpoint(plan_, place_, Fetch::all, saves).map([](const Path&) {});
+    };
   }
   if (!plan_.job().has_checkpoint_dir()) {
     return {};
   }
-  // With no slash at the end.
-  stage_.checkpoint_dir =
-      (stage_.folder / fill_in(plan_.job().checkpoint_dir(), stage_.values) / "")
-          .lexically_normal()
-          .parent_path();
-  return mirror_.emplace(plan_, stage_.checkpoint_dir, saves, depot, notes_).restore();
+  Path& folder = stage_.checkpoint_dir = named_checkpoint_folder();
+  if (plan_.has_trial() && !is_within(place_, folder) && !is_within(output_folder(), folder)) {
+    TRY(make_folders(folder));
+    stage_.shared_checkpoint_dir = std::exchange(folder, own_checkpoint_folder(plan_, folder));
+  }
+  // Nothing beside the output folder is sent back.
+  const Path aside =
+      folder == output_folder() ? folder / aside_name : Path(folder.string() + aside_name);
+  pb::Delivery own;
+  own.set_unit(plan_.id().unit());
+  own.set_attempt(plan_.id().attempt());
+  own.set_node_rank(plan_.node_rank());
+  TRY(make_folders(site_->last_saves()));
+  auto mirror = std::make_unique<CheckpointMirror>(
+      plan_, CheckpointFolder(folder, aside, notes_),
+      CheckpointMirror::Setup{
+          saves, depot, where_.shares_folder ? saves.folder / scratch_path(own) : place_ / "saves",
+          site_->last_saves() /
+              fmt::format("{:016x}-{}", fingerprint(plan_.run_folder()), own.unit())},
+      notes_);
+  TRY(mirror->restore());
+  const std::scoped_lock lock(mutex_);
+  mirror_ = std::move(mirror);
+  return {};
 }
 
 Result<> TaskWork::take_seat() {
   pb::Seat seat;
   seat.set_address(where_.address);
+  seat.set_checkpoint_folder(mirror_ ? mirror_->folder().identity() : "");
   // Held until the others are ready, so that nothing else is given them meanwhile.
   std::vector<Fd> held;
   const bool first_round = plan_.nodes() == 1 && plan_.id().attempt() == 1;
@@ -214,7 +293,7 @@ Result<> TaskWork::take_seat() {
   notes_.change([&](pb::TaskState& state) { *state.mutable_seat() = seat; });
   notes_.hurry();
   std::unique_lock lock(mutex_);
-  met_or_stopped_.wait(lock, [this] { return meeting_ || stop_.requested(); });
+  changed_.wait(lock, [this] { return meeting_ || stop_.requested(); });
   stage_.meeting = meeting_.value_or(pb::Meeting());
   // A node on the coordinator's machine is wherever the coordinator is.
   for (pb::Seat& other : *stage_.meeting.mutable_seats()) {
@@ -227,22 +306,70 @@ Result<> TaskWork::take_seat() {
   return {};
 }
 
-Result<> TaskWork::collect(const DepotCalls& depot, Spool& log) {
-  if (!where_.shares_folder && staged_) {
-    for (const std::string& name : TRY(output_.upload(depot))) {
-      log.add(fmt::format(
-          "[troupe: {} is not sent back; it leads out of the output folder, or is no file]\n",
-          quote(name)));
+// ---- After they have ended
+
+Result<> TaskWork::until_stored(const std::function<Result<>()>& store) {
+  for (Duration delay = 500ms;; delay = std::min(2 * delay, longest_retry_delay)) {
+    Result<> stored = store();
+    std::unique_lock lock(mutex_);
+    if (stored || stored.error().fault == Fault::rejected || waits_no_more_) {
+      return stored;
     }
-    log.finish();
-  } else if (plan_.id().parts() == 1) {
+    notes_.warn("files wait to be stored: " + cause_of(stored.error()));
+    changed_.wait_for(lock, delay, [this] { return waits_no_more_.has_value(); });
+  }
+}
+
+void TaskWork::finish_checkpoints(const DepotCalls& depot, const DepotCalls& saves) {
+  const auto gives_up = [this] {
+    const std::scoped_lock lock(mutex_);
+    return abandoned() ||
+           (waits_no_more_ &&
+            Clock::now() > *waits_no_more_ + from_seconds(plan_.job().grace()) + others_patience);
+  };
+  const Result<> done = without_throwing([&]() -> Result<> {
+    if (const std::optional<OutgoingPart> part = mirror_->finish(gives_up)) {
+      TRY(until_stored([&] { return deliver(*part, saves, depot); }));
+    }
+    // Once it has been cut off, the folder may belong to the next attempt.
+    return abandoned() ? Result<>() : mirror_->tidy_up(interrupted_ && !cut_off_);
+  });
+  if (!done) {
+    notes_.warn("the last save in checkpoint_dir was not copied: " + done.error().message);
+  }
+  std::unique_lock lock(mutex_);
+  std::unique_ptr<CheckpointMirror> ended = std::move(mirror_);
+  lock.unlock();
+  ended.reset();
+  if (!stage_.shared_checkpoint_dir.empty()) {
+    ::rmdir(stage_.checkpoint_dir.c_str());
+  }
+}
+
+Result<> TaskWork::collect(const DepotCalls& depot, const DepotCalls& saves, Spool& log) {
+  if (private_folders_) {
+    std::vector<std::string> left_out;
+    OutgoingPart part = TRY(changes_in(place_, *private_folders_, left_out));
+    part.changes.set_succeeded(!interrupted_);
+    for (const std::string& name : left_out) {
+      log.add(
+          fmt::format("[troupe: {} is not sent back; it leads out of its folder, or is no file]\n",
+                      quote(name)));
+      log.finish();
+    }
+    // The other nodes' parts wait for this one, even if it is empty.
+    if (plan_.nodes() > 1 || !part.changes.written().empty() || !part.changes.replaced().empty()) {
+      TRY(until_stored([&] { return deliver(part, saves, depot); }));
+    }
+  } else if (read_record(place_)) {
+    // It holds an earlier attempt's output, which could not be delivered.
+    return {};
+  }
+  if (where_.shares_folder && plan_.id().parts() == 1) {
     // A large sweep should not leave a great many empty folders.
     ::rmdir(output_folder().c_str());
   }
-  if (!plan_.files().chunks().empty() || !where_.shares_folder) {
-    std::error_code ignored;
-    std::filesystem::remove_all(place_, ignored);
-  }
+  clear_place(place_);
   return {};
 }
 

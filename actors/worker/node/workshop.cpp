@@ -1,5 +1,7 @@
 #include "actors/worker/node/workshop.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <deque>
 #include <mutex>
@@ -38,11 +40,34 @@ public:
   [[nodiscard]] const std::string& incarnation() const override { return site_->incarnation; }
   [[nodiscard]] Duration lease_time() const override { return LeaseClock::now(); }
   void set_lease_end(Duration end) override { site_->lease.set_end(end); }
+  void set_contact_end(Duration end) override { site_->lease.set_contact_end(end); }
+
+  void recover_output(const Path& store, DepotCalls coordinator) override {
+    if (matching_files(site_->work(), "*/record").empty()) {
+      return;
+    }
+    make_thread_()->post([site = site_, places = places_, store, calls = std::move(coordinator)] {
+      for (const std::string& name : matching_files(site->work(), "*/record")) {
+        const Path place = (site->work() / name).parent_path();
+        if (!places->try_lock(place)) {
+          continue;
+        }
+        if (const auto record = read_record(place);
+            record && record->run_folder().starts_with((store / "").string())) {
+          if (const Result<> sent = without_throwing([&] { return recover(place, calls); });
+              !sent) {
+            spdlog::warn("the output in {} stays there: {}", place.string(), sent.error().message);
+          }
+        }
+        places->unlock(place);
+      }
+    });
+  }
 
   std::shared_ptr<LocalTask> prepare(pb::StartTask plan, const Whereabouts& where,
                                      std::function<void()> wake_runner) override {
     return std::make_shared<TaskWork>(
-        std::move(plan), site_, where, registry_, std::move(wake_runner),
+        std::move(plan), site_, places_, where, registry_, std::move(wake_runner),
         [self = shared_from_this()](const std::string& warm_for, std::function<void(Berth&)> work,
                                     std::function<void()> then) {
           const std::shared_ptr<Slot> slot = self->take_slot(warm_for);
@@ -95,6 +120,7 @@ private:
   }
 
   std::shared_ptr<Site> site_;
+  std::shared_ptr<PlaceLocks> places_ = std::make_shared<PlaceLocks>();
   const Registry& registry_;
   std::function<std::unique_ptr<Executor>()> make_thread_;
   std::mutex mutex_;

@@ -25,6 +25,9 @@ public:
   /// Starts one process. `on_end` is called from any thread, once its exit is in the notes.
   virtual void start(int process, DepotCalls depot, std::function<void()> on_end) = 0;
   virtual void meet(const pb::Meeting& meeting) = 0;
+  virtual void take(const pb::MirrorSteps& /*steps*/) {}
+  /// Its run or its node is ending, so it no longer waits for room on the coordinator's disk.
+  virtual void stop_waiting() {}
   /// With the job's grace period. The first cause stands.
   virtual void stop(pb::Exit::Cause cause) = 0;
   /// At once, and nothing more is sent.
@@ -43,6 +46,12 @@ public:
   /// By the keepers' clock.
   [[nodiscard]] virtual Duration lease_time() const = 0;
   virtual void set_lease_end(Duration end) = 0;
+  /// When the processes of elastic jobs end, unless this is called again.
+  virtual void set_contact_end(Duration /*end*/) {}
+
+  /// Delivers, in the background, the output that tasks have left on this node because they were
+  /// given up or the node died. It takes only that of runs below `store`, the coordinator's folder.
+  virtual void recover_output(const Path& /*store*/, DepotCalls /*coordinator*/) {}
 
   /// `wake_runner` asks for the task's notes to be reported now.
   virtual std::shared_ptr<LocalTask> prepare(pb::StartTask plan, const Whereabouts& where,

@@ -96,7 +96,7 @@ export function jobPanel() {
       const summary = figures({
         Stage: isActive(run) && job.stage,
         Step: job.step != null && number(job.step),
-        Goodput: (job.step == null && job.goodput != null ? "≤ " : "") + percent(job.goodput),
+        Goodput: percent(job.goodput),
         "Time lost": duration(job.seconds_lost),
         Restarts: number(job.restarts),
         Checkpoint: job.checkpoint && `step ${number(job.checkpoint.step)}`,

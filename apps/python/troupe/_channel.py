@@ -11,7 +11,8 @@ from typing import SupportsFloat, SupportsInt
 
 
 def rank() -> int:
-    return int(os.environ.get("RANK", "0"))
+    # Some scripts are given -1, to say that they run alone.
+    return max(0, int(os.environ.get("RANK", "0")))
 
 
 def world_size() -> int:

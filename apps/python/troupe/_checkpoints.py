@@ -99,4 +99,9 @@ def load(folder: str | os.PathLike[str] | None = None) -> Any:
 
 def load_parts(folder: str | os.PathLike[str] | None = None) -> list[Any]:
     """The state of each rank that saved, for a world of another size. Empty at first."""
-    return [_restore(part, own=not folder) for part in _find(folder)]
+    parts = _find(folder)
+    if not folder and not all(part.exists() for part in parts) and (node := channel()):
+        node.send(b'{"fetch": true}')
+        if (answer := node.recv(4096)) != b"done":
+            raise OSError(f"cannot fetch the other ranks' parts: {answer.decode()}")
+    return [_restore(part, own=not folder) for part in parts]

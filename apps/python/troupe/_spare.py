@@ -24,10 +24,17 @@ import struct
 import sys
 import time
 import types
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 PR_SET_PDEATHSIG = 1
 STORE_PATIENCE = 2
+# Compiled libraries read these as they load, where Python cannot see it.
+READ_BY_LIBRARIES = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NUMEXPR_", "ONEDNN_", "DNNL_", "ATEN_"),
+    *("TORCH_CPP_", "TORCH_DISTRIBUTED_DEBUG", "PYTORCH_ALLOC_", "PYTORCH_CUDA_ALLOC_"),
+    *("TF_", "FLAGS_", "GLOG_"),
+)
 
 
 class Request(NamedTuple):
@@ -68,6 +75,61 @@ def wait_for_the_store() -> None:
 
     if create:
         module._create_c10d_store = create_when_listening
+
+
+@contextlib.contextmanager
+def noting_variables() -> Iterator[set[str]]:
+    """Collects the names that are looked up in `os.environ` meanwhile."""
+    names: set[str] = set()
+    kind: Any = type(os.environ)
+    look_up = kind.__getitem__
+
+    def note(environment: Any, name: str | bytes) -> Any:
+        # Not those that are merely copied with all the others.
+        if sys._getframe(1).f_code.co_name not in ("__iter__", "update", "copy", "warm_up", "__delitem__"):
+            names.add(os.fsdecode(name))
+        return look_up(environment, name)
+
+    kind.__getitem__ = note
+    try:
+        yield names
+    finally:
+        kind.__getitem__ = look_up
+
+
+def refuse_late_variables(modules: list[str], read: set[str]) -> None:
+    """Ends a script that sets a variable for an import which has already happened without it."""
+    packages = {name.partition(".")[0] for name in modules if name in sys.modules}
+    began_with, late = dict(os.environ), set()
+    plain_import, plain_putenv = builtins.__import__, os.putenv
+
+    def putenv(key: Any, value: Any) -> None:
+        frame: Any = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+            frame = frame.f_back
+        name = os.fsdecode(key)
+        # Installed packages set such variables on the off chance, and work either way.
+        if "-packages" not in frame.f_code.co_filename and (
+            name in read or name.startswith(READ_BY_LIBRARIES)
+        ):
+            late.add(name)
+        plain_putenv(key, value)
+
+    def checked_import(name: str, *more: Any, **named: Any) -> Any:
+        if (package := name.partition(".")[0]) in packages:
+            packages.remove(package)
+            if names := sorted(n for n in late if os.environ.get(n) != began_with.get(n)):
+                sys.exit(
+                    f"troupe: the script sets {', '.join(names)} before it imports {package}, "
+                    "which its warm spare has imported already. Set that in `env` or in the "
+                    "launcher's environment, or do without warm spares."
+                )
+            if not packages and builtins.__import__ is checked_import:
+                vars(builtins)["__import__"], vars(os)["putenv"] = plain_import, plain_putenv
+        return plain_import(name, *more, **named)
+
+    if packages:
+        vars(builtins)["__import__"], vars(os)["putenv"] = checked_import, putenv
 
 
 def warm_up(modules: list[str]) -> None:
@@ -160,9 +222,12 @@ def main() -> None:
     keeper = socket.socket(fileno=3)
     interpreter = getattr(sys, "orig_argv", [])[: -len(sys.argv)]
     set_first_path(sys.argv[2:])
-    warm_up(sys.argv[1].split(","))
+    modules = sys.argv[1].split(",")
+    with noting_variables() as read:
+        warm_up(modules)
     request = serve(keeper)
     start_afresh(request)
+    refuse_late_variables(modules, read)
     if interpreter:
         vars(sys)["orig_argv"] = interpreter + request.arguments
     module = sys.modules["__main__"] = types.ModuleType("__main__")

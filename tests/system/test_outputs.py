@@ -1,0 +1,142 @@
+"""What a job writes on a node comes back: all of it, and as a whole."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import Coordinator, hiding, until, wait_until
+
+
+def files_in(folder):
+    found = Path(folder).rglob("*")
+    return {str(file.relative_to(folder)): file.read_text() for file in found if file.is_file()}
+
+
+@pytest.fixture
+def stranger(namespaces, lab, coordinator):
+    """Starts a worker that cannot see the coordinator's folder, with a disk that outlives it."""
+    shutil.copy(coordinator.key_file, lab.folder / "key")
+    coordinator.flags[-1] = "key"
+    return lambda name: coordinator.add_worker(
+        name, prefix=hiding("head"), flags=["--dir", f"node-{name}"]
+    )
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_what_a_job_writes_beside_itself_comes_back_and_is_there_after_a_restart(
+    lab, coordinator, request, far
+):
+    request.getfixturevalue("stranger")("a") if far else coordinator.add_worker("a")
+    lab.write("notes", "sent")
+    lab.write("unchanged", "sent")
+    line = """
+        [ -e out/model ] && { echo 2 >> out/model; rm old; exit; }
+        mkdir out __pycache__; echo 1 > out/model; echo 1 > old; echo 1 > __pycache__/x
+        printf mine > notes; python3 -m venv --without-pip .venv; exit 1"""
+    coordinator.submit("test", line, {"files": ["notes", "unchanged"]}, max_restarts=1)
+    output = coordinator.ask("wait", "test")["job"]["output_dir"]
+    assert files_in(output) == {"working-folder/out/model": "1\n2\n", "working-folder/notes": "mine"}
+    assert lab.lines("notes") == ["sent"]
+
+
+def test_a_worker_that_dies_while_it_sends_publishes_nothing_and_then_everything(
+    lab, coordinator, stranger
+):
+    line = f"""cd {{output_dir}}; echo $(ls) >> {lab.folder}/found; [ -e DONE ] && exit
+        touch DONE; for i in 1 2 3 4; do head -c 30000000 /dev/zero > part$i; done"""
+    worker = stranger("a")
+    coordinator.submit("test", line)
+    wait_until(lambda: list(lab.folder.glob("head/runs/*/*/incoming/**/part1")), "the upload")
+    worker.kill()
+    assert len(list(lab.folder.glob("head/runs/*/*/output/*"))) in (0, 5)
+    stranger("a")
+    output = Path(coordinator.ask("wait", "test")["job"]["output_dir"])
+    assert sorted(file.stat().st_size for file in output.iterdir()) == [0] + [30_000_000] * 4
+    assert lab.lines("found")[1:] in ([], ["DONE part1 part2 part3 part4"])
+    assert not list(lab.folder.glob("node-a/work/*"))
+
+
+def test_output_that_comes_after_the_job_has_moved_on_is_kept_apart(lab, namespaces):
+    head = Coordinator(lab, lease="1s")
+    shutil.copy(head.key_file, lab.folder / "key")
+    head.flags[-1] = "key"
+
+    def start(name):
+        return head.add_worker(name, prefix=hiding("head"), flags=["--dir", f"node-{name}"])
+
+    worker = start("a")
+    line = "echo $TROUPE_NODE > {output_dir}/model; echo >> ran; [ $TROUPE_NODE = b ] || sleep 100"
+    head.submit("test", line)
+    lab.await_lines("ran")
+    worker.kill()
+    start("b")
+    run = Path(head.ask("wait", "test")["record"]["folder"])
+    start("a")
+    wait_until(lambda: not list(lab.folder.glob("node-a/work/*")), "the output to be recovered")
+    assert files_in(run / "recovered") == {"0/attempt-1-node-0/model": "a\n"}
+    assert files_in(run / "output") == {"model": "b\n"}
+
+
+def test_two_nodes_that_write_one_name_both_keep_their_file(lab, coordinator, stranger):
+    for name in "ab":
+        stranger(name)
+    line = "cd {output_dir}; echo $RANK > result.json; echo same > settings"
+    coordinator.submit("test", line, nodes=2)
+    assert files_in(coordinator.ask("wait", "test")["job"]["output_dir"]) == {
+        "result.json": "0\n",
+        "result.node-1.json": "1\n",
+        "settings": "same\n",
+    }
+
+
+def test_a_file_that_an_attempt_deletes_stays_deleted(lab, coordinator, stranger):
+    stranger("a")
+    line = """cd {output_dir}; case $TROUPE_ATTEMPT in
+        1) mkdir old; echo > old/x; echo > lock; exit 1;;
+        2) rm -r old lock; echo > old; exit 1;;
+        3) echo $(ls) > seen;; esac"""
+    coordinator.submit("test", line, max_restarts=2)
+    output = coordinator.ask("wait", "test")["job"]["output_dir"]
+    assert files_in(output) == {"old": "\n", "seen": "old\n"}
+
+
+def test_a_full_disk_at_the_coordinator_only_delays_the_output(lab, namespaces):
+    (lab.folder / "head").mkdir()
+    small = 'mount -t tmpfs -o size=8m none head && cp key head/cluster.key && exec "$@"'
+    lab.write("key", "5" * 64)
+    (lab.folder / "key").chmod(0o600)
+    head = Coordinator(lab, prefix=["unshare", "--mount", "sh", "-c", small, "-"])
+    head.prefix, head.flags[-1] = (), "key"
+    head.add_worker("a")
+    line = f"echo >> ran; {until('go')}; head -c 3000000 /dev/zero > {{output_dir}}/model"
+    lab.job(line)
+    client = lab.start_run(*head.flags)
+    lab.await_lines("ran")
+    filler = Path(f"/proc/{head.process.pid}/cwd/head/filler")
+    filler.write_bytes(bytes(6_000_000))
+    lab.write("go", "")
+    client.expect("files wait to be stored: No space left")
+    filler.unlink()
+    assert Path(client.finish()["job"]["output_dir"], "model").stat().st_size == 3_000_000
+    assert lab.lines("ran") == [""]
+
+
+def test_every_part_of_a_sharded_checkpoint_reaches_a_node_that_asks(lab, coordinator, stranger):
+    source = """
+import os, sys, troupe
+if parts := troupe.load_parts():
+    print(parts)
+else:
+    troupe.save(os.environ["RANK"], 1, sharded=True)
+    open("saved-" + os.environ["RANK"], "w").close()
+    while not (os.path.exists("saved-0") and os.path.exists("saved-1")):
+        pass
+    sys.exit(1)
+"""
+    for name in "ab":
+        stranger(name)
+    lab.write("parts.py", source)
+    coordinator.submit("test", ["python3", "parts.py"], nodes=2, max_restarts=1)
+    coordinator.ask("wait", "test")
+    logs = coordinator.ask("logs", "test", "--attempt", 2)["logs"]
+    assert [log["text"] for log in logs] == ["['0', '1']\n"] * 2

@@ -3,7 +3,7 @@
 troupe_library(troupe_base
   SOURCES base/cancellation.cpp base/command.cpp base/csv.cpp base/error.cpp base/files.cpp base/hash.cpp
           base/machine.cpp base/normalizer.cpp base/npy.cpp base/policy_file.cpp base/registry.cpp
-          base/resources.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
+          base/resources.cpp base/scalar_rows.cpp base/schedule.cpp base/schema_reader.cpp base/settings.cpp
           base/hjson.cpp base/shell_syntax.cpp
           base/sweep.cpp base/text.cpp base/yaml.cpp base/yaml_writer.cpp
   USES troupe_messages fmt::fmt spdlog::spdlog tl::expected nlohmann_json::nlohmann_json
@@ -20,7 +20,7 @@ target_precompile_headers(troupe_precompiled PRIVATE
   <google/protobuf/map_field_inl.h> <google/protobuf/message.h> <spdlog/spdlog.h> <tl/expected.hpp>)
 
 troupe_library(troupe_runtime
-  SOURCES runtime/bundle.cpp
+  SOURCES runtime/bundle.cpp runtime/files/tf_record.cpp
           runtime/files/chunk_store.cpp runtime/files/folder.cpp runtime/files/remote_folder.cpp
           runtime/files/file_versions.cpp runtime/files/publication.cpp
           runtime/files/snapshot.cpp runtime/links/address.cpp runtime/links/channel.cpp
@@ -34,6 +34,7 @@ troupe_library(troupe_runtime
                 runtime/links/link.cpp runtime/links/socket_link.cpp runtime/node.cpp
                 runtime/spawner.cpp runtime/wire_types.cpp
   USES troupe_base CAF::CAF OpenSSL::SSL ${CMAKE_DL_LIBS})
+target_link_libraries(troupe_runtime PRIVATE Boost::headers)
 troupe_embed(runtime/python/interpreter.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/runtime/python/troupe_host.py)
 
@@ -64,6 +65,9 @@ troupe_library(troupe_worker
           worker/node/checkpoint_folder.cpp worker/node/checkpoint_watcher.cpp
           worker/node/folder_events.cpp worker/node/private_folders.cpp worker/node/save_tracker.cpp
           worker/node/task_work.cpp worker/node/workshop.cpp
+          worker/node/log_clock.cpp worker/node/log_parser.cpp worker/node/metric_file.cpp
+          worker/node/metric_formats.cpp worker/node/name_hints.cpp worker/node/printed_number.cpp
+          worker/node/rank_metrics.cpp worker/node/reading_builder.cpp
           worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp
@@ -81,7 +85,7 @@ troupe_library(troupe_store
           store/job_resumption.cpp store/metric_files.cpp
           store/run_folders.cpp
   ACTOR_SOURCES store/depot.cpp store/store.cpp
-  USES troupe_runtime Boost::headers SQLite::SQLite3)
+  USES troupe_runtime SQLite::SQLite3)
 
 troupe_library(troupe_scheduler
   SOURCES scheduler/capacity.cpp scheduler/fitting.cpp scheduler/placement.cpp
@@ -96,7 +100,8 @@ troupe_library(troupe_job
   USES troupe_runtime)
 
 troupe_library(troupe_tuner
-  SOURCES tuner/constraint.cpp tuner/early_stop.cpp tuner/parallel/candidates.cpp
+  SOURCES tuner/constraint.cpp tuner/curve_judge.cpp tuner/early_stop.cpp
+          tuner/parallel/candidates.cpp
           tuner/parallel/history.cpp tuner/parallel/hybrid_proposer.cpp tuner/parallel/layout.cpp
           tuner/parallel/memory_estimate.cpp tuner/parallel/run_cmd.cpp tuner/proposer.cpp
           tuner/ranking.cpp tuner/searchers/gaussian_process.cpp tuner/searchers/gp_searcher.cpp
@@ -104,7 +109,7 @@ troupe_library(troupe_tuner
   ACTOR_SOURCES tuner/tuner.cpp
   USES troupe_runtime)
 troupe_vectorise(tuner/searchers/tpe.cpp)
-target_link_libraries(troupe_tuner PRIVATE Boost::headers Eigen3::Eigen)
+target_link_libraries(troupe_tuner PRIVATE Boost::headers Eigen3::Eigen re2::re2)
 
 troupe_library(troupe_pool
   SOURCES pool/dispatcher.cpp pool/mapping.cpp pool/pool_managers.cpp pool/remote_actors.cpp
@@ -132,8 +137,9 @@ troupe_embed(trainer/schedules/python.cpp
 
 troupe_library(troupe_coordinator
   SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/inputs.cpp
-          coordinator/job_setup.cpp coordinator/named_files.cpp coordinator/search_setup.cpp
-          coordinator/source_files.cpp coordinator/submission.cpp coordinator/training_setup.cpp
+          coordinator/job_setup.cpp coordinator/metric_setup.cpp coordinator/named_files.cpp
+          coordinator/search_setup.cpp coordinator/source_files.cpp coordinator/submission.cpp
+          coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/active_run.cpp
                 coordinator/client.cpp coordinator/coordinator.cpp coordinator/host.cpp
                 coordinator/intake.cpp coordinator/stored_runs.cpp coordinator/supervisor.cpp

@@ -7,12 +7,12 @@
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/job_setup.hpp"
+#include "actors/coordinator/metric_setup.hpp"
 #include "actors/coordinator/training_setup.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/runtime/process/losses.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/worker/node/file_edits.hpp"
-#include "actors/worker/node/metric_reader.hpp"
 
 namespace troupe {
 namespace {
@@ -84,32 +84,6 @@ Result<> check_key_paths(const Node& training, const pb::Tune& tune, const Regis
 }
 
 // ---- Checks
-
-Result<> check_metrics(const pb::Tune& tune, const pb::Job& job) {
-  const std::string& searcher = tune.searcher().type();
-  if (tune.metric().empty() && (tune.has_early_stop() || tune.has_trial_time() || is_hybrid(tune) ||
-                                searcher == "tpe" || searcher == "gp" || runs_best(tune))) {
-    return bad_setting("tune.metric", "missing; add one such as {{name: loss, goal: minimize}}");
-  }
-  std::int64_t ranks = 0;
-  for (const pb::Group& group : groups_of(job)) {
-    ranks += std::int64_t{group.nodes().min()} * group.procs_per_node();
-  }
-  for (const pb::Metric& metric : tune.metric()) {
-    if (metric.name().empty() || (metric.has_step() && metric.step().empty())) {
-      return bad_setting("tune.metric", "a name must not be empty");
-    }
-    if (metric.rank() >= ranks || metric.rank() < -ranks) {
-      return bad_setting("tune.metric.rank", "the job has {}", count_of(ranks, "rank"));
-    }
-    if (const Result<> sound =
-            metric.has_pattern() ? check_metric_pattern(metric.pattern()) : Result<>();
-        !sound) {
-      return bad_setting("tune.metric.pattern", "{}", sound.error().message);
-    }
-  }
-  return {};
-}
 
 Result<> estimate_with_tool(pb::RunSpec& spec, const pb::HybridParams& params) {
   const auto layouts = list_layouts(params, machines_of(spec.experiment().job()));
@@ -303,8 +277,8 @@ Result<> wrap_training(Submission& submission, const Node& root, const Registry&
   if (tune.metric().empty()) {
     tune.add_metric()->set_name("reward");
   }
+  imply_goals(spec, pb::Metric::MAXIMIZE);
   for (pb::Metric& metric : *tune.mutable_metric()) {
-    metric.set_goal(metric.has_goal() ? metric.goal() : pb::Metric::MAXIMIZE);
     metric.set_step("generations");
   }
   return check_key_paths(training, tune, registry);
@@ -313,7 +287,8 @@ Result<> wrap_training(Submission& submission, const Node& root, const Registry&
 Result<> complete_search(Submission& submission, const Node& root, const Registry& registry) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   const pb::Tune& tune = spec.experiment().tune();
-  TRY(check_metrics(tune, spec.experiment().job()));
+  imply_goals(spec, pb::Metric::MINIMIZE);
+  TRY(check_metrics(spec.experiment()));
   if (is_hybrid(tune)) {
     TRY(complete_hybrid(spec));
   }

@@ -57,24 +57,13 @@ pb::Scalar& JobRun::keep_value(const std::string& name, double value) {
   return scalar;
 }
 
-void JobRun::keep_report(const pb::Unit& unit, const pb::RankState& leader) {
-  for (const auto& [name, step] : leader.metric_steps()) {
-    const auto [kept, first] = kept_steps_.try_emplace(name, step);
-    if (!leader.metrics().contains(name) || (!first && std::exchange(kept->second, step) == step)) {
-      continue;
-    }
-    pb::Scalar& scalar = keep_value(name, leader.metrics().at(name));
-    scalar.set_step(static_cast<double>(step));
-    if (unit.index() == best_unit) {
-      scalar.set_trial(best_unit);
-    }
-  }
-}
-
 pb::JobResult JobRun::job_result() const {
   pb::JobResult result;
   result.set_restarts(restarts_);
   result.set_statuses(statuses_);
+  if (search_) {
+    result.mutable_early_stop_notes()->Assign(search_->notes.begin(), search_->notes.end());
+  }
   for (auto entry = units_.begin();
        entry != units_.end() && !search_ && result.failures_size() < max_failures_listed; ++entry) {
     if (entry->second.status() == pb::Run::FAILED) {

@@ -230,8 +230,6 @@ void JobRun::follow(const Attempt& attempt) {
   pb::Unit& unit = unit_record(attempt.id().unit());
   if (search_ && !solo()) {
     follow_trial(*search_, *unit.mutable_trial(), attempt);
-  } else if (const pb::RankState* leader = attempt.leader(); solo() && leader != nullptr) {
-    keep_report(unit, *leader);
   }
   if (solo()) {
     begin_attempt(*unit.mutable_context(), attempt, desk_.wall_time());

@@ -79,11 +79,13 @@ private:
     /// Tokens.
     std::set<std::uint64_t> stopped_early;
     bool asking = false;
-    /// The attempt of each trial in that question. The answer does not hold for a later one.
+    /// The attempt of each trial when the tuner last heard of it. No stop holds for a later one.
     std::map<std::uint64_t, std::uint64_t> asked_about;
     bool exhausted = false;
     bool concluded = false;
     std::string error;
+    /// Why early stopping leaves some trials alone.
+    std::vector<std::string> notes;
     /// What earlier submissions took, and when this one's first trial began.
     double seconds = 0;
     std::optional<Instant> since;
@@ -121,9 +123,8 @@ private:
   void turn_to_the_best();
   static void begin_trial(const pb::Tune& tune, pb::Trial& trial);
   void follow_trial(Searching& search, pb::Trial& trial, const Attempt& attempt);
-  /// These are for the run's metric files.
+  /// For the run's metric files.
   pb::Scalar& keep_value(const std::string& name, double value);
-  void keep_report(const pb::Unit& unit, const pb::RankState& leader);
   void note_trial_status(Searching& search, pb::Unit& unit);
   /// Scores a trial that has run its course, or fails it. Returns whether it was stopped early.
   bool judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
@@ -153,8 +154,6 @@ private:
   std::string statuses_;
   char best_status_ = pb::Run::CANCELLED;
   std::optional<Searching> search_;
-  /// The step at which each reported metric was last kept.
-  std::map<std::string, std::uint64_t> kept_steps_;
   /// Of the units that have been started, and are not a sweep's trials that succeeded.
   std::map<std::uint64_t, pb::Unit> units_;
   std::uint64_t restarts_ = 0;

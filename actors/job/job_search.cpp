@@ -12,6 +12,19 @@ namespace troupe {
 
 using Record = pb::AttemptRecord;
 
+namespace {
+
+/// How many points of the curve can no longer change.
+int final_points(const pb::Reading& reading) {
+  const bool open = reading.provisional() && !reading.steps().empty() &&
+                    *reading.steps().rbegin() >= reading.position();
+  return reading.steps_size() - (open ? 1 : 0);
+}
+
+bool is_refused(const pb::Reading& reading) { return !reading.refusal().empty(); }
+
+}  // namespace
+
 void JobRun::take_up_search() {
   Searching& search = search_.emplace(Searching());
   search.experiment = run_.spec().experiment();
@@ -57,7 +70,6 @@ void JobRun::consult_tuner(Searching& search) {
   pb::TunerQuestion question;
   question.set_wants_trial(wants_trial);
   question.set_seconds(search.seconds_at(desk_.now));
-  search.asked_about.clear();
   for (const std::uint64_t index : std::exchange(search.untold, {})) {
     search.asked_about[index] = units_.at(index).started();
     *question.add_trials() = units_.at(index).trial();
@@ -89,6 +101,12 @@ void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
       attempt.cut_short(Record::STOPPED, "it was stopped early");
     }
   }
+  for (const std::string& note : advice->notes()) {
+    search.notes.push_back(note);
+    pb::Notice& notice = desk_.notices.emplace_back();
+    notice.set_run(run_.id());
+    notice.set_text(note);
+  }
   search.concluded = advice->concluded();
   search.error = advice->error();
   if (advice->has_winner()) {
@@ -119,17 +137,19 @@ void JobRun::add_unit(std::uint64_t index, const pb::Trial& trial) {
 void JobRun::follow_trial(Searching& search, pb::Trial& trial, const Attempt& attempt) {
   const pb::Tune& tune = search.experiment.tune();
   std::vector<int> known(trial.readings_size());
-  std::ranges::transform(trial.readings(), known.begin(), &pb::Reading::steps_size);
+  std::ranges::transform(trial.readings(), known.begin(), final_points);
   if (!take_readings(trial, attempt)) {
     return;
   }
-  if (tune.has_early_stop()) {
+  if (tune.has_early_stop() || std::ranges::any_of(trial.readings(), is_refused)) {
     search.untold.insert(trial.id());
   }
   known.resize(trial.readings_size());
   for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
     const pb::Reading& reading = trial.readings(i);
-    for (int at = known[i] > reading.steps_size() ? 0 : known[i]; at < reading.steps_size(); ++at) {
+    // Reports reach the run's files by themselves, and whole.
+    const int end = reading.reported() ? 0 : final_points(reading);
+    for (int at = known[i] > end ? 0 : known[i]; at < end; ++at) {
       pb::Scalar& scalar = keep_value(tune.metric(i).name(), reading.values(at));
       scalar.set_trial(trial.id());
       scalar.set_step(reading.steps(at));
@@ -149,7 +169,8 @@ void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
     for (int i = 0; i < std::min(metrics.size(), trial.readings_size()); ++i) {
       // A thinned curve still gets its end.
       if (const pb::Reading& read = trial.readings(i);
-          !read.steps().empty() && read.last_step() > *read.steps().rbegin()) {
+          !read.reported() && read.count() > 0 &&
+          (final_points(read) == 0 || read.last_step() > read.steps(final_points(read) - 1))) {
         pb::Scalar& end = keep_value(metrics[i].name(), *read.recent().rbegin());
         end.set_trial(trial.id());
         end.set_step(read.last_step());
@@ -174,9 +195,17 @@ void JobRun::begin_trial(const pb::Tune& tune, pb::Trial& trial) {
   trial.clear_values();
   trial.clear_out_of_memory();
   for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
-    if (tune.metric(i).attempts() == pb::Metric::LATEST) {
-      trial.mutable_readings(i)->Clear();
+    pb::Reading& reading = *trial.mutable_readings(i);
+    // The node sees from the first step whether the trial resumes, and joins the curves if it does.
+    // Without steps that cannot be told.
+    if (is_refused(reading)) {
+      reading.Clear();
+    } else if (tune.metric(i).attempts() == pb::Metric::LATEST &&
+               reading.axis() == pb::Reading::COUNT) {
+      reading.clear_count();
+      reading.clear_skipped();
     }
+    reading.clear_hint();
   }
 }
 
@@ -194,6 +223,10 @@ bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& att
                      (!job().has_time_limit() || trial.time_limit() <= job().time_limit());
   trial.set_out_of_memory(trial.out_of_memory() || outcome.reason() == Record::MEMORY);
   if (!stopped && !timed && outcome.reason() != Record::SUCCEEDED) {
+    // It has ended for another reason, which is the one to tell.
+    if (std::ranges::any_of(trial.readings(), is_refused)) {
+      trial.clear_readings();
+    }
     // The same point would run out again.
     if (is_failure(outcome.reason()) && trial.out_of_memory()) {
       outcome.set_action(Record::ABORT);
@@ -202,8 +235,7 @@ bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& att
   }
   outcome.Clear();
   const bool doomed = trial.out_of_memory() && is_hybrid(tune);
-  const std::string trouble =
-      doomed ? "a rank ran out of memory" : score(trial, attempt, tune, stopped);
+  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, tune, stopped);
   trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
   if (!trouble.empty()) {
     outcome.set_reason(Record::OTHER);

@@ -16,7 +16,7 @@ double settled_value(const pb::Reading& reading) {
   const auto count =
       static_cast<std::ptrdiff_t>(std::clamp<std::uint64_t>(reading.count(), 10, 19) - 9);
   const double sum = std::accumulate(reading.recent().end() - count, reading.recent().end(), 0.0);
-  return std::round(sum / static_cast<double>(count) * 1e5) / 1e5;
+  return sum / static_cast<double>(count);
 }
 
 double value_of(const pb::Reading& reading, const pb::Metric& metric) {
@@ -32,21 +32,14 @@ double value_of(const pb::Reading& reading, const pb::Metric& metric) {
                                            : reading.sum() / static_cast<double>(reading.count());
 }
 
-std::string explain_absence(const pb::Metric& metric, const pb::Reading& reading,
-                            const Attempt& attempt) {
+std::string explain_absence(const pb::Metric& metric, const pb::Reading& reading) {
   if (reading.skipped() > 0) {
     return fmt::format("it gave {} of {}, all within the warm-up",
                        count_of(reading.skipped(), "value"), quote(metric.name()));
   }
-  std::set<std::string> names;
-  for (const auto& [node, task] : attempt.tasks()) {
-    for (const pb::RankState& rank : task.ranks()) {
-      names.insert(rank.names().begin(), rank.names().end());
-    }
-  }
   return fmt::format("rank {} gave no value of {}; {}", metric.rank(), quote(metric.name()),
-                     names.empty() ? "it printed no metric at all, such as `loss: 0.31`"
-                                   : fmt::format("it did give {}", fmt::join(names, ", ")));
+                     reading.hint().empty() ? "it printed no metric at all, such as `loss: 0.31`"
+                                            : reading.hint());
 }
 
 }  // namespace
@@ -59,8 +52,10 @@ bool take_readings(pb::Trial& trial, const Attempt& attempt) {
       for (int i = 0; i < rank.readings_size(); ++i) {
         pb::Reading& known =
             i < trial.readings_size() ? *trial.mutable_readings(i) : *trial.add_readings();
-        if (const pb::Reading& read = rank.readings(i); read.count() + read.skipped() > 0) {
-          news |= read.count() != known.count();
+        // The other ranks leave it empty.
+        if (const pb::Reading& read = rank.readings(i);
+            read.ByteSizeLong() > 0 && read.SerializeAsString() != known.SerializeAsString()) {
+          news = true;
           known = read;
         }
       }
@@ -69,7 +64,12 @@ bool take_readings(pb::Trial& trial, const Attempt& attempt) {
   return news;
 }
 
-std::string score(pb::Trial& trial, const Attempt& attempt, const pb::Tune& tune, bool stopped) {
+std::string score(pb::Trial& trial, const pb::Tune& tune, bool stopped) {
+  for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
+    if (const std::string& refusal = trial.readings(i).refusal(); !refusal.empty()) {
+      return fmt::format("{} cannot be read: {}", quote(tune.metric(i).name()), refusal);
+    }
+  }
   for (int i = 0; i < tune.metric_size(); ++i) {
     const pb::Metric& metric = tune.metric(i);
     const pb::Reading& reading =
@@ -81,7 +81,7 @@ std::string score(pb::Trial& trial, const Attempt& attempt, const pb::Tune& tune
     if (!std::isfinite(value)) {
       trial.clear_values();
       return reading.count() > 0 ? fmt::format("its {} was {}", metric.name(), value)
-                                 : explain_absence(metric, reading, attempt);
+                                 : explain_absence(metric, reading);
     }
     trial.add_values(value);
   }

@@ -100,7 +100,9 @@ std::string describe_change(const std::string& key, const std::string& was,
 std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::RunSpec& after,
                                           const Registry& registry) {
   const Settings was = list_settings(before.experiment(), registry);
-  const Settings now = list_settings(after.experiment(), registry);
+  pb::RunSpec continued = after;
+  keep_goals(before, continued);
+  const Settings now = list_settings(continued.experiment(), registry);
   Settings either = was;
   either.insert(now.begin(), now.end());
   const auto value = [](const Settings& settings, const std::string& key) {
@@ -180,6 +182,20 @@ std::string series_of(const std::string& run_id) {
   // A user's name may hold an @ too, but a run's may not.
   const std::size_t version = run_id.find('@', run_id.rfind('/') + 1);
   return run_id.substr(0, version);
+}
+
+bool keep_goals(const pb::RunSpec& before, pb::RunSpec& after) {
+  bool differs = false;
+  const auto& stored = before.experiment().tune().metric();
+  for (int i = 0; i < after.experiment().tune().metric_size(); ++i) {
+    pb::Metric& metric = *after.mutable_experiment()->mutable_tune()->mutable_metric(i);
+    const auto earlier = std::ranges::find(stored, metric.name(), &pb::Metric::name);
+    if (earlier != stored.end() && std::ranges::count(after.implied_goals(), metric.name()) > 0) {
+      differs |= metric.goal() != earlier->goal();
+      metric.set_goal(earlier->goal());
+    }
+  }
+  return differs;
 }
 
 std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& after,

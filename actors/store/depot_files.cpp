@@ -4,6 +4,7 @@
 #include "actors/runtime/files/publication.hpp"
 #include "actors/runtime/files/remote_folder.hpp"
 #include "actors/runtime/files/snapshot.hpp"
+#include "actors/store/metric_files.hpp"
 #include "actors/store/run_folders.hpp"
 
 namespace troupe {
@@ -20,6 +21,7 @@ Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
   // A run that has been removed wants no more.
   if (const Path folder = TRY(run_folder(store, request.run())); path_exists(folder)) {
     TRY(write_files(folder, request));
+    TRY(request.has_reports() ? append_reports(folder, request.reports()) : Result<>());
     TRY(without_throwing([&] {
       if (request.has_begin()) {
         return close_earlier_attempts(folder, request.begin());

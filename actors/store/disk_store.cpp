@@ -12,6 +12,7 @@
 #include "actors/base/policy_file.hpp"
 #include "actors/base/resources.hpp"
 #include "actors/base/run_record.hpp"
+#include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/admission.hpp"
@@ -128,6 +129,9 @@ public:
     }
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
+      if (keep_goals(run.spec(), *submit.mutable_spec())) {
+        submit.set_resolved(settings_as_json(list_settings(submit.spec().experiment(), registry_)));
+      }
       TRY(run.spec().experiment().has_job() ? recover_job(submit, opened)
                                             : recover(submit, request.start(), opened));
     } else {
@@ -144,7 +148,7 @@ public:
       TRY(begin_afresh(run));
     }
     renew_record(submit, opened);
-    TRY(store_opening(request, opened));
+    TRY(store_opening(request, opened, submit.resolved()));
     return opened;
   }
 
@@ -414,12 +418,13 @@ private:
     run = std::move(renewed);
   }
 
-  Result<> store_opening(const pb::OpenRun& request, const pb::OpenedRun& opened) {
+  Result<> store_opening(const pb::OpenRun& request, const pb::OpenedRun& opened,
+                         const std::string& settings) {
     const pb::Run& run = opened.admission().run();
     const bool resubmitted = request.submit().rejoin() != run.id();
     if (resubmitted) {
       std::filesystem::remove(folder_of(run.id()) / "cancel");
-      TRY(write_file(folder_of(run.id()) / "experiment.json", {request.submit().resolved()}, 0600));
+      TRY(write_file(folder_of(run.id()) / "experiment.json", {settings}, 0600));
     }
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));

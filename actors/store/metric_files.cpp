@@ -4,15 +4,17 @@
 #include <fmt/compile.h>
 #include <unistd.h>
 
-#include <boost/crc.hpp>
-
-#include <bit>
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <mutex>
 
-#include "actors/base/csv.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/base/scalar_rows.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/files/folder.hpp"
+#include "actors/runtime/files/tf_record.hpp"
 #include "messages/tensorboard.pb.h"
 
 namespace troupe {
@@ -21,19 +23,11 @@ namespace {
 constexpr std::string_view training_columns =
     "generation,time,seconds,evaluations,reward,reward_min,reward_max,lr,failed\n";
 constexpr std::string_view validation_columns = "generation,validation\n";
-constexpr std::string_view job_columns = "trial,step,time,name,value\n";
 
-template <class Number>
-void put_bytes(std::string& out, Number number) {
-  const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
-  out.append(bytes.data(), bytes.size());
-}
-
-/// CRC-32C of the text's end, masked as TFRecord has it.
-void put_checksum(std::string& out, std::size_t start) {
-  boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
-  crc.process_bytes(out.data() + start, out.size() - start);
-  put_bytes(out, std::rotr(static_cast<std::uint32_t>(crc.checksum()), 15) + 0xA282EAD8U);
+/// The store's thread and the depot's both write a job's files.
+std::mutex& job_files_mutex() {
+  static std::mutex mutex;
+  return mutex;
 }
 
 class Events {
@@ -61,12 +55,7 @@ public:
 private:
   void close() {
     if (std::exchange(open_, false)) {
-      const std::size_t start = records_.size();
-      put_bytes(records_, std::uint64_t{event_.ByteSizeLong()});
-      put_checksum(records_, start);
-      const std::size_t body = records_.size();
-      event_.AppendToString(&records_);
-      put_checksum(records_, body);
+      append_tf_record(records_, event_.SerializeAsString());
     }
   }
 
@@ -81,9 +70,12 @@ Result<> append(const Path& file, std::string_view header, std::string_view text
     return {};
   }
   const Fd out = TRY(open_file(file, O_WRONLY | O_CREAT | O_APPEND));
-  if ((::lseek(out.get(), 0, SEEK_END) == 0 && !write_all(out.get(), header)) ||
-      !write_all(out.get(), text)) {
-    return system_failure("cannot write " + file.string());
+  const off_t size = ::lseek(out.get(), 0, SEEK_END);
+  if ((size == 0 && !write_all(out.get(), header)) || !write_all(out.get(), text)) {
+    const Failure failure = system_failure("cannot write " + file.string());
+    // A full disk must not leave half a record for the next one to follow.
+    std::ignore = ::ftruncate(out.get(), size);
+    return failure;
   }
   return {};
 }
@@ -131,9 +123,45 @@ Result<> trim_rows(const Path& file, double last) {
   return {};
 }
 
+/// Says that a process's reports before `offset` are in metrics.csv, and that the next ones were
+/// about to be written at `position` of that file.
+struct Receipt {
+  std::uint64_t offset = 0;
+  std::uint64_t position = 0;
+};
+
+std::optional<Receipt> read_receipt(const Path& file) {
+  const std::string text = read_file(file, 256).value_or("");
+  return text.empty() ? std::nullopt
+                      : std::optional(Receipt{number_after(text, "offset "),
+                                              number_after(text, "position ")});
+}
+
+/// It has one length, so that a single write replaces it.
+Result<> write_receipt(const Path& folder, const pb::FileEntry& file, const Receipt& receipt) {
+  pb::FilePiece piece;
+  *piece.mutable_file() = file;
+  piece.set_data(fmt::format("offset {:020}\nposition {:020}\n", receipt.offset, receipt.position));
+  return write_piece(folder, piece);
+}
+
+Result<> append_report_events(const Path& folder, std::string_view rows) {
+  Events events;
+  for (const std::string& row : split(rows, '\n')) {
+    if (const std::optional<pb::Scalar> scalar = scalar_in_row(row)) {
+      const bool of_trial = scalar->has_trial() && scalar->trial() != best_unit;
+      events.begin(scalar->time(), scalar->step());
+      events.add(scalar->name() + (of_trial ? fmt::format("/trial-{}", scalar->trial()) : ""),
+                 scalar->value());
+    }
+  }
+  return append_events(folder, events, -1);
+}
+
 }  // namespace
 
 Result<> begin_metric_files(const pb::Run& run) {
+  const std::scoped_lock lock(job_files_mutex());
   const Path folder = run.folder();
   const double kept = run.spec().experiment().has_job()
                           ? HUGE_VAL
@@ -198,18 +226,42 @@ Result<> append_metrics(const Path& folder,
   std::string rows;
   Events events;
   for (const pb::Scalar& scalar : scalars) {
-    const bool of_trial = scalar.has_trial() && scalar.trial() != best_unit;
-    rows += fmt::format("{},{},{:.3f},{},{}\n", scalar.has_trial() ? unit_name(scalar.trial()) : "",
-                        scalar.has_step() ? fmt::format("{}", scalar.step()) : "", scalar.time(),
-                        csv_field(replace_all(scalar.name(), "\n", " "), true), scalar.value());
-    // A chart for each trial would swamp TensorBoard, so a search shows its results by trial.
-    if (of_trial != scalar.has_step()) {
-      events.begin(scalar.time(), of_trial ? static_cast<double>(scalar.trial()) : scalar.step());
-      events.add((of_trial ? "trials/" : "") + scalar.name(), scalar.value());
+    rows += row_of(scalar);
+    // A chart for each trial's log would swamp TensorBoard, so a search shows its results by trial.
+    if (scalar.has_trial() && !scalar.has_step()) {
+      events.begin(scalar.time(), static_cast<double>(scalar.trial()));
+      events.add("trials/" + scalar.name(), scalar.value());
     }
   }
-  TRY(append(folder / "metrics.csv", job_columns, rows));
+  const std::scoped_lock lock(job_files_mutex());
+  TRY(append(folder / "metrics.csv", scalar_columns, rows));
   return events.records().empty() ? Result<>() : append_events(folder, events, -1);
+}
+
+Result<> append_reports(const Path& folder, const pb::FilePiece& piece) {
+  if (!is_plain_path(piece.file().path())) {
+    return fail("the path {} leaves its folder", quote(piece.file().path()));
+  }
+  const std::scoped_lock lock(job_files_mutex());
+  const Path table = folder / "metrics.csv";
+  std::string_view rows = piece.data();
+  if (const std::optional<Receipt> receipt = read_receipt(folder / piece.file().path());
+      receipt && receipt->offset >= piece.offset()) {
+    rows.remove_prefix(std::min<std::uint64_t>(receipt->offset - piece.offset(), rows.size()));
+    const std::string stored = read_range(table, receipt->position, rows.size()).value_or("");
+    const std::string_view same(rows.begin(), std::ranges::mismatch(rows, stored).in1);
+    rows.remove_prefix(same.rfind('\n') + 1);
+  }
+  if (rows.empty()) {
+    return {};
+  }
+  const std::uint64_t size = path_exists(table) ? std::filesystem::file_size(table) : 0;
+  TRY(write_receipt(folder, piece.file(),
+                    {piece.offset() + piece.data().size() - rows.size(),
+                     size > 0 ? size : scalar_columns.size()}));
+  // Events first: after a kill between the two, they come twice rather than not at all.
+  TRY(append_report_events(folder, rows));
+  return append(table, scalar_columns, rows);
 }
 
 }  // namespace troupe

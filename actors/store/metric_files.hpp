@@ -15,4 +15,8 @@ Result<> append_metrics(const Path& folder, const pb::SaveProgress& progress);
 Result<> append_metrics(const Path& folder,
                         const google::protobuf::RepeatedPtrField<pb::Scalar>& scalars);
 
+/// Adds a piece of one process's reports, which are rows already. Rows that an earlier piece has
+/// brought are left out, even if the coordinator was killed before it could answer that one.
+Result<> append_reports(const Path& folder, const pb::FilePiece& piece);
+
 }  // namespace troupe

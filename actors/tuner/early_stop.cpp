@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "messages/tuning.pb.h"
 
@@ -12,6 +13,18 @@ namespace {
 /// Its first point at that step or beyond, which is its size if it never got there.
 std::ptrdiff_t point_at(const Curve& curve, double step) {
   return std::ranges::lower_bound(curve.steps, step) - curve.steps.begin();
+}
+
+/// The loss of `other` at that point of `curve`, if the two can be compared there. Between two of
+/// its points it is the worse of them, so that a gap in one curve never counts against another.
+std::optional<double> loss_beside(const Curve& curve, std::size_t point, const Curve& other) {
+  const double step = curve.steps[point];
+  const auto next = point_at(other, step);
+  if (other.group != curve.group || next == std::ssize(other.steps) || other.steps[0] > step) {
+    return std::nullopt;
+  }
+  return other.steps[next] == step ? other.losses[next]
+                                   : std::max(other.losses[next - 1], other.losses[next]);
 }
 
 /// Golovin et al. (2017): its best so far is worse than the median of the others' running means.
@@ -24,11 +37,11 @@ public:
     const double step = curve.steps[point];
     std::vector<double> means;
     for (const Curve& other : all) {
-      if (const auto reached = point_at(other, step);
-          &other != &curve && reached < std::ssize(other.steps)) {
+      if (const auto loss = loss_beside(curve, point, other); loss && &other != &curve) {
+        const auto before = point_at(other, step);
         means.push_back(
-            std::accumulate(other.losses.begin(), other.losses.begin() + reached + 1, 0.0) /
-            static_cast<double>(reached + 1));
+            std::accumulate(other.losses.begin(), other.losses.begin() + before, *loss) /
+            static_cast<double>(before + 1));
       }
     }
     if (step < params_.after() || means.size() < params_.trials()) {
@@ -60,9 +73,9 @@ public:
     double arrived = 0;
     double better = 0;
     for (const Curve& other : all) {
-      if (const auto reached = point_at(other, rung); reached < std::ssize(other.steps)) {
+      if (const std::optional<double> loss = loss_beside(curve, point, other)) {
         arrived += 1;
-        better += other.losses[reached] < curve.losses[point] ? 1 : 0;
+        better += *loss < curve.losses[point] ? 1 : 0;
       }
     }
     return better >= std::max(1.0, std::floor(arrived / params_.factor()));

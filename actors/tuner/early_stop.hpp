@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,8 @@ namespace troupe {
 struct Curve {
   std::vector<double> steps;
   std::vector<double> losses;
+  /// Equal steps mean equal training only among curves of one group.
+  std::size_t group = 0;
 };
 
 class EarlyStop {

@@ -12,11 +12,18 @@ namespace troupe {
 namespace {
 
 std::vector<double> losses_of(const pb::Tune& tune, const pb::Trial& trial) {
-  std::vector<double> losses;
+  // One that was stopped early may lack the later metrics.
+  std::vector<double> losses(tune.metric_size(), HUGE_VAL);
   for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
-    losses.push_back(loss_of(tune.metric(i), trial.values(i)));
+    losses[i] = loss_of(tune.metric(i), trial.values(i));
   }
   return losses;
+}
+
+bool has_result(const pb::Tune& tune, const pb::Trial& trial) {
+  return !trial.values().empty() &&
+         (trial.status() == pb::Run::SUCCEEDED ||
+          (trial.status() == pb::Run::STOPPED && tune.metric(0).take() == pb::Metric::BEST));
 }
 
 /// From 0 to 1. Equal values get equal places, and NaN stays.
@@ -123,7 +130,7 @@ double loss_of(const pb::Metric& metric, double value) {
 std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials) {
   std::vector<std::pair<std::vector<double>, const pb::Trial*>> scored;
   for (const pb::Trial& trial : trials) {
-    if (trial.status() == pb::Run::SUCCEEDED && !trial.values().empty()) {
+    if (has_result(tune, trial)) {
       scored.emplace_back(losses_of(tune, trial), &trial);
     }
   }

@@ -13,7 +13,8 @@ namespace troupe {
 /// Lower is better, whatever the metric's goal.
 double loss_of(const pb::Metric& metric, double value);
 
-/// The trials that succeeded, best first by the first metric, then by the next.
+/// The trials that succeeded, best first by the first metric, then by the next. With `take: best`
+/// those that were stopped early count too, since training on could only have improved their value.
 std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials);
 
 /// Those of them that no other beats in one metric without being worse in another.

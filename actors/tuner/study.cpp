@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
@@ -20,7 +19,7 @@ Result<Study> Study::of(const pb::RunSpec& spec, const Registry& registry) {
   study.spec_ = spec;
   study.proposer_ = TRY(make_proposer(spec, registry));
   if (study.tune().has_early_stop()) {
-    study.early_stop_ = TRY(registry.make<EarlyStop>(study.tune().early_stop()));
+    study.judge_.emplace(study.tune(), TRY(registry.make<EarlyStop>(study.tune().early_stop())));
   }
   return study;
 }
@@ -28,8 +27,17 @@ Result<Study> Study::of(const pb::RunSpec& spec, const Registry& registry) {
 pb::TunerAdvice Study::advise(const pb::TunerQuestion& question) {
   pb::TunerAdvice advice;
   for (const pb::Trial& trial : question.trials()) {
-    if (take(trial)) {
+    take(trial);
+    if (trial.status() == pb::Run::RUNNING && unreadable_.contains(trial.id())) {
       advice.add_stop(trial.id());
+    }
+  }
+  if (judge_) {
+    for (const std::uint64_t trial : judge_->find_stops()) {
+      advice.add_stop(trial);
+    }
+    for (std::string& note : judge_->take_notes()) {
+      advice.add_notes(std::move(note));
     }
   }
   const bool in_time = !tune().has_time() || question.seconds() < tune().time() || trials_.empty();
@@ -57,63 +65,48 @@ pb::TunerAdvice Study::advise(const pb::TunerQuestion& question) {
   return advice;
 }
 
-bool Study::take(const pb::Trial& trial) {
+void Study::take(const pb::Trial& trial) {
   const std::size_t id = trial.id();
   if (id >= trials_.size()) {
     unfinished_ += id + 1 - trials_.size();
     trials_.resize(id + 1);
     as_due_.resize(id + 1);
-    curves_.resize(id + 1);
-    stops_.resize(id + 1);
   }
   unfinished_ += (is_finished(trials_[id]) ? 1 : 0) - (is_finished(trial) ? 1 : 0);
   trials_[id] = trial;
   trials_[id].clear_readings();
   as_due_[id] = trials_[id];
-  const std::optional<std::size_t> stop = early_stop_ ? find_stop(trial) : std::nullopt;
-  // How far it got after that is a matter of timing, which must not steer a sequential search.
-  if (stop && is_finished(trial) &&
-      (trial.status() == pb::Run::STOPPED ||
-       (trial.status() == pb::Run::SUCCEEDED && tune().parallel() == 1))) {
-    const double value = trial.readings(0).values(static_cast<int>(*stop));
+  if (trial.status() != pb::Run::QUEUED &&
+      std::ranges::count(trial.readings(), "", &pb::Reading::refusal) < trial.readings_size()) {
+    unreadable_.insert(id);
+  } else {
+    unreadable_.erase(id);
+  }
+  if (!judge_) {
+    return;
+  }
+  judge_->take(trial);
+  // How far it got after its stop was due is a matter of timing, which must not steer a sequential
+  // search.
+  if (const std::optional<double> value = judge_->value_when_due(id);
+      value && (trial.status() == pb::Run::STOPPED || trial.status() == pb::Run::SUCCEEDED)) {
     as_due_[id].set_status(pb::Run::STOPPED);
-    if (!std::isfinite(value)) {
+    if (!std::isfinite(*value)) {
       as_due_[id].clear_values();
     } else if (!as_due_[id].values().empty()) {
-      as_due_[id].set_values(0, value);
+      as_due_[id].set_values(0, *value);
     }
   }
-  return stop && trial.status() == pb::Run::RUNNING;
-}
-
-std::optional<std::size_t> Study::find_stop(const pb::Trial& trial) {
-  const pb::Reading& reading =
-      trial.readings().empty() ? pb::Reading::default_instance() : trial.readings(0);
-  Curve& curve = curves_[trial.id()];
-  std::optional<std::size_t>& stop = stops_[trial.id()];
-  if (trial.status() == pb::Run::QUEUED || reading.steps_size() < std::ssize(curve.steps)) {
-    curve = {};
-    stop.reset();
-  }
-  // One that has ended by itself among others that run is only compared with, and never judged.
-  const bool judged = trial.status() != pb::Run::SUCCEEDED || tune().parallel() == 1;
-  stop = judged ? stop : std::nullopt;
-  while (!stop && trial.status() != pb::Run::QUEUED &&
-         std::ssize(curve.steps) < reading.steps_size()) {
-    const std::size_t point = curve.steps.size();
-    const double value = reading.values(static_cast<int>(point));
-    curve.steps.push_back(reading.steps(static_cast<int>(point)));
-    curve.losses.push_back(std::isfinite(value) ? loss_of(tune().metric(0), value)
-                                                : std::numeric_limits<double>::max());
-    if (judged && early_stop_->stops(curve, point, curves_)) {
-      stop = point;
-    }
-  }
-  return stop;
 }
 
 /// Running out of memory is an answer, and says nothing against the command.
 std::string Study::hopelessness() const {
+  // The other trials will print the same, unless one has already been read.
+  if (!unreadable_.empty() &&
+      std::ranges::all_of(trials_, [](const pb::Trial& trial) { return trial.values().empty(); })) {
+    const pb::Trial& trial = trials_[*unreadable_.begin()];
+    return fmt::format("in trial {}, {}", trial.id(), trial.error());
+  }
   std::size_t failures = 0;
   const pb::Trial* first = nullptr;
   for (const pb::Trial& trial : trials_) {

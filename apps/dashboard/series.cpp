@@ -2,9 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <cstdint>
 #include <map>
 
 #include "actors/base/csv.hpp"
+#include "actors/base/scalar_rows.hpp"
+#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -106,12 +110,20 @@ Result<> collect_columns(const RunFile& file, Collection& collection) {
 }
 
 void collect_row(std::string_view line, Collection& collection) {
-  const std::vector<std::string> fields = csv_cells(line);
-  const auto step = fields.size() == 5 ? parse_number(fields[1]) : std::nullopt;
-  if (const auto value = step ? parse_number(fields[4]) : std::nullopt; step && value) {
-    collection[{fields[0], fields[3].substr(fields[3].starts_with('\'') ? 1 : 0)}].add(*step,
-                                                                                       *value);
+  if (const std::optional<pb::Scalar> row = scalar_in_row(line); row && row->has_step()) {
+    collection[{row->has_trial() ? unit_name(row->trial()) : "", row->name()}].add(row->step(),
+                                                                                   row->value());
   }
+}
+
+/// Ranks mostly report alike, and a chart for each would swamp the page.
+void keep_lowest_rank(Collection& collection) {
+  std::uint32_t lowest = UINT32_MAX;
+  for (const auto& [key, series] : collection) {
+    lowest = std::min(lowest, rank_in_name(key.second));
+  }
+  std::erase_if(collection,
+                [lowest](const auto& entry) { return rank_in_name(entry.first.second) > lowest; });
 }
 
 void add_throughput(Collection& collection) {
@@ -144,6 +156,7 @@ Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
         collect_row(line, collection);
       }
     }));
+    keep_lowest_rank(collection);
   } else {
     TRY(collect_columns(file, collection));
     TRY(collect_columns({depot, run.id(), folder + "validation.csv"}, collection));
@@ -163,6 +176,7 @@ Result<Json> series_of_trials(const DepotCalls& depot, const pb::Run& run,
       collect_row(line, collection);
     }
   }));
+  keep_lowest_rank(collection);
   return collection_as_json(std::move(collection));
 }
 

@@ -36,6 +36,16 @@ std::string describe_work(const pb::RunSpec& spec) {
                                 : count_of(spec.dimension(), "parameter");
 }
 
+/// Such as ", to maximize accuracy". A goal may have been implied, so the user should see it first.
+std::string describe_goals(const pb::Tune& tune) {
+  std::string text;
+  for (const pb::Metric& metric : tune.metric()) {
+    text += fmt::format("{} {} {}", text.empty() ? ", to" : " and",
+                        lower_case(pb::Metric::Goal_Name(metric.goal())), metric.name());
+  }
+  return text;
+}
+
 class Follower {
 public:
   Follower(Process& process, Host& host, EndpointOptions endpoint, const RunOptions& options,
@@ -184,7 +194,8 @@ private:
     }
     const pb::TrainTotals& totals = run_.train().totals();
     evaluations_before_ = totals.evaluations();
-    const std::string where = fmt::format("on the {} pool", run_.spec().experiment().pool().type());
+    const std::string where = fmt::format("on the {} pool{}", experiment.pool().type(),
+                                          describe_goals(experiment.tune()));
     if (hooks_.quiet) {
       return {};
     }

@@ -161,6 +161,9 @@ Json search_as_json(const pb::Run& run) {
     json["metrics"].push_back(
         {{"name", metric.name()}, {"goal", lower_case(pb::Metric::Goal_Name(metric.goal()))}});
   }
+  for (const std::string& note : run.job().early_stop_notes()) {
+    json["early_stop_notes"].push_back(note);
+  }
   if (tune.metric_size() > 1) {
     json["pareto"] = Json::array();
     for (const pb::Trial* trial : pareto_front(tune, trials)) {

@@ -28,12 +28,14 @@ public:
         world_(keepers_->world),
         plan_(std::move(plan)),
         log_(keepers_->folder, plan_.job().log_limit()),
+        no_reports_(keepers_->folder, 0),
         notes_(initial_state(plan_), [&node = keepers_->node, &world = world_,
                                       wake = std::move(wake)] { node.at(world.now(), wake); }),
         metrics_(plan_, plan_.processes(0).rank()) {}
 
   [[nodiscard]] const pb::StartTask& plan() const override { return plan_; }
   [[nodiscard]] const Spool& log(std::size_t /*process*/) const override { return log_; }
+  [[nodiscard]] const Spool& reports(std::size_t /*process*/) const override { return no_reports_; }
   TaskNotes& notes() override { return notes_; }
   [[nodiscard]] bool stopped() const override { return stopped_; }
   [[nodiscard]] bool abandoned() const override { return abandoned_; }
@@ -117,8 +119,8 @@ private:
   }
 
   void print(int lines_to_come) {
-    const std::string line =
-        fmt::format("loss: {}\n", true_loss(plan_.trial().point()) + lines_to_come);
+    const std::string line = fmt::format("epoch {} loss: {}\n", lines_per_program - lines_to_come,
+                                         true_loss(plan_.trial().point()) + lines_to_come);
     log_.add(line);
     program_->printed += line;
     if (metrics_.hear(STDOUT_FILENO, line)) {
@@ -161,6 +163,7 @@ private:
   World& world_;
   pb::StartTask plan_;
   Spool log_;
+  Spool no_reports_;
   TaskNotes notes_;
   MetricReader metrics_;
   /// Empty once it has ended.

@@ -328,7 +328,8 @@ def test_a_rerun_trial_has_the_new_time_limit(lab):
 
 
 def test_a_stopped_trial_needs_only_the_first_metric(lab):
-    line = f"echo loss: {{x}}; [ {{x}} = 1 ] || {until('never')}; echo size: 5"
+    line = f"""echo epoch 1 loss: {{x}}; [ {{x}} = 1 ] || {until("never")}
+        echo epoch 2 loss: {{x}} size: 5"""
     tune = {"space": {"x": [1, 2]}, "metric": ["loss", "size"], "early_stop": "asha", "parallel": 1}
     search(lab, line, tune)
     run = lab.run()

@@ -35,8 +35,9 @@ TEST_CASE("metrics are read from ordinary logs") {
       {"loss: 0.31", "0.31"},
       {"step=4 loss=3.1e-1, lr=0.1\n", "0.31"},
       {"loss = -2\nloss: \xe2\x88\x92.5\r\nloss:+7.", "-2 -0.5 7"},
-      {"loss: 1,234.5\nloss: 12,345,678\nloss: 1,23\nloss=0,500\nloss=1,2345",
-       "1234.5 12345678 1 0 1"},
+      {"loss: 1,234.5\nloss: 12,345,678\nloss: 0.5, 7 left\nloss=2.,acc=3",
+       "1234.5 12345678 0.5 2"},
+      {"loss: 1.5M\nloss=2 k\nloss 0.3 k=5\nloss: 1 day, 0:00:01", "1500000 2000 0.3 86401"},
       {R"({"val": {"loss": 9}, "loss": 0.31, "step": 2})", "0.31"},
       {R"(INFO {"loss": "0.31"})", "0.31"},
       {"{'val_loss': 9, 'loss': np.float32(0.31), 'epoch': 1.0}", "0.31"},
@@ -64,14 +65,38 @@ TEST_CASE("metrics are read from ordinary logs") {
   CHECK(values("speed: 1.5e3 tokens/s(+)", "{name: tokens/s(+), is_unit: true}") == "1500");
 }
 
+TEST_CASE("a number that runs on is refused") {
+  for (const char* log : {"loss: 1,23", "loss=0,500", "loss=1,2345", "loss: 12:34", "loss: 1.2.3",
+                          "loss: 3GB", "loss: 12µs", "loss: 1_000", "loss: 5.6…", "loss: [1, 2]",
+                          "loss: 87% (61%)", "loss: 0.5 (avg 0.6)", R"({"loss": "3ms"})"}) {
+    CHECK_FALSE_MESSAGE(read(log).readings(0).refusal().empty(), log);
+  }
+}
+
+TEST_CASE("the epoch or step is found") {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"Epoch: [3][10/50] loss 1.5\nEpoch [4/9] loss 1.5", "3 4"},
+      {"epochs: 90, steps per epoch: 50\niter 1,000: loss 1.5\nglobal_step=2k loss=1", "1000 2000"},
+      {"{'loss': 1, 'epoch': 0.25}\n{'loss': 1, 'epoch': '1'}", "0.25 1"},
+      {"Epoch 1/2\nstep 9 loss: 1\nEpoch 2/2\nstep 9 loss: 1 best epoch: 1", "1 2"},
+      {"[0]\tloss:0.6\n[10]\tloss:0.5", "0 10"},
+      {"\r 10%|# | 10/100 [00:01, loss=0.9]\r 30%|# | 30/100 [00:09, loss=0.3]", "10 30"},
+      {"\rloss: 9\rloss: 8\r\nloss: 7\r\n", "1 2"},
+  };
+  for (const auto& [log, expected] : cases) {
+    CHECK_MESSAGE(fmt::format("{}", fmt::join(read(log).readings(0).steps(), " ")) == expected,
+                  log);
+  }
+}
+
 TEST_CASE("a reader notes steps, other names, and running out of memory") {
   const pb::RankState state =
       read("epoch: 5 loss: 3\nepoch: 10\nloss: 1\nloss: 2", "{name: loss, step: epoch}");
   CHECK(fmt::format("{}", fmt::join(state.readings(0).steps(), " ")) == "5 10");
   CHECK(state.readings(0).best() == 1);
   CHECK_FALSE(state.out_of_memory());
-  CHECK(fmt::format("{}", fmt::join(read("12:30:01 {'Loss': 1, 'acc': 2} note: hi").names(),
-                                    " ")) == "Loss acc");
+  CHECK(read("12:30:01 {'Loss': 1, 'acc': 2} note: hi").readings(0).hint() ==
+        "it did give Loss, acc");
   for (const char* sign :
        {"Out of memory error on GPU 0.", "torch.OutOfMemoryError: CUDA out of memory.",
         "DefaultCPUAllocator: can't allocate memory"}) {

@@ -1,66 +1,71 @@
 #pragma once
 
 #include <array>
-#include <memory>
+#include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "actors/worker/node/log_parser.hpp"
+#include "actors/worker/node/metric_file.hpp"
 #include "messages/jobs.pb.h"
-#include "troupe/error.hpp"
-
-namespace re2 {
-class RE2;
-}  // namespace re2
 
 namespace troupe {
 
-/// Reads a trial's metrics, and signs of running out of memory, from what one process prints.
+/// Reads a trial's metrics from what one process prints, writes or reports, and notices signs of
+/// running out of memory.
 class MetricReader {
 public:
-  /// It passes over the metrics that belong to other ranks.
-  MetricReader(const pb::StartTask& plan, std::uint32_t rank);
+  /// It passes over the metrics that belong to other ranks. Make it before the process starts, with
+  /// the folder and the placeholders of that process.
+  MetricReader(const pb::StartTask& plan, std::uint32_t rank, const Path& folder = {},
+               const Placeholders& values = {});
 
   /// These return whether there is anything new. `stream` is 1 or 2.
   bool hear(int stream, std::string_view text);
-  bool finish();
-  bool take_report(const std::string& name, double value, std::optional<double> step);
+  bool poll_files();
+  bool take_report(const std::map<std::string, double>& values, std::optional<double> step);
+  /// The process has imported the Python package. Reports outweigh the log, so a doubtful line
+  /// fails the trial only if none has come by the end.
+  void expect_reports() { expects_reports_ = true; }
+  /// Unless the process has `ended_by_itself`, an unfinished last line is left out.
+  void finish(bool ended_by_itself = true);
 
+  [[nodiscard]] bool follows_files() const;
+  [[nodiscard]] bool has_refusal() const;
   void write_to(pb::RankState& state) const;
 
 private:
-  /// Ways of saying a value, from the weakest. Once a stronger has been seen, only it counts.
-  enum class Form : std::uint8_t { none, qualified, before_name, after_space, assigned, reported };
-
-  struct Found {
-    double value;
-    Form form;
-  };
-
   struct Followed {
     pb::Metric metric;
-    bool here = false;
-    std::shared_ptr<const re2::RE2> pattern;
-    pb::Reading reading;
-    Form form = Form::none;
-    std::optional<double> step;
-    std::uint64_t last_kept = 0;
+    /// Its place among the task's metrics.
+    int index;
+    ReadingBuilder builder;
+    LogParser parser;
+    std::optional<MetricFile> file;
+    std::string refusal;
   };
 
-  bool read_line(std::string_view line);
-  static std::optional<Found> find(std::string_view line, const std::string& name, bool as_unit);
-  static bool add(Followed& followed, Found found);
-  bool note_names(std::string_view line);
+  struct Stream {
+    std::string unfinished;
+    std::uint64_t row = 0;
+  };
 
+  bool read_line(std::string line, std::uint64_t row);
+  bool poll_files(MetricFile::Writer writer);
+  [[nodiscard]] bool refuses(const Followed& followed) const;
+  [[nodiscard]] std::string explain_absence(const Followed& followed) const;
+
+  int metric_count_;
   std::vector<Followed> metrics_;
-  std::array<std::string, 2> unfinished_;
-  std::set<std::string> names_;
+  std::array<Stream, 2> streams_;
+  NameHints hints_;
+  bool expects_reports_ = false;
+  bool finished_ = false;
   bool out_of_memory_ = false;
 };
-
-/// Fails unless it is a regular expression with a group.
-Result<> check_metric_pattern(const std::string& pattern);
 
 /// How many processes the kernel has killed for want of memory.
 std::uint64_t count_of_oom_kills();

@@ -14,8 +14,6 @@ namespace {
 
 /// A prompt or a progress bar has no end of line to wait for.
 constexpr Duration unfinished_line_delay = 50ms;
-constexpr std::size_t max_metrics = 64;
-constexpr Duration metrics_interval = 2ms;
 constexpr int messages_per_turn = 1024;
 
 }  // namespace
@@ -28,7 +26,8 @@ Berth::Berth(const Site& site) {
   }
 }
 
-Rank::Rank(const TaskShared& task, int process, Berth& berth, Spool& log, const DepotCalls& saves)
+Rank::Rank(const TaskShared& task, int process, Berth& berth, Spool& log, Spool& reports,
+           const DepotCalls& saves)
     : task_(task),
       index_(process),
       plan_(task.plan.processes(process)),
@@ -36,7 +35,8 @@ Rank::Rank(const TaskShared& task, int process, Berth& berth, Spool& log, const 
       log_(log),
       saves_(saves),
       error_file_(task.site.work() /
-                  fmt::format("error-{}-{}.json", task.plan.id().token(), process)) {
+                  fmt::format("error-{}-{}.json", task.plan.id().token(), process)),
+      metrics_(task.plan, process, task.notes, reports) {
   berth_.program.on_output = [this](int stream, std::string_view text) {
     take_output(stream, text);
   };
@@ -53,10 +53,7 @@ Rank::~Rank() {
 void Rank::run(pb::Exit& exit) {
   Program& program = berth_.program;
   const Instant began = Clock::now();
-  if (!task_.plan.metrics().empty()) {
-    metrics_.emplace(task_.plan, plan_.rank());
-  }
-  const std::uint64_t oom_kills = metrics_ ? count_of_oom_kills() : 0;
+  metrics_.begin(task_.stage.folder, task_.stage.values);
   if (const Result<> started = start(); !started) {
     exit.set_cause(program.lease_ran_out() ? pb::Exit::LEASE_RAN_OUT : pb::Exit::NOT_STARTED);
     exit.set_code(127);
@@ -65,7 +62,7 @@ void Rank::run(pb::Exit& exit) {
   }
   exit.set_cause(supervise(exit));
   take_messages();
-  finish_metrics(oom_kills);
+  metrics_.finish(program.status().signal == SIGKILL || program.status().code == 128 + SIGKILL);
   if (console_) {
     console_->flush();
   }
@@ -139,8 +136,7 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
     exit.set_frozen(cause == pb::Exit::HUNG && is_frozen(program.pid()));
     words_.note_stop();
     take_messages();
-    // Such as the traceback of an interruption, or the result of half an epoch.
-    metrics_.reset();
+    metrics_.stop_reading();
     if (task_.checkpoints != nullptr) {
       task_.checkpoints->note_stop();
     }
@@ -169,7 +165,8 @@ Program::Event Rank::attend(Instant deadline, const Cancellation& interruption) 
     // Output that comes during the wait may call for a flush.
     const Instant look_again = console_ ? Clock::now() + unfinished_line_delay : deadline;
     const Program::Event event =
-        berth_.program.wait(std::min(deadline, look_again), interruption.fd(), berth_.channel.fd());
+        berth_.program.wait(std::min({deadline, look_again, metrics_.next_poll()}),
+                            interruption.fd(), berth_.channel.fd());
     if (event == Program::Event::exited) {
       return event;
     }
@@ -180,6 +177,7 @@ Program::Event Rank::attend(Instant deadline, const Cancellation& interruption) 
       return Program::Event::timed_out;
     }
     take_messages();
+    metrics_.poll();
     if (console_ && Clock::now() >= flush_at_) {
       console_->flush();
       flush_at_ = Instant::max();
@@ -192,9 +190,11 @@ void Rank::take_output(int stream, std::string_view text) {
   if (stream == STDERR_FILENO && words_.hear(text) && task_.checkpoints != nullptr) {
     task_.checkpoints->note_exception();
   }
-  if (metrics_ && metrics_->hear(stream, text)) {
-    tell_metrics();
+  // What the process sent before it printed this decides how it is read.
+  if (!task_.plan.metrics().empty()) {
+    take_messages();
   }
+  metrics_.hear(stream, text);
   if (console_) {
     console_->print(stream, text);
     flush_at_ = console_->holds_back() ? std::min(flush_at_, Clock::now() + unfinished_line_delay)
@@ -208,33 +208,6 @@ void Rank::take_output(int stream, std::string_view text) {
   }
 }
 
-void Rank::tell_metrics() {
-  task_.notes.change([this](pb::TaskState& state) {
-    if (metrics_) {
-      metrics_->write_to(*state.mutable_ranks(index_));
-    }
-  });
-  if (task_.plan.stops_early() && Clock::now() - metrics_told_ > metrics_interval) {
-    metrics_told_ = Clock::now();
-    task_.notes.hurry();
-  }
-}
-
-void Rank::finish_metrics(std::uint64_t oom_kills_before) {
-  if (!metrics_) {
-    return;
-  }
-  metrics_->finish();
-  const ExitStatus& status = berth_.program.status();
-  const bool by_the_kernel = (status.signal == SIGKILL || status.code == 128 + SIGKILL) &&
-                             count_of_oom_kills() > oom_kills_before;
-  task_.notes.change([&, &metrics = *metrics_](pb::TaskState& state) {
-    pb::RankState& rank = *state.mutable_ranks(index_);
-    metrics.write_to(rank);
-    rank.set_out_of_memory(rank.out_of_memory() || by_the_kernel);
-  });
-}
-
 // ---- The Python package
 
 void Rank::take_messages() {
@@ -245,49 +218,18 @@ void Rank::take_messages() {
     }
     try {
       const auto message = nlohmann::json::parse(*text);
-      message.contains("metrics") ? take_report(message) : take_checkpoint(message);
+      if (message.contains("metrics")) {
+        words_.note_progress();
+        metrics_.take_report(message);
+      } else if (message.contains("imported")) {
+        metrics_.expect_reports();
+      } else {
+        take_checkpoint(message);
+      }
     } catch (const nlohmann::json::exception&) {
       task_.notes.warn("a message on TROUPE_CHANNEL was not understood");
     }
   }
-}
-
-void Rank::take_report(const nlohmann::json& report) {
-  words_.note_progress();
-  const auto at_step =
-      report.contains("step") ? std::optional(report.at("step").get<double>()) : std::nullopt;
-  for (const auto& entry : report.at("metrics").items()) {
-    const double value = parse_number(entry.value().get<std::string>()).value_or(NAN);
-    if (metrics_ && metrics_->take_report(entry.key(), value, at_step)) {
-      tell_metrics();
-    }
-  }
-  task_.notes.change([&](pb::TaskState& state) {
-    pb::RankState& rank = *state.mutable_ranks(index_);
-    rank.set_reports(rank.reports() + 1);
-    for (const auto& [name, value] : report.at("metrics").items()) {
-      if (rank.metrics().size() < max_metrics || rank.metrics().contains(name)) {
-        (*rank.mutable_metrics())[name] = parse_number(value.get<std::string>()).value_or(NAN);
-        (*rank.mutable_metric_steps())[name] = report.value("step", rank.step());
-      }
-    }
-    if (!report.contains("step")) {
-      return;
-    }
-    const auto step = report.at("step").get<std::uint64_t>();
-    if (rank.has_step() && step == rank.step()) {
-      return;
-    }
-    rank.set_step_at(wall_time());
-    if (!rank.has_step()) {
-      rank.set_first_step(step);
-      rank.set_first_step_at(rank.step_at());
-    }
-    rank.set_step(step);
-    if (rank.caught_up_at() == 0 && (!task_.plan.has_step() || step > task_.plan.step())) {
-      rank.set_caught_up_at(rank.step_at());
-    }
-  });
 }
 
 void Rank::take_checkpoint(const nlohmann::json& message) {

@@ -8,10 +8,10 @@
 #include "actors/worker/node/checkpoint_watcher.hpp"
 #include "actors/worker/node/last_words.hpp"
 #include "actors/worker/node/memory_checkpoints.hpp"
-#include "actors/worker/node/metric_reader.hpp"
 #include "actors/worker/node/rank_channel.hpp"
 #include "actors/worker/node/rank_command.hpp"
 #include "actors/worker/node/rank_console.hpp"
+#include "actors/worker/node/rank_metrics.hpp"
 #include "actors/worker/node/spool.hpp"
 
 namespace troupe {
@@ -43,7 +43,8 @@ struct TaskShared {
 class Rank {
 public:
   /// `saves` takes its checkpoints.
-  Rank(const TaskShared& task, int process, Berth& berth, Spool& log, const DepotCalls& saves);
+  Rank(const TaskShared& task, int process, Berth& berth, Spool& log, Spool& reports,
+       const DepotCalls& saves);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
   ~Rank();
@@ -59,11 +60,7 @@ private:
   /// Serves the process until it ends, the deadline comes, or `interruption` is requested.
   Program::Event attend(Instant deadline, const Cancellation& interruption);
   void take_output(int stream, std::string_view text);
-  void tell_metrics();
-  /// For a trial that has ended by itself.
-  void finish_metrics(std::uint64_t oom_kills_before);
   void take_messages();
-  void take_report(const nlohmann::json& report);
   void take_checkpoint(const nlohmann::json& message);
 
   const TaskShared& task_;
@@ -74,9 +71,7 @@ private:
   const DepotCalls& saves_;
   Path error_file_;
   LastWords words_;
-  /// For a trial, until it is told to stop.
-  std::optional<MetricReader> metrics_;
-  Instant metrics_told_;
+  RankMetrics metrics_;
   std::optional<RankConsole> console_;
   Instant flush_at_ = Instant::max();
   std::optional<CheckpointWriter> writer_;

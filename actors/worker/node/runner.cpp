@@ -88,11 +88,17 @@ private:
 
   struct Task {
     std::shared_ptr<LocalTask> work;
+    /// The output of each process, and then the reports of each.
     std::vector<Log> logs;
     bool launched = false;
     bool has_news = false;
 
     [[nodiscard]] bool running() const { return !std::ranges::all_of(logs, &Log::complete); }
+
+    [[nodiscard]] std::size_t processes() const { return logs.size() / 2; }
+    [[nodiscard]] const Spool& spool(std::size_t log) const {
+      return log < processes() ? work->log(log) : work->reports(log - processes());
+    }
 
     [[nodiscard]] pb::TaskState state() const {
       pb::TaskState taken = work->notes().take();
@@ -289,7 +295,7 @@ private:
       return;
     }
     Task& task = entry->second;
-    task.logs.resize(plan.processes_size());
+    task.logs.resize(2 * static_cast<std::size_t>(plan.processes_size()));
     const auto wake = [this, token, self = address()] {
       if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(self)) {
         post_and_run(alive, [this, token] {
@@ -330,8 +336,10 @@ private:
 
   void note_end(std::uint64_t token, std::size_t process) {
     Task& task = tasks_.at(token);
-    task.logs[process].complete = true;
-    task.logs[process].delivered = task.work->log(process).size() == 0;
+    for (const std::size_t index : {process, process + task.processes()}) {
+      task.logs[index].complete = true;
+      task.logs[index].delivered = task.spool(index).size() == 0;
+    }
     last_exit_ = now();
     report(task);
     if (task.work->abandoned() && !task.running()) {
@@ -365,10 +373,10 @@ private:
       for (; first != last && !sending_; ++first) {
         auto& [token, task] = *first;
         for (std::size_t i = 0; i < task.logs.size() && !sending_ && !task.work->abandoned(); ++i) {
-          const std::size_t process = (i + turn_) % task.logs.size();
-          const Log& log = task.logs[process];
-          if (!log.delivered && (log.complete || task.work->log(process).size() > log.sent)) {
-            send_log(token, task, process);
+          const std::size_t index = (i + turn_) % task.logs.size();
+          const Log& log = task.logs[index];
+          if (!log.delivered && (log.complete || task.spool(index).size() > log.sent)) {
+            send_log(token, task, index);
           }
         }
       }
@@ -378,18 +386,24 @@ private:
     try_range(tasks_.begin(), next);
   }
 
-  void send_log(std::uint64_t token, const Task& task, std::size_t process) {
+  void send_log(std::uint64_t token, const Task& task, std::size_t index) {
     const pb::StartTask& plan = task.work->plan();
-    const Log& log = task.logs[process];
+    const Log& log = task.logs[index];
     pb::WriteFiles request;
     request.set_run(plan.id().run());
-    pb::FilePiece& piece = *request.add_pieces();
-    piece.mutable_file()->set_path(log_path(
-        {plan.id().unit(), plan.id().attempt(), plan.processes(static_cast<int>(process)).rank()}));
+    const bool reports = index >= task.processes();
+    pb::FilePiece& piece = reports ? *request.mutable_reports() : *request.add_pieces();
+    const std::string path =
+        log_path({plan.id().unit(), plan.id().attempt(),
+                  plan.processes(static_cast<int>(index % task.processes())).rank()});
+    piece.mutable_file()->set_path(reports ? "receipts/" + path : path);
     piece.set_offset(log.sent);
-    piece.set_data(task.work->log(process).read(log.sent, piece_size));
+    piece.set_data(task.spool(index).read(log.sent, piece_size));
+    if (reports) {
+      piece.mutable_data()->resize(piece.data().rfind('\n') + 1);
+    }
     const std::uint64_t end = log.sent + piece.data().size();
-    const bool last = log.complete && end == task.work->log(process).size();
+    const bool last = log.complete && end == task.spool(index).size();
     piece.set_last(last);
     sending_ = true;
     last_logged_ = token;
@@ -399,7 +413,7 @@ private:
         [=, this](const Result<pb::Done>& written) {
           sending_ = false;
           if (tasks_.contains(token)) {
-            note_written(token, process, end, last, written);
+            note_written(token, index, end, last, written);
           }
           if (written) {
             send_a_log();
@@ -408,13 +422,13 @@ private:
         std::move(request));
   }
 
-  void note_written(std::uint64_t token, std::size_t process, std::uint64_t end, bool last,
+  void note_written(std::uint64_t token, std::size_t index, std::uint64_t end, bool last,
                     const Result<pb::Done>& written) {
     Task& task = tasks_.at(token);
-    Log& log = task.logs[process];
+    Log& log = task.logs[index];
     if (written) {
       log.sent = end;
-      task.work->log(process).discard_before(end);
+      task.spool(index).discard_before(end);
       log.failing_since.reset();
     } else if (written.error().fault != Fault::unreachable && log.complete && !log.failing_since) {
       log.failing_since = now();

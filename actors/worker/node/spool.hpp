@@ -18,6 +18,8 @@ public:
 
   void add(std::string_view text);
   void finish();
+  /// Adds all of the text or, on a full disk, none of it. The limit does not apply.
+  bool append(std::string_view text);
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] std::string read(std::uint64_t offset, std::size_t most) const;
@@ -25,8 +27,6 @@ public:
   void discard_before(std::uint64_t offset) const;
 
 private:
-  bool append(std::string_view text);
-
   Path folder_;
   std::uint64_t limit_;
   /// A short log needs no file. The file has a hole in place of this.

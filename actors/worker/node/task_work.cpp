@@ -42,6 +42,7 @@ TaskWork::TaskWork(pb::StartTask plan, std::shared_ptr<const Site> site,
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
     logs_.emplace_back(site_->work(), plan_.job().log_limit());
+    reports_.emplace_back(site_->work(), 0);
   }
 }
 
@@ -111,7 +112,7 @@ void TaskWork::run(int process, Berth& berth, const DepotCalls& depot) {
     const TaskShared shared{
         plan_, *site_,   stage_,      notes_,
         stop_, abandon_, stop_cause_, staged_ && mirror_ ? &mirror_->watcher() : nullptr};
-    Rank rank(shared, process, berth, log, saves);
+    Rank rank(shared, process, berth, log, reports_[process], saves);
     const Result<> ran = stop_.requested() ? Result<>() : staged_.and_then([&] {
       return without_throwing([&] { return rank.run(exit), Result<>(); });
     });

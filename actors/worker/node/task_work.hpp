@@ -27,6 +27,9 @@ public:
 
   [[nodiscard]] const pb::StartTask& plan() const override { return plan_; }
   [[nodiscard]] const Spool& log(std::size_t process) const override { return logs_[process]; }
+  [[nodiscard]] const Spool& reports(std::size_t process) const override {
+    return reports_[process];
+  }
   TaskNotes& notes() override { return notes_; }
 
   void start(int process, DepotCalls depot, std::function<void()> on_end) override;
@@ -67,6 +70,7 @@ private:
   /// Once the folders have been filled.
   std::optional<pb::PrivateFolders> private_folders_;
   std::deque<Spool> logs_;
+  std::deque<Spool> reports_;
   TaskNotes notes_;
   Cancellation stop_;
   Cancellation abandon_;

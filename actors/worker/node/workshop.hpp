@@ -20,6 +20,8 @@ public:
 
   [[nodiscard]] virtual const pb::StartTask& plan() const = 0;
   [[nodiscard]] virtual const Spool& log(std::size_t process) const = 0;
+  /// The rows that its reports add to the run's metrics.csv.
+  [[nodiscard]] virtual const Spool& reports(std::size_t process) const = 0;
   virtual TaskNotes& notes() = 0;
 
   /// Starts one process. `on_end` is called from any thread, once its exit is in the notes.

@@ -1,5 +1,5 @@
 job:
-  command: [python, train.py, --lr, "{lr}", --batch-size, "{batch_size}", --output, "{output_dir}"]
+  command: [python, tiny_bert.py, --lr, "{lr}", --batch-size, "{batch_size}", --output, "{output_dir}"]
 tune:
   space:
     lr: [0.001, 0.0001]

@@ -1,5 +1,5 @@
 job:
-  command: [python, train.py, --lr, "{lr}", --batch-size, "{batch_size}", --output, "{output_dir}"]
+  command: [python, regression.py, --lr, "{lr}", --batch-size, "{batch_size}", --output, "{output_dir}"]
 tune:
   space:
     lr: [0.002, 0.0002]

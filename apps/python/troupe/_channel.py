@@ -9,6 +9,9 @@ import os
 import socket
 from typing import SupportsFloat, SupportsInt
 
+# So many always fit in one datagram.
+_NAMES_PER_MESSAGE = 100
+
 
 def rank() -> int:
     # Some scripts are given -1, to say that they run alone.
@@ -37,14 +40,21 @@ def channel() -> socket.socket | None:
     return _connect(os.getpid(), name) if name else None
 
 
-def report(step: SupportsInt | None = None, **metrics: SupportsFloat) -> None:
-    """Says that training has finished `step`, counted over all restarts, with these results."""
-    # As text, since JSON has no NaN.
-    message: dict[str, object] = {
-        "metrics": {name: repr(float(value)) for name, value in metrics.items()}
-    }
-    if step is not None:
-        message["step"] = max(0, int(step))
+def _tell(message: dict[str, object]) -> None:
     if node := channel():
         with contextlib.suppress(OSError):
             node.send(json.dumps(message).encode())
+
+
+def announce() -> None:
+    """Reports outweigh the log, so the node waits for one before it refuses a doubtful line."""
+    _tell({"imported": True})
+
+
+def report(step: SupportsInt | None = None, **metrics: SupportsFloat) -> None:
+    """Says that training has finished `step`, counted over all restarts, with these results."""
+    # As text, since JSON has no NaN.
+    values = [(name, repr(float(value))) for name, value in metrics.items()]
+    at = {} if step is None else {"step": max(0, int(step))}
+    for start in range(0, max(1, len(values)), _NAMES_PER_MESSAGE):
+        _tell({"metrics": dict(values[start : start + _NAMES_PER_MESSAGE]), **at})

@@ -1,0 +1,129 @@
+#include "actors/coordinator/metric_setup.hpp"
+
+#include <fmt/core.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "actors/base/sweep.hpp"
+#include "actors/base/text.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/worker/node/log_parser.hpp"
+
+namespace troupe {
+namespace {
+
+using re2::RE2;
+
+/// By the words of the name, so that `val/top1_acc`, `valAcc` and `mAP50` are all known.
+std::optional<pb::Metric::Goal> known_goal(const std::string& name) {
+  static const RE2 hump("([a-z])([A-Z])");
+  static const RE2 negated_error(R"((?:^|_)neg_.*(?:error|loss|deviance|brier))");
+  static const RE2 lower(
+      R"(loss|error|(?:^|[^a-z])(?:err|ppl|perplexity|r?msl?e|mae|mape|wer|cer|eer|fid|lpips|brier|)"
+      R"(nll|bpc|bpb|ece|fpr|fnr|latency|(?:run)?time|cost|regret|penalty|gap|drop|std|var)(?:$|[^a-z]))");
+  static const RE2 higher(
+      R"(accuracy|throughput|(?:^|[^a-z])(?:acc|(?:roc|pr)?auc(?:pr)?|au(?:roc|prc?)|f1|f_?beta|)"
+      R"(f_?(?:score|measure)|precision|prec|recall|sensitivity|specificity|m?ap|m?iou|jaccard|dice|)"
+      R"((?:sacre)?bleu|chrf|rouge(?:l|lsum)?|meteor|cider|psnr|ssim|r2|top_?[15]|rewards?|rew|returns?|)"
+      R"(n?dcg|mrr|exact_match|mcc|matthews|pearsonr?|spearmanr?|kappa|explained_variance|)"
+      R"((?:win|success|hit)_rate|ips|fps|qps|mfu|tflops|per_s(?:ec(?:ond)?)?)(?:$|[^a-z])|/s(?:ec)?(?:$|[^a-z]))");
+  std::string parted = name;
+  RE2::GlobalReplace(&parted, hump, R"(\1_\2)");
+  const std::string words = lower_case(name + ' ' + parted);
+  if (RE2::PartialMatch(words, lower) && !RE2::PartialMatch(words, negated_error)) {
+    return pb::Metric::MINIMIZE;
+  }
+  return RE2::PartialMatch(words, higher) || RE2::PartialMatch(words, negated_error)
+             ? std::optional(pb::Metric::MAXIMIZE)
+             : std::nullopt;
+}
+
+/// Whether the path holds this placeholder, with no wildcard beside it that could stand for a part
+/// of another trial's value.
+bool is_set_apart_by(const std::string& path, const std::string& name) {
+  return RE2::PartialMatch(
+      path, fmt::format(R"((?:^|[^*?\]])\{{{}\}}(?:$|[^*?\[]))", RE2::QuoteMeta(name)));
+}
+
+bool is_private(const std::string& path, const pb::Experiment& experiment) {
+  if (path.find("../") != std::string::npos && path.rfind("../") > path.find('{')) {
+    return false;
+  }
+  // With `files`, each trial works in a copy of its own.
+  if (is_set_apart_by(path, "output_dir") ||
+      (!experiment.files().empty() && !path.starts_with('/') && !path.starts_with("../"))) {
+    return true;
+  }
+  const auto in_path = [&](const auto& named) { return is_set_apart_by(path, named.name()); };
+  const pb::Tune& tune = experiment.tune();
+  return !is_hybrid(tune) && std::ranges::all_of(tune.space(), [&](const pb::Dimension& dimension) {
+    return dimension.choices_size() == 1 || in_path(dimension);
+  }) && (tune.points_size() < 2 || std::ranges::all_of(tune.points(0).values(), in_path));
+}
+
+Result<> check_file(const pb::Metric& metric, const pb::Experiment& experiment) {
+  const std::string key = "tune.metric.file";
+  if (metric.file().empty()) {
+    return bad_setting(key, "must not be empty");
+  }
+  if (experiment.has_train()) {
+    return bad_setting(key, "is for a `job`; `train` gives its metrics itself");
+  }
+  const pb::Tune& tune = experiment.tune();
+  if (tune.parallel() != 1 && !(is_hybrid(tune) && !tune.has_parallel()) &&
+      !is_private(metric.file(), experiment)) {
+    return bad_setting(key,
+                       "trials that run at the same time could read each other's {}. Have the "
+                       "command write it below {{output_dir}}, and name it so here; or set "
+                       "tune.parallel to 1",
+                       quote(metric.file()));
+  }
+  return {};
+}
+
+}  // namespace
+
+void imply_goals(pb::RunSpec& spec, pb::Metric::Goal otherwise) {
+  for (pb::Metric& metric : *spec.mutable_experiment()->mutable_tune()->mutable_metric()) {
+    if (!metric.has_goal()) {
+      metric.set_goal(known_goal(metric.name()).value_or(otherwise));
+      spec.add_implied_goals(metric.name());
+    }
+  }
+}
+
+Result<> check_metrics(const pb::Experiment& experiment) {
+  const pb::Tune& tune = experiment.tune();
+  const std::string& searcher = tune.searcher().type();
+  if (tune.metric().empty() && (tune.has_early_stop() || tune.has_trial_time() || is_hybrid(tune) ||
+                                searcher == "tpe" || searcher == "gp" || runs_best(tune))) {
+    return bad_setting("tune.metric", "missing; add one such as {{name: loss, goal: minimize}}");
+  }
+  std::int64_t ranks = 0;
+  for (const pb::Group& group : groups_of(experiment.job())) {
+    ranks += std::int64_t{group.nodes().min()} * group.procs_per_node();
+  }
+  for (const pb::Metric& metric : tune.metric()) {
+    if (metric.name().empty() || (metric.has_step() && metric.step().empty())) {
+      return bad_setting("tune.metric", "a name must not be empty");
+    }
+    if (metric.rank() >= ranks || metric.rank() < -ranks) {
+      return bad_setting("tune.metric.rank", "the job has {}", count_of(ranks, "rank"));
+    }
+    if (const Result<> sound =
+            metric.has_pattern() ? check_metric_pattern(metric.pattern()) : Result<>();
+        !sound) {
+      return bad_setting("tune.metric.pattern", "{}", sound.error().message);
+    }
+    if (metric.has_file()) {
+      TRY(check_file(metric, experiment));
+    }
+  }
+  return {};
+}
+
+}  // namespace troupe

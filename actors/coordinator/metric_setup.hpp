@@ -1,0 +1,14 @@
+#pragma once
+
+#include "messages/state.pb.h"
+#include "troupe/error.hpp"
+
+namespace troupe {
+
+/// Gives each metric without a goal the one that its name implies, or else `otherwise`.
+void imply_goals(pb::RunSpec& spec, pb::Metric::Goal otherwise);
+
+/// Checks the metrics of a search. That includes that no trial could read another's file.
+Result<> check_metrics(const pb::Experiment& experiment);
+
+}  // namespace troupe

@@ -1,7 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 

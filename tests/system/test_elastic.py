@@ -226,6 +226,10 @@ def test_jax_and_tensorflow_get_their_own_variables(lab, coordinator):
 
 
 def test_a_file_may_set_the_master_port_itself(lab):
-    lab.job("echo $MASTER_ADDR $MASTER_PORT > seen", {"env": {"MASTER_PORT": "1234"}})
+    lab.job(
+        "echo $MASTER_ADDR $MASTER_PORT > seen",
+        {"env": {"MASTER_PORT": "1234"}},
+        framework="pytorch",
+    )
     lab.run()
     assert lab.lines("seen") == ["127.0.0.1 1234"]

@@ -85,6 +85,8 @@ def test_a_warm_rank_sees_what_a_cold_one_does(lab, target):
             "TROUPE_CHANNEL",
             "TROUPE_OUTPUT_DIR",
             "JAX_COORDINATOR_ADDRESS",
+            "JAX_COORDINATOR_BIND_ADDRESS",
+            "OMPI_MCA_orte_hnp_uri",
         ]:
             assert facts["env"].pop(name)
     assert warm == cold

@@ -35,7 +35,10 @@ def test_what_a_job_writes_beside_itself_comes_back_and_is_there_after_a_restart
         printf mine > notes; python3 -m venv --without-pip .venv; exit 1"""
     coordinator.submit("test", line, {"files": ["notes", "unchanged"]}, max_restarts=1)
     output = coordinator.ask("wait", "test")["job"]["output_dir"]
-    assert files_in(output) == {"working-folder/out/model": "1\n2\n", "working-folder/notes": "mine"}
+    assert files_in(output) == {
+        "working-folder/out/model": "1\n2\n",
+        "working-folder/notes": "mine",
+    }
     assert lab.lines("notes") == ["sent"]
 
 

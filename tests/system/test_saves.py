@@ -241,7 +241,9 @@ def test_what_is_restored_is_always_a_state_that_the_folder_had(lab, network, wa
     top = {"files": ["saver.py"]}
     keys = {"checkpoint_dir": "saves", "max_restarts": 100}
     cluster.head.submit("test", ["python3", "saver.py", way], top, **keys)
-    copy = "head/runs/*/test@1/checkpoints/0/files/**/" + ("last" if way == "rename" else "optimizer")
+    copy = "head/runs/*/test@1/checkpoints/0/files/**/" + (
+        "last" if way == "rename" else "optimizer"
+    )
     wait_until(lambda: list(lab.folder.glob(copy)), "some whole save to be copied")
     faults = ["kill the job", "terminate the job", "kill the worker", "replace the machine"] * 2
     dice.shuffle(faults)

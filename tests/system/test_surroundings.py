@@ -108,7 +108,13 @@ print(json.dumps(facts), file=open("seen", "a"))
 
 def test_jax_finds_its_peers_by_itself_even_inside_a_slurm_job(lab, ml_python):
     shutil.copytree(EXAMPLES / "jax", lab.folder / "jax-job")
-    slurm = {"JOB_ID": "1", "STEP_NODELIST": "localhost", "NTASKS": "1", "PROCID": "0", "LOCALID": "0"}
+    slurm = {
+        "JOB_ID": "1",
+        "STEP_NODELIST": "localhost",
+        "NTASKS": "1",
+        "PROCID": "0",
+        "LOCALID": "0",
+    }
     lab.environment |= {f"SLURM_{name}": value for name, value in slurm.items()}
     lab.run(file="jax-job/job.yaml")
     lines = [log["text"].splitlines()[-1] for log in lab.logs("job")]

@@ -86,7 +86,13 @@ def noting_variables() -> Iterator[set[str]]:
 
     def note(environment: Any, name: str | bytes) -> Any:
         # Not those that are merely copied with all the others.
-        if sys._getframe(1).f_code.co_name not in ("__iter__", "update", "copy", "warm_up", "__delitem__"):
+        if sys._getframe(1).f_code.co_name not in (
+            "__iter__",
+            "update",
+            "copy",
+            "warm_up",
+            "__delitem__",
+        ):
             names.add(os.fsdecode(name))
         return look_up(environment, name)
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "actors/base/metric_path.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/job/job_plan.hpp"
@@ -75,7 +76,8 @@ Result<> check_file(const pb::Metric& metric, const pb::Experiment& experiment) 
   }
   const pb::Tune& tune = experiment.tune();
   if (tune.parallel() != 1 && !(is_hybrid(tune) && !tune.has_parallel()) &&
-      !is_private(metric.file(), experiment)) {
+      !is_private(metric.file(), experiment) &&
+      !metric_file_in_checkpoints(metric, experiment.job())) {
     return bad_setting(key,
                        "trials that run at the same time could read each other's {}. Have the "
                        "command write it below {{output_dir}}, and name it so here; or set "

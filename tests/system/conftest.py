@@ -70,7 +70,7 @@ def network(namespaces, lab):
 
 @pytest.fixture
 def ml_python(lab):
-    """conda-forge's Python, with Lightning, transformers, JAX and Hydra. Jobs find it as `python`."""
+    """conda-forge's Python, with Lightning, transformers, JAX and Hydra, as jobs' `python`."""
     python = os.environ.get("TROUPE_TEST_TORCH")
     if not python:
         (pytest.fail if os.environ.get("TROUPE_TEST_ALL") else pytest.skip)(

@@ -158,6 +158,12 @@ def test_each_trial_and_each_fresh_search_has_checkpoints_of_its_own(lab, namesp
     assert lab.lines("checkpoints/value") == ["99"]
 
 
+def test_a_metric_file_among_the_checkpoints_is_each_trials_own(lab, namespaces):
+    tune = {"space": {"x": [3, 1]}, "metric": {"name": "loss", "file": "saves/*.csv"}}
+    lab.job("(echo loss; echo {x}) > saves/log.csv", {"tune": tune}, checkpoint_dir="saves/")
+    assert [trial["value"] for trial in lab.run()["tune"]["trials"]] == [3, 1]
+
+
 def test_a_fresh_job_sets_earlier_checkpoints_aside_and_overwrites_none_of_those(lab):
     lab.write("count.py", COUNT)
     for value in "123":

@@ -25,7 +25,8 @@ class Model(lightning.LightningModule):
         return self.layer(batch).pow(2).mean()
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
-trainer = lightning.Trainer(accelerator="cpu", devices=int(sys.argv[1]), max_epochs=int(sys.argv[2]),
+devices, epochs = map(int, sys.argv[1:])
+trainer = lightning.Trainer(accelerator="cpu", devices=devices, max_epochs=epochs,
                             logger=False, enable_checkpointing=False)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(40, 4), batch_size=4))
 open(f"trained-{trainer.global_rank}-of-{trainer.world_size}", "w").close()
@@ -49,6 +50,11 @@ def test_one_process_is_no_rank_unless_it_may_have_peers_or_names_a_framework(la
     lab.job("env > seen", **job)
     lab.run()
     assert [name in variables(lab) for name in RANK_NAMES] == [ranked] * len(RANK_NAMES)
+
+
+def test_a_script_that_needs_a_rank_is_told_how_to_get_one(lab):
+    lab.job(["python3", "-c", "import os; os.environ['LOCAL_RANK']"])
+    assert "only with `framework: pytorch`" in lab.run(status=1)["error"]
 
 
 def test_env_outweighs_the_rank_variables(lab):

@@ -16,6 +16,15 @@ namespace {
 constexpr Duration unfinished_line_delay = 50ms;
 constexpr int messages_per_turn = 1024;
 
+/// Whether a traceback ends in the lack of one of torchrun's variables.
+bool asks_for_a_rank(std::string_view words) {
+  constexpr std::array<std::string_view, 4> signs{"expected, but not set", "KeyError: 'RANK'",
+                                                  "KeyError: 'LOCAL_RANK'",
+                                                  "KeyError: 'WORLD_SIZE'"};
+  return std::ranges::any_of(signs,
+                             [&](auto sign) { return words.find(sign) != std::string::npos; });
+}
+
 }  // namespace
 
 Berth::Berth(const Site& site) {
@@ -85,6 +94,10 @@ void Rank::run(pb::Exit& exit) {
       std::ranges::any_of(task_.plan.job().node_errors(), [&](const std::string& sign) {
         return words.find(sign) != std::string::npos;
       }));
+  if (!is_ranked(task_.plan, *task_.stage.framework) && asks_for_a_rank(words)) {
+    exit.set_detail(words +
+                    "\nA job of one process gets RANK and its kin only with `framework: pytorch`.");
+  }
 }
 
 Result<> Rank::start() {

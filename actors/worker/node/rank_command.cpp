@@ -26,14 +26,6 @@ void set_default(Environment& environment, const std::string& name, const std::s
   }
 }
 
-/// Libraries take RANK and its kin to mean that a launcher has started their peers. A job of one
-/// process must look as it does in a shell, unless it names a framework.
-bool is_ranked(const pb::StartTask& task, const Framework& framework) {
-  const pb::Job& job = task.job();
-  return task.world_size() > 1 || job.nodes().max() > 1 || task.has_launch() || task.id().check() ||
-         (job.has_framework() && framework.needs_ranks());
-}
-
 /// As Python's string.Template does it, which torchrun uses.
 std::string expand_local_rank(std::string_view word, std::uint32_t local_rank) {
   const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -179,6 +171,12 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const Site& sit
 }
 
 }  // namespace
+
+bool is_ranked(const pb::StartTask& task, const Framework& framework) {
+  const pb::Job& job = task.job();
+  return task.world_size() > 1 || job.nodes().max() > 1 || task.has_launch() || task.id().check() ||
+         (job.has_framework() && framework.needs_ranks());
+}
 
 std::vector<std::string> words_of(const pb::StartTask& task, const pb::ProcessPlan& process,
                                   const Stage& stage, const Site& site) {

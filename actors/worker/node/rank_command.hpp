@@ -34,6 +34,10 @@ struct RankCommand {
   std::optional<pb::Spare> spare;
 };
 
+/// Libraries take RANK and its kin to mean that a launcher has started their peers. A job of one
+/// process must look as it does in a shell, unless it names a framework.
+bool is_ranked(const pb::StartTask& task, const Framework& framework);
+
 /// With its values and the trial's arguments, before any file is redirected.
 std::vector<std::string> words_of(const pb::StartTask& task, const pb::ProcessPlan& process,
                                   const Stage& stage, const Site& site);

@@ -6,8 +6,8 @@
 #include <atomic>
 
 #include "actors/runtime/actor.hpp"
-#include "actors/runtime/files/folder.hpp"
 #include "actors/worker/node/contact.hpp"
+#include "actors/worker/node/task_logs.hpp"
 
 namespace troupe {
 namespace {
@@ -18,8 +18,6 @@ constexpr Patience over_the_link{.deadline = 30min, .tries = 1};
 /// After its processes have ended, a retiring node waits this long for their results to be taken.
 constexpr Duration farewell_limit = 5s;
 constexpr int renewals_per_lease = 10;
-/// An ended process's log waits this long for room on the coordinator's disk.
-constexpr Duration log_patience = 5min;
 
 bool share_a_device(const pb::StartTask& one, const pb::StartTask& other) {
   const auto same = [](const pb::Device& a, const pb::Device& b) {
@@ -78,33 +76,21 @@ public:
   }
 
 private:
-  struct Log {
-    std::uint64_t sent = 0;
-    std::optional<Instant> failing_since;
-    /// Its process has ended, and then: the coordinator has all of it on disk.
-    bool complete = false;
-    bool delivered = false;
-  };
-
   struct Task {
-    std::shared_ptr<LocalTask> work;
-    /// The output of each process, and then the reports of each.
-    std::vector<Log> logs;
-    bool launched = false;
-    bool has_news = false;
+    explicit Task(const std::shared_ptr<LocalTask>& prepared) : work(prepared), logs(prepared) {}
 
-    [[nodiscard]] bool running() const { return !std::ranges::all_of(logs, &Log::complete); }
-
-    [[nodiscard]] std::size_t processes() const { return logs.size() / 2; }
-    [[nodiscard]] const Spool& spool(std::size_t log) const {
-      return log < processes() ? work->log(log) : work->reports(log - processes());
-    }
+    [[nodiscard]] bool running() const { return !logs.all_ended(); }
 
     [[nodiscard]] pb::TaskState state() const {
       pb::TaskState taken = work->notes().take();
-      taken.set_done(std::ranges::all_of(logs, &Log::delivered));
+      taken.set_done(logs.all_delivered());
       return taken;
     }
+
+    std::shared_ptr<LocalTask> work;
+    TaskLogs logs;
+    bool launched = false;
+    bool has_news = false;
   };
 
   Behavior make_behavior() override {
@@ -290,12 +276,9 @@ private:
 
   void start(pb::StartTask plan) {
     const std::uint64_t token = plan.id().token();
-    const auto [entry, fresh] = tasks_.try_emplace(token);
-    if (!fresh) {
+    if (tasks_.contains(token)) {
       return;
     }
-    Task& task = entry->second;
-    task.logs.resize(2 * static_cast<std::size_t>(plan.processes_size()));
     const auto wake = [this, token, self = address()] {
       if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(self)) {
         post_and_run(alive, [this, token] {
@@ -306,7 +289,8 @@ private:
       }
     };
     note_contact();
-    task.work = workshop_->prepare(std::move(plan), where_, wake);
+    Task& task =
+        tasks_.try_emplace(token, workshop_->prepare(std::move(plan), where_, wake)).first->second;
     if (retired_) {
       task.work->stop(pb::Exit::NODE_LEFT);
     }
@@ -336,10 +320,7 @@ private:
 
   void note_end(std::uint64_t token, std::size_t process) {
     Task& task = tasks_.at(token);
-    for (const std::size_t index : {process, process + task.processes()}) {
-      task.logs[index].complete = true;
-      task.logs[index].delivered = task.spool(index).size() == 0;
-    }
+    task.logs.note_end(process);
     last_exit_ = now();
     report(task);
     if (task.work->abandoned() && !task.running()) {
@@ -369,79 +350,32 @@ private:
     if (sending_ || !coordinator_) {
       return;
     }
-    const auto try_range = [&](auto first, auto last) {
-      for (; first != last && !sending_; ++first) {
-        auto& [token, task] = *first;
-        for (std::size_t i = 0; i < task.logs.size() && !sending_ && !task.work->abandoned(); ++i) {
-          const std::size_t index = (i + turn_) % task.logs.size();
-          const Log& log = task.logs[index];
-          if (!log.delivered && (log.complete || task.spool(index).size() > log.sent)) {
-            send_log(token, task, index);
-          }
-        }
+    auto task = tasks_.upper_bound(last_logged_);
+    for (std::size_t tried = 0; tried < tasks_.size(); ++tried, ++task) {
+      task = task == tasks_.end() ? tasks_.begin() : task;
+      if (pb::WriteFiles request; const auto piece = task->second.logs.next(request)) {
+        send_log(task->first, *piece, std::move(request));
+        return;
       }
-    };
-    const auto next = tasks_.upper_bound(last_logged_);
-    try_range(next, tasks_.end());
-    try_range(tasks_.begin(), next);
+    }
   }
 
-  void send_log(std::uint64_t token, const Task& task, std::size_t index) {
-    const pb::StartTask& plan = task.work->plan();
-    const Log& log = task.logs[index];
-    pb::WriteFiles request;
-    request.set_run(plan.id().run());
-    const bool reports = index >= task.processes();
-    pb::FilePiece& piece = reports ? *request.mutable_reports() : *request.add_pieces();
-    const std::string path =
-        log_path({plan.id().unit(), plan.id().attempt(),
-                  plan.processes(static_cast<int>(index % task.processes())).rank()});
-    piece.mutable_file()->set_path(reports ? "receipts/" + path : path);
-    piece.set_offset(log.sent);
-    piece.set_data(task.spool(index).read(log.sent, piece_size));
-    if (reports) {
-      piece.mutable_data()->resize(piece.data().rfind('\n') + 1);
-    }
-    const std::uint64_t end = log.sent + piece.data().size();
-    const bool last = log.complete && end == task.spool(index).size();
-    piece.set_last(last);
+  void send_log(std::uint64_t token, const TaskLogs::Piece& piece, pb::WriteFiles request) {
     sending_ = true;
     last_logged_ = token;
-    ++turn_;
     ask<pb::Done>(
         coordinator_, over_the_link,
         [=, this](const Result<pb::Done>& written) {
           sending_ = false;
-          if (tasks_.contains(token)) {
-            note_written(token, index, end, last, written);
+          if (tasks_.contains(token) && tasks_.at(token).logs.note_answer(piece, written, now())) {
+            report(tasks_.at(token));
           }
           if (written) {
+            note_contact();
             send_a_log();
           }
         },
         std::move(request));
-  }
-
-  void note_written(std::uint64_t token, std::size_t index, std::uint64_t end, bool last,
-                    const Result<pb::Done>& written) {
-    Task& task = tasks_.at(token);
-    Log& log = task.logs[index];
-    if (written) {
-      log.sent = end;
-      task.spool(index).discard_before(end);
-      log.failing_since.reset();
-    } else if (written.error().fault != Fault::unreachable && log.complete && !log.failing_since) {
-      log.failing_since = now();
-      task.work->notes().warn("a log waits to be stored: " + written.error().message);
-    }
-    const bool hopeless = now() - log.failing_since.value_or(now()) > log_patience;
-    if (hopeless) {
-      task.work->notes().warn("a log is cut short: " + written.error().message);
-    }
-    if ((written && last) || hopeless) {
-      log.delivered = true;
-      report(task);
-    }
   }
 
   // ---- Time
@@ -513,7 +447,6 @@ private:
 
   bool sending_ = false;
   std::uint64_t last_logged_ = 0;
-  std::size_t turn_ = 0;
   bool ticking_ = false;
   Answer<void> retired_;
   Instant last_exit_;

@@ -6,6 +6,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/base/metric_path.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/runtime/bundle.hpp"
@@ -243,6 +244,7 @@ Result<> TaskWork::restore(const DepotCalls& depot, const DepotCalls& saves) {
   if (plan_.has_trial() && !is_within(place_, folder) && !is_within(output_folder(), folder)) {
     TRY(make_folders(folder));
     stage_.shared_checkpoint_dir = std::exchange(folder, own_checkpoint_folder(plan_, folder));
+    redirect_metric_files();
   }
   // Nothing beside the output folder is sent back.
   const Path aside =
@@ -263,6 +265,16 @@ Result<> TaskWork::restore(const DepotCalls& depot, const DepotCalls& saves) {
   const std::scoped_lock lock(mutex_);
   mirror_ = std::move(mirror);
   return {};
+}
+
+/// The node is outside the trial's mount namespace, and so must look in the trial's own folder.
+void TaskWork::redirect_metric_files() {
+  for (pb::Metric& metric : *plan_.mutable_metrics()) {
+    if (const auto rest = metric_file_in_checkpoints(metric, plan_.job())) {
+      stage_.values["troupe.own_checkpoints"] = stage_.checkpoint_dir;
+      metric.set_file("{troupe.own_checkpoints}/" + *rest);
+    }
+  }
 }
 
 Result<> TaskWork::take_seat() {

@@ -49,6 +49,7 @@ private:
   Result<> restore(const DepotCalls& depot, const DepotCalls& saves);
   /// Where the command will look for its checkpoints.
   [[nodiscard]] Path named_checkpoint_folder() const;
+  void redirect_metric_files();
   /// Waits until the other nodes are ready too.
   Result<> take_seat();
   void note_exit(const pb::Exit& exit);

@@ -94,7 +94,8 @@ void CheckpointMirror::start(const pb::Meeting& meeting) {
     const bool first = folders.insert(seat.checkpoint_folder()).second;
     sends_ = seat.ranks(0) == plan_.processes(0).rank() ? first : sends_;
   }
-  folders_ = static_cast<std::uint32_t>(folders.size());
+  // A task that was stopped before the meeting knows of no seat.
+  folders_ = std::max(1U, static_cast<std::uint32_t>(folders.size()));
   const auto on_save = [this](const HeldSave& save) {
     if (plan_.nodes() == 1) {
       pb::LastSave last;

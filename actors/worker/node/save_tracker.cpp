@@ -79,7 +79,8 @@ bool is_log(const std::string& path) {
          std::ranges::any_of(endings, [&](std::string_view end) { return path.ends_with(end); });
 }
 
-SaveTracker::SaveTracker(FileVersions start) : quiet_(std::move(start)) {
+SaveTracker::SaveTracker(FileVersions start) {
+  set_quiet(std::move(start));
   Writes all;
   for (const auto& [path, version] : quiet_) {
     sightings_[path] = {.version = version, .confirmed = true};
@@ -216,7 +217,8 @@ std::optional<SaveTracker::Save> SaveTracker::take(const Look& look, bool dying)
   }
   const bool whole = !returned_ || !seems_unfinished(progress, files, 0);
   progress_ = progress;
-  returned_ = quiet_ = files;
+  returned_ = files;
+  set_quiet(files);
   returned_at_ = look.at;
   return Save{std::move(files), whole};
 }
@@ -271,12 +273,11 @@ bool SaveTracker::seems_unfinished(const Progress& progress, const FileVersions&
       count_roles(rest), [&](const auto& role) { return have[role.first] < role.second; });
   const bool has_a_stump = std::ranges::any_of(progress.present, [&](const auto& write) {
     const pb::FileEntry& file = files.at(std::get<2>(write));
-    const pb::FileEntry* before = predecessor_of(file.path());
-    if (before == nullptr) {
+    const auto before = size_before(file.path());
+    if (!before) {
       return looks_temporary(file.path());
     }
-    return before->size() >= smallest_steady_size && file.size() < before->size() / 10 * 9 &&
-           !was_renamed(file);
+    return *before >= smallest_steady_size && file.size() < *before / 10 * 9 && !was_renamed(file);
   });
   const double took =
       rest.empty() ? 0 : in_seconds(std::get<0>(*rest.rbegin()) - std::get<0>(*rest.begin()));
@@ -284,26 +285,21 @@ bool SaveTracker::seems_unfinished(const Progress& progress, const FileVersions&
          now - last_change_ < std::clamp(3 * took, least_patience, most_patience);
 }
 
-const pb::FileEntry* SaveTracker::predecessor_of(const std::string& path) const {
+void SaveTracker::set_quiet(FileVersions files) {
+  quiet_ = std::move(files);
+  least_sizes_.clear();
+  for (const auto& [path, version] : quiet_) {
+    std::uint64_t& least = least_sizes_.try_emplace(role_of(path), version.size()).first->second;
+    least = std::min(least, version.size());
+  }
+}
+
+std::optional<std::uint64_t> SaveTracker::size_before(const std::string& path) const {
   if (const auto same = quiet_.find(path); same != quiet_.end()) {
-    return &same->second;
+    return same->second.size();
   }
-  // Files of one save may share a role, as a model's shards do, so only the smallest says anything.
-  const pb::FileEntry* smallest = nullptr;
-  const std::string role = role_of(path);
-  const std::string stem = role.substr(0, role.find('#'));
-  int looked_at = 0;
-  for (auto other = quiet_.lower_bound(stem);
-       other != quiet_.end() && other->first.starts_with(stem); ++other) {
-    if (++looked_at > 1000) {
-      return nullptr;
-    }
-    if ((smallest == nullptr || other->second.size() < smallest->size()) &&
-        role_of(other->first) == role) {
-      smallest = &other->second;
-    }
-  }
-  return smallest;
+  const auto least = least_sizes_.find(role_of(path));
+  return least == least_sizes_.end() ? std::nullopt : std::optional(least->second);
 }
 
 // ---- Once it has ended
@@ -324,7 +320,7 @@ bool SaveTracker::may_be_cut(const pb::FileEntry& file) const {
       was_renamed(file)) {
     return false;
   }
-  if (looks_temporary(path) && predecessor_of(path) == nullptr) {
+  if (looks_temporary(path) && !size_before(path)) {
     return true;
   }
   // A signal handler may have left the block that was writing it, unless it was then saved again.
@@ -340,10 +336,9 @@ bool SaveTracker::may_be_cut(const pb::FileEntry& file) const {
     return close_of(path) > outlived_closes_ || removed_at_ < written_at(file);
   }
   // Its writer went on to exit by itself: from a last save, or from an exception during one.
-  const pb::FileEntry* before = predecessor_of(path);
+  const auto before = size_before(path);
   const bool saved_on_request = stopped_at_ && !killed_at_;
-  return !saved_on_request && before != nullptr && before->size() < smallest_steady_size &&
-         file.size() < before->size();
+  return !saved_on_request && before && *before < smallest_steady_size && file.size() < *before;
 }
 
 bool SaveTracker::cut_a_file(const Look& look) const {

@@ -89,7 +89,9 @@ private:
   [[nodiscard]] Progress progress_with(const FileVersions& files) const;
   [[nodiscard]] bool seems_unfinished(const Progress& progress, const FileVersions& files,
                                       double now) const;
-  [[nodiscard]] const pb::FileEntry* predecessor_of(const std::string& path) const;
+  void set_quiet(FileVersions files);
+  /// The size of the file that this one replaces or succeeds.
+  [[nodiscard]] std::optional<std::uint64_t> size_before(const std::string& path) const;
   [[nodiscard]] bool was_renamed(const pb::FileEntry& file) const;
   [[nodiscard]] bool may_be_cut(const pb::FileEntry& file) const;
 
@@ -97,6 +99,8 @@ private:
   FileVersions quiet_;
   std::optional<FileVersions> returned_;
   double returned_at_ = 0;
+  /// By role, in the first. A model's shards share a role, so only the smallest says anything.
+  std::map<std::string, std::uint64_t> least_sizes_;
   Progress progress_;
   std::map<std::string, Sighting> sightings_;
   double last_change_ = 0;

@@ -1,5 +1,6 @@
 #include "actors/base/command.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

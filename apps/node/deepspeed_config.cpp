@@ -1,5 +1,7 @@
 #include "apps/node/deepspeed_config.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "actors/base/hjson.hpp"

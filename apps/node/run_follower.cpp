@@ -1,5 +1,6 @@
 #include "apps/node/run_follower.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>

@@ -63,7 +63,8 @@ troupe_library(troupe_worker
           worker/node/rank_command.cpp worker/node/rank_console.cpp worker/node/site.cpp
           worker/node/file_edits.cpp worker/node/metric_reader.cpp worker/node/spool.cpp
           worker/node/checkpoint_folder.cpp worker/node/checkpoint_watcher.cpp
-          worker/node/folder_events.cpp worker/node/private_folders.cpp worker/node/save_tracker.cpp
+          worker/node/folder_events.cpp worker/node/private_folders.cpp worker/node/save_names.cpp
+          worker/node/save_tracker.cpp
           worker/node/task_logs.cpp worker/node/task_work.cpp worker/node/workshop.cpp
           worker/node/log_clock.cpp worker/node/log_parser.cpp worker/node/metric_file.cpp
           worker/node/metric_formats.cpp worker/node/name_hints.cpp worker/node/printed_number.cpp

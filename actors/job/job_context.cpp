@@ -97,16 +97,16 @@ bool follow_attempt(pb::JobContext& context, const Attempt& attempt) {
       }
     }
   }
-  if (std::ranges::any_of(attempt.tasks(),
-                          [](const auto& task) { return task.second.mirrored(); })) {
-    context.set_mirrored(true);
-  }
+  const bool first_copy =
+      !context.mirrored() &&
+      std::ranges::any_of(attempt.tasks(), [](const auto& task) { return task.second.mirrored(); });
+  context.set_mirrored(context.mirrored() || first_copy);
   const auto age = [](const pb::SavedState& save) {
     return std::pair(save.attempt(), save.number());
   };
   const std::optional<pb::SavedState> whole = attempt.checkpoint();
   if (!whole || age(*whole) <= age(context.checkpoint())) {
-    return false;
+    return first_copy;
   }
   *context.mutable_checkpoint() = *whole;
   return true;

@@ -119,6 +119,80 @@ crash()
     assert lab.lines(f"out.set-aside/{folder.format(2)}model") == ["2"]
 
 
+@pytest.mark.parametrize("extra", ["epoch=1.ckpt", "samples.png", "eval_results.json"])
+def test_a_file_that_only_one_save_had_holds_back_no_other(lab, extra):
+    source = f"""
+write("last", "1")
+write({extra!r}, "1")
+await_copy("last", "1")
+write("last", "2")
+raise RuntimeError
+"""
+    assert restart_after(lab, source) == {"last": "2", extra: "1"}
+
+
+def test_saves_that_go_on_without_a_file_are_whole_without_it(lab):
+    source = """
+write("last", "1"), write("average", "1")
+await_copy("average", "1")
+for step in "234":
+    write("last", step)
+    time.sleep(0.3)
+crash()
+"""
+    assert restart_after(lab, source) == {"last": "4", "average": "1"}
+
+
+def test_a_first_save_that_was_cut_short_goes_with_its_folder(lab):
+    source = """
+write("checkpoint-20/model", "20")
+await_copy("checkpoint-20/model", "20")
+file = open("out/checkpoint-20/optimizer", "w")
+crash()
+"""
+    assert restart_after(lab, source) == {}
+
+
+def test_what_the_user_changes_before_resuming_stands(lab):
+    lab.write("script.py", PRELUDE + 'write("1", "good"), write("2", "diverged")\nsys.exit(1)')
+    lab.job(["python3", "script.py"], checkpoint_dir="out")
+    lab.run(status=1)
+    (lab.folder / "out/2").unlink()
+    lab.write("out/notes", "mine")
+    lab.run()
+    assert json.loads(lab.lines("found")[0]) == {"1": "good", "notes": "mine"}
+
+
+def test_a_launch_after_a_killed_one_is_told_of_its_copy(lab):
+    source = """
+import troupe
+for step in "12":
+    write("last", step)
+    await_copy("last", step)
+troupe.report(2)
+print("saved", file=sys.stderr)
+time.sleep(100)
+"""
+    lab.write("script.py", PRELUDE + source)
+    launcher = lab.launch("--checkpoint-dir=out", "script.py")
+    launcher.expect("saved")
+    wait_until(lambda: lab.start("status", "script").finish()["job"]["step"], "its record")
+    launcher.kill()
+    lab.launch("--checkpoint-dir=out", "script.py").expect("--resume would have gone on")
+
+
+def test_files_that_only_their_folder_keeps_private_stay_private(lab):
+    for folder in ("out", "keys"):
+        (lab.folder / folder).mkdir(mode=0o700)
+    lab.write("keys/token", "old")
+    lab.job("echo secret > out/token", name="saving", checkpoint_dir="out")
+    lab.job("echo secret > keys/token", {"files": ["keys"]}, "editing")
+    for name in ("saving", "editing"):
+        lab.run(file=f"{name}.json")
+    copies = list(lab.folder.glob("troupe-runs/*/*@1/**/token"))
+    assert [file.stat().st_mode & 0o077 for file in copies] == [0, 0]
+
+
 def test_the_save_before_the_latest_is_kept_and_named_and_an_open_log_delays_nothing(lab):
     source = """
 os.makedirs("out", exist_ok=True)

@@ -62,6 +62,13 @@ Result<FileVersions> list_versions(const Path& folder,
     std::string path = entry.path();
     files.emplace(std::move(path), std::move(entry));
   }
+  // A file that only its folder keeps private must stay so in a copy that is made without that.
+  const bool all_private = version_of(folder).value_or(pb::FileEntry()).owner_only();
+  for (auto& [path, entry] : files) {
+    const auto above = files.find(Path(path).parent_path());
+    entry.set_owner_only(entry.owner_only() ||
+                         (above == files.end() ? all_private : above->second.owner_only()));
+  }
   if (left_out != nullptr) {
     left_out->insert(left_out->end(), listing.left_out.begin(), listing.left_out.end());
   }

@@ -53,6 +53,9 @@ private:
         ::linkat(AT_FDCWD, source.c_str(), AT_FDCWD, target.c_str(), AT_SYMLINK_FOLLOW) != 0) {
       return false;
     }
+    if (entry.owner_only()) {
+      make_private(target);
+    }
     const auto file = open_file(target, O_RDONLY);
     const bool synced = file && ::fsync(file->get()) == 0;
     if (!synced) {

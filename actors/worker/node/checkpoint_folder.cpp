@@ -12,7 +12,7 @@
 #include "actors/base/sweep.hpp"
 #include "actors/runtime/files/folder.hpp"
 #include "actors/worker/node/private_folders.hpp"
-#include "actors/worker/node/save_tracker.hpp"
+#include "actors/worker/node/save_names.hpp"
 
 namespace troupe {
 
@@ -64,7 +64,7 @@ Result<FileVersions> CheckpointFolder::list(std::vector<std::string>* folders) c
 Result<> CheckpointFolder::keep_only(const FileVersions& wanted, bool and_logs) {
   for (const auto& [path, file] : TRY(list())) {
     if (!has_version(wanted, path, file) && !(and_logs && is_log(path))) {
-      TRY(set_aside(path));
+      TRY(set_aside(file));
     }
   }
   return {};
@@ -77,7 +77,7 @@ Result<> CheckpointFolder::restore(const pb::StartTask& plan, const FileVersions
   FileVersions missing;
   for (const auto& [path, file] : stored) {
     if (is_log(path) && here.contains(path) && here.at(path).size() < file.size()) {
-      TRY(set_aside(path));
+      TRY(set_aside(file));
     } else if (here.contains(path)) {
       continue;
     }
@@ -86,10 +86,10 @@ Result<> CheckpointFolder::restore(const pb::StartTask& plan, const FileVersions
   return download_files(depot, plan.id().run(), mirror_path(plan.id().unit()), missing, path_);
 }
 
-Result<> CheckpointFolder::set_aside(const std::string& path) {
+Result<> CheckpointFolder::set_aside(const pb::FileEntry& file) {
   // A link such as `latest` is moved itself, and what it points to is judged by its own name.
   Path moved;
-  for (const Path& name : Path(path)) {
+  for (const Path& name : Path(file.path())) {
     if (std::filesystem::is_symlink(path_ / (moved /= name))) {
       break;
     }
@@ -102,6 +102,9 @@ Result<> CheckpointFolder::set_aside(const std::string& path) {
     }
     if (make_folders((aside / moved).parent_path()) &&
         rename_file(path_ / moved, free_name(aside / moved))) {
+      if (file.owner_only()) {
+        make_private(aside);
+      }
       for (Path above = moved.parent_path();
            !above.empty() && ::rmdir((path_ / above).c_str()) == 0;) {
         above = above.parent_path();

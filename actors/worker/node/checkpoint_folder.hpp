@@ -36,7 +36,7 @@ public:
   Result<> restore(const pb::StartTask& plan, const FileVersions& stored, const DepotCalls& depot);
 
 private:
-  Result<> set_aside(const std::string& path);
+  Result<> set_aside(const pb::FileEntry& file);
 
   Path path_;
   Path aside_;

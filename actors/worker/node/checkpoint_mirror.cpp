@@ -58,6 +58,9 @@ std::optional<FileVersions> CheckpointMirror::surviving_save() const {
 Result<> CheckpointMirror::restore() {
   TRY(make_folders(folder_.path()));
   const pb::TaskId& id = plan_.id();
+  if (id.attempt() == 1) {
+    ::unlink(tidy_mark().c_str());
+  }
   if (id.attempt() > 1) {
     stored_ = TRY(stored_versions(setup_.depot, id.run(), mirror_path(id.unit())));
     std::erase_if(stored_, [](const auto& entry) { return entry.second.folder(); });
@@ -67,6 +70,11 @@ Result<> CheckpointMirror::restore() {
       !TRY(list_all(setup_.depot, id.run(), previous)).empty()) {
     notes_.warn("the save before the latest is kept in " +
                 (Path(plan_.run_folder()) / previous).string());
+  }
+  // The folder was in order when the last attempt ended, so whatever differs is the user's doing.
+  if (plan_.nodes() == 1 && !TRY(folder_.list()).empty() &&
+      read_file(tidy_mark(), 100).value_or("") == std::to_string(id.attempt() - 1)) {
+    return {};
   }
   if (const auto survivor = surviving_save()) {
     return folder_.keep_only(*survivor);
@@ -306,10 +314,13 @@ Result<> CheckpointMirror::tidy_up(bool interrupted) {
     return {};
   }
   ::unlink(setup_.last_save.c_str());
+  ::unlink(tidy_mark().c_str());
+  if (!interrupted || !concluded_ || setup_.depot.folder.empty()) {
+    return {};
+  }
   // The same script may next be run by another launch, or alone.
-  return interrupted && concluded_ && !setup_.depot.folder.empty()
-             ? folder_.restore(plan_, save->state.files, setup_.depot)
-             : Result<>();
+  TRY(folder_.restore(plan_, save->state.files, setup_.depot));
+  return write_file(tidy_mark(), {std::to_string(plan_.id().attempt())});
 }
 
 }  // namespace troupe

@@ -63,6 +63,8 @@ private:
   void note_published(std::shared_ptr<const HeldSave> save);
   void stop_sending();
   [[nodiscard]] std::optional<FileVersions> surviving_save() const;
+  /// Holds the number of the last attempt that left the folder with a whole save.
+  [[nodiscard]] Path tidy_mark() const { return setup_.last_save.string() + ".tidy"; }
 
   const pb::StartTask& plan_;
   CheckpointFolder folder_;

@@ -183,7 +183,7 @@ Result<> CheckpointWatcher::look_again() {
   if (auto save = tracker_.take(seen, tracker_.waits() && a_process_is_dying())) {
     owed_ = std::move(save);
   }
-  if (!owed_ || !tracker_.is_current(seen.files, owed_->files)) {
+  if (!owed_ || has_only_deleted(seen.files) || !tracker_.is_current(seen.files, owed_->files)) {
     return {};
   }
   lock.unlock();
@@ -194,13 +194,16 @@ Result<> CheckpointWatcher::look_again() {
 
 // ---- Holding a save
 
+/// A job that deletes its old save before it writes the new one leaves nothing worth keeping.
+bool CheckpointWatcher::has_only_deleted(const FileVersions& files) const {
+  const auto is_bare = [](const FileVersions& these) {
+    return std::ranges::all_of(these, [](const auto& file) { return is_log(file.first); });
+  };
+  return latest_ && is_bare(files) && !is_bare(latest_->state.files);
+}
+
 Result<> CheckpointWatcher::hold(SaveTracker::Save state) {
   const std::shared_ptr<const HeldSave> before = latest();
-  // A job that deletes its old save before it writes the new one leaves nothing worth keeping.
-  if (before && std::ranges::all_of(state.files, [](const auto& f) { return is_log(f.first); }) &&
-      !std::ranges::all_of(before->state.files, [](const auto& f) { return is_log(f.first); })) {
-    return {};
-  }
   auto save = std::make_shared<HeldSave>();
   save->previous_at = before ? before->at : 0;
   // The files are opened and leased together, so that a job which is quick to delete or overwrite
@@ -269,7 +272,11 @@ bool CheckpointWatcher::cut_a_file() {
 Result<bool> CheckpointWatcher::conclude() {
   stop_watching();
   std::unique_lock lock(mutex_);
-  std::optional<SaveTracker::Save> state = tracker_.conclude(TRY(look()));
+  const SaveTracker::Look seen = TRY(look());
+  std::optional<SaveTracker::Save> state = tracker_.conclude(seen);
+  if (has_only_deleted(seen.files)) {
+    return state.has_value();
+  }
   lock.unlock();
   if (state) {
     TRY(hold(std::move(*state)));

@@ -79,6 +79,8 @@ private:
   Result<SaveTracker::Look> look();
   void hear_events();
   [[nodiscard]] bool a_process_is_dying() const;
+  [[nodiscard]] bool has_only_deleted(const FileVersions& files) const;
+
   Result<> hold(SaveTracker::Save state);
 
   const CheckpointFolder& folder_;

@@ -25,6 +25,11 @@ bool asks_for_a_rank(std::string_view words) {
                              [&](auto sign) { return words.find(sign) != std::string::npos; });
 }
 
+bool stumbles_on_a_mount(std::string_view words) {
+  return words.find("Invalid cross-device link") != std::string::npos ||
+         words.find("Device or resource busy") != std::string::npos;
+}
+
 }  // namespace
 
 Berth::Berth(const Site& site) {
@@ -94,7 +99,11 @@ void Rank::run(pb::Exit& exit) {
       std::ranges::any_of(task_.plan.job().node_errors(), [&](const std::string& sign) {
         return words.find(sign) != std::string::npos;
       }));
-  if (!is_ranked(task_.plan, *task_.stage.framework) && asks_for_a_rank(words)) {
+  if (!task_.stage.shared_checkpoint_dir.empty() && stumbles_on_a_mount(words)) {
+    exit.set_detail(words +
+                    "\nEach trial's checkpoint_dir is a mount of its own. To rename into it or to "
+                    "delete it, put it below {output_dir}, or use `files`.");
+  } else if (!is_ranked(task_.plan, *task_.stage.framework) && asks_for_a_rank(words)) {
     exit.set_detail(words +
                     "\nA job of one process gets RANK and its kin only with `framework: pytorch`.");
   }

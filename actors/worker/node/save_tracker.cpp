@@ -1,7 +1,6 @@
 #include "actors/worker/node/save_tracker.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cmath>
 
@@ -24,32 +23,6 @@ constexpr double seconds_between_logs = 10;
 /// Smaller files are written in one go, and their sizes vary with the numbers in them.
 constexpr std::uint64_t smallest_steady_size = 4096;
 
-/// `step-100/model` and `step-200/model` are the same file of two saves.
-std::string role_of(const std::string& path) {
-  std::string role;
-  for (const char c : path) {
-    if (std::isdigit(static_cast<unsigned char>(c)) == 0) {
-      role += c;
-    } else if (!role.ends_with('#')) {
-      role += '#';
-    }
-  }
-  return role;
-}
-
-/// A copy of the best model so far is part of some saves and not of others.
-bool is_in_every_save(const std::string& path) {
-  return !is_log(path) && path.find("best") == std::string::npos;
-}
-
-/// Such a file is about to be renamed.
-bool looks_temporary(const std::string& path) {
-  constexpr std::array<std::string_view, 3> signs{"tmp", "partial", "incomplete"};
-  return path.ends_with(".temp") || path.ends_with(".part") ||
-         std::ranges::any_of(signs,
-                             [&](auto sign) { return path.find(sign) != std::string::npos; });
-}
-
 bool same_but_for_logs(const FileVersions& one, const FileVersions& other) {
   const auto all_in = [](const FileVersions& these, const FileVersions& those) {
     return std::ranges::all_of(these, [&](const auto& entry) {
@@ -57,6 +30,27 @@ bool same_but_for_logs(const FileVersions& one, const FileVersions& other) {
     });
   };
   return all_in(one, other) && all_in(other, one);
+}
+
+/// A script would try to resume from the folder of a save even if that lacks a file.
+void erase_save_of(const std::string& cut_file, FileVersions& files) {
+  files.erase(cut_file);
+  const std::string folder = save_folder_of(cut_file);
+  if (folder.empty() || !is_in_every_save(cut_file)) {
+    return;
+  }
+  const auto first = files.lower_bound(folder);
+  const auto last = std::find_if(
+      first, files.end(), [&](const auto& entry) { return !entry.first.starts_with(folder); });
+  // A folder such as `7/` may instead hold all the saves of one seed, or of one rank.
+  const bool is_one_save =
+      std::isdigit(static_cast<unsigned char>(Path(folder).parent_path().filename().string()[0])) ==
+          0 ||
+      std::none_of(first, last,
+                   [&](const auto& entry) { return role_of(entry.first) == role_of(cut_file); });
+  if (is_one_save) {
+    files.erase(first, last);
+  }
 }
 
 template <class Writes>
@@ -72,14 +66,8 @@ double in_seconds(std::int64_t nanoseconds) { return static_cast<double>(nanosec
 
 }  // namespace
 
-bool is_log(const std::string& path) {
-  constexpr std::array<std::string_view, 7> endings{".log",   ".out",   ".err",   ".csv",
-                                                    ".jsonl", ".wandb", "log.txt"};
-  return path.find("tfevents") != std::string::npos ||
-         std::ranges::any_of(endings, [&](std::string_view end) { return path.ends_with(end); });
-}
-
 SaveTracker::SaveTracker(FileVersions start) {
+  followed_ = start;
   set_quiet(std::move(start));
   Writes all;
   for (const auto& [path, version] : quiet_) {
@@ -205,7 +193,9 @@ std::optional<SaveTracker::Save> SaveTracker::take(const Look& look, bool dying)
       files[path] = quiet_.at(path);
     }
   }
-  const Progress progress = progress_with(files);
+  // A state that is held back still teaches what a save is, should the next one begin after it.
+  const Progress& progress = progress_ = progress_with(files);
+  followed_ = files;
   const bool is_new = !returned_ || !same_but_for_logs(files, *returned_);
   if (is_new && returned_ && seems_unfinished(progress, files, look.at)) {
     return std::nullopt;
@@ -216,7 +206,6 @@ std::optional<SaveTracker::Save> SaveTracker::take(const Look& look, bool dying)
     return std::nullopt;
   }
   const bool whole = !returned_ || !seems_unfinished(progress, files, 0);
-  progress_ = progress;
   returned_ = files;
   set_quiet(files);
   returned_at_ = look.at;
@@ -238,7 +227,7 @@ bool SaveTracker::is_current(const FileVersions& files, const FileVersions& save
 SaveTracker::Progress SaveTracker::progress_with(const FileVersions& files) const {
   Writes fresh;
   for (const auto& [path, version] : files) {
-    if (is_in_every_save(path) && !has_version(quiet_, path, version)) {
+    if (is_in_every_save(path) && !has_version(followed_, path, version)) {
       fresh.emplace(version.modified(), close_of(path), path);
     }
   }
@@ -249,6 +238,12 @@ SaveTracker::Progress SaveTracker::progress_with(const FileVersions& files) cons
   });
   Progress progress = progress_;
   if (begins_another) {
+    // What an earlier save could do without is not needed in any.
+    for (const auto& [role, count] : had) {
+      if (!progress.before.empty() && expected[role] == 0) {
+        progress.optional.insert(role);
+      }
+    }
     progress.before = std::exchange(progress.present, {});
   }
   // Such as a temporary file that has been renamed.
@@ -265,10 +260,18 @@ bool SaveTracker::seems_unfinished(const Progress& progress, const FileVersions&
   }
   // What the last save wrote before any of these, such as the settings, may be written only once.
   auto have = count_roles(progress.present);
-  const auto first = std::ranges::find_if(progress.before, [&](const auto& write) {
-    return have.contains(role_of(std::get<2>(write)));
-  });
-  const Writes rest(first, progress.before.end());
+  Writes rest;
+  std::set<std::string> steps;
+  for (const auto& write : progress.before) {
+    const std::string& path = std::get<2>(write);
+    if (have.contains(role_of(path))) {
+      steps.insert(step_in(path));
+    }
+    // `last.ckpt` and `epoch=3.ckpt` are two series, each with a pace of its own.
+    if (steps.contains(step_in(path)) && !progress.optional.contains(role_of(path))) {
+      rest.insert(write);
+    }
+  }
   const bool lacks_a_file = std::ranges::any_of(
       count_roles(rest), [&](const auto& role) { return have[role.first] < role.second; });
   const bool has_a_stump = std::ranges::any_of(progress.present, [&](const auto& write) {
@@ -361,13 +364,14 @@ std::optional<SaveTracker::Save> SaveTracker::conclude(const Look& look) const {
       if (quiet_.contains(path)) {
         return std::nullopt;
       }
-      files.erase(path);
+      erase_save_of(path, files);
     }
   }
   const Progress progress = progress_with(files);
   const bool lost_old_files =
       files.size() < look.files.size() &&
-      std::ranges::any_of(quiet_, [&](const auto& entry) { return !files.contains(entry.first); });
+      std::ranges::any_of(
+          quiet_, [&](const auto& entry) { return !look.files.contains(entry.first); });
   if (lost_old_files ||
       (!same_but_for_logs(files, quiet_) && last.seems_unfinished(progress, files, look.at))) {
     return std::nullopt;

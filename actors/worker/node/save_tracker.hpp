@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "actors/runtime/files/file_versions.hpp"
+#include "actors/worker/node/save_names.hpp"
 
 namespace troupe {
-
-/// Logs and tables of metrics, by their names. They grow all the time, so no save waits for them.
-bool is_log(const std::string& path);
 
 /// Tells the moments at which a checkpoint folder holds a whole save from those at which one is
 /// being written. It takes listings and events, with times in seconds since 1970.
@@ -80,6 +78,8 @@ private:
   struct Progress {
     Writes present;
     Writes before;
+    /// Roles that some whole save lacked.
+    std::set<std::string> optional;
   };
 
   /// Its place among the closes, or the next one if none was heard of.
@@ -95,13 +95,15 @@ private:
   [[nodiscard]] bool was_renamed(const pb::FileEntry& file) const;
   [[nodiscard]] bool may_be_cut(const pb::FileEntry& file) const;
 
-  /// The latest state in which every file was confirmed, and the latest that `take` returned.
+  /// The latest state that `take` returned. The first has the starting state until there is one.
   FileVersions quiet_;
   std::optional<FileVersions> returned_;
   double returned_at_ = 0;
   /// By role, in the first. A model's shards share a role, so only the smallest says anything.
   std::map<std::string, std::uint64_t> least_sizes_;
+  /// As of `followed_`, the latest state with all files confirmed, even if it was held back.
   Progress progress_;
+  FileVersions followed_;
   std::map<std::string, Sighting> sightings_;
   double last_change_ = 0;
   bool waits_ = true;

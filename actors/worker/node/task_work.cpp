@@ -244,6 +244,10 @@ Result<> TaskWork::restore(const DepotCalls& depot, const DepotCalls& saves) {
   if (plan_.has_trial() && !is_within(place_, folder) && !is_within(output_folder(), folder)) {
     TRY(make_folders(folder));
     stage_.shared_checkpoint_dir = std::exchange(folder, own_checkpoint_folder(plan_, folder));
+    TRY(make_folders(folder));
+    if (version_of(stage_.shared_checkpoint_dir).value_or(pb::FileEntry()).owner_only()) {
+      make_private(folder);
+    }
     redirect_metric_files();
   }
   // Nothing beside the output folder is sent back.

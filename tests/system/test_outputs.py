@@ -42,6 +42,21 @@ def test_what_a_job_writes_beside_itself_comes_back_and_is_there_after_a_restart
     assert lab.lines("notes") == ["sent"]
 
 
+def test_checkpoints_come_back_with_the_output_only_at_the_end(lab, coordinator, stranger):
+    stranger("a")
+    lab.write("notes", "")
+    line = f"cat saves/last && exec test -e {lab.folder}/end; echo 1 > saves/last; exit 1"
+    lab.job(line, {"files": ["notes"]}, checkpoint_dir="saves")
+    run = Path(coordinator.ask("run", "test.json", status=1)["record"]["folder"])
+    assert (files_in(run / "output"), files_in(run / "checkpoints/0/files")) == (
+        {},
+        {"last": "1\n"},
+    )
+    lab.write("end", "")
+    coordinator.ask("run", "test.json")
+    assert files_in(run / "output") == {"working-folder/saves/last": "1\n"}
+
+
 def test_a_worker_that_dies_while_it_sends_publishes_nothing_and_then_everything(
     lab, coordinator, stranger
 ):

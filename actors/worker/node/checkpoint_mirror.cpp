@@ -305,6 +305,15 @@ std::optional<OutgoingPart> CheckpointMirror::finish(const std::function<bool()>
   return part;
 }
 
+void CheckpointMirror::delete_what_is_stored() {
+  const auto save = watcher_ ? watcher_->latest() : nullptr;
+  for (const auto& [path, file] : folder_.list().value_or(FileVersions())) {
+    if (save && has_version(save->state.files, path, file)) {
+      ::unlink((folder_.path() / path).c_str());
+    }
+  }
+}
+
 Result<> CheckpointMirror::tidy_up(bool interrupted) {
   if (saved_last_) {
     notes_.change([](pb::TaskState& state) { state.set_mirrored(true); });

@@ -51,6 +51,9 @@ public:
   /// After that part has been delivered. If the job was `interrupted` in the middle of a save, the
   /// folder gets the one before.
   Result<> tidy_up(bool interrupted);
+  /// Also after that, for a private copy of `files`: the next attempt gets these files from the
+  /// run's copy, so they need not cross the link a second time with the output.
+  void delete_what_is_stored();
 
 private:
   void send_saves();

@@ -348,6 +348,10 @@ void TaskWork::finish_checkpoints(const DepotCalls& depot, const DepotCalls& sav
     if (const std::optional<OutgoingPart> part = mirror_->finish(gives_up)) {
       TRY(until_stored([&] { return deliver(*part, saves, depot); }));
     }
+    if (interrupted_ && plan_.nodes() == 1 && !where_.shares_folder &&
+        is_within(working_folder_in(place_), stage_.checkpoint_dir) && !abandoned()) {
+      mirror_->delete_what_is_stored();
+    }
     // Once it has been cut off, the folder may belong to the next attempt.
     return abandoned() ? Result<>() : mirror_->tidy_up(interrupted_ && !cut_off_);
   });

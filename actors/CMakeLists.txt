@@ -139,6 +139,7 @@ troupe_embed(trainer/schedules/python.cpp
 troupe_library(troupe_coordinator
   SOURCES coordinator/archive.cpp coordinator/builtins.cpp coordinator/inputs.cpp
           coordinator/job_setup.cpp coordinator/metric_setup.cpp coordinator/named_files.cpp
+          coordinator/edit_watch.cpp coordinator/python_source.cpp coordinator/shell_script.cpp
           coordinator/search_setup.cpp coordinator/source_files.cpp coordinator/submission.cpp
           coordinator/training_setup.cpp
   ACTOR_SOURCES coordinator/active_run.cpp

@@ -9,9 +9,12 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <vector>
 
 #include "actors/base/hash.hpp"
 #include "actors/coordinator/named_files.hpp"
+#include "actors/coordinator/python_source.hpp"
 #include "actors/coordinator/source_files.hpp"
 #include "actors/store/input_changes.hpp"
 #include "troupe/objective.hpp"
@@ -26,6 +29,8 @@ using Status = struct stat;
 constexpr std::uint64_t most_read_of_a_file = std::uint64_t{16} << 20;
 /// The limit for one item is smaller in a corpus that would otherwise need more than this.
 constexpr std::uint64_t most_read_of_a_corpus = std::uint64_t{1} << 30;
+/// The same for data that nothing names, of which there may be hundreds of files.
+constexpr std::uint64_t most_read_of_data = std::uint64_t{256} << 10;
 /// These are never merged into an entry for their folder.
 constexpr std::size_t most_possible_outputs = 1000;
 
@@ -71,11 +76,8 @@ bool is_experiment(const Path& file) {
 
 /// For what the search for source has found. Jobs write YAML too.
 pb::Input::Role role_by_name(const std::string& path) {
-  const bool like_output =
-      std::ranges::any_of(std::array{"hparams", "result", "metric", "score", "output", "out/",
-                                     "logs/", "runs/", "checkpoint"},
-                          [&](const char* part) { return path.find(part) != std::string::npos; });
-  return like_output && !is_code(path) ? pb::Input::POSSIBLE_OUTPUT : pb::Input::LIKELY;
+  return is_named_like_output(path) && !is_code(path) ? pb::Input::POSSIBLE_OUTPUT
+                                                      : pb::Input::LIKELY;
 }
 
 class Collector {
@@ -103,6 +105,7 @@ public:
     if (named_.runs_programs) {
       add_named();
       add_sources();
+      add_data();
     }
     for (auto& [path, entry] : entries_) {
       *inputs.add_files() = std::move(entry);
@@ -147,13 +150,13 @@ private:
   }
 
   /// Unless it is known already.
-  void add_file(const Path& file, pb::Input::Role role) {
+  void add_file(const Path& file, pb::Input::Role role,
+                std::uint64_t most_read = most_read_of_a_file) {
     const bool guessed = role == pb::Input::POSSIBLE_OUTPUT;
     const std::optional<Status> status = status_of(file);
     if (status && file != own_file_ && !entries_.contains(name_of(file)) &&
         !is_our_own_output(*status) && (!guessed || possible_outputs_ < most_possible_outputs)) {
-      add_entry(file, *status, role)
-          .set_fingerprint(fingerprint_of(file, *status, most_read_of_a_file));
+      add_entry(file, *status, role).set_fingerprint(fingerprint_of(file, *status, most_read));
     }
   }
 
@@ -246,11 +249,68 @@ private:
         search.add_root(folder);
       }
     }
+    follow_imports(search);
     for (const Path& file : search.found()) {
       if (is_code(file) ? !named_.outputs.contains(file)
                         : !is_output(file) && !is_experiment(file)) {
         add_file(file, is_project_code(file) ? pb::Input::CERTAIN : role_by_name(name_of(file)));
       }
+    }
+  }
+
+  /// Adds the code that the source found so far reaches through `sys.path`, until there is no more.
+  void follow_imports(SourceSearch& search) {
+    std::set<Path> read;
+    std::set<std::string> modules;
+    // A folder above the experiment's also holds other work, so only what is imported counts.
+    std::set<Path> above;
+    std::set<Path> sources;
+    for (const auto& [name, entry] : entries_) {
+      sources.insert((folder_ / name).lexically_normal());
+    }
+    for (std::size_t known = 0; known != sources.size() + search.found().size();) {
+      sources.insert(search.found().begin(), search.found().end());
+      known = sources.size() + search.found().size();
+      for (const Path& file : sources) {
+        if (file.extension() != ".py" || !read.insert(file).second) {
+          continue;
+        }
+        PythonImports imports =
+            read_imports(name_of(file), read_file(file, largest_source).value_or(""));
+        modules.merge(imports.modules);
+        for (const Path& added : imports.folders) {
+          const Path place = (folder_ / added / "").lexically_normal().parent_path();
+          if ((in_a_copy_ && !added.is_absolute()) || is_installed(place)) {
+            continue;
+          }
+          if (is_within(place, folder_) || !may_hold_own_code(place)) {
+            above.insert(place);
+          } else {
+            search.add_root(place);
+          }
+        }
+      }
+      above.erase(folder_);
+      for (const Path& place : above) {
+        for (const std::string& module : modules) {
+          if (const Path file = place / (module + ".py"); path_exists(file)) {
+            add_file(file, pb::Input::CERTAIN);
+            sources.insert(file);
+          } else if (is_importable(place / module)) {
+            search.add_root(place / module);
+          }
+        }
+      }
+    }
+  }
+
+  /// Whatever the run writes there is told by its time, as for the files that a command names.
+  void add_data() {
+    if (in_a_copy_) {
+      return;
+    }
+    for (const Path& file : find_data_files(folder_, named_.outputs)) {
+      add_file(file, pb::Input::POSSIBLE_OUTPUT, most_read_of_data);
     }
   }
 
@@ -271,19 +331,9 @@ pb::Inputs find_inputs(const pb::RunSpec& spec, const Snapshot* snapshot, const 
   return Collector(spec, state_folder, registry).collect(snapshot);
 }
 
-std::vector<std::string> edited_since_submission(const pb::RunSpec& spec) {
-  std::vector<std::string> edited;
-  for (const pb::Input& input : spec.inputs().files()) {
-    const Path file = Path(spec.folder()) / input.path();
-    if (input.role() == pb::Input::POSSIBLE_OUTPUT || input.listed() || input.whole_folder()) {
-      continue;
-    }
-    if (const std::optional<Status> status = status_of(file);
-        status && fingerprint_of(file, *status, most_read_of_a_file) != input.fingerprint()) {
-      edited.push_back(input.path());
-    }
-  }
-  return edited;
+std::optional<std::uint64_t> fingerprint_of_input(const Path& file) {
+  const std::optional<Status> status = status_of(file);
+  return status ? std::optional(fingerprint_of(file, *status, most_read_of_a_file)) : std::nullopt;
 }
 
 }  // namespace troupe

@@ -15,6 +15,7 @@
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/coordinator/shell_script.hpp"
 #include "actors/coordinator/source_files.hpp"
 #include "actors/runtime/process/program.hpp"
 
@@ -27,6 +28,11 @@ namespace fs = std::filesystem;
 constexpr std::size_t most_for_a_word = 500;
 /// How often a word is taken apart, as `sh -c 'a --in=b,c'` is three times.
 constexpr int deepest = 8;
+constexpr std::size_t most_scripts = 50;
+constexpr std::size_t largest_script = std::size_t{64} << 10;
+/// Stands for the experiment's folder in what `$PWD` or `$0` becomes. An absolute path would mean
+/// the original even to a job that runs in a copy.
+constexpr const char* own_folder = "\x01/";
 
 /// Prints where a top-level module's code is, without running any of it.
 constexpr const char* locate_module =
@@ -41,18 +47,8 @@ bool has_word(std::string key, std::initializer_list<std::string_view> words) {
   });
 }
 
-bool is_within(const Path& folder, const Path& file) {
-  return std::ranges::mismatch(folder, file).in1 == folder.end();
-}
-
-/// Installed packages and the system's programs are not the experiment's.
-bool is_installed(const Path& path) {
-  const std::string text = path.string() + '/';
-  return std::ranges::any_of(
-             std::array{"/site-packages/", "/dist-packages/", "/lib/python3"},
-             [&](const char* part) { return text.find(part) != std::string::npos; }) ||
-         std::ranges::any_of(std::array{"/proc/", "/sys/", "/dev/", "/bin/", "/usr/bin/", "/etc/"},
-                             [&](const char* start) { return text.starts_with(start); });
+bool is_shell_script(const Path& file) {
+  return file.extension() == ".sh" || file.extension() == ".bash";
 }
 
 class Finder {
@@ -93,6 +89,7 @@ public:
         words.push_back(word.is_string() ? word.get<std::string>() : "");
       }
       read_words(words);
+      std::ranges::for_each(words, [this](const std::string& word) { read_variables(word); });
     } else if ((runs || key == "setup") && value.is_string()) {
       const std::string text = value;
       // Such as fit.py:reward, or package.module:reward.
@@ -101,6 +98,7 @@ public:
                                                                                 : std::string::npos;
       const std::string line = text.substr(0, colon);
       colon == std::string::npos || line.ends_with(".py") ? read_word("", line) : add_module(line);
+      read_variables(text);
     } else if (key.starts_with("train.") && last == "args") {
       for (const nlohmann::json& argument : value.flatten()) {
         if (argument.is_string()) {
@@ -126,6 +124,55 @@ private:
     }
   }
 
+  /// Reads a command once more for the paths that it builds, as in `PYTHONPATH=$PWD/../src`.
+  void read_variables(const std::string& command) {
+    if (command.find('$') != std::string::npos) {
+      base_ = folder_;
+      read_script(command, "");
+    }
+  }
+
+  void read_if_script(const Path& file, bool original, bool sourced) {
+    // Such as ~/.bashrc, which names the user's tools.
+    const bool personal = !is_within(folder_, file) && file.filename().string().starts_with('.');
+    if (personal || scripts_.size() >= most_scripts || scripts_.contains(file)) {
+      return;
+    }
+    const std::string text = read_file(file, largest_script).value_or("");
+    const std::string first_line = text.substr(0, text.find('\n')) + ' ';
+    if (sourced || is_shell_script(file) ||
+        (first_line.starts_with("#!") && first_line.find("sh ") != std::string::npos)) {
+      scripts_.insert(file);
+      read_script(text, original ? file.string() : as_word(file));
+    }
+  }
+
+  void read_script(const std::string& text, const std::string& own_name) {
+    const Path base = base_;
+    const std::string interpreter = interpreter_;
+    const bool in_script = std::exchange(in_script_, true);
+    const int depth = std::exchange(depth_, 0);
+    ShellVariables variables;
+    variables.set("HOME", "~");
+    for (const auto& [name, value] : spec_.experiment().env()) {
+      variables.set(name, value);
+    }
+    variables.set("0", own_name);
+    variables.set("BASH_SOURCE", own_name);
+    for (const std::string& statement : shell_statements(text)) {
+      variables.set("PWD", as_word(base_));
+      read_words(shell_words(variables.expand(statement), ";|&()`"));
+    }
+    base_ = base;
+    interpreter_ = interpreter;
+    in_script_ = in_script;
+    depth_ = depth;
+  }
+
+  [[nodiscard]] std::string as_word(const Path& path) const {
+    return own_folder + path.lexically_relative(folder_).string();
+  }
+
   void read_words(const std::vector<std::string>& words) {
     std::string previous;
     for (const std::string& word : words) {
@@ -139,7 +186,8 @@ private:
         interpreter_ = word;
       }
       const bool is_key = (previous.starts_with('-') && previous.find('=') == std::string::npos) ||
-                          previous.ends_with('>') || previous.ends_with('<') || previous == "tee";
+                          previous.ends_with('>') || previous.ends_with('<') || previous == "tee" ||
+                          previous == "source" || previous == ".";
       if (previous != "cd") {
         read_word(is_key ? previous : "", word);
       }
@@ -190,8 +238,10 @@ private:
 
   [[nodiscard]] Path resolve(const std::string& word) const {
     const bool at_home = word.starts_with("~/");
-    const Path path =
-        at_home ? Path(environment_variable("HOME").value_or("/")) / word.substr(2) : base_ / word;
+    Path path = word.starts_with(own_folder) ? folder_ / word.substr(2) : base_ / word;
+    if (at_home) {
+      path = Path(environment_variable("HOME").value_or("/")) / word.substr(2);
+    }
     return (path / "").lexically_normal().parent_path();
   }
 
@@ -206,6 +256,9 @@ private:
                          (!configures && !is_code(path) &&
                           has_word(key, {"o", "out", "output", "outfile", "outdir", "log",
                                          "logfile", "logdir", "save", "dest"}));
+    if (written || has_word(key, {"out", "output", "save", "dump", "write"})) {
+      named_.written.insert(path);
+    }
     std::error_code missing;
     if (key == "PYTHONPATH") {
       add_code_folder(path, original);
@@ -216,7 +269,14 @@ private:
       }
     } else if (fs::is_regular_file(path, missing)) {
       const bool read = configures || key.ends_with('<') || is_code(path) || is_configuration(path);
-      add_file(path, read && !written ? pb::Input::CERTAIN : pb::Input::POSSIBLE_OUTPUT, original);
+      // A script also names much that it only tidies up or reports on.
+      if (!in_script_ || configures || is_code(path)) {
+        add_file(path, read && !written ? pb::Input::CERTAIN : pb::Input::POSSIBLE_OUTPUT,
+                 original);
+      }
+      read_if_script(path, original, key == "source" || (key == "." && !is_code(path)));
+    } else if (in_script_) {
+      return;
     } else if (fs::is_directory(path, missing)) {
       add_folder(path, original);
     } else if (path.filename().string().find('*') != std::string::npos &&
@@ -230,8 +290,16 @@ private:
   }
 
   void add_file(const Path& file, pb::Input::Role role, bool original) {
-    if (is_code(file)) {
+    if (is_shell_script(file) && in_script_) {
+      // It is read for what it runs. Its neighbours may be a whole home folder, as for ~/env.sh.
+    } else if (is_code(file)) {
       add_code_folder(file.parent_path(), original);
+      // Python imports from beside the target of a link.
+      if (std::error_code error; fs::is_symlink(file, error)) {
+        add_code_folder(
+            (file.parent_path() / fs::read_symlink(file, error)).lexically_normal().parent_path(),
+            original);
+      }
     } else if (!is_within(folder_, file) && ::access(file.c_str(), X_OK) == 0) {
       // An interpreter or a tool.
       return;
@@ -268,11 +336,7 @@ private:
   }
 
   void add_code_folder(const Path& folder, bool original) {
-    std::error_code missing;
-    // Such as /tmp, where the other files are other people's.
-    const bool shared =
-        (fs::status(folder, missing).permissions() & fs::perms::sticky_bit) != fs::perms::none;
-    if (!shared && !is_installed(folder)) {
+    if (may_hold_own_code(folder)) {
       named_.code_folders.insert(folder);
       if (original) {
         named_.originals.insert(folder);
@@ -312,6 +376,8 @@ private:
   /// Where relative paths start, which `cd` changes.
   Path base_;
   int depth_ = 0;
+  bool in_script_ = false;
+  std::set<Path> scripts_;
   std::string interpreter_ = "python3";
   /// By placeholder, with its braces.
   std::map<std::string, std::set<std::string>> values_;

@@ -9,13 +9,16 @@
 
 namespace troupe {
 
-/// What an experiment's commands, `setup` and `env` name. All paths are absolute.
+/// What an experiment's commands, `setup` and `env` name, and the shell scripts among that. All
+/// paths are absolute.
 struct NamedFiles {
   /// Whether it runs the user's programs at all, rather than only built-in parts and plugins.
   bool runs_programs = false;
   std::map<Path, pb::Input::Role> files;
   /// Such as the target of `>` or of `--output`. They need not exist.
   std::set<Path> outputs;
+  /// Whatever follows such a flag, even configuration that is read again.
+  std::set<Path> written;
   /// Other folders than the experiment's own that hold code: a script's, or a module's.
   std::set<Path> code_folders;
   /// Those that were named by an absolute path, which means the original even to a job that runs in

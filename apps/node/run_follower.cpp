@@ -5,13 +5,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <csignal>
 
 #include "actors/base/run_record.hpp"
 #include "actors/base/settings.hpp"
 #include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/coordinator/inputs.hpp"
+#include "actors/coordinator/edit_watch.hpp"
 #include "apps/node/embedded_run.hpp"
 #include "apps/node/fetch_results.hpp"
 #include "apps/node/progress_display.hpp"
@@ -24,6 +25,7 @@ namespace troupe {
 namespace {
 
 constexpr Duration poll_interval = 100ms;
+constexpr Duration between_looks_for_edits = 200ms;
 
 std::string describe_work(const pb::RunSpec& spec) {
   const pb::Experiment& experiment = spec.experiment();
@@ -167,6 +169,7 @@ private:
     if (embedded() && ::unlink(cancel_request_of(run_).c_str()) == 0) {
       stop(pb::Run::CANCELLED);
     }
+    stop_if_edited();
     // While the link is down, it waits.
     return logs_ && printer_ && !printer_->closed() &&
            logs_
@@ -186,6 +189,9 @@ private:
       console_.say("warning: " + warning);
     }
     const pb::Experiment& experiment = run_.spec().experiment();
+    if (experiment.has_tune() && !edits_) {
+      edits_.emplace(run_.spec(), process_.registry());
+    }
     if (experiment.has_job() && (!experiment.has_tune() || run_.spec().has_best()) && !logs_ &&
         !hooks_.quiet) {
       const LogFilter filter{.trial = experiment.has_tune() ? best_unit : 0,
@@ -240,12 +246,36 @@ private:
     return exit_status_for(signal);
   }
 
-  /// Without `files`, each trial reads the source as it is when that trial starts.
-  void mention_edits() {
-    if (!run_.spec().experiment().has_tune()) {
+  /// Without `files`, each trial reads the source as it is when that trial starts. Those that are
+  /// running stop too, since they may still import more.
+  void stop_if_edited() {
+    const Instant began = Clock::now();
+    if (!edits_ || began < next_look_ || !is_active(run_) || signal_ || run_.job().has_best()) {
       return;
     }
-    if (const auto edited = edited_since_submission(run_.spec()); !edited.empty()) {
+    std::vector<std::string> edited = edits_->edited();
+    // A large project or a slow file system is looked at less often.
+    next_look_ =
+        began + std::clamp<Duration>(20 * (Clock::now() - began), between_looks_for_edits, 5s);
+    std::erase_if(edited, [this](const std::string& path) { return edits_->may_be_output(path); });
+    if (!edited.empty()) {
+      stopped_for_edits_ = true;
+      stop(pb::Run::FAILED,
+           fmt::format(
+               "{}{} changed while {} was running. Undo the edit and run the same command "
+               "again, or add --accept-changes to carry on with it, or --fresh to start over",
+               edited.front(),
+               edited.size() > 1 ? " and " + count_of(edited.size() - 1, "other file") : "",
+               run_.id()));
+    }
+  }
+
+  /// For those that came too late to stop the run, or that it may have made itself.
+  void mention_edits() {
+    if (!edits_ || (stopped_for_edits_ && run_.status() == pb::Run::FAILED)) {
+      return;
+    }
+    if (const auto edited = edits_->edited(); !edited.empty()) {
       say(fmt::format(
           "warning: {} changed while {} was running, so its trials may have run different code",
           fmt::join(edited, ", "), run_.id()));
@@ -278,7 +308,8 @@ private:
     if (!run_.error().empty()) {
       console_.say("error: " + run_.error());
     }
-    if (search && run_.status() == pb::Run::FAILED && !run_.job().has_best()) {
+    if (run_.status() == pb::Run::FAILED &&
+        (stopped_for_edits_ || (search && !run_.job().has_best()))) {
       return 1;
     }
     if (run_.spec().experiment().has_tune() && !search && run_.status() == pb::Run::FAILED) {
@@ -312,6 +343,9 @@ private:
   std::optional<LogReader> logs_;
   std::optional<LogPrinter> printer_;
   bool held_back_ = false;
+  std::optional<EditWatch> edits_;
+  Instant next_look_ = Clock::now();
+  bool stopped_for_edits_ = false;
   std::string told_waiting_;
   Instant last_line_ = Clock::now();
 };

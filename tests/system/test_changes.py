@@ -123,14 +123,111 @@ def test_a_killed_run_tells_its_own_output_from_edits(lab):
     assert changes == ["  the file data.csv changed", "  the file x.yaml changed"]
 
 
-def test_an_edit_in_the_middle_of_a_search_is_named(lab):
-    lab.write("model.py", "")
-    lab.job(f"echo >> began; {until('go')}; echo loss: {{x}}", {"tune": TUNE | {"trials": 2}})
-    running = lab.start_run()
-    lab.await_lines("began")
-    put(lab, {"model.py": "A = 1", "go": ""})
-    running.finish()
-    assert "model.py changed while test@1 was running" in running.stderr
+TRAIN = "from m import K\nprint('loss:', K)\n"
+RUN = ["python3", "-B", "train.py", "{x}"]
+WRAPPED = ["bash", "run.sh", "{x}"]
+
+
+@pytest.mark.parametrize(
+    "command, top, text",
+    [
+        (WRAPPED, {}, "python3 ../src/train.py $1"),
+        (WRAPPED, {}, 'cd "$(dirname "$0")/../src" && python3 \\\n train.py'),
+        (
+            WRAPPED,
+            {},
+            'R="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"; python3 $R/src/train.py',
+        ),
+        (WRAPPED, {}, "export PYTHONPATH=../src${PYTHONPATH:+:$PYTHONPATH}\npython3 train.py"),
+        (RUN, {"setup": "export PYTHONPATH=$PWD/../src"}, ""),
+        (RUN, {"setup": "source run.sh"}, 'export PYTHONPATH="$PYTHONPATH:$(pwd)/../src"'),
+    ],
+)
+def test_code_that_a_shell_script_reaches_counts(lab, command, top, text):
+    put(lab, {"src/m.py": "K = 1", "src/train.py": TRAIN, "a/train.py": TRAIN, "a/run.sh": text})
+    search(lab, command, 1, top, name="a/test")
+    lab.write("src/m.py", "K = 22")
+    assert search(lab, command, 2, top, name="a/test")["id"] == "test@2"
+    assert "because:\n  the file ../src/m.py changed\n" in lab.stderr
+
+
+@pytest.mark.parametrize(
+    "lines, module, edited",
+    [
+        ("sys.path.append('..')", "m", "../m.py"),
+        ("sys.path.append('../common')", "m", "../common/m.py"),
+        ("sys.path += ['x', os.path.join(os.pardir, 'common')]", "m", "../common/m.py"),
+        ("sys.path.insert(0, os.path.dirname(os.path.dirname(\n__file__)))", "m", "../m.py"),
+        ("R = Path(__file__).parents[1]\nsys.path.append(str(R))", "common.m", "../common/m.py"),
+        ("", "linked.m", "linked/m.py"),
+    ],
+)
+def test_code_that_python_reaches_counts_but_not_its_neighbours(lab, lines, module, edited):
+    source = f"import os, sys\nfrom pathlib import Path\n{lines}\nfrom {module} import K\n"
+    put(lab, {"m.py": "K = 1", "common/m.py": "K = 1", "other/b.py": "", "plot.py": ""})
+    put(lab, {"a/train.py": source + "print('loss:', K)"})
+    if not lines:
+        (lab.folder / "a/linked").symlink_to("../common")
+        (lab.folder / "a/up").symlink_to("..")
+    search(lab, RUN, 1, name="a/test")
+    put(lab, {f"a/{edited}": "K = 22", "other/b.py": "B = 1", "plot.py": "B = 1"})
+    assert search(lab, RUN, 2, name="a/test")["id"] == "test@2"
+    assert f"because:\n  the file {edited} changed\nStarting" in lab.stderr
+
+
+def test_data_that_nothing_names_counts_but_not_what_lies_around_it(lab):
+    put(lab, {"data/set/val.bin": "1" * 300_000, "data/index": "", "notes.txt": "", "out/a.pt": ""})
+    lab.write("job.sh", "echo $1 > data/index; echo loss: $1")
+    command = ["sh", "job.sh", "{x}"]
+    search(lab, command, 1)
+    put(lab, {"data/new.bin": "", "notes.txt": "more", "out/a.pt": "of another run"})
+    assert search(lab, command, 2)["id"] == "test@1", lab.stderr
+    lab.write("data/set/val.bin", "2" * 300_000)
+    assert search(lab, command, 3)["id"] == "test@2"
+    assert "because:\n  the file data/set/val.bin changed\nStarting" in lab.stderr
+
+
+@pytest.mark.parametrize(
+    "edited, accepts, standing",
+    [("lib/k.sh", False, False), ("conf/k.yaml", True, False), ("lib/k.sh", False, True)],
+)
+def test_an_edit_stops_a_search_until_it_is_undone_or_accepted(
+    lab, request, edited, accepts, standing
+):
+    flags = []
+    if standing:
+        coordinator = request.getfixturevalue("coordinator")
+        coordinator.add_worker("node")
+        flags = coordinator.flags
+    put(lab, {edited: "K=1"})
+    command = f"echo >> began; [ {{x}} = 1 ] || {until('go')}; . ./$(ls */k.*); echo loss: $K"
+    lab.job(command, {"tune": TUNE | {"space": {"x": [1, 2, 3]}, "searcher": "grid"}})
+    running = lab.start_run(*flags)
+    lab.await_lines("began", 2)
+    lab.write(edited, "K=2")
+    assert f"{edited} changed while" in running.finish(1)["error"]
+    assert len(lab.lines("began")) == 2
+    lab.write("go", "")
+    assert f"the file {edited} changed" in lab.run(*flags, status=2)["error"]
+    if not accepts:
+        lab.write(edited, "K=1")
+    run = lab.run(*flags, *["--accept-changes"] * accepts)
+    assert run["id"].endswith("test@1")
+    assert [trial["value"] for trial in run["tune"]["trials"]] == [1, 1 + accepts, 1 + accepts]
+
+
+def test_source_that_a_job_writes_does_not_stop_its_search(lab):
+    names = ["params.py", "conf/used.yaml", "made.yaml", "saved/state.yaml", "gen.py"]
+    put(lab, dict.fromkeys(names, "# from a run by hand"))
+    source = """import sys, time
+for name in ["params.py", "conf/used.yaml", "saved/state" + ".yaml"]:
+    open(name, "w").write("# " + sys.argv[1])
+time.sleep(0.4)  # Long enough to be looked at.
+print("loss: 1")
+"""
+    lab.write("train.py", source)
+    command = "echo {x} > made.yaml; echo {x} > gen.py; python3 train.py {x} --config made.yaml"
+    assert search(lab, command, 2)["status"] == "succeeded"
 
 
 @pytest.mark.parametrize("tuned", [False, True])

@@ -69,6 +69,7 @@ troupe_library(troupe_worker
           worker/node/log_clock.cpp worker/node/log_parser.cpp worker/node/metric_file.cpp
           worker/node/metric_formats.cpp worker/node/name_hints.cpp worker/node/printed_number.cpp
           worker/node/rank_metrics.cpp worker/node/reading_builder.cpp
+          worker/node/shared_folder_watch.cpp
           worker/objectives/cartpole.cpp worker/objectives/command.cpp
           worker/objectives/items.cpp worker/objectives/llvm_inlining.cpp
           worker/objectives/python.cpp worker/objectives/test_functions.cpp

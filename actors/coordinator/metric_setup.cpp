@@ -21,26 +21,50 @@ using re2::RE2;
 
 /// By the words of the name, so that `val/top1_acc`, `valAcc` and `mAP50` are all known.
 std::optional<pb::Metric::Goal> known_goal(const std::string& name) {
-  static const RE2 hump("([a-z])([A-Z])");
+  static const RE2 hump(R"(([a-z\d])([A-Z]))");
+  static const RE2 end_of_capitals("([A-Z])([A-Z][a-z])");
+  static const RE2 joined_split("(^|[^a-z])(train|valid|val|eval|test|dev)([a-z])");
+  static const RE2 joined_score(R"(([a-z\d])(score))");
+  static const RE2 negated_likelihood(
+      R"((?:^-2?|(?:^|[^a-z])(?:neg(?:ative)?|minus|n))[-_ .]*)"
+      R"((?:(?:marginal[-_ .]*)?(?:log[-_ .]*)?(?:lik|elbo)|log[-_ .]*(?:prob|marginal)))");
   static const RE2 negated_error(R"((?:^|_)neg_.*(?:error|loss|deviance|brier))");
   static const RE2 lower(
       R"(loss|error|(?:^|[^a-z])(?:err|ppl|perplexity|r?msl?e|mae|mape|wer|cer|eer|fid|lpips|brier|)"
       R"(nll|bpc|bpb|ece|fpr|fnr|latency|(?:run)?time|cost|regret|penalty|gap|drop|std|var)(?:$|[^a-z]))");
   static const RE2 higher(
-      R"(accuracy|throughput|(?:^|[^a-z])(?:acc|(?:roc|pr)?auc(?:pr)?|au(?:roc|prc?)|f1|f_?beta|)"
+      R"(accuracy|throughput|likelihood|(?:^|[^a-z])(?:(?:pass|hits?|hr)(?:@|_?at_?)k?|hits|em|)"
+      R"(log_?lik|log_?probs?|elbo|sharpe|sortino|calmar|acc|(?:roc|pr)?auc(?:pr)?|au(?:roc|prc?)|f1|f_?beta|)"
       R"(f_?(?:score|measure)|precision|prec|recall|sensitivity|specificity|m?ap|m?iou|jaccard|dice|)"
       R"((?:sacre)?bleu|chrf|rouge(?:l|lsum)?|meteor|cider|psnr|ssim|r2|top_?[15]|rewards?|rew|returns?|)"
       R"(n?dcg|mrr|exact_match|mcc|matthews|pearsonr?|spearmanr?|kappa|explained_variance|)"
-      R"((?:win|success|hit)_rate|ips|fps|qps|mfu|tflops|per_s(?:ec(?:ond)?)?)(?:$|[^a-z])|/s(?:ec)?(?:$|[^a-z]))");
+      R"((?:win|success|hit|pass)_rate|ips|fps|qps|mfu|tflops|per_s(?:ec(?:ond)?)?)(?:$|[^a-z])|/s(?:ec)?(?:$|[^a-z]))");
+  static const RE2 score("scores?(?:$|[^a-z])");
+  // These decide only for a score: `anomaly_auc` is to be high.
+  static const RE2 low_score(
+      R"(anomal|outlier|distance|divergence|deviance|entropy|bouldin|frechet|hamming|toxic|risk|)"
+      R"((?:^|[^a-z])(?:kld?|kid|ter|crps|niqe|brisque|[ab]ic|smape)(?:$|[^a-z]))");
   std::string parted = name;
   RE2::GlobalReplace(&parted, hump, R"(\1_\2)");
-  const std::string words = lower_case(name + ' ' + parted);
-  if (RE2::PartialMatch(words, lower) && !RE2::PartialMatch(words, negated_error)) {
+  RE2::GlobalReplace(&parted, end_of_capitals, R"(\1_\2)");
+  parted = lower_case(parted);
+  RE2::GlobalReplace(&parted, joined_split, R"(\1\2_\3)");
+  RE2::GlobalReplace(&parted, joined_score, R"(\1_\2)");
+  const std::string words = lower_case(name) + ' ' + parted;
+  const auto has = [&words](const RE2& sign) { return RE2::PartialMatch(words, sign); };
+  if (has(negated_error) && !has(negated_likelihood)) {
+    return pb::Metric::MAXIMIZE;
+  }
+  if (has(lower) || has(negated_likelihood)) {
     return pb::Metric::MINIMIZE;
   }
-  return RE2::PartialMatch(words, higher) || RE2::PartialMatch(words, negated_error)
-             ? std::optional(pb::Metric::MAXIMIZE)
-             : std::nullopt;
+  if (has(higher)) {
+    return pb::Metric::MAXIMIZE;
+  }
+  if (has(score)) {
+    return has(low_score) ? pb::Metric::MINIMIZE : pb::Metric::MAXIMIZE;
+  }
+  return std::nullopt;
 }
 
 /// Whether the path holds this placeholder, with no wildcard beside it that could stand for a part

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "actors/base/shared_model.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -67,7 +68,9 @@ bool take_readings(pb::Trial& trial, const Attempt& attempt) {
 std::string score(pb::Trial& trial, const pb::Tune& tune, bool stopped) {
   for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
     if (const std::string& refusal = trial.readings(i).refusal(); !refusal.empty()) {
-      return fmt::format("{} cannot be read: {}", quote(tune.metric(i).name()), refusal);
+      return refusal.starts_with(shared_model_refusal)
+                 ? refusal
+                 : fmt::format("{} cannot be read: {}", quote(tune.metric(i).name()), refusal);
     }
   }
   for (int i = 0; i < tune.metric_size(); ++i) {

@@ -52,8 +52,12 @@ void CurveJudge::take(const pb::Trial& trial) {
   if (reading.out_of_order()) {
     note("the steps of some trials went backwards, or began again after a restart");
   }
-  if (trial.status() == pb::Run::QUEUED || reading.count() == 0 || reading.out_of_order() ||
-      !reading.refusal().empty()) {
+  const bool failed = trial.status() == pb::Run::FAILED;
+  if (failed && !curves_[id].steps.empty()) {
+    reconsider_stops();
+  }
+  if (failed || trial.status() == pb::Run::QUEUED || reading.count() == 0 ||
+      reading.out_of_order() || !reading.refusal().empty()) {
     curves_[id] = {};
     standings_[id] = {};
     return;
@@ -102,6 +106,7 @@ Curve CurveJudge::curve_of(const pb::Trial& trial, Reading::Axis axis) {
   const Reading& reading = trial.readings(0);
   const bool all_final = !provisional_ || trial.status() == pb::Run::SUCCEEDED;
   Curve curve;
+  curve.diverged = !reading.recent().empty() && !std::isfinite(*reading.recent().rbegin());
   for (int i = 0; i < reading.steps_size(); ++i) {
     const double step = reading.steps(i);
     if (step <= last_untrained_step(axis) || (!all_final && step >= reading.position())) {
@@ -153,6 +158,15 @@ void CurveJudge::judge(std::uint64_t trial, const Progress& progress) {
   if (standing.due) {
     curve.steps.resize(standing.judged);
     curve.losses.resize(standing.judged);
+  }
+}
+
+/// A trial that is due but still runs may have fallen behind only the one that has now failed.
+void CurveJudge::reconsider_stops() {
+  for (const auto& entry : running_) {
+    if (Standing& standing = standings_[entry.first]; standing.due) {
+      standing = {standing.judged - 1, false};
+    }
   }
 }
 

@@ -15,7 +15,7 @@ namespace troupe {
 
 /// Applies an early stop to a search's trials, and sees that it is fair. Trials are compared only
 /// where equal steps mean equal training, never on an untrained or unfinished value, and are
-/// stopped only while they have training left to do.
+/// stopped only while they have training left to do. One that has failed judges nobody.
 class CurveJudge {
 public:
   CurveJudge(pb::Tune tune, std::unique_ptr<EarlyStop> rule)
@@ -50,6 +50,7 @@ private:
 
   [[nodiscard]] Curve curve_of(const pb::Trial& trial, pb::Reading::Axis axis);
   void judge(std::uint64_t trial, const Progress& progress);
+  void reconsider_stops();
   [[nodiscard]] bool trains_beyond(const Progress& progress, double step) const;
   [[nodiscard]] bool counts_are_comparable(const pb::Point& point) const;
   void learn_from_complete(const pb::Trial& trial, const Progress& progress);

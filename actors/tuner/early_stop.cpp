@@ -18,6 +18,9 @@ std::ptrdiff_t point_at(const Curve& curve, double step) {
 /// The loss of `other` at that point of `curve`, if the two can be compared there. Between two of
 /// its points it is the worse of them, so that a gap in one curve never counts against another.
 std::optional<double> loss_beside(const Curve& curve, std::size_t point, const Curve& other) {
+  if (other.diverged && &other != &curve) {
+    return std::nullopt;
+  }
   const double step = curve.steps[point];
   const auto next = point_at(other, step);
   if (other.group != curve.group || next == std::ssize(other.steps) || other.steps[0] > step) {

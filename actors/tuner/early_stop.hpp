@@ -15,6 +15,8 @@ struct Curve {
   std::vector<double> losses;
   /// Equal steps mean equal training only among curves of one group.
   std::size_t group = 0;
+  /// Its latest value is NaN or infinite, so it is about to fail and no measure for others.
+  bool diverged = false;
 };
 
 class EarlyStop {

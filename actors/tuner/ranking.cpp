@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "actors/base/shared_model.hpp"
 #include "actors/base/text.hpp"
 #include "actors/tuner/searchers/dice.hpp"
 
@@ -20,10 +21,12 @@ std::vector<double> losses_of(const pb::Tune& tune, const pb::Trial& trial) {
   return losses;
 }
 
-bool has_result(const pb::Tune& tune, const pb::Trial& trial) {
-  return !trial.values().empty() &&
-         (trial.status() == pb::Run::SUCCEEDED ||
-          (trial.status() == pb::Run::STOPPED && tune.metric(0).take() == pb::Metric::BEST));
+bool is_complete(const pb::Trial& trial) {
+  return trial.status() == pb::Run::SUCCEEDED && !trial.values().empty();
+}
+
+bool was_stopped(const pb::Trial& trial) {
+  return trial.status() == pb::Run::STOPPED && !trial.values().empty();
 }
 
 /// From 0 to 1. Equal values get equal places, and NaN stays.
@@ -127,10 +130,19 @@ double loss_of(const pb::Metric& metric, double value) {
   return metric.goal() == pb::Metric::MAXIMIZE ? -value : value;
 }
 
+bool spoils_the_search(const pb::Trial& trial) {
+  return trial.status() == pb::Run::FAILED && trial.error().starts_with(shared_model_refusal);
+}
+
 std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials) {
+  if (tune.metric().empty() || std::ranges::any_of(trials, spoils_the_search)) {
+    return {};
+  }
+  const bool stopped_count =
+      tune.metric(0).take() == pb::Metric::BEST || std::ranges::none_of(trials, is_complete);
   std::vector<std::pair<std::vector<double>, const pb::Trial*>> scored;
   for (const pb::Trial& trial : trials) {
-    if (has_result(tune, trial)) {
+    if (is_complete(trial) || (stopped_count && was_stopped(trial))) {
       scored.emplace_back(losses_of(tune, trial), &trial);
     }
   }
@@ -138,6 +150,22 @@ std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const 
   std::vector<const pb::Trial*> ranked(scored.size());
   std::ranges::transform(scored, ranked.begin(), [](const auto& entry) { return entry.second; });
   return ranked;
+}
+
+std::vector<const pb::Trial*> stopped_above_winner(const pb::Tune& tune,
+                                                   std::span<const pb::Trial> trials) {
+  const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  const auto loss = [&](const pb::Trial* trial) {
+    return loss_of(tune.metric(0), trial->values(0));
+  };
+  std::vector<const pb::Trial*> better;
+  for (const pb::Trial& trial : trials) {
+    if (!ranked.empty() && was_stopped(trial) && loss(&trial) < loss(ranked.front())) {
+      better.push_back(&trial);
+    }
+  }
+  std::ranges::stable_sort(better, {}, loss);
+  return better;
 }
 
 std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune,

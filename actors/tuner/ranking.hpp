@@ -13,11 +13,21 @@ namespace troupe {
 /// Lower is better, whatever the metric's goal.
 double loss_of(const pb::Metric& metric, double value);
 
+/// Whether it failed because trials have loaded each other's model, so that no value can be
+/// trusted.
+bool spoils_the_search(const pb::Trial& trial);
+
 /// The trials that succeeded, best first by the first metric, then by the next. With `take: best`
 /// those that were stopped early count too, since training on could only have improved their value.
+/// They also count if none has succeeded. Empty if any trial `spoils_the_search`.
 std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials);
 
-/// Those of them that no other beats in one metric without being worse in another.
+/// Those that cannot win as they were stopped early, but whose first metric was then better than
+/// the winner's. Best first.
+std::vector<const pb::Trial*> stopped_above_winner(const pb::Tune& tune,
+                                                   std::span<const pb::Trial> trials);
+
+/// The ranked trials that no other beats in one metric without being worse in another.
 std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune, std::span<const pb::Trial> trials);
 
 /// One number for each trial, or NaN, for choosing the next.

@@ -76,8 +76,9 @@ void Study::take(const pb::Trial& trial) {
   trials_[id] = trial;
   trials_[id].clear_readings();
   as_due_[id] = trials_[id];
-  if (trial.status() != pb::Run::QUEUED &&
-      std::ranges::count(trial.readings(), "", &pb::Reading::refusal) < trial.readings_size()) {
+  if (spoils_the_search(trial) ||
+      (trial.status() != pb::Run::QUEUED &&
+       std::ranges::count(trial.readings(), "", &pb::Reading::refusal) < trial.readings_size())) {
     unreadable_.insert(id);
   } else {
     unreadable_.erase(id);
@@ -101,6 +102,11 @@ void Study::take(const pb::Trial& trial) {
 
 /// Running out of memory is an answer, and says nothing against the command.
 std::string Study::hopelessness() const {
+  if (const auto spoilt = std::ranges::find_if(
+          unreadable_, [this](std::uint64_t id) { return spoils_the_search(trials_[id]); });
+      spoilt != unreadable_.end()) {
+    return trials_[*spoilt].error();
+  }
   // The other trials will print the same, unless one has already been read.
   if (!unreadable_.empty() &&
       std::ranges::all_of(trials_, [](const pb::Trial& trial) { return trial.values().empty(); })) {

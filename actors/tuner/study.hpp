@@ -21,7 +21,8 @@ private:
 
   [[nodiscard]] const pb::Tune& tune() const { return spec_.experiment().tune(); }
   void take(const pb::Trial& trial);
-  /// Why there is no point in going on, if the metric cannot be read or the first trials all fail.
+  /// Why there is no point in going on, if trials share a model, the metric cannot be read, or the
+  /// first trials all fail.
   [[nodiscard]] std::string hopelessness() const;
   void conclude(pb::TunerAdvice& advice) const;
 

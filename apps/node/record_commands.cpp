@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "actors/base/machine.hpp"
 #include "actors/base/run_record.hpp"
 #include "actors/base/sweep.hpp"
@@ -164,6 +166,9 @@ Result<int> show_best(Process& process, const EndpointOptions& endpoint,
   }
   const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
   const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  if (const auto spoilt = std::ranges::find_if(trials, spoils_the_search); spoilt != trials.end()) {
+    return fail("{} has no best trial: {}", run.id(), spoilt->error());
+  }
   if (ranked.empty()) {
     return fail("no trial of {} has succeeded", run.id());
   }

@@ -68,6 +68,23 @@ const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
   return found == trial.point().values().end() || found->json() == "null" ? nullptr : &*found;
 }
 
+/// The table leaves out stopped trials, which would hide that the winner has overfitted.
+std::string note_on_stopped(const pb::Tune& tune, const std::vector<pb::Trial>& trials) {
+  const std::vector<const pb::Trial*> better = stopped_above_winner(tune, trials);
+  if (better.empty()) {
+    return "";
+  }
+  const pb::Trial& first = *better.front();
+  return fmt::format(
+      "  Trial {} ({}) was stopped early with a better {} than the winner's: {:.6g}.{}\n"
+      "  The winner may have overfitted. To rank trials by their best value, give the metric "
+      "`take: best`.\n",
+      first.id(), params_as_text(first.point()), tune.metric(0).name(), first.values(0),
+      better.size() > 1 ? fmt::format(" So {} {}.", better.size() > 2 ? "were" : "was",
+                                      count_of(better.size() - 1, "other trial"))
+                        : "");
+}
+
 bool is_shell_name(const std::string& name) {
   return name.find_first_of("0123456789") != 0 && std::ranges::all_of(name, [](unsigned char c) {
            return std::isalnum(c) != 0 || c == '_';
@@ -164,6 +181,9 @@ Json search_as_json(const pb::Run& run) {
   for (const std::string& note : run.job().early_stop_notes()) {
     json["early_stop_notes"].push_back(note);
   }
+  for (const pb::Trial* trial : stopped_above_winner(tune, trials)) {
+    json["stopped_with_better_value"].push_back(trial->id());
+  }
   if (tune.metric_size() > 1) {
     json["pareto"] = Json::array();
     for (const pb::Trial* trial : pareto_front(tune, trials)) {
@@ -231,7 +251,9 @@ std::string search_table(const pb::Run& run, std::size_t rows, bool live) {
       row.push_back(value == nullptr ? "" : brief(*value));
     }
   }
-  return shown.empty() ? "" : indent(format_table(table)) + '\n';
+  return shown.empty()
+             ? ""
+             : indent(format_table(table)) + '\n' + (live ? "" : note_on_stopped(tune, trials));
 }
 
 std::string trial_line(const pb::Run& run, const pb::Trial& trial) {

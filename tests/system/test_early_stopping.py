@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from harness import EXAMPLES, until
+from harness import EXAMPLES, Process, until
 
 BOTH_RULES = pytest.mark.parametrize(
     "rule", ["asha", {"type": "median", "params": {"trials": 1}}], ids=["asha", "median"]
@@ -190,6 +190,45 @@ def test_of_trials_side_by_side_the_worse_is_stopped_once_the_other_is_further(l
         echo epoch 2 loss: {{x}}"""
     lab.job(line, {"tune": {"space": {"x": [1, 2]}, "metric": "loss", "early_stop": "asha"}})
     assert statuses(lab.run(*coordinator.flags)["tune"]) == ["succeeded", "stopped"]
+
+
+@BOTH_RULES
+@pytest.mark.parametrize("end", ["echo epoch 4 loss: nan", "exit 1"])
+def test_a_failed_trial_judges_nobody(lab, rule, end):
+    line = f"""for n in 1 2 3; do echo epoch $n/9 loss: {{x}}; sleep 0.05; done
+        [ {{x}} != 1 ] || {end}"""
+    tune = search(lab, line, {"x": [1, 3, 2]}, rule, max_restarts=0)
+    assert (statuses(tune), tune["best"]["id"]) == (["failed", "succeeded", "succeeded"], 2)
+
+
+def test_the_best_stopped_trial_wins_if_the_others_fail(lab, coordinator):
+    coordinator.add_worker("a", cpus=2)
+    line = f"""[ ! -e crashed ] || {{ echo {{x}} > won; exit; }}
+        [ {{x}} = 1 ] || {{ {until("led")}; trap 'touch stopped{{x}}; exit 1' TERM; }}
+        for n in $(seq 999); do
+          echo epoch $n/999 loss: {{x}}; sleep 0.02
+          [ $n -lt 10 ] || touch led
+          [ ! -e stopped2 ] || {{ touch crashed; exit 1; }}
+        done"""
+    tune = {"space": {"x": [1, 3, 2]}, "metric": "loss", "early_stop": "asha", "run_best": True}
+    lab.job(line, {"tune": tune}, max_restarts=0)
+    tune = lab.run(*coordinator.flags)["tune"]
+    assert (statuses(tune), tune["best"]["id"]) == (["failed", "stopped", "stopped"], 2)
+    assert lab.lines("won") == ["2"]
+
+
+@pytest.mark.parametrize("last", [9, 1])
+def test_a_stopped_trial_that_beats_the_winner_is_named(lab, last):
+    line = f"""echo epoch 1/9 loss: {{x}}; echo epoch 2/9 loss: {{x}}
+        [ {{x}} = 2 ] || {until("never")}; echo epoch 9/9 loss: {last}"""
+    tune = search(lab, line, {"x": [2, 3]})
+    assert (statuses(tune), tune["best"]["id"]) == (["succeeded", "stopped"], 0)
+    assert tune.get("stopped_with_better_value") == ([1] if last == 9 else None)
+    for words in (["run", "test.json"], ["best", "test"]):
+        lab.started.append(shown := Process(lab, words))
+        assert shown.popen.wait(60) == 0
+        text = shown.output.read_text()
+        assert ("Trial 1 (x=3) was stopped early" in text) == ("take: best" in text) == (last == 9)
 
 
 # ---- Real libraries

@@ -1,5 +1,6 @@
 """A metric in a log is read right or not at all, and has the goal that its name implies."""
 
+import json
 import re
 import tarfile
 
@@ -46,7 +47,10 @@ def test_the_value_is_read(lab, log, name, value):
         ('{"mode": "train", "loss": 1.5}\n{"mode": "val", "loss": 2.5}', "loss", [1.5, 2.5]),
         ("iter 10: time 123.45ms", "time", [123.45]),
         ("latency: 250 ms\nlatency: 1.2 s", "latency", [1.2]),
-        ("Accuracy: 9800/10000", "Accuracy", [9800, 10000]),
+        ("Accuracy: 9800/10000", "Accuracy", [9800]),
+        ("Accuracy: 20/50 (40%)", "Accuracy", [40, 20]),
+        ("Accuracy: 9,850 / 10,000 = 98.5%", "Accuracy", [98.5, 9850]),
+        ("loss: 0.52/0.61", "loss", [0.52, 0.61]),
         ("│ test_acc │ 0.9375 │ 0.5 │", "test_acc", [0.9375, 0.5]),
     ],
 )
@@ -59,6 +63,16 @@ def test_a_doubtful_reading_is_refused_with_what_works(lab, log, name, values):
     else:
         offered = re.findall(r'"([^"]+)"', error)
     assert [value_in(lab, log, metric) for metric in offered] == values
+
+
+def test_offers_for_equal_numbers_say_which_is_which(lab):
+    error = tune_log(lab, "Acc@1  17.19 ( 17.19)", "Acc@1", status=1)["error"]
+    offers = {which: pattern for pattern, which in re.findall(r"'(\S+)' for the ([a-z ]+) ", error)}
+    values = {
+        which: value_in(lab, "Acc@1   9.38 ( 12.50)", {"name": "Acc@1", "pattern": pattern})
+        for which, pattern in offers.items()
+    }
+    assert values == {"first number": 9.38, "one in brackets": 12.5}
 
 
 def test_a_doubtful_reading_ends_the_first_trial_and_the_search_at_once(lab):
@@ -118,6 +132,17 @@ def test_the_goal_follows_from_the_name_and_is_said_first(lab, metric, goal):
     lab.job(f"echo {name}: {{x}}", {"tune": {"space": {"x": [0.1, 0.9]}, "metric": metric}})
     assert lab.run()["tune"]["best"]["value"] == (0.9 if goal == "maximize" else 0.1)
     assert f"to {goal} {name}" in lab.stderr.splitlines()[0]
+
+
+def test_the_goals_of_further_names(lab):
+    higher = """val_BinaryF1Score pass@1 hits@10 log_likelihood mean_log_likelihood eval_em valacc
+        sharpe score val_score bertscore anomaly_auc neg_log_loss neg_brier_score"""
+    lower = """neg_log_likelihood NegativeLogLikelihood neg_log_likelihood_loss nll poisson-nloglik
+        brier_score FIDScore anomaly_score loss_score error_score valrmse mem"""
+    goals = dict.fromkeys(higher.split(), "maximize") | dict.fromkeys(lower.split(), "minimize")
+    goals |= {"log likelihood": "maximize", "negative log likelihood": "minimize"}
+    run = tune_log(lab, json.dumps(dict.fromkeys(goals, 1)), list(goals))
+    assert {metric["name"]: metric["goal"] for metric in run["tune"]["metrics"]} == goals
 
 
 def test_a_run_of_the_first_release_keeps_its_goal(lab):

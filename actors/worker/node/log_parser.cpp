@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cctype>
 #include <ranges>
@@ -23,6 +24,8 @@ constexpr std::size_t npos = std::string_view::npos;
 /// A name's surroundings are looked for no further away than this.
 constexpr std::size_t reach = 200;
 constexpr std::size_t most_mentions = 8;
+constexpr std::array<std::string_view, most_mentions> ordinals{
+    "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"};
 
 bool in_name(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '/' || c == '.' ||
@@ -268,8 +271,9 @@ Result<LogParser::Mention> LogParser::choose(std::string_view line,
   std::string skipped;
   for (const Mention& mention : all) {
     const std::size_t number = std::max(mention.number.begin, mention.at + metric_.name().size());
-    patterns.push_back(fmt::format("'{}{}' for {}", skipped, pattern_up_to(line, mention, number),
-                                   mention.number.value));
+    patterns.push_back(fmt::format("'{}{}' for the {} ({})", skipped,
+                                   pattern_up_to(line, mention, number),
+                                   ordinals.at(patterns.size()), mention.number.value));
     skipped += fmt::format(R"({}\W.*?)", pattern_for_text(metric_.name(), false));
   }
   return bad_input("one line has several values of it; give the metric the `pattern` {}",
@@ -341,6 +345,10 @@ Failure LogParser::refuse_number(std::string_view line, const Mention& mention) 
   if (doubtful.find("…") != npos) {
     return bad_input("{} is cut short; widen COLUMNS in `env`, or set the metric's `file`", shown);
   }
+  if (const std::vector<std::string> offers = offers_for_fraction(line, mention); !offers.empty()) {
+    return bad_input("{} is a fraction; give the metric the `pattern` {}", shown,
+                     either_of(offers));
+  }
   std::vector<std::string> patterns;
   re2::StringPiece digits;
   std::string unit;
@@ -348,11 +356,45 @@ Failure LogParser::refuse_number(std::string_view line, const Mention& mention) 
        patterns.size() < most_mentions && RE2::FindAndConsume(&rest, numbers, &digits, &unit);) {
     const auto at = patterns.empty() ? mention.number.begin
                                      : static_cast<std::size_t>(digits.data() - line.data());
-    patterns.push_back(fmt::format("'{}{}' for {}", pattern_up_to(line, mention, at), unit,
-                                   std::string_view(digits.data(), digits.size())));
+    // The numbers may be equal in this line, so their values do not tell the offers apart.
+    const bool in_brackets =
+        patterns.size() == 1 &&
+        line.substr(mention.number.begin, at - mention.number.begin).find('(') != npos;
+    const std::string which =
+        in_brackets ? "one in brackets" : fmt::format("{} number", ordinals.at(patterns.size()));
+    patterns.push_back(fmt::format("'{}{}' for the {} ({})", pattern_up_to(line, mention, at), unit,
+                                   which, std::string_view(digits.data(), digits.size())));
   }
   return bad_input("{} is more than one plain number; give the metric the `pattern` {}", shown,
                    either_of(patterns));
+}
+
+/// The denominator is the same in all trials, so a search by it would find nothing.
+std::vector<std::string> LogParser::offers_for_fraction(std::string_view line,
+                                                        const Mention& mention) const {
+  static const RE2 below(R"(\s*/\s*(\d(?:[.,]?\d)*))");
+  static const RE2 whole(R"([\d,]+(?:\.0+)?)");
+  static const RE2 share(R"(,?[\s=(\[]+(\d[.\d]*)\s*%)");
+  re2::StringPiece rest = line.substr(mention.number.end);
+  std::string denominator;
+  std::string percentage;
+  // A pair such as 0.52/0.61 is two values.
+  if (!RE2::Consume(&rest, below, &denominator) ||
+      (!RE2::Consume(&rest, share, &percentage) && !RE2::FullMatch(denominator, whole))) {
+    return {};
+  }
+  std::string lead = pattern_up_to(line, mention, mention.number.begin);
+  lead.resize(lead.size() - number_group.size());
+  std::vector<std::string> offers;
+  if (!percentage.empty()) {
+    offers.push_back(
+        fmt::format(R"('{}[\d.,]+\s*/\s*[\d.,]+[\s=(\[]+([\d.]+)\s*%' for the percentage ({}))",
+                    lead, percentage));
+  }
+  offers.push_back(
+      fmt::format(R"('{}([-+.,\de]+)\s*/' for the numerator ({}))", lead,
+                  line.substr(mention.number.begin, mention.number.end - mention.number.begin)));
+  return offers;
 }
 
 /// A pattern that takes the number at that place of the line.

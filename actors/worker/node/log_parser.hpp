@@ -55,6 +55,9 @@ private:
   Result<> check_split(std::string_view context, const std::string& pattern);
   Result<> check_unit(std::string_view line, const Mention& mention);
   [[nodiscard]] Failure refuse_number(std::string_view line, const Mention& mention) const;
+  /// Empty unless the number is the top of a fraction, as in `20/100 (20%)`.
+  [[nodiscard]] std::vector<std::string> offers_for_fraction(std::string_view line,
+                                                             const Mention& mention) const;
   [[nodiscard]] std::string pattern_up_to(std::string_view line, const Mention& mention,
                                           std::size_t number) const;
   void pass_over_redraws(Sample& sample, std::uint64_t row);

@@ -168,6 +168,12 @@ bool MetricReader::refuses(const Followed& followed) const {
   return !followed.refusal.empty() && (finished_ || followed.file || !expects_reports_);
 }
 
+void MetricReader::refuse(const std::string& why) {
+  for (Followed& followed : metrics_) {
+    followed.refusal = why;
+  }
+}
+
 bool MetricReader::has_refusal() const {
   return std::ranges::any_of(metrics_, [this](const Followed& one) { return refuses(one); });
 }

@@ -35,6 +35,8 @@ public:
 
   [[nodiscard]] bool follows_files() const;
   [[nodiscard]] bool has_refusal() const;
+  /// Refuses all values, for a reason that lies outside what was read.
+  void refuse(const std::string& why);
   void write_to(pb::RankState& state) const;
 
 private:

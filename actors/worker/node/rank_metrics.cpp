@@ -25,6 +25,7 @@ constexpr std::size_t most_unspooled = std::size_t{64} << 20;
 void RankMetrics::begin(const Path& folder, const Placeholders& values) {
   if (!task_.metrics().empty()) {
     reader_.emplace(task_, task_.processes(process_).rank(), folder, values);
+    folder_watch_.emplace(task_, folder, values);
     oom_kills_before_ = count_of_oom_kills();
     next_poll_ = reader_->follows_files() ? Clock::now() + shortest_poll_interval : Instant::max();
   }
@@ -82,6 +83,10 @@ void RankMetrics::end_reading(bool ended_by_itself, bool by_sigkill) {
     return;
   }
   reader_->finish(ended_by_itself);
+  if (const auto refusal = folder_watch_ ? folder_watch_->refusal() : std::nullopt) {
+    reader_->refuse(*refusal);
+  }
+  folder_watch_.reset();
   const bool by_the_kernel = by_sigkill && count_of_oom_kills() > oom_kills_before_;
   notes_.change([&, &reader = *reader_](pb::TaskState& state) {
     pb::RankState& rank = *state.mutable_ranks(process_);

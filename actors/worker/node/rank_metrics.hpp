@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "actors/worker/node/metric_reader.hpp"
+#include "actors/worker/node/shared_folder_watch.hpp"
 #include "actors/worker/node/spool.hpp"
 #include "actors/worker/node/task_notes.hpp"
 #include "troupe/time.hpp"
@@ -51,6 +52,7 @@ private:
   Spool& reports_;
   /// Only for a trial.
   std::optional<MetricReader> reader_;
+  std::optional<SharedFolderWatch> folder_watch_;
   std::uint64_t oom_kills_before_ = 0;
   Instant told_;
   Instant next_poll_ = Instant::max();

@@ -10,7 +10,6 @@ namespace troupe {
 namespace {
 
 using Row = CsvTable::Row;
-constexpr std::size_t npos = std::string_view::npos;
 
 /// Takes rows off the front of a text.
 class RowReader {
@@ -44,7 +43,7 @@ private:
     // A doubled quote reads as the end of one quoted piece and the start of the next.
     for (bool first = true; take('"'); first = false) {
       const std::size_t end = rest_.find('"');
-      if (end == npos) {
+      if (end == std::string_view::npos) {
         return bad_input("line {}: a quote is never closed", line_);
       }
       text.append(first ? "" : "\"").append(rest_.substr(0, end));
@@ -110,7 +109,7 @@ Result<std::optional<Header>> find_header(std::string_view text, std::string_vie
 /// Reads a number whose decimal mark is `mark`. The other mark, a space or an apostrophe may part
 /// its thousands.
 std::optional<double> read_with_mark(std::string text, char mark) {
-  if (text.empty() || text.find_first_of(".,' \xC2\xE2") == npos) {
+  if (text.empty() || text.find_first_of(".,' \xC2\xE2") == std::string_view::npos) {
     return parse_number(text);
   }
   // Spreadsheets part thousands with non-breaking spaces, and some write a typographic minus.
@@ -119,10 +118,11 @@ std::optional<double> read_with_mark(std::string text, char mark) {
   }
   text = replace_all(std::move(text), "\u2212", "-");
   const std::size_t whole_end = std::min(text.find_first_of(".,eE"), text.size());
-  if (text.find('_') != npos) {
+  if (text.find('_') != std::string_view::npos) {
     const std::size_t start = text.find_first_not_of("+-");
     const std::vector<std::string> groups = split(text.substr(start, whole_end - start), '_');
-    if (text.find('_', whole_end) != npos || groups[0].size() > 3 || groups[0].starts_with('0') ||
+    if (text.find('_', whole_end) != std::string_view::npos || groups[0].size() > 3 ||
+        groups[0].starts_with('0') ||
         std::any_of(groups.begin() + 1, groups.end(),
                     [](const std::string& group) { return group.size() != 3; })) {
       return std::nullopt;
@@ -132,8 +132,8 @@ std::optional<double> read_with_mark(std::string text, char mark) {
 }
 
 void note_mark(const std::string& cell, CsvTable::Marks& marks) {
-  const bool has_point = cell.find('.') != npos;
-  const bool has_comma = cell.find(',') != npos;
+  const bool has_point = cell.find('.') != std::string_view::npos;
+  const bool has_comma = cell.find(',') != std::string_view::npos;
   if ((has_point && !marks.point) || has_comma) {
     const bool as_point = read_with_mark(cell, '.').has_value();
     const bool as_comma = read_with_mark(cell, ',').has_value();
@@ -181,7 +181,7 @@ Result<std::optional<double>> CsvTable::number(const Row& row, std::size_t colum
     return bad_input("line {}: {} under {} is not a number", row.line, quote(cell),
                      quote(header[column]));
   }
-  if (!as_point || !as_comma || cell.find_first_of(".,") == npos) {
+  if (!as_point || !as_comma || cell.find_first_of(".,") == std::string_view::npos) {
     return as_point ? as_point : as_comma;
   }
   Marks shown = marks[column];
@@ -189,7 +189,7 @@ Result<std::optional<double>> CsvTable::number(const Row& row, std::size_t colum
   if (!shown.point && !shown.comma && separator != ',') {
     shown = {std::ranges::any_of(marks, &Marks::point), std::ranges::any_of(marks, &Marks::comma)};
   }
-  const bool has_point = cell.find('.') != npos;
+  const bool has_point = cell.find('.') != std::string_view::npos;
   if (!shown.comma && (shown.point || has_point)) {
     return as_point;
   }
@@ -201,7 +201,7 @@ Result<std::optional<double>> CsvTable::number(const Row& row, std::size_t colum
 }
 
 Result<CsvTable> parse_csv(std::string_view text, std::string_view known_column) {
-  if (const std::size_t at = text.find('\0'); at != npos) {
+  if (const std::size_t at = text.find('\0'); at != std::string_view::npos) {
     return bad_input(
         "line {}: it holds a NUL, as a workbook or UTF-16 text does; save it as CSV in UTF-8",
         1 + std::ranges::count(text.substr(0, at), '\n'));

@@ -11,7 +11,6 @@ namespace troupe {
 namespace {
 
 using yaml::Node;
-constexpr std::size_t npos = std::string_view::npos;
 
 class HjsonParser {
 public:
@@ -39,7 +38,7 @@ private:
   }
 
   [[nodiscard]] bool comes_one_of(std::string_view set) const {
-    return !rest_.empty() && set.find(rest_.front()) != npos;
+    return !rest_.empty() && set.find(rest_.front()) != std::string_view::npos;
   }
 
   std::string_view pass(std::size_t count) {
@@ -53,7 +52,7 @@ private:
 
   Result<std::string_view> pass_until(std::string_view closer) {
     const std::size_t end = rest_.find(closer);
-    if (end == npos) {
+    if (end == std::string_view::npos) {
       return unexpected(fmt::format("a closing {}", closer));
     }
     return pass(end + closer.size()).substr(0, end);

@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-using Variables = std::map<std::string, Path, std::less<>>;
+using KnownPaths = std::map<std::string, Path, std::less<>>;
 
 constexpr std::size_t longest_statement = 1000;
 
@@ -37,7 +37,7 @@ std::vector<std::string> statements_of(const std::string& source) {
 }
 
 /// Understands what `os.path` and `pathlib` are mostly used for: to join parts, and to go up.
-std::optional<Path> evaluate(std::string_view text, const Variables& variables) {
+std::optional<Path> evaluate(std::string_view text, const KnownPaths& variables) {
   std::optional<Path> path;
   const auto join = [&](const Path& part) { path = path.value_or(".") / part; };
   // For each open bracket, whether it is that of `dirname`.
@@ -102,7 +102,7 @@ std::vector<std::string> items_of(std::string_view text) {
 PythonImports read_imports(const Path& file, const std::string& source) {
   PythonImports imports;
   const bool extends_path = source.find("sys.path") != std::string::npos;
-  Variables variables{{"__file__", file}};
+  KnownPaths variables{{"__file__", file}};
   for (const std::string& statement : statements_of(source)) {
     if (statement.starts_with("import ") || statement.starts_with("from ")) {
       const std::vector<std::string> parts = split(statement.substr(statement.find(' ')), ',');

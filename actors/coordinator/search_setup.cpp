@@ -17,21 +17,20 @@
 namespace troupe {
 namespace {
 
-using yaml::Node;
-
-void drop(Node& map, std::initializer_list<std::string_view> keys) {
+void drop(yaml::Node& map, std::initializer_list<std::string_view> keys) {
   std::erase_if(map.children,
-                [&](const Node& child) { return std::ranges::count(keys, child.key) > 0; });
+                [&](const yaml::Node& child) { return std::ranges::count(keys, child.key) > 0; });
 }
 
 // ---- Around `train`
 
 /// What one trial runs: all but what its job has seen to.
-Result<Node> training_of(Node root, const pb::Experiment& experiment) {
+Result<yaml::Node> training_of(yaml::Node root, const pb::Experiment& experiment) {
   drop(root, {"tune", "name", "files", "after", "priority", "preemptible", "setup", "env"});
-  if (Node* pool = root.find("pool"); pool != nullptr && pool->kind == Node::Kind::map) {
+  if (yaml::Node* pool = root.find("pool");
+      pool != nullptr && pool->kind == yaml::Node::Kind::map) {
     drop(*pool, {"params", "workers", "idle", "patience"});
-    if (Node* resources = pool->find("resources")) {
+    if (yaml::Node* resources = pool->find("resources")) {
       drop(*resources, {"labels", "topology", "memory"});
     }
   } else {
@@ -46,7 +45,8 @@ Result<Node> training_of(Node root, const pb::Experiment& experiment) {
 }
 
 /// Reads the experiment with each name at its ends, so that a misspelt one is refused now.
-Result<> check_key_paths(const Node& training, const pb::Tune& tune, const Registry& registry) {
+Result<> check_key_paths(const yaml::Node& training, const pb::Tune& tune,
+                         const Registry& registry) {
   std::vector<pb::Value> values;
   for (const pb::Dimension& dimension : tune.space()) {
     for (const pb::Value& choice : dimension.choices()) {
@@ -68,7 +68,7 @@ Result<> check_key_paths(const Node& training, const pb::Tune& tune, const Regis
     values.insert(values.end(), point.values().begin(), point.values().end());
   }
   for (const pb::Value& value : values) {
-    Node root = training;
+    yaml::Node root = training;
     const Result<> usable =
         yaml::assign(root, fmt::format("{}={}", value.name(), value.json())).and_then([&] {
           return read_experiment(root, registry, false).map([](const pb::Experiment&) {});
@@ -189,9 +189,9 @@ Result<> check_run_cmd(const pb::RunSpec& spec, const Proposer& proposer, const 
 
 // ---- The best
 
-Result<> apply_overrides(Node& root, const Node& overrides, const std::string& prefix,
+Result<> apply_overrides(yaml::Node& root, const yaml::Node& overrides, const std::string& prefix,
                          pb::RunSpec& spec) {
-  for (const Node& entry : overrides.children) {
+  for (const yaml::Node& entry : overrides.children) {
     const std::string key = yaml::key_path(prefix, entry.key);
     const std::string top = key.substr(0, key.find('.'));
     const std::vector<std::string> known{"args", "job",   "train",    "pool",
@@ -201,15 +201,15 @@ Result<> apply_overrides(Node& root, const Node& overrides, const std::string& p
                          suggest(top, known));
     }
     if (key == "args") {
-      for (const Node& word : entry.children) {
+      for (const yaml::Node& word : entry.children) {
         spec.add_best_args(word.text);
       }
-      if (entry.kind != Node::Kind::list ||
-          std::ranges::count(entry.children, Node::Kind::scalar, &Node::kind) !=
+      if (entry.kind != yaml::Node::Kind::list ||
+          std::ranges::count(entry.children, yaml::Node::Kind::scalar, &yaml::Node::kind) !=
               std::ssize(entry.children)) {
         return bad_setting("tune.run_best.args", "expected a list such as [--epochs=100]");
       }
-    } else if (entry.kind == Node::Kind::map && key == top) {
+    } else if (entry.kind == yaml::Node::Kind::map && key == top) {
       TRY(apply_overrides(root, entry, key, spec));
     } else {
       TRY(yaml::assign(root, key, entry));
@@ -218,15 +218,15 @@ Result<> apply_overrides(Node& root, const Node& overrides, const std::string& p
   return {};
 }
 
-Result<> add_best(Submission& submission, Node root, const Registry& registry) {
+Result<> add_best(Submission& submission, yaml::Node root, const Registry& registry) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
-  const Node overrides = *root.find("tune")->find("run_best");
-  if (overrides.kind != Node::Kind::map && spec.experiment().tune().run_best() != "true") {
+  const yaml::Node overrides = *root.find("tune")->find("run_best");
+  if (overrides.kind != yaml::Node::Kind::map && spec.experiment().tune().run_best() != "true") {
     return bad_setting("tune.run_best",
                        "expected true, false, or overrides such as {{job.nodes: 3}}");
   }
   drop(root, {"tune"});
-  if (Node* job = root.find("job")) {
+  if (yaml::Node* job = root.find("job")) {
     drop(*job, {"time_limit"});
   }
   TRY(apply_overrides(root, overrides, "", spec));
@@ -248,10 +248,10 @@ Result<> add_best(Submission& submission, Node root, const Registry& registry) {
 
 }  // namespace
 
-Result<> wrap_training(Submission& submission, const Node& root, const Registry& registry) {
+Result<> wrap_training(Submission& submission, const yaml::Node& root, const Registry& registry) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   pb::Experiment& experiment = *spec.mutable_experiment();
-  const Node training = TRY(training_of(root, experiment));
+  const yaml::Node training = TRY(training_of(root, experiment));
   Submission checked = submission;
   TRY(complete_training(checked, registry, std::nullopt));
   *spec.mutable_files() = checked.request.spec().files();
@@ -284,7 +284,7 @@ Result<> wrap_training(Submission& submission, const Node& root, const Registry&
   return check_key_paths(training, tune, registry);
 }
 
-Result<> complete_search(Submission& submission, const Node& root, const Registry& registry) {
+Result<> complete_search(Submission& submission, const yaml::Node& root, const Registry& registry) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   const pb::Tune& tune = spec.experiment().tune();
   imply_goals(spec, pb::Metric::MINIMIZE);

@@ -10,7 +10,7 @@ namespace troupe {
 namespace {
 
 /// No path is longer, and a variable that doubles itself must not fill the memory.
-constexpr std::size_t longest_statement = 8192;
+constexpr std::size_t longest_command = 8192;
 
 /// One past the end of the `$NAME`, `${...}` or `$(...)` that starts the text.
 std::size_t end_of_reference(std::string_view text) {
@@ -45,7 +45,7 @@ std::vector<std::string> shell_statements(const std::string& script) {
 std::string ShellVariables::expand(std::string_view statement) {
   std::string text(statement);
   // From the right, so that what is nested comes first.
-  for (std::size_t at = text.size(); at-- > 0 && text.size() < longest_statement;) {
+  for (std::size_t at = text.size(); at-- > 0 && text.size() < longest_command;) {
     if (text[at] == '$') {
       const std::string reference =
           text.substr(at, end_of_reference(std::string_view(text).substr(at)));

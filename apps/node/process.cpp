@@ -10,6 +10,8 @@
 #include <iostream>
 #include <thread>
 
+#include "actors/worker/node/private_folders.hpp"
+
 namespace troupe {
 namespace {
 
@@ -83,8 +85,12 @@ void Process::exit(const Result<int>& outcome) {
   if (host_ != nullptr) {
     host_->stop();
   }
-  std::error_code ignored;
-  std::filesystem::remove_all(scratch_, ignored);
+  if (std::error_code ignored; scratch_.empty() || !holds_output(scratch_)) {
+    std::filesystem::remove_all(scratch_, ignored);
+  } else {
+    console_.say(
+        fmt::format("warning: output that could not be sent stays in {}/work", scratch_.string()));
+  }
   // Plugins may have printed.
   std::cout.flush();
   std::ignore = std::fflush(nullptr);

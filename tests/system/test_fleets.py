@@ -111,6 +111,19 @@ def test_a_restarted_coordinator_finds_its_machines_and_orphans_leave(lab, site)
     assert sha(lab.run(settings=settings)) == gate.expected
 
 
+def test_a_borrowed_machine_keeps_the_output_that_it_could_not_send(lab, slurm):
+    lab.write("notes", "")
+    line = f"echo weights > model; echo >> {lab.folder}/ran; sleep 100"
+    lab.job(line, {"files": ["notes"], "pool": slurm.pool() | {"patience": 2}}, grace=0)
+    running = lab.start_run()
+    lab.await_lines("ran")
+    running.kill()
+    wait_until(lambda: not slurm.workers(), "the workers to give up")
+    [model] = lab.folder.glob("tmp/troupe-*/work/*/files/model")
+    assert model.read_text() == "weights\n"
+    shutil.rmtree(model.parents[3])
+
+
 def test_a_worker_that_cannot_reach_the_coordinator_is_reported_as_that(lab, site):
     lab.job(["true"], {"pool": site.pool() | {"workers": 1, "patience": 4}})
     running = lab.start_run("--advertise", "127.0.0.1:1")

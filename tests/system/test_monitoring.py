@@ -196,7 +196,11 @@ def test_tensorboard_has_a_searchs_results_and_the_winners_reports(lab):
     tune = {"space": {"x": [3, 1, 2]}, "metric": "a, b", "parallel": 1, "run_best": True}
     lab.job(["python3", "job.py", "{x}"], {"tune": tune})
     folder = lab.run()["record"]["folder"]
-    assert tensorboard_reads(folder) == {"trials/a, b": [[0, 3], [1, 1], [2, 2]], "a, b": [[7, 1]]}
+    assert tensorboard_reads(folder) == {
+        "trials/a, b": [[0, 3], [1, 1], [2, 2]],
+        "a, b": [[7, 1]],
+        **{f"a, b/trial-{trial}": [[7, value]] for trial, value in enumerate([3, 1, 2])},
+    }
     rows = [(row["trial"], row["step"], row["name"], row["value"]) for row in rows_of(folder)]
     assert rows[-3:] == [
         ("2", "7", "a, b", "2"),

@@ -38,6 +38,7 @@ ALLOWED = {
         "actors/worker/inlining/",
         "actors/worker/node/devices.hpp",
         "actors/worker/node/own_launch.hpp",
+        "actors/worker/node/private_folders.hpp",
         "actors/pool/fleet/",
     ),
 }

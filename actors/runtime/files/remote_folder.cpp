@@ -205,7 +205,7 @@ Result<> deliver(const OutgoingPart& part, const DepotCalls& depot, const DepotC
   clear.add_remove(incoming_path(part.delivery));
   // An earlier try may have left some of it, and what a failed one leaves may be what fills the
   // disk.
-  const Result<> sent = coordinator.write(clear).and_then(
+  Result<> sent = coordinator.write(clear).and_then(
       [&](const pb::Done&) { return PartWriter(part, depot).write(); });
   if (!sent) {
     std::ignore = coordinator.write(clear);

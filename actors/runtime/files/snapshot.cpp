@@ -146,7 +146,9 @@ bool is_passed_over(const Path& path) {
   const Path name = path.filename();
   return name == "troupe-runs" || name == ".git" || name == "__pycache__" ||
          path_exists(path / "pyvenv.cfg") || path_exists(path / "conda-meta") ||
-         (path_exists(path / "state.db") && path_exists(path / "lock"));
+         // The folder of a coordinator or of a node, wherever it has been put.
+         (path_exists(path / "lock") &&
+          (path_exists(path / "state.db") || path_exists(path / "lineage")));
 }
 
 Result<Snapshot> Snapshot::take(const Path& folder, const std::vector<std::string>& patterns,

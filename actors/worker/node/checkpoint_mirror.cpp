@@ -15,7 +15,7 @@ namespace {
 /// Each copy costs the coordinator several syncs.
 constexpr Duration least_interval = 200ms;
 constexpr Duration poll_interval = 20ms;
-constexpr Duration retry_delay = 1s;
+constexpr Duration first_retry_delay = 1s;
 /// Nodes with folders of their own begin a save at nearly the same time, but not exactly.
 constexpr double seconds_of_skew = 1;
 /// The number of the copy that follows the end of all processes.
@@ -229,7 +229,7 @@ bool CheckpointMirror::send(const HeldSave& save, std::uint64_t copy) {
   if (folders_ == 1 && part.changes.written().empty() && part.changes.replaced().empty()) {
     return true;
   }
-  for (Duration delay = retry_delay;; delay = std::min<Duration>(2 * delay, 1min)) {
+  for (Duration delay = first_retry_delay;; delay = std::min<Duration>(2 * delay, 1min)) {
     const Result<> sent = deliver(part, setup_.depot, setup_.coordinator);
     if (sent) {
       return true;

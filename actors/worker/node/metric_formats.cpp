@@ -21,7 +21,6 @@ namespace troupe {
 namespace {
 
 using Samples = std::vector<Sample>;
-constexpr std::size_t npos = std::string_view::npos;
 constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 // ---- JSON lines
@@ -34,8 +33,8 @@ public:
     Samples samples;
     std::string_view rest = bytes;
     rest.remove_prefix(rest.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
-    for (std::size_t end = 0;
-         (end = rest.find_first_of("\r\n")) != npos || (complete && !rest.empty());) {
+    for (std::size_t end = 0; (end = rest.find_first_of("\r\n")) != std::string_view::npos ||
+                              (complete && !rest.empty());) {
       const std::string_view line = rest.substr(0, end);
       rest.remove_prefix(std::min(
           line.size() + (rest.substr(line.size()).starts_with("\r\n") ? 2 : 1), rest.size()));
@@ -169,12 +168,14 @@ private:
       // It may be written as "3/10".
       const std::string& cell = row.cells[*column];
       const std::size_t slash = cell.find('/');
-      const auto number = slash != npos ? parse_number(cell.substr(0, slash))
-                                        : table.number(row, *column).value_or(std::nullopt);
+      const auto number = slash != std::string_view::npos
+                              ? parse_number(cell.substr(0, slash))
+                              : table.number(row, *column).value_or(std::nullopt);
       if (number) {
-        return Position{axis, *number,
-                        slash != npos ? parse_number(cell.substr(slash + 1)).value_or(0) : 0,
-                        step && step != column};
+        return Position{
+            axis, *number,
+            slash != std::string_view::npos ? parse_number(cell.substr(slash + 1)).value_or(0) : 0,
+            step && step != column};
       }
     }
     return Position();
@@ -346,7 +347,8 @@ std::unique_ptr<MetricFormat> format_of(std::string_view start, bool complete,
   if (!complete && text.size() < tf_record_header_size) {
     return nullptr;
   }
-  if ((text.starts_with('{') || text.starts_with('[')) && text.find('\0') == npos) {
+  if ((text.starts_with('{') || text.starts_with('[')) &&
+      text.find('\0') == std::string_view::npos) {
     return std::make_unique<JsonLines>(metric);
   }
   return std::make_unique<Csv>(metric);

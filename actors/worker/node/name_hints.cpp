@@ -16,7 +16,7 @@ namespace {
 
 using re2::RE2;
 
-constexpr std::size_t most_kept = 200;
+constexpr std::size_t most_names_kept = 200;
 constexpr std::size_t most_listed = 12;
 constexpr std::ptrdiff_t most_words = 3;
 
@@ -62,7 +62,7 @@ void NameHints::add(const std::string& name, bool has_fraction) {
   Seen& seen = names_[name];
   seen = {seen.has_fraction || has_fraction, ++turn_};
   // Settings are printed first and metrics last, so the oldest gives way.
-  if (names_.size() > most_kept) {
+  if (names_.size() > most_names_kept) {
     names_.erase(
         std::ranges::min_element(names_, {}, [](const auto& entry) { return entry.second.turn; }));
   }

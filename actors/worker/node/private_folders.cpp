@@ -121,6 +121,18 @@ Result<> recover(const Path& place, const DepotCalls& coordinator) {
   return {};
 }
 
+bool holds_output(const Path& node_folder) {
+  return std::ranges::any_of(matching_files(node_folder, "work/*"), [&](const std::string& name) {
+    const auto record = read_record(node_folder / name);
+    if (!record) {
+      return false;
+    }
+    std::vector<std::string> left_out;
+    const auto part = changes_in(node_folder / name, *record, left_out);
+    return !part || !part->changes.written().empty();
+  });
+}
+
 void clear_place(const Path& place) {
   ::unlink(record_in(place).c_str());
   std::error_code ignored;

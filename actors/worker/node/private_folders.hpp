@@ -37,6 +37,9 @@ Result<OutgoingPart> changes_in(const Path& place, const pb::PrivateFolders& rec
 /// Delivers the changes that an earlier task has left in the place, if any, and clears it.
 Result<> recover(const Path& place, const DepotCalls& coordinator);
 
+/// Whether a place in the node's folder has files that have not been delivered.
+bool holds_output(const Path& node_folder);
+
 /// The record goes first, so that a crash in between does not look like the job's deleting files.
 void clear_place(const Path& place);
 

@@ -12,7 +12,7 @@ constexpr double seconds_to_confirm = 0.02;
 constexpr double seconds_to_confirm_blindly = 2;
 /// A traceback follows the closing of files at once, and the exit follows that within ten seconds.
 constexpr double seconds_to_unwind = 0.1;
-constexpr double seconds_to_exit = 10;
+constexpr double seconds_until_exit = 10;
 /// A file that is open for longer, and hardly grows, is a lock or a log rather than a save.
 constexpr double seconds_open_for_good = 10;
 constexpr double slowest_save_per_second = 1 << 20;
@@ -121,7 +121,7 @@ void SaveTracker::note_stop(const Look& look, bool dying) {
   for (auto& [path, seen] : sightings_) {
     if (seen.open) {
       open_at_stop_[path] = 0;
-    } else if (!dying && !failed_ && !look.blind && look.at > exception_at_ + seconds_to_exit) {
+    } else if (!dying && !failed_ && !look.blind && look.at > exception_at_ + seconds_until_exit) {
       seen.confirmed = true;
     }
   }
@@ -157,7 +157,7 @@ void SaveTracker::sight(const Look& look, bool may_confirm) {
     // While it is open, this is the least that it has held.
     seen.version.set_size(std::min(seen.version.size(), version.size()));
     const bool unwound = std::abs(seen.since - exception_at_) < seconds_to_unwind &&
-                         look.at < exception_at_ + seconds_to_exit;
+                         look.at < exception_at_ + seconds_until_exit;
     seen.confirmed |= may_confirm && !open && !unwound && look.at - seen.since >= wait &&
                       written_at(version) > killed_at_.value_or(0);
   }

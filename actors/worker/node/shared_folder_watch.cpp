@@ -16,6 +16,7 @@
 #include "actors/base/files.hpp"
 #include "actors/base/shared_model.hpp"
 #include "actors/base/text.hpp"
+#include "actors/runtime/files/snapshot.hpp"
 
 namespace troupe {
 namespace {
@@ -168,9 +169,7 @@ std::optional<std::string> SharedFolderWatch::refusal() const {
 
 bool SharedFolderWatch::passes_over(const Path& folder) const {
   return std::ranges::count(private_folders_, normal_folder(folder)) > 0 ||
-         folder.filename() == "troupe-runs" || folder.filename() == "__pycache__" ||
-         (folder != folder_ &&
-          (path_exists(folder / "pyvenv.cfg") || path_exists(folder / "conda-meta")));
+         (folder != folder_ && is_passed_over(folder));
 }
 
 std::map<std::string, bool> SharedFolderWatch::saved_models() const {

@@ -99,9 +99,11 @@ std::string describe_change(const std::string& key, const std::string& was,
 
 std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::RunSpec& after,
                                           const Registry& registry) {
-  const Settings was = list_settings(before.experiment(), registry);
+  pb::RunSpec began = before;
+  keep_defaults(before, began);
+  const Settings was = list_settings(began.experiment(), registry);
   pb::RunSpec continued = after;
-  keep_goals(before, continued);
+  keep_defaults(before, continued);
   const Settings now = list_settings(continued.experiment(), registry);
   Settings either = was;
   either.insert(now.begin(), now.end());
@@ -159,6 +161,22 @@ std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& af
   return changes;
 }
 
+/// A job of one process that began with torchrun's variables goes on with them. Release 0.1.0,
+/// which stored no inputs, gave them to every job.
+bool keep_ranks(const pb::RunSpec& before, pb::RunSpec& after) {
+  const pb::Job& was = before.experiment().job();
+  const pb::Job& job = after.experiment().job();
+  const bool had_them =
+      was.has_framework() ? was.framework().type() == "pytorch" : !before.has_inputs();
+  const bool is_alone = job.has_command() && job.procs_per_node() == 1 && !after.has_launch() &&
+                        std::max(job.nodes().min(), job.nodes().max()) == 1;
+  if (!had_them || !is_alone || job.has_framework()) {
+    return false;
+  }
+  after.mutable_experiment()->mutable_job()->mutable_framework()->set_type("pytorch");
+  return true;
+}
+
 /// Why --accept-changes cannot carry on, or "" if it can.
 std::string obstacle_to_resuming(const pb::RunSpec& before, const pb::RunSpec& after) {
   if (before.dimension() != after.dimension()) {
@@ -184,8 +202,8 @@ std::string series_of(const std::string& run_id) {
   return run_id.substr(0, version);
 }
 
-bool keep_goals(const pb::RunSpec& before, pb::RunSpec& after) {
-  bool differs = false;
+bool keep_defaults(const pb::RunSpec& before, pb::RunSpec& after) {
+  bool differs = keep_ranks(before, after);
   const auto& stored = before.experiment().tune().metric();
   for (int i = 0; i < after.experiment().tune().metric_size(); ++i) {
     pb::Metric& metric = *after.mutable_experiment()->mutable_tune()->mutable_metric(i);

@@ -22,9 +22,9 @@ std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& aft
 /// The same on indented lines, of which there are only so many.
 std::string changes_as_text(const std::vector<std::string>& changes);
 
-/// Where the experiment names no goal, a run that goes on keeps the one that it had, whatever this
-/// release would imply. Returns whether that differs.
-bool keep_goals(const pb::RunSpec& before, pb::RunSpec& after);
+/// Where `after` leaves a metric's goal or the framework to the default, it takes what the stored
+/// run began with. Returns whether that changed it.
+bool keep_defaults(const pb::RunSpec& before, pb::RunSpec& after);
 
 /// Whether `after` asks a run that has succeeded for more: a larger budget, or another `run_best`.
 bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after);

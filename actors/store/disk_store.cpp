@@ -129,7 +129,7 @@ public:
     }
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
-      if (keep_goals(run.spec(), *submit.mutable_spec())) {
+      if (keep_defaults(run.spec(), *submit.mutable_spec())) {
         submit.set_resolved(settings_as_json(list_settings(submit.spec().experiment(), registry_)));
       }
       TRY(run.spec().experiment().has_job() ? recover_job(submit, opened)

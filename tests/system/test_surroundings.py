@@ -7,10 +7,11 @@ import pty
 import shutil
 import signal
 import struct
+import tarfile
 import termios
 
 import pytest
-from harness import EXAMPLES, Process, free_port, wait_until
+from harness import EXAMPLES, ROOT, Process, free_port, wait_until
 
 RANK_NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "TORCHELASTIC_RUN_ID")
 
@@ -55,6 +56,23 @@ def test_one_process_is_no_rank_unless_it_may_have_peers_or_names_a_framework(la
 def test_a_script_that_needs_a_rank_is_told_how_to_get_one(lab):
     lab.job(["python3", "-c", "import os; os.environ['LOCAL_RANK']"])
     assert "only with `framework: pytorch`" in lab.run(status=1)["error"]
+
+
+def test_a_job_that_0_1_0_stored_resumes_with_its_rank_and_its_checkpoint(lab):
+    """In the archive it has saved `1` and failed. Each attempt adds its RANK to that."""
+    with tarfile.open(ROOT / "tests/releases/ranks/0.1.0.tar.gz") as archive:
+        archive.extractall(lab.folder)
+    lab.run(file="job.yaml", status=1)
+    lab.write("end", "")
+    assert lab.run(file="job.yaml")["id"] == "job@1"
+    assert lab.lines("saves/state") == ["1", "rank 0", "rank 0", "rank 0"]
+
+
+def test_a_job_that_began_without_a_rank_resumes_without_one(lab):
+    lab.job("env > seen; exit 1")
+    for _ in range(2):
+        lab.run(status=1)
+        assert "RANK" not in variables(lab)
 
 
 def test_env_outweighs_the_rank_variables(lab):

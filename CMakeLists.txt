@@ -5,7 +5,6 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" release "${release_line}")
 project(troupe VERSION ${release} LANGUAGES CXX)
 
 option(TROUPE_TESTS "Build the tests" OFF)
-option(TROUPE_WERROR "Treat warnings as errors" OFF)
 option(TROUPE_SANITIZE "Build with sanitizers, and the fuzzer; needs clang" OFF)
 
 include(GNUInstallDirs)

@@ -31,42 +31,42 @@ using ProcessOwner = BlobSource::extend<On<pb::ProcessExited>>;
 using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>,
                                Answers<pb::Done, pb::StopProcess, ProcessOwner>>;
 
-/// Runs jobs' processes on its own machine. It outlives its links, and keeps each task's result
-/// until it is told to forget it.
-using Runner = caf::typed_actor<On<pb::Orders>>;
+/// Runs jobs' processes on its own machine. It outlives its links, and keeps each assignment's
+/// result until it is told to forget it.
+using NodeAgent = caf::typed_actor<On<pb::Orders>>;
 
 // ---- Sharing the nodes
 
 /// The agent beside a grant is that of its first node.
-using LeaseHolder =
-    caf::typed_actor<On<pb::LeaseGranted, Agent>, On<pb::LeaseUnplaceable>, On<pb::LeaseRevoked>>;
+using AllocationHolder = caf::typed_actor<On<pb::AllocationGranted, Agent>,
+                                          On<pb::AllocationUnplaceable>, On<pb::AllocationRevoked>>;
 
 /// Who is in the cluster, and what they have room for.
-using Roster =
+using NodeRegistry =
     caf::typed_actor<Answers<pb::Done, pb::Leave, Agent>, Answers<pb::NodeList, pb::ListNodes>,
                      Answers<pb::NodeList, pb::Drain>>;
 
 /// Leases the nodes' resources, and takes leases back. The holder beside a join has the leases that
 /// the node brings along.
-using Scheduler =
-    Roster::extend<On<pb::Join, Agent, LeaseHolder>, On<pb::LeaseRequest, LeaseHolder>,
-                   On<pb::LeaseRelease, LeaseHolder>, Answers<pb::Obstacle, pb::ExplainLease>>;
+using Scheduler = NodeRegistry::extend<
+    On<pb::Join, Agent, AllocationHolder>, On<pb::AllocationRequest, AllocationHolder>,
+    On<pb::AllocationRelease, AllocationHolder>, Answers<pb::PendingReason, pb::ExplainAllocation>>;
 
 // ---- Jobs
 
 /// What nodes need of whoever runs the jobs.
-using JobDesk = caf::typed_actor<Answers<pb::Welcome, pb::Join, Agent, Runner>,
-                                 Answers<pb::Done, pb::Renew>, On<pb::TaskNews>>;
+using JobDesk = caf::typed_actor<Answers<pb::Welcome, pb::Join, Agent, NodeAgent>,
+                                 Answers<pb::Done, pb::Renew>, On<pb::AssignmentNews>>;
 
 /// Sees every job and sweep through. A shutdown is answered once what it knows is stored.
-using Foreman = JobDesk::extend<On<pb::StartJob>, On<pb::StopRun>,
-                                Answers<pb::Done, pb::Shutdown>>::extend_with<LeaseHolder>;
+using JobManager = JobDesk::extend<On<pb::StartJob>, On<pb::StopRun>,
+                                   Answers<pb::Done, pb::Shutdown>>::extend_with<AllocationHolder>;
 
-/// Chooses the trials of one search. The foreman asks it, one question at a time.
+/// Chooses the trials of one search. The job manager asks it, one question at a time.
 using Tuner = caf::typed_actor<Answers<pb::TunerAdvice, pb::TunerQuestion>>;
 
 /// The runs' logs and outputs, and the chunks of their snapshots.
-using Depot =
+using ArtifactStore =
     caf::typed_actor<Answers<pb::Done, pb::WriteFiles>, Answers<pb::FileList, pb::ListFiles>,
                      Answers<pb::Chunk, pb::ReadFile>, Answers<pb::Digests, pb::PutChunks>,
                      Answers<pb::Chunks, pb::Digests>, Answers<pb::Done, pb::KeepChunks>>;
@@ -89,12 +89,12 @@ using Manager = caf::typed_actor<Answers<pb::PoolShape, pb::DescribePool, Manage
 /// Keeps one run supplied with workers.
 using Pool =
     caf::typed_actor<Answers<pb::Done, pb::ProcessReady, Spawner>,
-                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, LeaseHolder,
+                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, AllocationHolder,
                                                                    ManagerOwner>;
 
 /// Gets machines from ssh, Slurm or Kubernetes for the runs whose pools say so, and gives them
 /// back.
-using Quartermaster = caf::typed_actor<On<pb::StartFleet>, Answers<pb::Done, pb::StopFleet>>;
+using Autoscaler = caf::typed_actor<On<pb::StartNodeGroup>, Answers<pb::Done, pb::StopNodeGroup>>;
 
 /// What a run is for: a trainer, or the actor that runs a user's driver.
 using Owner = PoolUser::extend<On<pb::StopRun>>;
@@ -123,7 +123,7 @@ using Watcher = caf::typed_actor<On<pb::Progress>, On<pb::Notice>, On<pb::RunEnd
 /// Answers once the change is on disk. Its blobs are runs' final parameters, by run id.
 using Store =
     BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
-                       Answers<pb::Done, pb::CloseRun>, Answers<pb::Done, pb::SaveUnits>,
+                       Answers<pb::Done, pb::CloseRun>, Answers<pb::Done, pb::SaveTrials>,
                        Answers<pb::Done, pb::SaveSummary>, Answers<pb::Done, pb::Drain>,
                        Answers<pb::Recalled, pb::Recall>, Answers<pb::RunList, pb::ListRuns>,
                        Answers<pb::KeepChunks, pb::RemoveRun>>;
@@ -141,10 +141,11 @@ using Supervisor =
 using Client = Watcher::extend_with<BlobSource>;
 
 /// The one actor that other nodes can reach by dialling.
-using Coordinator = caf::typed_actor<
-    Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
-    Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>, Answers<pb::Done, pb::Open>,
-    Answers<pb::RunList, pb::ListRuns>, Answers<pb::Done, pb::RemoveRun>,
-    Answers<pb::Done, pb::Shutdown>>::extend_with<Roster, JobDesk, Depot, Watcher, BlobSource>;
+using Coordinator =
+    caf::typed_actor<Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
+                     Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>,
+                     Answers<pb::Done, pb::Open>, Answers<pb::RunList, pb::ListRuns>,
+                     Answers<pb::Done, pb::RemoveRun>, Answers<pb::Done, pb::Shutdown>>::
+        extend_with<NodeRegistry, JobDesk, ArtifactStore, Watcher, BlobSource>;
 
 }  // namespace troupe

@@ -1,33 +1,23 @@
-troupe_library(troupe_reports
-  SOURCES reports/console.cpp reports/context_report.cpp reports/job_report.cpp
-          reports/log_reader.cpp reports/node_report.cpp reports/run_report.cpp
-          reports/search_report.cpp
-  USES troupe_coordinator)
+troupe_library(troupe_inlining inlining USES troupe_kernels troupe_process)
+troupe_library(troupe_reports reports USES troupe_coordinator)
 
-troupe_library(troupe_dashboard
-  SOURCES dashboard/api.cpp dashboard/assets.cpp dashboard/log_pages.cpp dashboard/prometheus.cpp
-          dashboard/report.cpp dashboard/series.cpp dashboard/server.cpp
-  USES troupe_reports httplib::httplib prometheus::core)
+troupe_library(troupe_dashboard dashboard
+  ALONE dashboard/assets.cpp dashboard/log_pages.cpp dashboard/server.cpp
+  USES troupe_reports prometheus::core)
+target_link_libraries(troupe_dashboard PRIVATE httplib::httplib)
+# As Debian builds cpp-httplib. They change the layout of its classes.
+set_source_files_properties(dashboard/server.cpp PROPERTIES COMPILE_DEFINITIONS
+  "CPPHTTPLIB_BROTLI_SUPPORT;CPPHTTPLIB_OPENSSL_SUPPORT;CPPHTTPLIB_ZLIB_SUPPORT")
 troupe_vectorise(dashboard/log_pages.cpp)
 file(GLOB web_files ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/web/*)
 troupe_embed(dashboard/assets.cpp ${web_files} ${CHART_JS})
 set_source_files_properties(dashboard/assets.cpp PROPERTIES
                             COMPILE_DEFINITIONS TROUPE_CHART_JS="${CHART_JS}")
 
-troupe_library(troupe_commands
-  SOURCES node/cluster_commands.cpp node/dashboard_commands.cpp node/embedded_run.cpp
-          node/endpoint.cpp node/fetch_results.cpp node/fleet_commands.cpp
-          node/inlining_commands.cpp node/launch/flags.cpp node/launch/guest.cpp
-          node/launch/launch_command.cpp node/launch/paddle.cpp node/launch/plan.cpp
-          node/list_command.cpp node/node_offer.cpp node/process.cpp node/progress_display.cpp
-          node/record_commands.cpp node/run_command.cpp node/run_follower.cpp
-          node/schedule_command.cpp
-          node/deepspeed_config.cpp node/search_display.cpp node/setup_commands.cpp
-          node/trial_command.cpp node/worker_command.cpp
-  USES troupe_dashboard)
+troupe_library(troupe_commands cli cli/launch USES troupe_dashboard troupe_inlining)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
-add_library(troupe_sdk SHARED node/command_line.cpp)
+add_library(troupe_sdk SHARED command_line.cpp)
 add_library(troupe::troupe ALIAS troupe_sdk)
 set_target_properties(troupe_sdk PROPERTIES OUTPUT_NAME troupe EXPORT_NAME troupe
                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
@@ -47,7 +37,7 @@ set(exports ${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 target_link_options(troupe_sdk PRIVATE LINKER:--version-script=${exports})
 set_target_properties(troupe_sdk PROPERTIES LINK_DEPENDS ${exports})
 
-add_executable(troupe node/main.cpp ${TROUPE_PROGRAM_SOURCES})
+add_executable(troupe main.cpp ${TROUPE_PROGRAM_SOURCES})
 target_link_libraries(troupe PRIVATE troupe::troupe)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                         INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})

@@ -1,9 +1,8 @@
 find_package(doctest REQUIRED)
 troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
-troupe_library(troupe_world ACTOR_SOURCES simulation/world.cpp USES troupe_runtime)
-troupe_library(troupe_fuzz_targets
-  SOURCES fuzz/targets.cpp ACTOR_SOURCES fuzz/link_target.cpp USES troupe_commands troupe_world)
+troupe_library(troupe_world simulation/world USES troupe_runtime)
+troupe_library(troupe_fuzz_targets fuzz/targets USES troupe_commands troupe_world)
 if(TROUPE_SANITIZE)
   file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
   add_executable(troupe_fuzz ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
@@ -12,16 +11,7 @@ if(TROUPE_SANITIZE)
 endif()
 
 troupe_library(troupe_test_cases
-  SOURCES base/formats_test.cpp coordinator/submission_test.cpp job/job_board_test.cpp
-          pool/dispatcher_test.cpp pool/remote_actors_test.cpp pool/restart_budget_test.cpp
-          runtime/folder_test.cpp runtime/program_test.cpp scheduler/placement_test.cpp
-          store/disk_store_test.cpp trainer/corpus_test.cpp trainer/gradient_test.cpp
-          trainer/schedules_test.cpp trainer/strategies_test.cpp worker/evaluator_test.cpp
-          worker/inlining_test.cpp worker/kernels_test.cpp worker/metric_reader_test.cpp
-          worker/spool_test.cpp tuner/hybrid_test.cpp tuner/study_test.cpp simulation/referee.cpp
-          fuzz/seeds_test.cpp
-  ACTOR_SOURCES simulation/cluster.cpp simulation/simulated_workshop.cpp simulation/storm.cpp
-                simulation/storm_test.cpp simulation/training_test.cpp simulation/user.cpp
+  base client experiment fuzz inlining job node process scheduler simulation store trainer tuner worker
   USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 
 add_executable(troupe_tests main.cpp)

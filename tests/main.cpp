@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "actors/base/machine.hpp"
-#include "actors/runtime/process/keeper.hpp"
+#include "actors/process/keeper.hpp"
 #include "tests/support/support.hpp"
 
 troupe::Path troupe::testing::tests_folder() { return TESTS_FOLDER; }

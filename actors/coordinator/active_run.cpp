@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "actors/base/text.hpp"
-#include "actors/store/admission.hpp"
+#include "actors/store/resumption.hpp"
 
 namespace troupe {
 
@@ -15,8 +15,8 @@ ActiveRun* find_by_id(ActiveRuns& runs, const std::string& id) {
 }
 
 bool is_wanted(const ActiveRuns& runs, const pb::NodeInfo& node) {
-  return node.fleet().empty() || std::ranges::any_of(runs, [&](const auto& entry) {
-           return entry.second.record.spec().fleet() == node.fleet();
+  return node.node_group().empty() || std::ranges::any_of(runs, [&](const auto& entry) {
+           return entry.second.record.spec().node_group() == node.node_group();
          });
 }
 

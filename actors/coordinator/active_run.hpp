@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "actors/base/run_record.hpp"
 #include "actors/coordinator/supervisor.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/runtime/promise.hpp"
 
 namespace troupe {
@@ -18,7 +18,7 @@ struct ActiveRun {
   pb::Run record;
   /// Kept until the runs that it comes after have succeeded.
   std::shared_ptr<SupervisorSetup> setup;
-  /// The foreman has it, or this supervisor.
+  /// The job manager has it, or this supervisor.
   bool started = false;
   Supervisor supervisor;
   std::vector<Watcher> watchers;
@@ -28,7 +28,7 @@ struct ActiveRun {
   std::vector<std::function<void()>> deferred;
   bool summary_due = false;
   /// What last kept its pool from getting a worker.
-  std::string obstacle;
+  std::string pending_reason;
 
   template <class Self, class Message>
   void relay(Self& self, const Message& message) const {
@@ -40,7 +40,7 @@ struct ActiveRun {
   void follow(const pb::Progress& progress) {
     apply_progress(progress, record);
     if (progress.has_totals()) {
-      record.set_waiting(obstacle = progress.workers() == 0 ? obstacle : "");
+      record.set_waiting(pending_reason = progress.workers() == 0 ? pending_reason : "");
     }
   }
 };

@@ -6,21 +6,21 @@
 #include <optional>
 
 #include "actors/base/machine.hpp"
-#include "actors/base/resources.hpp"
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/active_run.hpp"
-#include "actors/coordinator/intake.hpp"
+#include "actors/coordinator/admission.hpp"
 #include "actors/coordinator/stored_runs.hpp"
-#include "actors/job/foreman.hpp"
-#include "actors/pool/fleet/quartermaster.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/job/job_manager.hpp"
+#include "actors/node/agent.hpp"
 #include "actors/runtime/spawner.hpp"
+#include "actors/scheduler/autoscaler/autoscaler.hpp"
 #include "actors/scheduler/scheduler.hpp"
-#include "actors/store/admission.hpp"
-#include "actors/store/depot.hpp"
+#include "actors/store/artifact_store.hpp"
+#include "actors/store/resumption.hpp"
 #include "actors/store/store.hpp"
 #include "actors/tuner/tuner.hpp"
-#include "actors/worker/agent.hpp"
 
 namespace troupe {
 namespace {
@@ -34,27 +34,27 @@ public:
   CoordinatorActor(caf::actor_config& config, Services& node, const CoordinatorSetup& setup)
       : Actor(config, node),
         store_(spawn_store(node, setup.runs)),
-        depot_(spawn_depot(node, setup.folder)),
+        artifacts_(spawn_artifact_store(node, setup.folder)),
         scheduler_(spawn_scheduler(node)),
         spawner_(spawn_spawner(node)),
         agent_(spawn_agent(node, setup.launcher)),
-        foreman_setup_{setup.lease_seconds,
-                       setup.first_token,
-                       setup.folder,
-                       scheduler_,
-                       store_,
-                       depot_,
-                       {},
-                       [&node](const pb::RunSpec& spec) { return spawn_tuner(node, spec); }} {}
+        job_manager_setup_{setup.lease_seconds,
+                           setup.first_token,
+                           setup.folder,
+                           scheduler_,
+                           store_,
+                           artifacts_,
+                           {},
+                           [&node](const pb::RunSpec& spec) { return spawn_tuner(node, spec); }} {}
 
   const char* name() const override { return "coordinator"; }
 
 private:
   Behavior make_behavior() override {
-    foreman_setup_.watcher = handle();
-    foreman_ = spawn_foreman(services(), std::exchange(foreman_setup_, {}));
-    quartermaster_ = spawn_quartermaster(services(), scheduler_, handle());
-    watch(foreman_, [this](const Error& error) { quit(to_caf(error)); });
+    job_manager_setup_.watcher = handle();
+    job_manager_ = spawn_job_manager(services(), std::exchange(job_manager_setup_, {}));
+    autoscaler_ = spawn_autoscaler(services(), scheduler_, handle());
+    watch(job_manager_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
           once_open(request.spec().user().empty() && !request.only_watch(),
@@ -86,10 +86,10 @@ private:
           return {};
         },
         [this](const pb::Join& join, const Agent& agent,
-               const Runner& runner) -> Later<pb::Welcome> {
+               const NodeAgent& node_agent) -> Later<pb::Welcome> {
           once_open(join.node().local(), [=, this, answer = answer_later<pb::Welcome>()] {
             is_wanted(runs_, join.node())
-                ? ask<pb::Welcome>(foreman_, store_patience, answer, join, agent, runner)
+                ? ask<pb::Welcome>(job_manager_, store_policy, answer, join, agent, node_agent)
                 : answer(fail("the run that this worker was started for has ended"));
           });
           return {};
@@ -102,7 +102,7 @@ private:
         },
         [this](const pb::RemoveRun& request) -> Later<pb::Done> {
           once_open(false, [=, this, answer = answer_later<pb::Done>()] {
-            remove_run(*this, store_, depot_, runs_, request, answer);
+            remove_run(*this, store_, artifacts_, runs_, request, answer);
           });
           return {};
         },
@@ -115,14 +115,14 @@ private:
         },
         [this](const pb::ListNodes& list) { return delegate(scheduler_, list); },
         [this](const pb::Fetch& fetch) { return delegate(store_, fetch); },
-        [this](const pb::Renew& renewal) { return delegate(foreman_, renewal); },
-        [this](pb::TaskNews& news) { send(foreman_, std::move(news)); },
-        [this](pb::WriteFiles& request) { return delegate(depot_, std::move(request)); },
-        [this](const pb::ListFiles& request) { return delegate(depot_, request); },
-        [this](const pb::ReadFile& request) { return delegate(depot_, request); },
-        [this](pb::PutChunks& request) { return delegate(depot_, std::move(request)); },
-        [this](const pb::Digests& request) { return delegate(depot_, request); },
-        [this](const pb::KeepChunks& request) { return delegate(depot_, request); },
+        [this](const pb::Renew& renewal) { return delegate(job_manager_, renewal); },
+        [this](pb::AssignmentNews& news) { send(job_manager_, std::move(news)); },
+        [this](pb::WriteFiles& request) { return delegate(artifacts_, std::move(request)); },
+        [this](const pb::ListFiles& request) { return delegate(artifacts_, request); },
+        [this](const pb::ReadFile& request) { return delegate(artifacts_, request); },
+        [this](pb::PutChunks& request) { return delegate(artifacts_, std::move(request)); },
+        [this](const pb::Digests& request) { return delegate(artifacts_, request); },
+        [this](const pb::KeepChunks& request) { return delegate(artifacts_, request); },
         [this](const pb::Progress& progress) { note_progress(progress); },
         [this](const pb::Notice& notice) { note(notice); },
         [this](const pb::RunEnded& ended) { announce_end(ended); },
@@ -137,21 +137,22 @@ private:
     for (const auto& [series, run] : std::exchange(runs_, {})) {
       end(run.supervisor);
     }
-    end(foreman_, quartermaster_, store_, depot_, scheduler_, spawner_, agent_);
+    end(job_manager_, autoscaler_, store_, artifacts_, scheduler_, spawner_, agent_);
     shutdown_.clear();
     before_open_.clear();
   }
 
   // ---- Opening
 
-  void once_open(bool at_once, std::function<void()> task) {
-    at_once || opened_ ? task() : before_open_.push_back(std::move(task));
+  void once_open(bool at_once, std::function<void()> callback) {
+    at_once || opened_ ? callback() : before_open_.push_back(std::move(callback));
   }
 
   void open(bool recover, const Answer<pb::Done>& answer) {
     const auto finish = [this, answer] {
       opened_ = now();
-      std::ranges::for_each(std::exchange(before_open_, {}), [](const auto& task) { task(); });
+      std::ranges::for_each(std::exchange(before_open_, {}),
+                            [](const auto& callback) { callback(); });
       answer(pb::Done());
     };
     if (!recover) {
@@ -204,10 +205,10 @@ private:
       early ? after(50ms, std::move(again)) : void();
       return early;
     };
-    Intake::take({*this, store_, scheduler_, services().registry, wait_for_joins}, request, client,
-                 [=, this](Result<pb::OpenRun> complete) {
-                   store_and_start(series, std::move(complete), client, answer);
-                 });
+    Admission::take({*this, store_, scheduler_, services().registry, wait_for_joins}, request,
+                    client, [=, this](Result<pb::OpenRun> complete) {
+                      store_and_start(series, std::move(complete), client, answer);
+                    });
   }
 
   void store_and_start(const std::string& series, Result<pb::OpenRun> request, const Client& client,
@@ -232,7 +233,7 @@ private:
     for (const auto& [digest, library] : request->libraries()) {
       setup->libraries.emplace(digest, library);
     }
-    ask<pb::OpenedRun>(store_, store_patience, then, std::move(*request));
+    ask<pb::OpenedRun>(store_, store_policy, then, std::move(*request));
   }
 
   Result<pb::Admission> follow(ActiveRun& run, const pb::Submit& request, const Client& client) {
@@ -255,8 +256,9 @@ private:
       add_watcher(run, client);
     }
     const auto deferred = std::exchange(run.deferred, {});
-    // A job that may have tasks out there has done its waiting, and must be there to adopt them.
-    if (run.record.spec().after().empty() || !setup->opened.roll().nodes().empty()) {
+    // A job that may have assignments out there has done its waiting, and must be there to adopt
+    // them.
+    if (run.record.spec().after().empty() || !setup->opened.assigned_nodes().nodes().empty()) {
       start(run);
     } else {
       await_predecessors(run);
@@ -299,17 +301,17 @@ private:
     const auto setup = std::exchange(run.setup, nullptr);
     run.started = true;
     run.record.clear_waiting();
-    if (!run.record.spec().fleet().empty()) {
-      pb::StartFleet request;
+    if (!run.record.spec().node_group().empty()) {
+      pb::StartNodeGroup request;
       *request.mutable_run() = run.record;
       *request.mutable_listening() = listening_;
-      send(quartermaster_, std::move(request));
+      send(autoscaler_, std::move(request));
     }
     if (run.record.spec().experiment().has_job()) {
       pb::StartJob request;
       *request.mutable_opened() = std::move(setup->opened);
       *request.mutable_environment() = setup->request.environment();
-      send(foreman_, std::move(request));
+      send(job_manager_, std::move(request));
       return;
     }
     run.record.set_status(pb::Run::RUNNING);
@@ -352,7 +354,8 @@ private:
       run->stop ? void() : stop(series_of(notice.run()), pb::Run::FAILED, notice.text());
     } else if (run != nullptr) {
       spdlog::info("{}: {}", notice.run(), notice.text());
-      run->obstacle = notice.obstacle().empty() ? run->obstacle : notice.obstacle();
+      run->pending_reason =
+          notice.pending_reason().empty() ? run->pending_reason : notice.pending_reason();
       run->relay(*this, notice);
     }
   }
@@ -393,7 +396,7 @@ private:
     } else if (run.supervisor) {
       send(run.supervisor, *run.stop);
     } else if (run.started) {
-      send(foreman_, *run.stop);
+      send(job_manager_, *run.stop);
     } else if (run.setup) {
       end_unstarted(run, status, error);
     }
@@ -416,7 +419,7 @@ private:
   void finish_shutdown_if_idle() {
     if (runs_.empty() && !shutdown_.empty()) {
       ask<pb::Done>(
-          foreman_, {.tries = 1},
+          job_manager_, {.tries = 1},
           [this](const Result<pb::Done>&) {
             std::ranges::for_each(std::exchange(shutdown_, {}),
                                   [](const auto& answer) { answer(pb::Done()); });
@@ -432,11 +435,11 @@ private:
     if (run == nullptr || run->record.attempt() != record.attempt()) {
       return;
     }
-    if (run->started && !record.spec().fleet().empty()) {
+    if (run->started && !record.spec().node_group().empty()) {
       run->started = false;
       run->supervisor = nullptr;
       run->stop = run->stop.value_or(pb::StopRun());
-      give_back_machines(*this, quartermaster_, record, [this, ended] { announce_end(ended); });
+      give_back_machines(*this, autoscaler_, record, [this, ended] { announce_end(ended); });
       return;
     }
     spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
@@ -462,13 +465,13 @@ private:
   }
 
   Store store_;
-  Depot depot_;
+  ArtifactStore artifacts_;
   Scheduler scheduler_;
   Spawner spawner_;
   Agent agent_;
-  ForemanSetup foreman_setup_;
-  Foreman foreman_;
-  Quartermaster quartermaster_;
+  JobManagerSetup job_manager_setup_;
+  JobManager job_manager_;
+  Autoscaler autoscaler_;
   pb::Listening listening_;
   std::optional<Instant> opened_;
   std::vector<std::function<void()>> before_open_;

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "actors/interfaces.hpp"
-#include "actors/runtime/process/launcher.hpp"
+#include "actors/process/launcher.hpp"
 #include "actors/runtime/services.hpp"
 #include "actors/store/run_store.hpp"
 

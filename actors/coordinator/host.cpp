@@ -7,21 +7,21 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
-#include "actors/coordinator/client.hpp"
+#include "actors/client/client.hpp"
 #include "actors/coordinator/coordinator.hpp"
-#include "actors/runtime/links/listener.hpp"
-#include "actors/runtime/links/socket_link.hpp"
-#include "actors/runtime/links/sockets.hpp"
+#include "actors/net/listener.hpp"
+#include "actors/net/sockets.hpp"
+#include "actors/node/agent.hpp"
+#include "actors/node/node_agent.hpp"
+#include "actors/process/helper.hpp"
 #include "actors/runtime/node.hpp"
-#include "actors/runtime/process/helper.hpp"
+#include "actors/runtime/socket_link.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/worker/agent.hpp"
-#include "actors/worker/node/runner.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr Patience until_saved{.deadline = 1h, .tries = 1};
+constexpr RetryPolicy until_saved{.deadline = 1h, .tries = 1};
 /// A little more than an agent gives a process that ignores its request to end.
 constexpr Duration stop_limit = 5s;
 
@@ -72,9 +72,9 @@ struct Host::State {
   }
 
   template <class Reply, class... Request>
-  Result<Reply> call(Patience patience, const Request&... request) {
+  Result<Reply> call(RetryPolicy policy, const Request&... request) {
     return through_client<Reply>([=](ClientActor& self, Answer<Reply> answer) {
-      self.ask<Reply>(self.coordinator(), patience, std::move(answer), request...);
+      self.ask<Reply>(self.coordinator(), policy, std::move(answer), request...);
     });
   }
 
@@ -93,10 +93,10 @@ struct Host::State {
   std::unique_ptr<Listener> listener;
   /// How this process reached its coordinator, which its worker processes will repeat.
   pb::ProcessSetup route;
-  Whereabouts where;
+  NodeAddresses where;
   std::string chosen_address;
   Agent agent;
-  Runner runner;
+  NodeAgent node_agent;
   Spawner spawner;
   /// A worker process's copy of its run's files.
   Path own_copy;
@@ -120,7 +120,7 @@ Result<> Host::become_coordinator(const Path& folder, double lease_seconds) {
   std::shared_ptr<RunStore> runs = TRY(open_disk_store(folder, state.node.services().registry));
   state.local_launcher = state.launcher([&state](const pb::ProcessSetup& setup, Fd socket) {
     send_message(socket.get(), setup);
-    state.node.serve(make_socket_link(state.node.system(), {Channel(std::move(socket))}),
+    state.node.serve(make_socket_link(state.node.system(), {Connection(std::move(socket))}),
                      state.own_coordinator);
   });
   state.own_coordinator =
@@ -160,7 +160,7 @@ Result<> Host::connect(const Address& address, const ClusterKey& key) {
   state_->route.set_coordinator(address.text());
   state_->route.set_key(key.secret);
   Result<> linked = dial(address, key, state_->node.id()).and_then([&](Peer peer) {
-    const int socket = peer.channel.fd();
+    const int socket = peer.connection.fd();
     state_->where.address = local_address(socket).host;
     state_->where.coordinator_address = remote_address(socket).host;
     return state_->link_to(std::move(peer), Node::Liveness::by_heartbeat);
@@ -180,7 +180,7 @@ Result<> Host::report_for_work(Fd parent, const pb::ProcessSetup& setup,
                                const Result<>& plugins_loaded) {
   if (setup.coordinator().empty()) {
     // A silent parent is only paused, as by Ctrl-Z; a dead one closes the socket.
-    TRY(state_->link_to({Channel(std::move(parent))}, Node::Liveness::by_closing));
+    TRY(state_->link_to({Connection(std::move(parent))}, Node::Liveness::by_closing));
   } else {
     TRY(connect(TRY(Address::parse(setup.coordinator())), {setup.key()}));
   }
@@ -189,11 +189,11 @@ Result<> Host::report_for_work(Fd parent, const pb::ProcessSetup& setup,
   *ready.mutable_ticket() = setup.ticket();
   Result<> usable = plugins_loaded;
   if (usable && !setup.files().chunks().empty()) {
-    const Path site = setup.node_folder();
-    state_->own_copy = site / "work" / fmt::format("worker-{}", ::getpid());
+    const Path directory = setup.node_folder();
+    state_->own_copy = directory / "work" / fmt::format("worker-{}", ::getpid());
     ready.set_folder(state_->own_copy);
-    usable = unpack(setup.files(), state_->own_copy, ChunkStore(site / "chunks"),
-                    setup.cache_size(), depot().fetch);
+    usable = unpack(setup.files(), state_->own_copy, ChunkStore(directory / "chunks"),
+                    setup.cache_size(), artifacts().fetch);
   }
   ready.set_error(usable ? "" : usable.error().message);
   TRY(state_->call<pb::Done>({}, ready, state_->spawner));
@@ -240,7 +240,7 @@ Result<> Host::upload(const Snapshot& snapshot) {
   });
 }
 
-DepotCalls Host::depot() {
+ArtifactCalls Host::artifacts() {
   State& state = *state_;
   return {.list =
               [&state](const pb::ListFiles& request) {
@@ -258,15 +258,15 @@ DepotCalls Host::depot() {
 
 Result<> Host::become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size,
                            std::shared_ptr<const OwnLaunch> launch) {
-  std::shared_ptr<Site> site = TRY(Site::open(folder, cache_size));
-  site->launch = std::move(launch);
-  state_->route.set_node_folder(site->folder);
+  std::shared_ptr<NodeDirectory> directory = TRY(NodeDirectory::open(folder, cache_size));
+  directory->launch = std::move(launch);
+  state_->route.set_node_folder(directory->folder);
   state_->route.set_cache_size(cache_size);
   Services& services = state_->node.services();
-  state_->runner =
-      spawn_runner(services, info, open_workshop(std::move(site), services.registry, [&services] {
-                     return services.executors.make(services.system, "job");
-                   }));
+  state_->node_agent = spawn_node_agent(
+      services, info, open_process_launcher(std::move(directory), services.registry, [&services] {
+        return services.executors.make(services.system, "job");
+      }));
   return {};
 }
 
@@ -274,7 +274,7 @@ void Host::set_address(std::string address) { state_->chosen_address = std::move
 
 Result<> Host::join() {
   State& state = *state_;
-  Whereabouts where = state.where;
+  NodeAddresses where = state.where;
   where.address = state.chosen_address.empty() ? where.address : state.chosen_address;
   // A new agent for each link, so that nothing sent to the old one can be mistaken for new.
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
@@ -286,7 +286,7 @@ Result<> Host::join() {
       spawn_agent(state.node.services(),
                   state.own_coordinator ? state.local_launcher : state.launcher(introduce));
   return await<void>(link_is_down, [&](Answer<void> answer) {
-    join_with(state.runner, state.coordinator, state.agent, where, std::move(answer));
+    join_with(state.node_agent, state.coordinator, state.agent, where, std::move(answer));
   });
 }
 
@@ -303,9 +303,9 @@ void Host::stop() {
   if (state.agent && !state.own_coordinator) {
     std::ignore = state.call<pb::Done>({.deadline = 1s, .tries = 1}, pb::Leave(), state.agent);
     std::ignore = await<void>(
-        link_is_down, [&](Answer<void> answer) { retire(state.runner, std::move(answer)); });
+        link_is_down, [&](Answer<void> answer) { retire(state.node_agent, std::move(answer)); });
   }
-  caf::anon_send_exit(state.runner, caf::exit_reason::user_shutdown);
+  caf::anon_send_exit(state.node_agent, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.agent, caf::exit_reason::user_shutdown);
   caf::anon_send_exit(state.spawner, caf::exit_reason::user_shutdown);
   std::ignore = await<void>(link_is_down, [&](const Answer<void>& answer) {

@@ -4,12 +4,12 @@
 #include <string>
 
 #include "actors/base/files.hpp"
-#include "actors/coordinator/inbox.hpp"
-#include "actors/coordinator/submission.hpp"
-#include "actors/runtime/files/remote_folder.hpp"
-#include "actors/runtime/links/address.hpp"
-#include "actors/runtime/links/cluster_key.hpp"
-#include "actors/worker/node/own_launch.hpp"
+#include "actors/client/inbox.hpp"
+#include "actors/experiment/submission/submission.hpp"
+#include "actors/net/address.hpp"
+#include "actors/net/cluster_key.hpp"
+#include "actors/node/own_launch.hpp"
+#include "actors/store/files/remote_folder.hpp"
 #include "troupe/registry.hpp"
 
 namespace troupe {
@@ -56,7 +56,7 @@ public:
   Result<pb::RunList> list_runs(const pb::ListRuns& request);
   Result<> remove_run(const std::string& id);
   Result<> upload(const Snapshot& snapshot);
-  DepotCalls depot();
+  ArtifactCalls artifacts();
 
   /// Makes this machine a node, which keeps what it needs in `folder`. Call it once.
   Result<> become_node(const pb::NodeInfo& info, const Path& folder, std::uint64_t cache_size,

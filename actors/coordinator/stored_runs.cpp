@@ -1,7 +1,7 @@
 #include "actors/coordinator/stored_runs.hpp"
 
 #include "actors/base/machine.hpp"
-#include "actors/base/run_record.hpp"
+#include "actors/experiment/run_record.hpp"
 
 namespace troupe {
 namespace {
@@ -11,7 +11,7 @@ void mark_interrupted(Actor<Coordinator>& self, const Store& store, const std::s
   pb::ListRuns question;
   question.set_run(id);
   self.ask<pb::RunList>(
-      store, store_patience,
+      store, store_policy,
       [=, &self](const Result<pb::RunList>& found) {
         if (!found) {
           then(Failure(found.error()));
@@ -21,7 +21,7 @@ void mark_interrupted(Actor<Coordinator>& self, const Store& store, const std::s
         pb::Run& run = *request.mutable_run() = found->runs(0);
         run.set_status(pb::Run::INTERRUPTED);
         run.set_error(why);
-        self.ask<pb::Done>(store, store_patience, then, std::move(request));
+        self.ask<pb::Done>(store, store_policy, then, std::move(request));
       },
       question);
 }
@@ -61,7 +61,7 @@ void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std:
   pb::ListRuns question;
   question.set_run(ids.front());
   self.ask<pb::RunList>(
-      store, store_patience,
+      store, store_policy,
       [=, &self](const Result<pb::RunList>& found) {
         const auto status = found ? found->runs(0).status() : pb::Run::FAILED;
         if (status == pb::Run::SUCCEEDED) {
@@ -78,7 +78,7 @@ void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std:
 void recall_runs(Actor<Coordinator>& self, const Store& store, const Scheduler& scheduler,
                  const Answer<pb::Recalled>& then) {
   self.ask<pb::Recalled>(
-      store, store_patience,
+      store, store_policy,
       [=, &self](Result<pb::Recalled> recalled) {
         for (int i = 0; recalled && i < recalled->drained_size(); ++i) {
           pb::Drain request;
@@ -115,7 +115,7 @@ void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler
           return;
         }
         self.ask<pb::Done>(
-            store, store_patience,
+            store, store_policy,
             [=](const Result<pb::Done>& stored) { then(stored ? nodes : Failure(stored.error())); },
             request);
       },
@@ -125,7 +125,7 @@ void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler
 void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
                const pb::ListRuns& request, const Answer<pb::RunList>& then) {
   self.ask<pb::RunList>(
-      store, store_patience,
+      store, store_policy,
       [&active, then](Result<pb::RunList> list) {
         for (int i = 0; list && i < list->runs_size(); ++i) {
           pb::Run& listed = *list->mutable_runs(i);
@@ -141,7 +141,7 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
       request);
 }
 
-void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot,
+void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
                 const ActiveRuns& active, const pb::RemoveRun& request,
                 const Answer<pb::Done>& then) {
   if (const Result<> unused = check_removable(active, request.run()); !unused) {
@@ -149,9 +149,10 @@ void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot
     return;
   }
   self.ask<pb::KeepChunks>(
-      store, store_patience,
+      store, store_policy,
       [=, &self](const Result<pb::KeepChunks>& kept) {
-        kept ? self.ask<pb::Done>(depot, store_patience, then, *kept) : then(Failure(kept.error()));
+        kept ? self.ask<pb::Done>(artifacts, store_policy, then, *kept)
+             : then(Failure(kept.error()));
       },
       request);
 }
@@ -161,7 +162,7 @@ void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run) 
     run->summary_due = false;
     pb::SaveSummary request;
     *request.mutable_run() = run->record;
-    self.ask<pb::Done>(store, store_patience, [](const Result<pb::Done>&) {}, std::move(request));
+    self.ask<pb::Done>(store, store_policy, [](const Result<pb::Done>&) {}, std::move(request));
   }
 }
 
@@ -176,16 +177,16 @@ void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
   pb::RunEnded ended;
   *request.mutable_run() = *ended.mutable_run() = std::move(run);
   self.ask<pb::Done>(
-      store, store_patience, [=](const Result<pb::Done>&) { then(ended); }, std::move(request));
+      store, store_policy, [=](const Result<pb::Done>&) { then(ended); }, std::move(request));
 }
 
-void give_back_machines(Actor<Coordinator>& self, const Quartermaster& quartermaster,
-                        const pb::Run& run, const std::function<void()>& then) {
-  pb::StopFleet request;
+void give_back_machines(Actor<Coordinator>& self, const Autoscaler& autoscaler, const pb::Run& run,
+                        const std::function<void()>& then) {
+  pb::StopNodeGroup request;
   request.set_run(run.id());
   request.set_keep_machines(run.status() == pb::Run::INTERRUPTED && !run.spec().user().empty());
   self.ask<pb::Done>(
-      quartermaster, store_patience,
+      autoscaler, store_policy,
       [then, id = run.id()](const Result<pb::Done>& released) {
         if (!released) {
           spdlog::warn("the machines of {} may not have been released: {}", id,

@@ -35,7 +35,7 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
                const pb::ListRuns& request, const Answer<pb::RunList>& then);
 
 /// And the chunks that only it used.
-void remove_run(Actor<Coordinator>& self, const Store& store, const Depot& depot,
+void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
                 const ActiveRuns& active, const pb::RemoveRun& request,
                 const Answer<pb::Done>& then);
 
@@ -47,7 +47,7 @@ void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
                      const std::function<void(const pb::RunEnded&)>& then);
 
 /// A standing coordinator that is only restarting keeps them.
-void give_back_machines(Actor<Coordinator>& self, const Quartermaster& quartermaster,
-                        const pb::Run& run, const std::function<void()>& then);
+void give_back_machines(Actor<Coordinator>& self, const Autoscaler& autoscaler, const pb::Run& run,
+                        const std::function<void()>& then);
 
 }  // namespace troupe

@@ -3,19 +3,19 @@
 #include <optional>
 
 #include "actors/base/machine.hpp"
-#include "actors/base/resources.hpp"
-#include "actors/pool/driver.hpp"
-#include "actors/pool/manager.hpp"
-#include "actors/pool/pool.hpp"
-#include "actors/runtime/actor_host.hpp"
+#include "actors/client/driver.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/job/pool.hpp"
 #include "actors/runtime/transfer.hpp"
+#include "actors/scheduler/autoscaler/manager.hpp"
 #include "actors/trainer/trainer.hpp"
+#include "actors/worker/actor_host.hpp"
 #include "actors/worker/worker.hpp"
 
 namespace troupe {
 namespace {
 
-constexpr Patience pool_patience{.deadline = 10s, .tries = 1};
+constexpr RetryPolicy pool_policy{.deadline = 10s, .tries = 1};
 constexpr Duration own_process_start_limit = 2min;
 /// The pool counts its workers from 1.
 constexpr std::uint64_t own_process = 0;
@@ -135,7 +135,7 @@ private:
     pool.process = process_request();
     *pool.process.mutable_files() = run_.spec().tree();
     pool.settings = experiment.pool();
-    pool.claimant = claimant_of(run_.spec());
+    pool.requester = requester_of(run_.spec());
     pool.member_is_worker = experiment.has_train();
     pool.most_useful = experiment.has_train() && run_.spec().corpus_sha256().empty()
                            ? experiment.train().population()
@@ -231,13 +231,13 @@ private:
     };
     if (pool_) {
       ask<pb::Done>(
-          pool_, pool_patience, [step_done](const Result<pb::Done>&) { step_done(); },
+          pool_, pool_policy, [step_done](const Result<pb::Done>&) { step_done(); },
           pb::StopPool());
     }
     pb::CloseRun request;
     *request.mutable_run() = run_;
     ask<pb::Done>(
-        setup_.store, store_patience,
+        setup_.store, store_policy,
         [this, step_done](const Result<pb::Done>& stored) {
           // A success that is not on disk is none.
           if (!stored && run_.status() == pb::Run::SUCCEEDED) {
@@ -251,7 +251,7 @@ private:
 
   SupervisorSetup setup_;
   pb::Run run_;
-  google::protobuf::RepeatedPtrField<pb::Place> places_;
+  google::protobuf::RepeatedPtrField<pb::Location> places_;
   Owner owner_;
   Pool pool_;
   std::uint64_t children_ = 0;

@@ -5,20 +5,20 @@
 #include <algorithm>
 #include <limits>
 
-#include "actors/base/run_record.hpp"
+#include "actors/experiment/run_record.hpp"
 
 namespace troupe {
 
-void Attempt::note(const std::string& node, const pb::TaskState& task, Instant now) {
-  pb::TaskState& known = tasks_[node];
+void Attempt::note(const std::string& node, const pb::AssignmentState& assignment, Instant now) {
+  pb::AssignmentState& known = assignments_[node];
   // News from a node's earlier link can come late.
-  if (known.done() || task.exits_size() < known.exits_size()) {
+  if (known.done() || assignment.exits_size() < known.exits_size()) {
     return;
   }
-  for (int i = 0; i < task.ranks_size(); ++i) {
+  for (int i = 0; i < assignment.ranks_size(); ++i) {
     const pb::RankState& was =
         i < known.ranks_size() ? known.ranks(i) : pb::RankState::default_instance();
-    if (const pb::RankState& is = task.ranks(i);
+    if (const pb::RankState& is = assignment.ranks(i);
         is.reports() > was.reports() || is.saved().number() > was.saved().number()) {
       ++reports_;
       last_progress_ = now;
@@ -26,12 +26,12 @@ void Attempt::note(const std::string& node, const pb::TaskState& task, Instant n
       last_output_ = now;
     }
   }
-  if (task.checkpoint_writes() > known.checkpoint_writes()) {
+  if (assignment.checkpoint_writes() > known.checkpoint_writes()) {
     last_output_ = now;
   }
-  known = task;
-  const std::string& name = task.allocations(0).node();
-  for (const pb::Exit& exit : task.exits()) {
+  known = assignment;
+  const std::string& name = assignment.allocations(0).node();
+  for (const pb::Exit& exit : assignment.exits()) {
     if (exit.cause() == pb::Exit::LEASE_RAN_OUT) {
       cut_short(pb::AttemptRecord::NODE_LOST,
                 fmt::format("node {} was cut off for longer than its lease", name));
@@ -44,17 +44,18 @@ void Attempt::note(const std::string& node, const pb::TaskState& task, Instant n
 }
 
 void Attempt::lose(const std::string& node, const std::string& why) {
-  if (const auto task = tasks_.find(node); task != tasks_.end() && !task->second.done()) {
-    task->second.set_done(true);
+  if (const auto assignment = assignments_.find(node);
+      assignment != assignments_.end() && !assignment->second.done()) {
+    assignment->second.set_done(true);
     // If even its last words are lost, it counts as unfinished.
-    task->second.set_working(1);
+    assignment->second.set_working(1);
     lost_.insert(node);
     cut_short(pb::AttemptRecord::NODE_LOST, why);
   }
 }
 
-void Attempt::close_roll() {
-  roll_closed_ = true;
+void Attempt::expect_no_more_nodes() {
+  all_reported_ = true;
   if (!whole()) {
     cut_short(pb::AttemptRecord::NODE_LOST, "one of its nodes did not come back");
   }
@@ -69,15 +70,15 @@ void Attempt::cut_short(Reason reason, const std::string& why) {
 
 void Attempt::give_orders(std::map<std::string, pb::Orders>& orders, bool stop_all) {
   const auto stop = [&](const std::string& node) {
-    if (!tasks_.at(node).done() && told_to_stop_.insert(node).second) {
+    if (!assignments_.at(node).done() && told_to_stop_.insert(node).second) {
       hung_after_ ? orders[node].add_hung(id_.token()) : orders[node].add_stop(id_.token());
     }
   };
   relay_mirror_steps(orders);
   if (stop_all || decided()) {
-    for (const auto& [node, task] : tasks_) {
+    for (const auto& [node, assignment] : assignments_) {
       stop(node);
-      if (stop_all && !task.done() && told_of_ending_.insert(node).second) {
+      if (stop_all && !assignment.done() && told_of_ending_.insert(node).second) {
         orders[node].add_ending(id_.token());
       }
     }
@@ -87,38 +88,39 @@ void Attempt::give_orders(std::map<std::string, pb::Orders>& orders, bool stop_a
     if (std::ranges::any_of(world, [this](const auto& node) { return broken_.contains(node); })) {
       std::ranges::for_each(world, stop);
     } else {
-      order_meeting(world, orders);
+      order_rendezvous(world, orders);
     }
   }
   if (worlds_.empty() && id_.parts() > 1 && whole() && told_to_meet_.empty()) {
     Nodes all;
-    for (const auto& [node, task] : tasks_) {
+    for (const auto& [node, assignment] : assignments_) {
       all.push_back(node);
     }
-    order_meeting(all, orders);
+    order_rendezvous(all, orders);
   }
 }
 
-void Attempt::order_meeting(const Nodes& world, std::map<std::string, pb::Orders>& orders) {
+void Attempt::order_rendezvous(const Nodes& world, std::map<std::string, pb::Orders>& orders) {
   if (told_to_meet_.contains(world.front()) ||
-      !std::ranges::all_of(world,
-                           [this](const auto& node) { return tasks_.at(node).has_seat(); })) {
+      !std::ranges::all_of(
+          world, [this](const auto& node) { return assignments_.at(node).has_endpoint(); })) {
     return;
   }
-  pb::Meeting meeting;
-  meeting.set_token(id_.token());
+  pb::Rendezvous rendezvous;
+  rendezvous.set_token(id_.token());
   for (const std::string& node : world) {
-    *meeting.add_seats() = tasks_.at(node).seat();
+    *rendezvous.add_endpoints() = assignments_.at(node).endpoint();
   }
-  std::ranges::sort(*meeting.mutable_seats(), {}, [](const auto& seat) { return seat.ranks(0); });
+  std::ranges::sort(*rendezvous.mutable_endpoints(), {},
+                    [](const auto& endpoint) { return endpoint.ranks(0); });
   for (const std::string& node : world) {
     told_to_meet_.insert(node);
-    *orders[node].add_meet() = meeting;
+    *orders[node].add_meet() = rendezvous;
   }
 }
 
 void Attempt::relay_mirror_steps(std::map<std::string, pb::Orders>& orders) {
-  if (id_.parts() == 1 || (!whole() && !roll_closed_)) {
+  if (id_.parts() == 1 || (!whole() && !all_reported_)) {
     return;
   }
   pb::MirrorSteps steps;
@@ -127,20 +129,20 @@ void Attempt::relay_mirror_steps(std::map<std::string, pb::Orders>& orders) {
   steps.set_all_ended(true);
   steps.set_in_doubt(!whole());
   bool wanted = false;
-  for (const auto& [node, task] : tasks_) {
-    const pb::MirrorStep& step = task.mirror_step();
-    wanted |= task.has_mirror_step();
+  for (const auto& [node, assignment] : assignments_) {
+    const pb::MirrorStep& step = assignment.mirror_step();
+    wanted |= assignment.has_mirror_step();
     steps.set_reached_by_any(std::max(steps.reached_by_any(), step.reached()));
     steps.set_reached_by_all(std::min(steps.reached_by_all(), step.reached()));
     steps.set_called_off(std::max(steps.called_off(), step.called_off()));
     // A node that was lost is done without having said how its processes ended.
-    steps.set_all_ended(steps.all_ended() && (step.ended() || task.done()));
-    steps.set_in_doubt(steps.in_doubt() || step.in_doubt() || (task.done() && !step.ended()));
+    steps.set_all_ended(steps.all_ended() && (step.ended() || assignment.done()));
+    steps.set_in_doubt(steps.in_doubt() || step.in_doubt() || (assignment.done() && !step.ended()));
   }
   if (std::string news = steps.SerializeAsString(); wanted && news != told_steps_) {
     told_steps_ = std::move(news);
-    for (const auto& [node, task] : tasks_) {
-      if (!task.done()) {
+    for (const auto& [node, assignment] : assignments_) {
+      if (!assignment.done()) {
         *orders[node].add_mirror() = steps;
       }
     }
@@ -158,17 +160,20 @@ void Attempt::repeat_orders() {
 
 bool Attempt::decided() const {
   return cut_ || hung_after_ || (!broken_.empty() && !id_.check()) ||
-         (whole() &&
-          std::ranges::all_of(tasks_, [](const auto& task) { return task.second.working() == 0; }));
+         (whole() && std::ranges::all_of(assignments_, [](const auto& assignment) {
+            return assignment.second.working() == 0;
+          }));
 }
 
 bool Attempt::over() const {
-  return (whole() || roll_closed_) &&
-         std::ranges::all_of(tasks_, [](const auto& task) { return task.second.done(); });
+  return (whole() || all_reported_) &&
+         std::ranges::all_of(assignments_,
+                             [](const auto& assignment) { return assignment.second.done(); });
 }
 
 bool Attempt::winding_up() const {
-  return std::ranges::any_of(tasks_, [](const auto& task) { return !task.second.exits().empty(); });
+  return std::ranges::any_of(
+      assignments_, [](const auto& assignment) { return !assignment.second.exits().empty(); });
 }
 
 void Attempt::watch_for_hang(const pb::Job& job, bool expects_reports, Instant now) {
@@ -184,8 +189,8 @@ void Attempt::watch_for_hang(const pb::Job& job, bool expects_reports, Instant n
 
 const pb::RankState* Attempt::leader() const {
   const pb::RankState* lowest = nullptr;
-  for (const auto& [node, task] : tasks_) {
-    for (const pb::RankState& rank : task.ranks()) {
+  for (const auto& [node, assignment] : assignments_) {
+    for (const pb::RankState& rank : assignment.ranks()) {
       if (rank.reports() > 0 && (lowest == nullptr || rank.rank() < lowest->rank())) {
         lowest = &rank;
       }
@@ -197,8 +202,8 @@ const pb::RankState* Attempt::leader() const {
 std::optional<pb::SavedState> Attempt::checkpoint() const {
   std::optional<pb::SavedState> oldest;
   std::uint32_t parts = 0;
-  for (const auto& [node, task] : tasks_) {
-    for (const pb::RankState& rank : task.ranks()) {
+  for (const auto& [node, assignment] : assignments_) {
+    for (const pb::RankState& rank : assignment.ranks()) {
       if (rank.has_saved() && rank.rank() < rank.saved().parts()) {
         ++parts;
         oldest = oldest && oldest->number() <= rank.saved().number() ? oldest : rank.saved();

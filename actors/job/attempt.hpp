@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-/// One try at one unit, as its nodes have reported it. Nodes are known by their incarnations.
+/// One try at one trial, as its nodes have reported it. Nodes are known by their incarnations.
 class Attempt {
 public:
   using Reason = pb::AttemptRecord::Reason;
@@ -22,23 +22,25 @@ public:
     std::string text;
   };
 
-  Attempt(pb::TaskId id, Instant now) : id_(std::move(id)), last_progress_(now) {}
+  Attempt(pb::AssignmentId id, Instant now) : id_(std::move(id)), last_progress_(now) {}
 
-  [[nodiscard]] const pb::TaskId& id() const { return id_; }
-  [[nodiscard]] const std::map<std::string, pb::TaskState>& tasks() const { return tasks_; }
+  [[nodiscard]] const pb::AssignmentId& id() const { return id_; }
+  [[nodiscard]] const std::map<std::string, pb::AssignmentState>& assignments() const {
+    return assignments_;
+  }
   /// Why it ended through no fault of the job's, if it did.
   [[nodiscard]] const std::optional<Cut>& cut() const { return cut_; }
-  [[nodiscard]] bool whole() const { return tasks_.size() >= id_.parts(); }
+  [[nodiscard]] bool whole() const { return assignments_.size() >= id_.parts(); }
   /// For a node check, in which each of these forms a world of its own.
   void set_worlds(std::vector<Nodes> worlds) { worlds_ = std::move(worlds); }
 
-  void note(const std::string& node, const pb::TaskState& task, Instant now);
+  void note(const std::string& node, const pb::AssignmentState& assignment, Instant now);
   /// Nothing of it runs on that node, and no more will be heard from there.
   void lose(const std::string& node, const std::string& why);
-  /// If that node comes back, it must end its task before it gets a new lease.
+  /// If that node comes back, it must end its assignment before it gets a new lease.
   [[nodiscard]] bool gave_up_on(const std::string& node) const { return lost_.contains(node); }
-  /// No further task will turn up.
-  void close_roll();
+  /// No further assignment will turn up.
+  void expect_no_more_nodes();
   /// The first reason stands.
   void cut_short(Reason reason, const std::string& why);
 
@@ -67,14 +69,14 @@ public:
   [[nodiscard]] std::optional<pb::SavedState> checkpoint() const;
 
 private:
-  void order_meeting(const Nodes& world, std::map<std::string, pb::Orders>& orders);
+  void order_rendezvous(const Nodes& world, std::map<std::string, pb::Orders>& orders);
   /// Tells each node how far the others are in copying `checkpoint_dir`.
   void relay_mirror_steps(std::map<std::string, pb::Orders>& orders);
 
-  pb::TaskId id_;
-  std::map<std::string, pb::TaskState> tasks_;
+  pb::AssignmentId id_;
+  std::map<std::string, pb::AssignmentState> assignments_;
   std::vector<Nodes> worlds_;
-  bool roll_closed_ = false;
+  bool all_reported_ = false;
   /// Where a process has failed, or was stopped: perhaps on an earlier coordinator's orders.
   std::set<std::string> broken_;
   std::set<std::string> lost_;

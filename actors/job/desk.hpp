@@ -32,8 +32,8 @@ struct Desk {
 
   void release(std::uint64_t token) {
     owners.erase(token);
-    pb::LeaseRelease returned;
-    returned.set_lease(token);
+    pb::AllocationRelease returned;
+    returned.set_token(token);
     to_scheduler.emplace_back(std::move(returned));
   }
 
@@ -52,13 +52,13 @@ struct Desk {
   std::uint64_t last_token = 0;
 
   // For the actor to take.
-  std::vector<std::variant<pb::LeaseRequest, pb::LeaseRelease>> to_scheduler;
+  std::vector<std::variant<pb::AllocationRequest, pb::AllocationRelease>> to_scheduler;
   std::map<std::string, pb::Orders> orders;
   std::vector<pb::Notice> notices;
-  std::vector<pb::WriteFiles> to_depot;
+  std::vector<pb::WriteFiles> to_artifacts;
   /// By run.
   std::vector<std::pair<std::string, pb::TunerQuestion>> to_tuners;
-  pb::SaveUnits unsaved;
+  pb::SaveTrials unsaved;
   /// To run once `unsaved` is stored.
   std::vector<std::function<void()>> once_saved;
   /// Something waits for that, beyond being forgotten by its node.

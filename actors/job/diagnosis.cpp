@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/job/job_plan.hpp"
-#include "actors/runtime/process/exit_status.hpp"
+#include "actors/process/exit_status.hpp"
 
 namespace troupe {
 namespace {
@@ -18,7 +18,7 @@ constexpr double seconds_to_die = 0.2;
 
 struct Suspect {
   const pb::Exit* exit;
-  const pb::TaskState* task;
+  const pb::AssignmentState* assignment;
 };
 
 int code_of(const pb::Exit& exit) { return exit.signal() != 0 ? 128 + exit.signal() : exit.code(); }
@@ -29,7 +29,7 @@ bool failed(const pb::Exit& exit) {
 }
 
 std::uint64_t step_of(const Suspect& suspect) {
-  const auto& ranks = suspect.task->ranks();
+  const auto& ranks = suspect.assignment->ranks();
   const auto rank = std::ranges::find(ranks, suspect.exit->rank(), &pb::RankState::rank);
   return rank != ranks.end() && rank->has_step() ? rank->step()
                                                  : std::numeric_limits<std::uint64_t>::max();
@@ -83,8 +83,9 @@ std::string what_happened(const pb::Exit& exit, const pb::Job& job) {
   }
 }
 
-bool finished(const pb::TaskState& task) {
-  return task.working() == 0 && std::ranges::all_of(task.exits(), [](const pb::Exit& exit) {
+bool finished(const pb::AssignmentState& assignment) {
+  return assignment.working() == 0 &&
+         std::ranges::all_of(assignment.exits(), [](const pb::Exit& exit) {
            return succeeded(exit) || (exit.auxiliary() && !failed(exit));
          });
 }
@@ -98,16 +99,16 @@ std::string describe(const pb::Exit& exit, const pb::Job& job) {
 
 pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job) {
   Record record;
-  if (attempt.whole() && std::ranges::all_of(attempt.tasks(), [](const auto& task) {
-        return finished(task.second);
+  if (attempt.whole() && std::ranges::all_of(attempt.assignments(), [](const auto& assignment) {
+        return finished(assignment.second);
       })) {
     return record;
   }
   std::vector<Suspect> suspects;
-  for (const auto& [node, task] : attempt.tasks()) {
-    for (const pb::Exit& exit : task.exits()) {
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    for (const pb::Exit& exit : assignment.exits()) {
       if (failed(exit) || (exit.cause() == pb::Exit::STOPPED && exit.raised())) {
-        suspects.push_back({&exit, &task});
+        suspects.push_back({&exit, &assignment});
       }
     }
   }
@@ -118,16 +119,16 @@ pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job) {
     record.set_text(cut.text);
     return record;
   }
-  const auto [exit, task] = std::ranges::min(suspects, {}, blame);
+  const auto [exit, assignment] = std::ranges::min(suspects, {}, blame);
   const std::string group = groups_of(job).at(exit->group()).name();
-  const bool alone = group.empty() && attempt.id().parts() == 1 && task->ranks_size() <= 1;
+  const bool alone = group.empty() && attempt.id().parts() == 1 && assignment->ranks_size() <= 1;
   record.set_reason(classify(*exit));
   if (exit->cause() == pb::Exit::CANNOT_START) {
     record.set_action(Record::ABORT);
   }
   record.set_ended(exit->at());
   record.set_rank(exit->rank());
-  record.set_node(task->allocations(0).node());
+  record.set_node(assignment->allocations(0).node());
   record.set_exit_code(code_of(*exit) == 0 || exit->cause() == pb::Exit::STOPPED ? 1
                                                                                  : code_of(*exit));
   const auto silence = attempt.hung_after();

@@ -70,13 +70,13 @@ void begin_attempt(pb::JobContext& context, const Attempt& attempt, double now) 
     }
   }
   auto& members = *history.rbegin()->mutable_members();
-  if (std::ssize(attempt.tasks()) > members.size()) {
+  if (std::ssize(attempt.assignments()) > members.size()) {
     members.Clear();
-    for (const auto& [node, task] : attempt.tasks()) {
+    for (const auto& [node, assignment] : attempt.assignments()) {
       pb::Member& member = *members.Add();
-      member.set_node(task.allocations(0).node());
-      member.set_first_rank(task.ranks().empty() ? 0 : task.ranks(0).rank());
-      member.set_ranks(task.ranks_size());
+      member.set_node(assignment.allocations(0).node());
+      member.set_first_rank(assignment.ranks().empty() ? 0 : assignment.ranks(0).rank());
+      member.set_ranks(assignment.ranks_size());
     }
     std::ranges::stable_sort(members, {}, &pb::Member::first_rank);
   }
@@ -98,8 +98,9 @@ bool follow_attempt(pb::JobContext& context, const Attempt& attempt) {
     }
   }
   const bool first_copy =
-      !context.mirrored() &&
-      std::ranges::any_of(attempt.tasks(), [](const auto& task) { return task.second.mirrored(); });
+      !context.mirrored() && std::ranges::any_of(attempt.assignments(), [](const auto& assignment) {
+        return assignment.second.mirrored();
+      });
   context.set_mirrored(context.mirrored() || first_copy);
   const auto age = [](const pb::SavedState& save) {
     return std::pair(save.attempt(), save.number());
@@ -120,7 +121,7 @@ Record::Action choose_action(const Record& diagnosis, const Attempt& attempt, co
   }
   // Each rank holds a whole model, so the same memory would run out again.
   const bool all_reduce =
-      attempt.id().parts() > 1 || attempt.tasks().begin()->second.ranks_size() > 1;
+      attempt.id().parts() > 1 || attempt.assignments().begin()->second.ranks_size() > 1;
   if (restarts >= job.max_restarts() || diagnosis.action() == Record::ABORT ||
       reason == Record::TIME_LIMIT || (reason == Record::MEMORY && all_reduce)) {
     return Record::ABORT;

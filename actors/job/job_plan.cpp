@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "actors/base/resources.hpp"
-#include "actors/base/sweep.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -19,52 +19,53 @@ std::string hosts_variable(const std::string& group) {
   return name;
 }
 
-/// All that the tasks of an attempt have in common.
-pb::StartTask common_part(const pb::Run& run, const pb::TaskId& id, const pb::Unit& unit) {
+/// All that the assignments of an attempt have in common.
+pb::StartAssignment common_part(const pb::Run& run, const pb::AssignmentId& id,
+                                const pb::TrialRecord& record) {
   const pb::Experiment& experiment = run.spec().experiment();
-  pb::StartTask task;
-  *task.mutable_id() = id;
-  if (unit.has_trial()) {
-    *task.mutable_trial() = unit.trial();
-    *task.mutable_metrics() = experiment.tune().metric();
-    task.set_stops_early(experiment.tune().has_early_stop());
+  pb::StartAssignment assignment;
+  *assignment.mutable_id() = id;
+  if (record.has_trial()) {
+    *assignment.mutable_trial() = record.trial();
+    *assignment.mutable_metrics() = experiment.tune().metric();
+    assignment.set_stops_early(experiment.tune().has_early_stop());
   } else if (experiment.has_tune()) {
-    *task.mutable_trial()->mutable_point() = trial_point(experiment.tune(), id.unit());
+    *assignment.mutable_trial()->mutable_point() = trial_point(experiment.tune(), id.trial());
   }
-  task.set_setup(experiment.setup());
-  task.set_folder(run.spec().folder());
-  *task.mutable_files() = run.spec().tree();
-  task.set_output(output_path(run.spec(), id.unit()));
-  task.set_run_folder(run.folder());
-  pb::Job& job = *task.mutable_job() = experiment.job();
+  assignment.set_setup(experiment.setup());
+  assignment.set_folder(run.spec().folder());
+  *assignment.mutable_files() = run.spec().tree();
+  assignment.set_output(output_path(run.spec(), id.trial()));
+  assignment.set_run_folder(run.folder());
+  pb::Job& job = *assignment.mutable_job() = experiment.job();
   job.clear_command();
   job.clear_groups();
   job.clear_resources();
-  if (const pb::Trial& trial = unit.trial();
+  if (const pb::Trial& trial = record.trial();
       trial.has_time_limit() && (!job.has_time_limit() || trial.time_limit() < job.time_limit())) {
     job.set_time_limit(trial.time_limit());
   }
   if (id.check()) {
-    task.clear_trial();
+    assignment.clear_trial();
     job.set_time_limit(job.node_check().timeout());
     job.set_grace(0);
     job.set_warm_spares(false);
   }
   if (run.spec().has_launch()) {
-    *task.mutable_launch() = run.spec().launch();
+    *assignment.mutable_launch() = run.spec().launch();
   }
-  task.set_restarts(unit.restarts());
-  task.set_submitted(run.submitted());
-  task.set_fresh(run.spec().fresh());
-  task.set_elastic(is_elastic(job));
-  *task.mutable_terminal() = run.spec().terminal();
-  if (unit.context().has_checkpoint()) {
-    *task.mutable_checkpoint() = unit.context().checkpoint();
+  assignment.set_restarts(record.restarts());
+  assignment.set_submitted(run.submitted());
+  assignment.set_fresh(run.spec().fresh());
+  assignment.set_elastic(is_elastic(job));
+  *assignment.mutable_terminal() = run.spec().terminal();
+  if (record.context().has_checkpoint()) {
+    *assignment.mutable_checkpoint() = record.context().checkpoint();
   }
-  if (unit.context().has_step()) {
-    task.set_step(unit.context().step());
+  if (record.context().has_step()) {
+    assignment.set_step(record.context().step());
   }
-  return task;
+  return assignment;
 }
 
 pb::ProcessPlan plan_process(const pb::Experiment& experiment, const pb::Group& group,
@@ -95,9 +96,9 @@ std::vector<pb::Group> groups_of(const pb::Job& job) {
   return {group};
 }
 
-pb::LeaseRequest lease_for_job(const pb::RunSpec& spec) {
-  pb::LeaseRequest request;
-  *request.mutable_claimant() = claimant_of(spec);
+pb::AllocationRequest request_for_job(const pb::RunSpec& spec) {
+  pb::AllocationRequest request;
+  *request.mutable_requester() = requester_of(spec);
   for (const pb::Group& group : groups_of(spec.experiment().job())) {
     pb::Demand& demand = *request.add_demands();
     const std::uint32_t unit = spec.experiment().job().node_unit();
@@ -109,12 +110,13 @@ pb::LeaseRequest lease_for_job(const pb::RunSpec& spec) {
   return request;
 }
 
-std::string output_path(const pb::RunSpec& spec, std::uint64_t unit) {
-  return spec.experiment().has_tune() || unit == best_unit ? "output/" + unit_name(unit) : "output";
+std::string output_path(const pb::RunSpec& spec, std::uint64_t trial) {
+  return spec.experiment().has_tune() || trial == best_unit ? "output/" + trial_name(trial)
+                                                            : "output";
 }
 
-std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,
-                                          const pb::LeaseRequest& request) {
+std::vector<pb::Allocation> in_rank_order(const pb::AllocationGranted& grant,
+                                          const pb::AllocationRequest& request) {
   std::vector<pb::Allocation> allocations(grant.allocations().begin(), grant.allocations().end());
   const auto& earlier = request.prefer_nodes();
   std::ranges::stable_sort(allocations, {}, [&](const pb::Allocation& one) {
@@ -124,9 +126,9 @@ std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,
   return allocations;
 }
 
-std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
-                                      const pb::Unit& unit,
-                                      const std::vector<pb::Allocation>& world) {
+std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::AssignmentId& id,
+                                                  const pb::TrialRecord& record,
+                                                  const std::vector<pb::Allocation>& world) {
   const pb::Experiment& experiment = run.spec().experiment();
   const std::vector<pb::Group> groups = groups_of(experiment.job());
   const auto processes_on = [&](const pb::Allocation& allocation) {
@@ -135,7 +137,7 @@ std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
   };
   Facts facts{{"TROUPE_RUN", run.id()}, {"TROUPE_ATTEMPT", std::to_string(id.attempt())}};
   if (experiment.has_tune()) {
-    facts["TROUPE_TRIAL"] = std::to_string(id.unit());
+    facts["TROUPE_TRIAL"] = std::to_string(id.trial());
   }
   std::vector<std::uint32_t> group_sizes(groups.size());
   for (const pb::Allocation& allocation : world) {
@@ -144,20 +146,20 @@ std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
     group_sizes[allocation.group()] += processes_on(allocation);
   }
 
-  std::vector<pb::StartTask> tasks;
+  std::vector<pb::StartAssignment> assignments;
   std::map<std::string, std::size_t> node_ranks;
   std::vector<std::uint32_t> ranks_in_group(groups.size());
   std::uint32_t rank = 0;
   for (const pb::Allocation& allocation : world) {
-    const auto [entry, first] = node_ranks.try_emplace(allocation.node_id(), tasks.size());
+    const auto [entry, first] = node_ranks.try_emplace(allocation.node_id(), assignments.size());
     if (first) {
-      tasks.emplace_back(common_part(run, id, unit))
+      assignments.emplace_back(common_part(run, id, record))
           .set_node_rank(static_cast<std::uint32_t>(entry->second));
     }
-    pb::StartTask& task = tasks[entry->second];
+    pb::StartAssignment& assignment = assignments[entry->second];
     facts["TROUPE_NODE"] = allocation.node();
     for (std::uint32_t local = 0; local < processes_on(allocation); ++local) {
-      pb::ProcessPlan& process = *task.add_processes() =
+      pb::ProcessPlan& process = *assignment.add_processes() =
           plan_process(experiment, groups[allocation.group()], facts);
       process.set_auxiliary(process.auxiliary() && !id.check());
       process.set_rank(rank++);
@@ -165,15 +167,15 @@ std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
       process.set_local_size(processes_on(allocation));
       process.set_role_rank(ranks_in_group[allocation.group()]++);
       process.set_role_size(group_sizes[allocation.group()]);
-      process.set_allocation(task.allocations_size());
+      process.set_allocation(assignment.allocations_size());
     }
-    *task.add_allocations() = allocation;
+    *assignment.add_allocations() = allocation;
   }
-  for (pb::StartTask& task : tasks) {
-    task.set_nodes(static_cast<std::uint32_t>(tasks.size()));
-    task.set_world_size(rank);
+  for (pb::StartAssignment& assignment : assignments) {
+    assignment.set_nodes(static_cast<std::uint32_t>(assignments.size()));
+    assignment.set_world_size(rank);
   }
-  return tasks;
+  return assignments;
 }
 
 }  // namespace troupe

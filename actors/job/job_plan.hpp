@@ -13,10 +13,10 @@ namespace troupe {
 std::vector<pb::Group> groups_of(const pb::Job& job);
 
 /// What one attempt asks the scheduler for.
-pb::LeaseRequest lease_for_job(const pb::RunSpec& spec);
+pb::AllocationRequest request_for_job(const pb::RunSpec& spec);
 
-/// Where a unit's `{output_dir}` is, within the run's folder.
-std::string output_path(const pb::RunSpec& spec, std::uint64_t unit);
+/// Where a trial's `{output_dir}` is, within the run's folder.
+std::string output_path(const pb::RunSpec& spec, std::uint64_t trial);
 
 inline bool can_grow(const pb::Job& job) { return job.nodes().max() > job.nodes().min(); }
 
@@ -27,12 +27,12 @@ inline bool is_elastic(const pb::Job& job) {
 
 /// Group by group. Within one, launchers come by their node ranks, and nodes that the request
 /// preferred keep their order.
-std::vector<pb::Allocation> in_rank_order(const pb::LeaseGranted& grant,
-                                          const pb::LeaseRequest& request);
+std::vector<pb::Allocation> in_rank_order(const pb::AllocationGranted& grant,
+                                          const pb::AllocationRequest& request);
 
-/// Numbers the ranks of one world in that order, and returns a task for each of its nodes.
-std::vector<pb::StartTask> plan_tasks(const pb::Run& run, const pb::TaskId& id,
-                                      const pb::Unit& unit,
-                                      const std::vector<pb::Allocation>& world);
+/// Numbers the ranks of one world in that order, and returns an assignment for each of its nodes.
+std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::AssignmentId& id,
+                                                  const pb::TrialRecord& record,
+                                                  const std::vector<pb::Allocation>& world);
 
 }  // namespace troupe

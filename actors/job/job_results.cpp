@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/job/job_run.hpp"
 
 namespace troupe {
@@ -30,20 +30,20 @@ void add_summary(pb::JobResult& result, const pb::Trial& trial) {
 
 }  // namespace
 
-void JobRun::set_obstacle(const std::string& reason) {
-  if (waits_for_room() && std::exchange(obstacle_, reason) != reason) {
+void JobRun::set_pending_reason(const std::string& reason) {
+  if (waits_for_room() && std::exchange(pending_reason_, reason) != reason) {
     desk_.changed.try_emplace(run_.id(), this);
   }
 }
 
-void JobRun::notify(std::uint64_t unit, const std::string& text) {
+void JobRun::notify(std::uint64_t record, const std::string& text) {
   const bool sweep = run_.spec().experiment().has_tune();
   if (sweep && ++notices_ > max_notices_of_trials + 1) {
     return;
   }
   pb::Notice& notice = desk_.notices.emplace_back();
   notice.set_run(run_.id());
-  notice.set_text(sweep ? fmt::format("trial {}: {}", unit, text) : text);
+  notice.set_text(sweep ? fmt::format("trial {}: {}", record, text) : text);
   if (notices_ > max_notices_of_trials) {
     notice.set_text("more trials have had trouble; `troupe status` has the rest");
   }
@@ -64,18 +64,20 @@ pb::JobResult JobRun::job_result() const {
   if (search_) {
     result.mutable_early_stop_notes()->Assign(search_->notes.begin(), search_->notes.end());
   }
-  for (auto entry = units_.begin();
-       entry != units_.end() && !search_ && result.failures_size() < max_failures_listed; ++entry) {
+  for (auto entry = records_.begin();
+       entry != records_.end() && !search_ && result.failures_size() < max_failures_listed;
+       ++entry) {
     if (entry->second.status() == pb::Run::FAILED) {
       *result.add_failures() = entry->second;
     }
   }
   if (search_ && solo()) {
-    (*result.mutable_best() = units_.at(best_unit)).clear_context();
+    (*result.mutable_best() = records_.at(best_unit)).clear_context();
     result.mutable_best()->set_status(static_cast<pb::Run::Status>(best_status_));
   }
-  if (const auto unit = units_.find(search_ ? best_unit : 0); solo() && unit != units_.end()) {
-    pb::JobContext& context = *result.mutable_context() = unit->second.context();
+  if (const auto record = records_.find(search_ ? best_unit : 0);
+      solo() && record != records_.end()) {
+    pb::JobContext& context = *result.mutable_context() = record->second.context();
     if (!attempts_.empty() && (stopping_ || attempts_.begin()->second.decided())) {
       context.set_stage(pb::JobContext::STOPPING);
     } else if (ending_) {
@@ -95,9 +97,9 @@ pb::Progress JobRun::take_progress() {
   *progress.mutable_job() = job_result();
   for (const std::uint64_t index :
        search_ ? std::exchange(search_->unshown, {}) : std::set<std::uint64_t>()) {
-    add_summary(*progress.mutable_job(), units_.at(index).trial());
+    add_summary(*progress.mutable_job(), records_.at(index).trial());
   }
-  *progress.mutable_places() = roll_.places();
+  *progress.mutable_places() = assigned_nodes_.places();
   progress.set_queued(statuses_.find_first_not_of(static_cast<char>(pb::Run::QUEUED)) ==
                       std::string::npos);
   if (!unheard_.empty()) {
@@ -105,11 +107,11 @@ pb::Progress JobRun::take_progress() {
                                      unheard_.size() == 1 ? "a node" : "each node"));
   } else if (waits_for_room()) {
     progress.set_waiting(
-        membership_.in_last_call() && !obstacle_.empty()
+        membership_.in_last_call() && !pending_reason_.empty()
             ? fmt::format("it waits up to {1} for {0} nodes, then starts on {2} or more",
                           job().nodes().max(), format_seconds(job().last_call()),
                           job().nodes().min())
-            : obstacle_);
+            : pending_reason_);
   }
   return progress;
 }
@@ -119,7 +121,7 @@ void JobRun::conclude_search(const Searching& search, pb::Run& run) const {
   pb::JobResult& job = *run.mutable_job();
   const auto unfinished = stopping_.value_or(pb::Run::INTERRUPTED);
   for (std::uint64_t index = 0; index < statuses_.size(); ++index) {
-    add_summary(job, units_.at(index).trial());
+    add_summary(job, records_.at(index).trial());
     if (pb::Trial& trial = *job.mutable_trials()->rbegin(); !is_finished(trial)) {
       trial.set_status(unfinished == pb::Run::FAILED ? pb::Run::INTERRUPTED : unfinished);
       (*job.mutable_statuses())[index] = static_cast<char>(trial.status());
@@ -143,7 +145,7 @@ void JobRun::conclude_search(const Searching& search, pb::Run& run) const {
 pb::Run JobRun::result() const {
   pb::Run run = run_;
   pb::JobResult& job = *run.mutable_job() = job_result();
-  *run.mutable_places() = roll_.places();
+  *run.mutable_places() = assigned_nodes_.places();
   const auto count = [&](pb::Run::Status status) {
     return static_cast<std::size_t>(std::ranges::count(statuses_, static_cast<char>(status)));
   };
@@ -157,7 +159,7 @@ pb::Run JobRun::result() const {
     std::ranges::replace(*job.mutable_statuses(), static_cast<char>(pb::Run::QUEUED),
                          static_cast<char>(*stopping_));
   } else {
-    const pb::Unit& first = job.failures(0);
+    const pb::TrialRecord& first = job.failures(0);
     run.set_status(pb::Run::FAILED);
     run.set_error(run.spec().experiment().has_tune()
                       ? fmt::format("{} of {} failed; in trial {}, {}", count(pb::Run::FAILED),

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "actors/base/resources.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/job/scoring.hpp"
-#include "actors/runtime/files/folder.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
@@ -27,31 +27,31 @@ JobRun::JobRun(pb::StartJob start, Desk& desk)
     : desk_(desk),
       run_(start.opened().admission().run()),
       environment_(std::move(*start.mutable_environment())),
-      request_(lease_for_job(run_.spec())),
+      request_(request_for_job(run_.spec())),
       membership_(desk, *this, run_.spec()),
       started_(desk.now),
       statuses_(run_.job().statuses()),
-      roll_(start.opened().roll()) {
+      assigned_nodes_(start.opened().assigned_nodes()) {
   const bool search = is_search(run_.spec().experiment());
-  statuses_.assign(search ? statuses_.size() : run_.spec().units(), pb::Run::QUEUED);
+  statuses_.assign(search ? statuses_.size() : run_.spec().trial_count(), pb::Run::QUEUED);
   run_.clear_job();
-  for (const pb::Unit& unit : start.opened().units()) {
-    restarts_ += unit.restarts();
-    if (unit.index() < statuses_.size() || (unit.index() == best_unit && unit.has_trial())) {
-      const bool ended = unit.status() != pb::Run::RUNNING;
-      status_of(unit.index()) = static_cast<char>(ended ? unit.status() : pb::Run::QUEUED);
+  for (const pb::TrialRecord& record : start.opened().records()) {
+    restarts_ += record.restarts();
+    if (record.index() < statuses_.size() || (record.index() == best_unit && record.has_trial())) {
+      const bool ended = record.status() != pb::Run::RUNNING;
+      status_of(record.index()) = static_cast<char>(ended ? record.status() : pb::Run::QUEUED);
     }
-    if (unit.status() != pb::Run::SUCCEEDED || solo() || search) {
-      units_.emplace(unit.index(), unit);
+    if (record.status() != pb::Run::SUCCEEDED || solo() || search) {
+      records_.emplace(record.index(), record);
     }
   }
   if (search) {
     take_up_search();
   }
-  for (const auto& [node, lease] : roll_.nodes()) {
-    stored_roll_.insert(node);
+  for (const auto& [node, lease] : assigned_nodes_.nodes()) {
+    stored_nodes_.insert(node);
   }
-  unheard_ = stored_roll_;
+  unheard_ = stored_nodes_;
 }
 
 bool JobRun::elastic() const { return is_elastic(job()); }
@@ -63,20 +63,20 @@ void JobRun::advance() {
   }
   if (!queue_) {
     queue_.emplace();
-    for (std::uint64_t unit = 0; unit < statuses_.size(); ++unit) {
-      if (statuses_[unit] == pb::Run::QUEUED) {
-        queue_->push_back(unit);
+    for (std::uint64_t record = 0; record < statuses_.size(); ++record) {
+      if (statuses_[record] == pb::Run::QUEUED) {
+        queue_->push_back(record);
       }
     }
     if (best_status_ == pb::Run::QUEUED) {
       queue_->push_back(best_unit);
     }
     for (auto& [token, attempt] : attempts_) {
-      attempt.close_roll();
+      attempt.expect_no_more_nodes();
     }
     review_all();
   }
-  request_leases();
+  request_allocations();
   if (search_) {
     consult_tuner(*search_);
   }
@@ -85,8 +85,8 @@ void JobRun::advance() {
       saves_awaited_ == 0) {
     ending_ = true;
     membership_.release_all();
-    roll_.clear_nodes();
-    save_roll();
+    assigned_nodes_.clear_nodes();
+    save_assigned_nodes();
     desk_.once_saved.emplace_back([this] { desk_.finished.push_back(this); });
     desk_.save_is_urgent = true;
   }
@@ -104,7 +104,7 @@ void JobRun::tick() {
   } else if (waits_for_room() && attempts_.empty() && job().has_join_timeout() &&
              desk_.now - waiting_since_ > from_seconds(job().join_timeout())) {
     const std::string why = fmt::format("it did not get its nodes within {}: {}",
-                                        format_seconds(job().join_timeout()), obstacle_);
+                                        format_seconds(job().join_timeout()), pending_reason_);
     if (!solo()) {
       stop(pb::Run::FAILED, why);
     } else {
@@ -116,9 +116,10 @@ void JobRun::tick() {
     return;
   }
   for (auto& [token, attempt] : attempts_) {
-    const pb::JobContext& context = unit_record(attempt.id().unit()).context();
-    if (!attempt.whole() || !std::ranges::all_of(attempt.tasks(), [this](const auto& task) {
-          const auto node = desk_.nodes.find(task.first);
+    const pb::JobContext& context = record_of(attempt.id().trial()).context();
+    if (!attempt.whole() ||
+        !std::ranges::all_of(attempt.assignments(), [this](const auto& assignment) {
+          const auto node = desk_.nodes.find(assignment.first);
           return node != desk_.nodes.end() && node->second.session != 0;
         })) {
       attempt.excuse_silence(desk_.now);
@@ -138,14 +139,14 @@ void JobRun::tick() {
 
 /// A job outlasts its node's link. It finishes on a node that is being drained, unless it can do
 /// without that.
-void JobRun::revoke(const pb::LeaseRevoked& revoked) {
-  if (membership_.take_revocation(revoked.lease())) {
+void JobRun::revoke(const pb::AllocationRevoked& revoked) {
+  if (membership_.take_revocation(revoked.token())) {
     return;
   }
   if (revoked.preempted()) {
-    granted_.erase(revoked.lease());
+    granted_.erase(revoked.token());
   }
-  const auto entry = attempts_.find(revoked.lease());
+  const auto entry = attempts_.find(revoked.token());
   if (entry == attempts_.end() || entry->second.decided()) {
     return;
   }
@@ -184,42 +185,42 @@ void JobRun::review(Attempts::iterator entry) {
 
 // ---- Hearing from nodes
 
-bool JobRun::note(const std::string& node, const pb::TaskState& task) {
-  const pb::TaskId& id = task.id();
+bool JobRun::note(const std::string& node, const pb::AssignmentState& assignment) {
+  const pb::AssignmentId& id = assignment.id();
   auto entry = attempts_.find(id.token());
   if (entry == attempts_.end()) {
-    if (!unheard_.contains(node) || (id.unit() >= statuses_.size() && id.unit() != best_unit) ||
-        status_of(id.unit()) != pb::Run::QUEUED ||
-        id.attempt() <= unit_record(id.unit()).closed() ||
-        id.attempt() < unit_record(id.unit()).started()) {
+    if (!unheard_.contains(node) || (id.trial() >= statuses_.size() && id.trial() != best_unit) ||
+        status_of(id.trial()) != pb::Run::QUEUED ||
+        id.attempt() <= record_of(id.trial()).closed() ||
+        id.attempt() < record_of(id.trial()).started()) {
       // Its outcome may be on its way to the disk, and the node must keep it until then.
       return closing_.contains({id.token(), node});
     }
-    pb::Unit& unit = unit_record(id.unit());
-    unit.set_started(id.attempt());
-    set_status(unit, pb::Run::RUNNING);
+    pb::TrialRecord& record = record_of(id.trial());
+    record.set_started(id.attempt());
+    set_status(record, pb::Run::RUNNING);
     desk_.owners.emplace(id.token(), this);
     entry = attempts_.try_emplace(id.token(), id, desk_.now).first;
     if (id.check()) {
       entry->second.cut_short(Record::STOPPED, "the coordinator was restarted");
     }
   } else if (entry->second.gave_up_on(node) ||
-             (!entry->second.tasks().contains(node) && !unheard_.contains(node))) {
+             (!entry->second.assignments().contains(node) && !unheard_.contains(node))) {
     return false;
   }
-  for (const pb::Exit& exit : task.exits()) {
+  for (const pb::Exit& exit : assignment.exits()) {
     const auto allocation =
-        std::ranges::find(task.allocations(), exit.group(), &pb::Allocation::group);
-    if (allocation != task.allocations().end() && !exit.program().empty()) {
-      note_place(*roll_.mutable_places(), place_of(*allocation, exit.program()));
+        std::ranges::find(assignment.allocations(), exit.group(), &pb::Allocation::group);
+    if (allocation != assignment.allocations().end() && !exit.program().empty()) {
+      note_place(*assigned_nodes_.mutable_places(), place_of(*allocation, exit.program()));
     }
   }
-  for (const std::string& warning : task.warnings()) {
+  for (const std::string& warning : assignment.warnings()) {
     if (warnings_.insert(warning).second) {
-      notify(id.unit(), fmt::format("on node {}, {}", task.allocations(0).node(), warning));
+      notify(id.trial(), fmt::format("on node {}, {}", assignment.allocations(0).node(), warning));
     }
   }
-  entry->second.note(node, task, desk_.now);
+  entry->second.note(node, assignment, desk_.now);
   follow(entry->second);
   review(entry);
   advance();
@@ -227,33 +228,33 @@ bool JobRun::note(const std::string& node, const pb::TaskState& task) {
 }
 
 void JobRun::follow(const Attempt& attempt) {
-  pb::Unit& unit = unit_record(attempt.id().unit());
+  pb::TrialRecord& record = record_of(attempt.id().trial());
   if (search_ && !solo()) {
-    follow_trial(*search_, *unit.mutable_trial(), attempt);
+    follow_trial(*search_, *record.mutable_trial(), attempt);
   }
   if (solo()) {
-    begin_attempt(*unit.mutable_context(), attempt, desk_.wall_time());
+    begin_attempt(*record.mutable_context(), attempt, desk_.wall_time());
   } else if (attempt.leader() == nullptr && !attempt.checkpoint()) {
     return;
   }
-  if (follow_attempt(*unit.mutable_context(), attempt)) {
-    set_status(unit, pb::Run::RUNNING);
-    prune(unit, restored_[unit.index()]);
+  if (follow_attempt(*record.mutable_context(), attempt)) {
+    set_status(record, pb::Run::RUNNING);
+    prune(record, restored_[record.index()]);
   }
 }
 
 /// Older checkpoints go only once the latest is on record.
-void JobRun::prune(const pb::Unit& unit, const std::string& spare) {
+void JobRun::prune(const pb::TrialRecord& record, const std::string& spare) {
   pb::WriteFiles request;
   request.set_run(run_.id());
-  request.mutable_prune()->set_folder(saves_path(unit.index()));
-  request.mutable_prune()->set_before(save_name(unit.context().checkpoint()));
+  request.mutable_prune()->set_folder(saves_path(record.index()));
+  request.mutable_prune()->set_before(save_name(record.context().checkpoint()));
   request.mutable_prune()->set_spare(spare);
-  once_saved(false, [this, request] { desk_.to_depot.push_back(request); });
+  once_saved(false, [this, request] { desk_.to_artifacts.push_back(request); });
 }
 
 void JobRun::finish_hearing(const std::string& node, const std::set<std::uint64_t>& tokens) {
-  if (!roll_.nodes().contains(node)) {
+  if (!assigned_nodes_.nodes().contains(node)) {
     return;
   }
   for (auto& [token, attempt] : attempts_) {
@@ -268,18 +269,18 @@ void JobRun::finish_hearing(const std::string& node, const std::set<std::uint64_
 }
 
 void JobRun::lose(const std::string& node, const std::string& why) {
-  if (roll_.mutable_nodes()->erase(node) == 0) {
+  if (assigned_nodes_.mutable_nodes()->erase(node) == 0) {
     return;
   }
-  stored_roll_.erase(node);
-  save_roll();
+  stored_nodes_.erase(node);
+  save_assigned_nodes();
   if (unheard_.erase(node) > 0) {
     ++unsaved_losses_;
     once_saved(true, [this] { --unsaved_losses_; });
   }
   for (auto& [token, attempt] : attempts_) {
-    if (const auto task = attempt.tasks().find(node);
-        task != attempt.tasks().end() && !task->second.done()) {
+    if (const auto assignment = attempt.assignments().find(node);
+        assignment != attempt.assignments().end() && !assignment->second.done()) {
       // Should it only be frozen, this reaches it before any renewal does.
       desk_.orders[node].add_forget(token);
       attempt.lose(node, why);
@@ -294,16 +295,16 @@ void JobRun::lose(const std::string& node, const std::string& why) {
 void JobRun::close(Attempts::iterator entry) {
   const std::uint64_t token = entry->first;
   const Attempt attempt = std::move(attempts_.extract(entry).mapped());
-  const std::uint64_t index = attempt.id().unit();
-  pb::Unit& unit = unit_record(index);
-  unit.set_closed(attempt.id().attempt());
+  const std::uint64_t index = attempt.id().trial();
+  pb::TrialRecord& record = record_of(index);
+  record.set_closed(attempt.id().attempt());
   Record outcome = diagnose(attempt, job());
   const bool stopped_early =
-      search_ && !solo() && judge_trial(*search_, *unit.mutable_trial(), attempt, outcome);
-  judge(unit, attempt, outcome);
-  conclude(unit, outcome, stopped_early);
+      search_ && !solo() && judge_trial(*search_, *record.mutable_trial(), attempt, outcome);
+  judge(record, attempt, outcome);
+  conclude(record, outcome, stopped_early);
   waiting_since_ = desk_.now;
-  const bool again = unit.status() == pb::Run::QUEUED;
+  const bool again = record.status() == pb::Run::QUEUED;
   if (again && solo() && !stopping_ && outcome.reason() != Record::PREEMPTED) {
     membership_.keep(token);
   } else {
@@ -312,21 +313,21 @@ void JobRun::close(Attempts::iterator entry) {
   }
   if (attempt.id().parts() > 1 && outcome.reason() != Record::SUCCEEDED && (!again || stopping_)) {
     // No next attempt will come to settle the output that waits for a lost node's part.
-    pb::WriteFiles& request = desk_.to_depot.emplace_back();
+    pb::WriteFiles& request = desk_.to_artifacts.emplace_back();
     request.set_run(run_.id());
-    request.mutable_begin()->set_unit(index);
+    request.mutable_begin()->set_trial(index);
     request.mutable_begin()->set_attempt(attempt.id().attempt() + 1);
   }
-  if (restored_.erase(index) > 0 && unit.context().has_checkpoint()) {
-    prune(unit, "");
+  if (restored_.erase(index) > 0 && record.context().has_checkpoint()) {
+    prune(record, "");
   }
-  if (unit.status() == pb::Run::SUCCEEDED && !solo() && !search_) {
-    units_.erase(index);
-  } else if (units_.size() > max_records_with_detail) {
-    unit.set_error(unit.error().substr(0, unit.error().find('\n')));
+  if (record.status() == pb::Run::SUCCEEDED && !solo() && !search_) {
+    records_.erase(index);
+  } else if (records_.size() > max_records_with_detail) {
+    record.set_error(record.error().substr(0, record.error().find('\n')));
   }
   std::vector<std::string> nodes;
-  for (const auto& [node, task] : attempt.tasks()) {
+  for (const auto& [node, assignment] : attempt.assignments()) {
     nodes.push_back(node);
     if (!attempt.gave_up_on(node)) {
       closing_.emplace(token, node);
@@ -350,81 +351,84 @@ void JobRun::close(Attempts::iterator entry) {
   });
 }
 
-void JobRun::judge(pb::Unit& unit, const Attempt& attempt, Record& outcome) {
+void JobRun::judge(pb::TrialRecord& record, const Attempt& attempt, Record& outcome) {
   const bool check = attempt.id().check();
   if (check && !attempt.cut() && !stopping_) {
-    outcome = check_.judge(attempt, job(), *unit.mutable_context());
+    outcome = check_.judge(attempt, job(), *record.mutable_context());
   } else if (check) {
     outcome.set_reason(Record::NODE_CHECK);
     outcome.set_text("the node check was cut short");
     outcome.set_action(Record::CHECK_AGAIN);
   } else if (outcome.reason() != Record::SUCCEEDED) {
-    outcome.set_action(
-        choose_action(outcome, attempt, job(), stopping_ ? job().max_restarts() : unit.restarts()));
+    outcome.set_action(choose_action(outcome, attempt, job(),
+                                     stopping_ ? job().max_restarts() : record.restarts()));
     // A trial is not told apart from the others when it asks for a place.
     if (outcome.action() == Record::RESTART_RANKS && solo() && !run_.spec().local() &&
-        count_against_node(*unit.mutable_context(), outcome, job(), desk_.wall_time())) {
+        count_against_node(*record.mutable_context(), outcome, job(), desk_.wall_time())) {
       outcome.set_action(Record::REPLACE_NODE);
     }
   }
 }
 
-void JobRun::conclude(pb::Unit& unit, const Record& outcome, bool stopped_early) {
+void JobRun::conclude(pb::TrialRecord& record, const Record& outcome, bool stopped_early) {
   if (solo()) {
-    end_attempt(*unit.mutable_context(), outcome, desk_.wall_time());
+    end_attempt(*record.mutable_context(), outcome, desk_.wall_time());
   }
   const std::string& text = outcome.text();
   const bool aborted = outcome.action() == Record::ABORT;
   if (outcome.reason() == Record::SUCCEEDED || is_failure(outcome.reason()) || aborted) {
-    unit.set_exit_code(outcome.exit_code());
+    record.set_exit_code(outcome.exit_code());
   }
-  unit.set_error(text);
+  record.set_error(text);
   if (outcome.action() == Record::NONE || aborted) {
     if (aborted && !solo() && !search_) {
-      notify(unit.index(), text);
+      notify(record.index(), text);
     }
     const auto completed = stopped_early ? pb::Run::STOPPED : pb::Run::SUCCEEDED;
-    set_status(unit, aborted ? pb::Run::FAILED : completed);
+    set_status(record, aborted ? pb::Run::FAILED : completed);
     return;
   }
   if (is_failure(outcome.reason())) {
-    unit.set_restarts(unit.restarts() + 1);
+    record.set_restarts(record.restarts() + 1);
     ++restarts_;
-    notify(unit.index(),
-           fmt::format("restart {} of {}, as {}", unit.restarts(), job().max_restarts(), text));
-    if (const auto& kept_away = unit.context().quarantined(); kept_away.contains(outcome.node())) {
-      notify(unit.index(), fmt::format("node {} is quarantined, as {}", outcome.node(),
-                                       kept_away.at(outcome.node())));
+    notify(record.index(),
+           fmt::format("restart {} of {}, as {}", record.restarts(), job().max_restarts(), text));
+    if (const auto& kept_away = record.context().quarantined();
+        kept_away.contains(outcome.node())) {
+      notify(record.index(), fmt::format("node {} is quarantined, as {}", outcome.node(),
+                                         kept_away.at(outcome.node())));
     }
   } else if (!stopping_ && outcome.reason() == Record::NODE_CHECK) {
-    notify(unit.index(), text);
+    notify(record.index(), text);
   } else if (!stopping_) {
     const bool regroups = solo() && elastic() && outcome.reason() != Record::PREEMPTED;
-    notify(unit.index(), text + (regroups ? "; it regroups" : "; it goes back into the queue"));
+    notify(record.index(), text + (regroups ? "; it regroups" : "; it goes back into the queue"));
   }
-  set_status(unit, pb::Run::QUEUED);
+  set_status(record, pb::Run::QUEUED);
 }
 
-pb::Unit& JobRun::unit_record(std::uint64_t index) {
-  pb::Unit& unit = units_[index];
-  unit.set_index(index);
-  return unit;
+pb::TrialRecord& JobRun::record_of(std::uint64_t index) {
+  pb::TrialRecord& record = records_[index];
+  record.set_index(index);
+  return record;
 }
 
 char& JobRun::status_of(std::uint64_t index) {
   return index == best_unit ? best_status_ : statuses_[index];
 }
 
-void JobRun::set_status(pb::Unit& unit, pb::Run::Status status) {
-  unit.set_status(status);
-  status_of(unit.index()) = static_cast<char>(status);
-  if (search_ && unit.index() != best_unit) {
-    note_trial_status(*search_, unit);
+void JobRun::set_status(pb::TrialRecord& record, pb::Run::Status status) {
+  record.set_status(status);
+  status_of(record.index()) = static_cast<char>(status);
+  if (search_ && record.index() != best_unit) {
+    note_trial_status(*search_, record);
   }
-  *(*desk_.unsaved.mutable_runs())[run_.id()].add_units() = unit;
+  *(*desk_.unsaved.mutable_runs())[run_.id()].add_records() = record;
 }
 
-void JobRun::save_roll() { *(*desk_.unsaved.mutable_runs())[run_.id()].mutable_roll() = roll_; }
+void JobRun::save_assigned_nodes() {
+  *(*desk_.unsaved.mutable_runs())[run_.id()].mutable_assigned_nodes() = assigned_nodes_;
+}
 
 void JobRun::once_saved(bool urgent, std::function<void()> then) {
   ++saves_awaited_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/base/sweep.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/job/job_run.hpp"
@@ -10,9 +10,9 @@
 
 namespace troupe {
 
-using Record = pb::AttemptRecord;
-
 namespace {
+
+using Record = pb::AttemptRecord;
 
 /// How many points of the curve can no longer change.
 int final_points(const pb::Reading& reading) {
@@ -28,15 +28,15 @@ bool is_refused(const pb::Reading& reading) { return !reading.refusal().empty();
 void JobRun::take_up_search() {
   Searching& search = search_.emplace(Searching());
   search.experiment = run_.spec().experiment();
-  for (auto& [index, unit] : units_) {
-    if (!unit.has_trial()) {
+  for (auto& [index, record] : records_) {
+    if (!record.has_trial()) {
       continue;
     }
     if (index == best_unit) {
       turn_to_the_best();
       continue;
     }
-    pb::Trial& trial = *unit.mutable_trial();
+    pb::Trial& trial = *record.mutable_trial();
     trial.set_status(status_of(index));
     search.untold.insert(index);
     search.unshown.insert(index);
@@ -53,7 +53,7 @@ void JobRun::turn_to_the_best() {
   }
   const pb::Experiment best = run_.spec().best();
   *run_.mutable_spec()->mutable_experiment() = best;
-  request_ = lease_for_job(run_.spec());
+  request_ = request_for_job(run_.spec());
 }
 
 void JobRun::consult_tuner(Searching& search) {
@@ -71,8 +71,8 @@ void JobRun::consult_tuner(Searching& search) {
   question.set_wants_trial(wants_trial);
   question.set_seconds(search.seconds_at(desk_.now));
   for (const std::uint64_t index : std::exchange(search.untold, {})) {
-    search.asked_about[index] = units_.at(index).started();
-    *question.add_trials() = units_.at(index).trial();
+    search.asked_about[index] = records_.at(index).started();
+    *question.add_trials() = records_.at(index).trial();
   }
   search.asking = true;
   desk_.to_tuners.emplace_back(run_.id(), std::move(question));
@@ -90,13 +90,13 @@ void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
   }
   search.exhausted = advice->exhausted();
   for (const pb::Trial& trial : advice->trials()) {
-    add_unit(trial.id(), trial);
+    add_trial(trial.id(), trial);
     search.untold.erase(trial.id());
   }
   for (auto& [token, attempt] : attempts_) {
-    const pb::TaskId& id = attempt.id();
-    if (std::ranges::count(advice->stop(), id.unit()) > 0 &&
-        search.asked_about[id.unit()] == id.attempt() && !attempt.decided()) {
+    const pb::AssignmentId& id = attempt.id();
+    if (std::ranges::count(advice->stop(), id.trial()) > 0 &&
+        search.asked_about[id.trial()] == id.attempt() && !attempt.decided()) {
       search.stopped_early.insert(token);
       attempt.cut_short(Record::STOPPED, "it was stopped early");
     }
@@ -111,22 +111,22 @@ void JobRun::take_advice(const Result<pb::TunerAdvice>& advice) {
   search.error = advice->error();
   if (advice->has_winner()) {
     turn_to_the_best();
-    add_unit(best_unit, advice->winner());
+    add_trial(best_unit, advice->winner());
   }
   review_all();
   advance();
 }
 
 /// It is stored before it starts, so that a restarted coordinator knows what its nodes are running.
-void JobRun::add_unit(std::uint64_t index, const pb::Trial& trial) {
+void JobRun::add_trial(std::uint64_t index, const pb::Trial& trial) {
   if (index != best_unit) {
     statuses_.resize(std::max<std::size_t>(statuses_.size(), index + 1), pb::Run::QUEUED);
   }
-  pb::Unit& unit = unit_record(index);
-  *unit.mutable_trial() = trial;
+  pb::TrialRecord& record = record_of(index);
+  *record.mutable_trial() = trial;
   const bool known = index != best_unit && is_finished(trial);
-  unit.set_error(known ? trial.error() : "");
-  set_status(unit, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
+  record.set_error(known ? trial.error() : "");
+  set_status(record, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
   once_saved(true, [this, index, known] {
     if (queue_ && !known) {
       queue_->push_back(index);
@@ -157,14 +157,14 @@ void JobRun::follow_trial(Searching& search, pb::Trial& trial, const Attempt& at
   }
 }
 
-void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
-  pb::Trial& trial = *unit.mutable_trial();
-  const bool changed = trial.status() != unit.status();
-  trial.set_status(unit.status());
+void JobRun::note_trial_status(Searching& search, pb::TrialRecord& record) {
+  pb::Trial& trial = *record.mutable_trial();
+  const bool changed = trial.status() != record.status();
+  trial.set_status(record.status());
   if (is_finished(trial)) {
-    trial.set_error(unit.status() == pb::Run::FAILED ? unit.error() : "");
+    trial.set_error(record.status() == pb::Run::FAILED ? record.error() : "");
     trial.set_ended_after(search.seconds_at(desk_.now));
-    search.unfinished.erase(unit.index());
+    search.unfinished.erase(record.index());
     const auto& metrics = search.experiment.tune().metric();
     for (int i = 0; i < std::min(metrics.size(), trial.readings_size()); ++i) {
       // A thinned curve still gets its end.
@@ -181,14 +181,14 @@ void JobRun::note_trial_status(Searching& search, pb::Unit& unit) {
     }
     search.exhausted = false;
   } else {
-    search.unfinished.insert(unit.index());
+    search.unfinished.insert(record.index());
   }
-  if (unit.status() == pb::Run::RUNNING) {
+  if (record.status() == pb::Run::RUNNING) {
     search.since = search.since.value_or(desk_.now);
   } else if (changed) {
-    search.untold.insert(unit.index());
+    search.untold.insert(record.index());
   }
-  search.unshown.insert(unit.index());
+  search.unshown.insert(record.index());
 }
 
 void JobRun::begin_trial(const pb::Tune& tune, pb::Trial& trial) {
@@ -212,8 +212,8 @@ void JobRun::begin_trial(const pb::Tune& tune, pb::Trial& trial) {
 bool JobRun::judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
                          Record& outcome) {
   const pb::Tune& tune = search.experiment.tune();
-  for (const auto& [node, task] : attempt.tasks()) {
-    for (const pb::Exit& exit : task.exits()) {
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    for (const pb::Exit& exit : assignment.exits()) {
       trial.set_seconds(std::max(trial.seconds(), exit.seconds()));
     }
   }

@@ -3,26 +3,26 @@
 #include <algorithm>
 #include <limits>
 
-#include "actors/base/command.hpp"
-#include "actors/base/resources.hpp"
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/command.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/job/job_run.hpp"
-#include "actors/runtime/files/folder.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
 
 using Record = pb::AttemptRecord;
 
-/// The scheduler is asked for this many at a time, however many units wait.
+/// The scheduler is asked for this many at a time, however many trials wait.
 constexpr std::size_t max_requests = 128;
 
 }  // namespace
 
-void JobRun::request_leases() {
+void JobRun::request_allocations() {
   const pb::Tune& tune = run_.spec().experiment().tune();
   const std::size_t parallel =
       tune.has_parallel() ? tune.parallel() : std::numeric_limits<std::size_t>::max();
@@ -30,10 +30,10 @@ void JobRun::request_leases() {
          requested_.size() + granted_.size() < queue_->size() &&
          requested_.size() + granted_.size() + attempts_.size() < parallel) {
     if (solo()) {
-      request_ = membership_.next_request(unit_record(queue_->front()).context());
+      request_ = membership_.next_request(record_of(queue_->front()).context());
     }
     waiting_since_ = desk_.now;
-    request_.set_lease(*requested_.insert(desk_.new_token(*this)).first);
+    request_.set_token(*requested_.insert(desk_.new_token(*this)).first);
     desk_.to_scheduler.emplace_back(request_);
   }
 }
@@ -48,12 +48,12 @@ void JobRun::note_unplaceable(std::uint64_t token) {
   if (!requested_.contains(token) || !queue_ || queue_->empty()) {
     return;
   }
-  pb::Unit& unit = unit_record(queue_->front());
-  if (lift_quarantine(*unit.mutable_context())) {
-    notify(unit.index(), "no other node can take its place, so it goes on where it failed");
+  pb::TrialRecord& record = record_of(queue_->front());
+  if (lift_quarantine(*record.mutable_context())) {
+    notify(record.index(), "no other node can take its place, so it goes on where it failed");
     membership_.keep(requested_.extract(token).value());
   } else {
-    give_up("too few nodes are left, as " + unit.error());
+    give_up("too few nodes are left, as " + record.error());
   }
   advance();
 }
@@ -61,11 +61,11 @@ void JobRun::note_unplaceable(std::uint64_t token) {
 void JobRun::give_up(const std::string& why) {
   withdraw_requests();
   if (queue_ && !queue_->empty()) {
-    pb::Unit& unit = unit_record(queue_->front());
+    pb::TrialRecord& record = record_of(queue_->front());
     queue_->pop_front();
-    unit.set_error(why);
-    unit.set_exit_code(1);
-    set_status(unit, pb::Run::FAILED);
+    record.set_error(why);
+    record.set_exit_code(1);
+    set_status(record, pb::Run::FAILED);
   }
 }
 
@@ -77,16 +77,16 @@ std::optional<std::string> JobRun::node_of(const pb::Allocation& allocation) con
   return linked ? std::optional(std::move(node)) : std::nullopt;
 }
 
-void JobRun::use(const pb::LeaseGranted& grant) {
+void JobRun::use(const pb::AllocationGranted& grant) {
   if (membership_.take_grant(grant)) {
     return;
   }
-  granted_.insert(requested_.extract(grant.lease()));
-  obstacle_.clear();
+  granted_.insert(requested_.extract(grant.token()));
+  pending_reason_.clear();
   std::vector<std::string> newcomers;
   for (const pb::Allocation& allocation : grant.allocations()) {
-    if (const auto node = node_of(allocation); node && !stored_roll_.contains(*node)) {
-      (*roll_.mutable_nodes())[*node] = desk_.nodes.at(*node).lease;
+    if (const auto node = node_of(allocation); node && !stored_nodes_.contains(*node)) {
+      (*assigned_nodes_.mutable_nodes())[*node] = desk_.nodes.at(*node).lease;
       newcomers.push_back(*node);
     }
   }
@@ -95,60 +95,60 @@ void JobRun::use(const pb::LeaseGranted& grant) {
     advance();
     return;
   }
-  save_roll();
+  save_assigned_nodes();
   once_saved(true, [this, grant, newcomers] {
     for (const std::string& node : newcomers) {
-      if (roll_.nodes().contains(node)) {
-        stored_roll_.insert(node);
+      if (assigned_nodes_.nodes().contains(node)) {
+        stored_nodes_.insert(node);
       }
     }
     launch(grant);
   });
 }
 
-void JobRun::launch(const pb::LeaseGranted& grant) {
-  const bool still_granted = granted_.erase(grant.lease()) > 0;
+void JobRun::launch(const pb::AllocationGranted& grant) {
+  const bool still_granted = granted_.erase(grant.token()) > 0;
   if (!still_granted || stopping_ || !queue_ || queue_->empty() ||
       !std::ranges::all_of(grant.allocations(), [&](const pb::Allocation& allocation) {
-        return stored_roll_.contains(node_of(allocation).value_or(""));
+        return stored_nodes_.contains(node_of(allocation).value_or(""));
       })) {
-    desk_.release(grant.lease());
+    desk_.release(grant.token());
     return;
   }
-  pb::Unit& unit = unit_record(queue_->front());
+  pb::TrialRecord& record = record_of(queue_->front());
   queue_->pop_front();
-  if (search_ && !solo() && unit.started() == 0 && search_->is_out_of_time(desk_.now)) {
-    desk_.release(grant.lease());
-    set_status(unit, pb::Run::CANCELLED);
+  if (search_ && !solo() && record.started() == 0 && search_->is_out_of_time(desk_.now)) {
+    desk_.release(grant.token());
+    set_status(record, pb::Run::CANCELLED);
     return;
   }
-  unit.set_started(unit.started() + 1);
-  const pb::JobContext& context = unit.context();
+  record.set_started(record.started() + 1);
+  const pb::JobContext& context = record.context();
   if (search_ && !solo()) {
-    begin_trial(search_->experiment.tune(), *unit.mutable_trial());
+    begin_trial(search_->experiment.tune(), *record.mutable_trial());
   }
 
-  pb::TaskId id;
+  pb::AssignmentId id;
   id.set_run(run_.id());
-  id.set_unit(unit.index());
-  id.set_attempt(unit.started());
-  id.set_token(grant.lease());
+  id.set_trial(record.index());
+  id.set_attempt(record.started());
+  id.set_token(grant.token());
   const auto worlds = form_worlds(grant, context, id);
-  Attempt& attempt = attempts_.try_emplace(grant.lease(), id, desk_.now).first->second;
+  Attempt& attempt = attempts_.try_emplace(grant.token(), id, desk_.now).first->second;
   std::vector<Attempt::Nodes> nodes;
   for (const std::vector<pb::Allocation>& world : worlds) {
     nodes.emplace_back();
-    for (pb::StartTask& task : plan_tasks(run_, id, unit, world)) {
+    for (pb::StartAssignment& assignment : plan_assignments(run_, id, record, world)) {
       const std::string& node =
-          nodes.back().emplace_back(node_of(task.allocations(0)).value_or(""));
-      attempt.note(node, initial_state(task), desk_.now);
-      for (const pb::Allocation& allocation : task.allocations()) {
-        note_place(*roll_.mutable_places(), place_of(allocation, ""));
+          nodes.back().emplace_back(node_of(assignment.allocations(0)).value_or(""));
+      attempt.note(node, initial_state(assignment), desk_.now);
+      for (const pb::Allocation& allocation : assignment.allocations()) {
+        note_place(*assigned_nodes_.mutable_places(), place_of(allocation, ""));
       }
-      *task.mutable_environment() = environment_;
-      *task.mutable_absent() =
+      *assignment.mutable_environment() = environment_;
+      *assignment.mutable_absent() =
           conditional_names((search_ ? search_->experiment : run_.spec().experiment()).tune());
-      *desk_.orders[node].add_start() = std::move(task);
+      *desk_.orders[node].add_start() = std::move(assignment);
     }
   }
   if (id.check()) {
@@ -156,20 +156,20 @@ void JobRun::launch(const pb::LeaseGranted& grant) {
   } else if (solo() && std::ranges::any_of(context.history(), [](const Record& earlier) {
                return earlier.reason() != Record::NODE_CHECK;
              })) {
-    notify(unit.index(),
+    notify(record.index(),
            fmt::format("attempt {} starts on {}, {}", id.attempt(), count_of(id.parts(), "node"),
                        describe_restart_point(context, job())));
   }
   if (context.has_checkpoint()) {
-    restored_[unit.index()] = save_name(context.checkpoint());
+    restored_[record.index()] = save_name(context.checkpoint());
   }
   follow(attempt);
-  set_status(unit, pb::Run::RUNNING);
+  set_status(record, pb::Run::RUNNING);
 }
 
-std::vector<std::vector<pb::Allocation>> JobRun::form_worlds(const pb::LeaseGranted& grant,
+std::vector<std::vector<pb::Allocation>> JobRun::form_worlds(const pb::AllocationGranted& grant,
                                                              const pb::JobContext& context,
-                                                             pb::TaskId& id) {
+                                                             pb::AssignmentId& id) {
   const std::vector<pb::Allocation> allocations = in_rank_order(grant, request_);
   NodeCheck::Names names;
   for (const pb::Allocation& allocation : allocations) {

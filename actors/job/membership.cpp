@@ -22,15 +22,15 @@ bool grew_in_vain(const pb::JobContext& context, double now) {
 
 }  // namespace
 
-pb::LeaseRequest avoiding(pb::LeaseRequest request, const pb::JobContext& context) {
+pb::AllocationRequest avoiding(pb::AllocationRequest request, const pb::JobContext& context) {
   for (const auto& [node, why] : context.quarantined()) {
     request.add_avoid_nodes(node);
   }
   return request;
 }
 
-pb::LeaseRequest Membership::next_request(const pb::JobContext& context) {
-  pb::LeaseRequest request = avoiding(lease_for_job(spec_), context);
+pb::AllocationRequest Membership::next_request(const pb::JobContext& context) {
+  pb::AllocationRequest request = avoiding(request_for_job(spec_), context);
   if (const auto scout = std::exchange(scout_, std::nullopt)) {
     keep(*scout);
   }
@@ -79,14 +79,14 @@ std::uint32_t Membership::look_for_more(const Attempt& attempt, const pb::JobCon
     return 0;
   }
   if (!scout_) {
-    pb::LeaseRequest request = avoiding(lease_for_job(spec_), context);
-    for (const auto& [node, task] : attempt.tasks()) {
-      request.add_avoid_nodes(task.allocations(0).node());
+    pb::AllocationRequest request = avoiding(request_for_job(spec_), context);
+    for (const auto& [node, assignment] : attempt.assignments()) {
+      request.add_avoid_nodes(assignment.allocations(0).node());
     }
     request.mutable_demands(0)->set_min_nodes(job.node_unit());
     request.mutable_demands(0)->set_max_nodes(request.demands(0).max_nodes() - size);
     request.set_spare(true);
-    request.set_lease(scout_.emplace(desk_.new_token(run_)));
+    request.set_token(scout_.emplace(desk_.new_token(run_)));
     newcomers_ = 0;
     desk_.to_scheduler.emplace_back(std::move(request));
   }
@@ -97,12 +97,12 @@ std::uint32_t Membership::look_for_more(const Attempt& attempt, const pb::JobCon
   return newcomers_;
 }
 
-bool Membership::take_grant(const pb::LeaseGranted& grant) {
-  if (grant.lease() == scout_) {
+bool Membership::take_grant(const pb::AllocationGranted& grant) {
+  if (grant.token() == scout_) {
     newcomers_ = grant.allocations_size();
     newcomers_since_ = desk_.now;
   }
-  return grant.lease() == scout_;
+  return grant.token() == scout_;
 }
 
 bool Membership::take_revocation(std::uint64_t token) {

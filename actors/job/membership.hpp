@@ -14,19 +14,19 @@ public:
       : desk_(desk), run_(run), spec_(spec) {}
 
   /// The request for the next attempt, which takes the place of what is kept.
-  pb::LeaseRequest next_request(const pb::JobContext& context);
+  pb::AllocationRequest next_request(const pb::JobContext& context);
   /// Whether that request asked for more than it needs, and should now be made again.
   [[nodiscard]] bool last_call_is_over() const;
   [[nodiscard]] bool in_last_call() const { return last_call_ && !last_call_is_over(); }
-  /// Holds an attempt's lease until the next request.
+  /// Holds an attempt's allocation until the next request.
   void keep(std::uint64_t token);
   void release_all();
 
   /// Keeps a request out for further nodes while the attempt has room for them. Returns how many
   /// have come, once it is time to regroup.
   std::uint32_t look_for_more(const Attempt& attempt, const pb::JobContext& context);
-  /// These two return whether the lease is that request's.
-  bool take_grant(const pb::LeaseGranted& grant);
+  /// These two return whether the allocation is that request's.
+  bool take_grant(const pb::AllocationGranted& grant);
   bool take_revocation(std::uint64_t token);
 
 private:
@@ -44,6 +44,6 @@ private:
 };
 
 /// With the context's quarantine.
-pb::LeaseRequest avoiding(pb::LeaseRequest request, const pb::JobContext& context);
+pb::AllocationRequest avoiding(pb::AllocationRequest request, const pb::JobContext& context);
 
 }  // namespace troupe

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/job/diagnosis.hpp"
 
 namespace troupe {
@@ -46,16 +46,16 @@ NodeCheck::Showings NodeCheck::showings_in(const Attempt& attempt, const pb::Job
   pb::Job limits = job;
   limits.set_time_limit(job.node_check().timeout());
   Showings showings;
-  for (const auto& [node, task] : attempt.tasks()) {
-    Showing& showing = showings[task.allocations(0).node()];
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    Showing& showing = showings[assignment.allocations(0).node()];
     // Its own timing leaves the start of the interpreter out.
-    for (const pb::RankState& rank : task.ranks()) {
+    for (const pb::RankState& rank : assignment.ranks()) {
       if (rank.metrics().contains("seconds")) {
         showing.seconds = std::max(showing.seconds, rank.metrics().at("seconds"));
       }
     }
     const bool timed = showing.seconds > 0;
-    for (const pb::Exit& exit : task.exits()) {
+    for (const pb::Exit& exit : assignment.exits()) {
       showing.seconds = timed ? showing.seconds : std::max(showing.seconds, exit.seconds());
       if (!succeeded(exit) && showing.trouble.empty()) {
         showing.trouble = exit.cause() == pb::Exit::STOPPED || exit.lost_a_peer()

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "actors/base/shared_model.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/shared_model.hpp"
 
 namespace troupe {
 namespace {
@@ -47,8 +47,8 @@ std::string explain_absence(const pb::Metric& metric, const pb::Reading& reading
 
 bool take_readings(pb::Trial& trial, const Attempt& attempt) {
   bool news = false;
-  for (const auto& [node, task] : attempt.tasks()) {
-    for (const pb::RankState& rank : task.ranks()) {
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    for (const pb::RankState& rank : assignment.ranks()) {
       trial.set_out_of_memory(trial.out_of_memory() || rank.out_of_memory());
       for (int i = 0; i < rank.readings_size(); ++i) {
         pb::Reading& known =

@@ -5,13 +5,14 @@
 namespace troupe {
 namespace {
 
-caf::mailbox_element_ptr as_mail(std::function<void()> task) {
-  return caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, Task{std::move(task)});
+caf::mailbox_element_ptr as_mail(std::function<void()> callback) {
+  return caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
+                                   Callback{std::move(callback)});
 }
 
-caf::result<caf::message> run_task(caf::scheduled_actor* self, caf::message_view& mail) {
-  if (mail.content().match_elements<Task>()) {
-    mail.content().get_as<Task>(0).run();
+caf::result<caf::message> run_callback(caf::scheduled_actor* self, caf::message_view& mail) {
+  if (mail.content().match_elements<Callback>()) {
+    mail.content().get_as<Callback>(0).run();
     return caf::delegated<caf::message>();
   }
   spdlog::debug("{} dropped {}", self->name(), caf::to_string(mail.content()));
@@ -30,22 +31,22 @@ caf::error explain_exception(caf::scheduled_actor* self, std::exception_ptr& thr
 
 }  // namespace
 
-void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task) {
-  actor->enqueue(as_mail(std::move(task)), current_execution_unit());
+void post_to(const caf::strong_actor_ptr& actor, std::function<void()> callback) {
+  actor->enqueue(as_mail(std::move(callback)), current_execution_unit());
 }
 
-void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task) {
+void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> callback) {
   HandOff hand_off(actor->get()->home_system());
-  actor->enqueue(as_mail(std::move(task)), &hand_off);
+  actor->enqueue(as_mail(std::move(callback)), &hand_off);
   hand_off.run_woken_actors();
 }
 
-void post_within(caf::scheduled_actor& actor, std::function<void()> task) {
-  actor.enqueue(as_mail(std::move(task)), actor.context());
+void post_within(caf::scheduled_actor& actor, std::function<void()> callback) {
+  actor.enqueue(as_mail(std::move(callback)), actor.context());
 }
 
 Supervision::Supervision(caf::scheduled_actor& self) : self_(self) {
-  self.set_default_handler(run_task);
+  self.set_default_handler(run_callback);
   self.set_exception_handler(explain_exception);
   self.set_down_handler([this](caf::down_msg& down) { on_down(down); });
   // By default a stray error, such as a late bounce, would end the actor.
@@ -54,9 +55,9 @@ Supervision::Supervision(caf::scheduled_actor& self) : self_(self) {
   });
 }
 
-void Supervision::after(Duration delay, std::function<void()> task) {
+void Supervision::after(Duration delay, std::function<void()> callback) {
   self_.clock().schedule_message(self_.clock().now() + delay, self_.ctrl(),
-                                 as_mail(std::move(task)));
+                                 as_mail(std::move(callback)));
 }
 
 void Supervision::watch(const caf::actor_addr& peer, std::function<void(const Error&)> on_down) {

@@ -16,33 +16,33 @@
 namespace troupe {
 
 /// Code for an actor to run as if it were a message. It never leaves the process.
-struct Task {
+struct Callback {
   std::function<void()> run;
 };
 
 }  // namespace troupe
 
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Task)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Callback)
 
 namespace troupe {
 
-/// Runs `task` inside `actor`, unless that has ended. Safe from any thread.
-void post_to(const caf::strong_actor_ptr& actor, std::function<void()> task);
+/// Runs `callback` inside `actor`, unless that has ended. Safe from any thread.
+void post_to(const caf::strong_actor_ptr& actor, std::function<void()> callback);
 
 /// The same, from a job that goes on to block, and so cannot leave the actor until it returns.
-void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> task);
+void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> callback);
 
 /// From inside the actor itself.
-void post_within(caf::scheduled_actor& actor, std::function<void()> task);
+void post_within(caf::scheduled_actor& actor, std::function<void()> callback);
 
 /// How long to wait for each answer, and how often to ask.
-struct Patience {
+struct RetryPolicy {
   Duration deadline = 5s;
   unsigned tries = 3;
 };
 
 /// A large checkpoint on a slow disk takes minutes.
-inline constexpr Patience store_patience{.deadline = 30min, .tries = 1};
+inline constexpr RetryPolicy store_policy{.deadline = 30min, .tries = 1};
 
 /// A dead process's link closes a moment before its agent can say how it died.
 inline constexpr Duration wait_for_exit_status = 250ms;
@@ -53,7 +53,7 @@ class Supervision {
 public:
   explicit Supervision(caf::scheduled_actor& self);
 
-  void after(Duration delay, std::function<void()> task);
+  void after(Duration delay, std::function<void()> callback);
   void watch(const caf::actor_addr& peer, std::function<void(const Error&)> on_down);
 
   /// Calls `on_down` if `peer` ends before `settle` is called with the returned ticket.
@@ -90,19 +90,19 @@ public:
 
   /// Sends a request, and calls `then` once with a Result of the reply.
   template <class Reply, class Peer, class Then, class... Request>
-  void ask(const Peer& peer, Patience patience, Then then, Request... request) {
+  void ask(const Peer& peer, RetryPolicy policy, Then then, Request... request) {
     const caf::actor_addr address = peer.address();
     auto reply = std::make_shared<std::function<void(Result<Reply>)>>(std::move(then));
     const auto ticket =
         supervision_.expect(address, [reply](const Error& error) { (*reply)(Failure(error)); });
     // A request that is sent once may be large, so it is moved rather than kept for a retry.
     std::function<void()> retry;
-    if (patience.tries > 1) {
+    if (policy.tries > 1) {
       retry = [=, this] {
-        ask<Reply>(peer, {patience.deadline, patience.tries - 1}, std::move(*reply), request...);
+        ask<Reply>(peer, {policy.deadline, policy.tries - 1}, std::move(*reply), request...);
       };
     }
-    this->request(peer, patience.deadline, std::move(request)...)
+    this->request(peer, policy.deadline, std::move(request)...)
         .then(
             [=, this](Reply& value) {
               if (supervision_.settle(address, ticket)) {
@@ -129,12 +129,12 @@ protected:
   [[nodiscard]] Services& services() const { return services_; }
   [[nodiscard]] Instant now() const { return this->clock().now(); }
 
-  void after(Duration delay, std::function<void()> task) {
-    supervision_.after(delay, std::move(task));
+  void after(Duration delay, std::function<void()> callback) {
+    supervision_.after(delay, std::move(callback));
   }
 
-  /// Runs `task` after the messages that are already in the mailbox.
-  void soon(std::function<void()> task) { post_within(*this, std::move(task)); }
+  /// Runs `callback` after the messages that are already in the mailbox.
+  void soon(std::function<void()> callback) { post_within(*this, std::move(callback)); }
 
   /// Calls `on_down` when `peer` ends or its node is cut off.
   template <class Peer>

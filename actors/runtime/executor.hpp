@@ -39,13 +39,13 @@ public:
   bool wait_for_all(Duration limit);
 
 private:
-  struct Census {
+  struct ThreadCount {
     std::mutex mutex;
     std::condition_variable changed;
     std::size_t running = 0;
   };
 
-  std::shared_ptr<Census> census_ = std::make_shared<Census>();
+  std::shared_ptr<ThreadCount> census_ = std::make_shared<ThreadCount>();
 };
 
 /// Within a job on one of those threads: a place to run the actors that the job wakes. Else null.

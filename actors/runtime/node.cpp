@@ -156,8 +156,8 @@ void Node::flush(std::function<void()> then) {
   });
 }
 
-void Node::on_network_thread(std::function<void()> task) {
-  system_.middleman().backend().post(std::move(task));
+void Node::on_network_thread(std::function<void()> callback) {
+  system_.middleman().backend().post(std::move(callback));
 }
 
 void Node::supervise(const LinkPtr& link) {

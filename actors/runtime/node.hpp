@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "actors/interfaces.hpp"
-#include "actors/runtime/links/link.hpp"
+#include "actors/runtime/link.hpp"
 #include "actors/runtime/services.hpp"
 #include "troupe/time.hpp"
 
@@ -45,7 +45,7 @@ public:
   void flush(std::function<void()> then);
 
 private:
-  void on_network_thread(std::function<void()> task);
+  void on_network_thread(std::function<void()> callback);
   void supervise(const LinkPtr& link);
   void cut_silent_links();
 

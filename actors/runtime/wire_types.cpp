@@ -55,7 +55,7 @@ void register_wire_types(caf::actor_system_config& config) {
   add_interface<Client>(config, "Client");
   add_interface<Coordinator>(config, "Coordinator");
   add_interface<ProcessOwner>(config, "ProcessOwner");
-  add_interface<Runner>(config, "Runner");
+  add_interface<NodeAgent>(config, "Runner");
   add_interface<Spawner>(config, "Spawner");
   add_interface<Worker>(config, "Worker");
 }

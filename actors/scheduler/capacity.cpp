@@ -7,8 +7,8 @@
 #include <cmath>
 #include <set>
 
-#include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/resources.hpp"
 
 namespace troupe {
 namespace {
@@ -97,12 +97,12 @@ std::string labels_text(const pb::Resources& wanted) {
 
 }  // namespace
 
-Room Room::all_of(const pb::NodeInfo& node) {
+Capacity Capacity::all_of(const pb::NodeInfo& node) {
   return {thousandths(node.cpus()), static_cast<std::int64_t>(node.memory()),
           first_bits(node.devices_size())};
 }
 
-Room Room::of(const pb::Allocation& allocation, const pb::NodeInfo& node) {
+Capacity Capacity::of(const pb::Allocation& allocation, const pb::NodeInfo& node) {
   return {thousandths(allocation.cpus()), static_cast<std::int64_t>(allocation.memory()),
           mask_of(node, [&](const pb::Device& device) {
             return std::ranges::any_of(allocation.devices(), [&](const pb::Device& held) {
@@ -111,24 +111,25 @@ Room Room::of(const pb::Allocation& allocation, const pb::NodeInfo& node) {
           })};
 }
 
-Room& Room::operator+=(const Room& other) {
+Capacity& Capacity::operator+=(const Capacity& other) {
   return *this = {cpus + other.cpus, memory + other.memory, devices | other.devices};
 }
 
-Room& Room::operator-=(const Room& other) {
+Capacity& Capacity::operator-=(const Capacity& other) {
   return *this = {cpus - other.cpus, memory - other.memory, devices & ~other.devices};
 }
 
-Room Room::overlap(const Room& other) const {
+Capacity Capacity::overlap(const Capacity& other) const {
   return {std::min(cpus, other.cpus), std::min(memory, other.memory), devices & other.devices};
 }
 
-bool Room::holds(const Room& other) const {
+bool Capacity::holds(const Capacity& other) const {
   return cpus >= other.cpus && memory >= other.memory && (other.devices & ~devices) == 0;
 }
 
-std::optional<Room> carve(const pb::Resources& wanted, const pb::NodeInfo& node, const Room& room) {
-  Room part{thousandths(wanted.cpus()), static_cast<std::int64_t>(wanted.memory())};
+std::optional<Capacity> carve(const pb::Resources& wanted, const pb::NodeInfo& node,
+                              const Capacity& room) {
+  Capacity part{thousandths(wanted.cpus()), static_cast<std::int64_t>(wanted.memory())};
   if (!room.holds(part) || !has_labels(wanted, node) || !has_topology(wanted, node)) {
     return std::nullopt;
   }
@@ -137,7 +138,7 @@ std::optional<Room> carve(const pb::Resources& wanted, const pb::NodeInfo& node,
   return devices ? std::optional(part) : std::nullopt;
 }
 
-pb::Allocation allocation_of(const Room& room, const pb::NodeInfo& node) {
+pb::Allocation allocation_of(const Capacity& room, const pb::NodeInfo& node) {
   pb::Allocation allocation;
   allocation.set_node(node.name());
   allocation.set_host(node.host());
@@ -190,7 +191,7 @@ std::string explain_shortfall(const pb::Demand& demand,
     }
     ++labelled;
     shaped += has_topology(wanted, *node) ? 1 : 0;
-    able += carve(wanted, *node, Room::all_of(*node)) ? 1 : 0;
+    able += carve(wanted, *node, Capacity::all_of(*node)) ? 1 : 0;
     cpus = std::max(cpus, node->cpus());
     memory = std::max(memory, node->memory());
     devices = std::max<unsigned>(devices, std::popcount(suitable_devices(wanted, *node)));

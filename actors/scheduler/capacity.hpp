@@ -11,15 +11,15 @@
 namespace troupe {
 
 /// Some of one node's resources.
-struct Room {
-  static Room all_of(const pb::NodeInfo& node);
-  static Room of(const pb::Allocation& allocation, const pb::NodeInfo& node);
+struct Capacity {
+  static Capacity all_of(const pb::NodeInfo& node);
+  static Capacity of(const pb::Allocation& allocation, const pb::NodeInfo& node);
 
-  Room& operator+=(const Room& other);
-  Room& operator-=(const Room& other);
+  Capacity& operator+=(const Capacity& other);
+  Capacity& operator-=(const Capacity& other);
   /// What both have.
-  [[nodiscard]] Room overlap(const Room& other) const;
-  [[nodiscard]] bool holds(const Room& other) const;
+  [[nodiscard]] Capacity overlap(const Capacity& other) const;
+  [[nodiscard]] bool holds(const Capacity& other) const;
 
   /// In thousandths, so that fractions add up exactly.
   std::int64_t cpus = 0;
@@ -29,9 +29,10 @@ struct Room {
 };
 
 /// The part of `room` that would meet `wanted`, if the node is of the right sort and any would.
-std::optional<Room> carve(const pb::Resources& wanted, const pb::NodeInfo& node, const Room& room);
+std::optional<Capacity> carve(const pb::Resources& wanted, const pb::NodeInfo& node,
+                              const Capacity& room);
 
-pb::Allocation allocation_of(const Room& room, const pb::NodeInfo& node);
+pb::Allocation allocation_of(const Capacity& room, const pb::NodeInfo& node);
 
 /// Such as "2 CPUs, 4 GiB of memory and 1 GPU of the kind a100".
 std::string describe(const pb::Resources& resources);

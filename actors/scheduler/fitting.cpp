@@ -15,7 +15,7 @@ std::string_view slice_of(const pb::NodeInfo& node) {
 
 class Search {
 public:
-  Search(const pb::LeaseRequest& request, std::vector<Offer> offers)
+  Search(const pb::AllocationRequest& request, std::vector<Offer> offers)
       : request_(request), offers_(std::move(offers)) {}
 
   bool meet_least() {
@@ -97,15 +97,15 @@ private:
     return false;
   }
 
-  const pb::LeaseRequest& request_;
+  const pb::AllocationRequest& request_;
   std::vector<Offer> offers_;
   std::vector<Share> shares_;
 };
 
 }  // namespace
 
-std::optional<std::vector<Share>> fit(const pb::LeaseRequest& request, std::vector<Offer> offers,
-                                      bool generous) {
+std::optional<std::vector<Share>> fit(const pb::AllocationRequest& request,
+                                      std::vector<Offer> offers, bool generous) {
   Search search(request, std::move(offers));
   if (!search.meet_least()) {
     return std::nullopt;

@@ -10,19 +10,19 @@ namespace troupe {
 
 struct Offer {
   const pb::NodeInfo* node;
-  Room room;
+  Capacity room;
 };
 
 /// What one of a request's demands takes from one of the offers.
 struct Share {
   std::size_t offer;
   std::uint32_t demand;
-  Room room;
+  Capacity room;
 };
 
 /// Meets every demand or none. Earlier offers are preferred. With `generous`, a demand also takes
 /// as many nodes beyond its least as it may.
-std::optional<std::vector<Share>> fit(const pb::LeaseRequest& request, std::vector<Offer> offers,
-                                      bool generous);
+std::optional<std::vector<Share>> fit(const pb::AllocationRequest& request,
+                                      std::vector<Offer> offers, bool generous);
 
 }  // namespace troupe

@@ -12,26 +12,28 @@
 namespace troupe {
 namespace {
 
-int priority_of(const pb::LeaseRequest& request) {
-  return request.spare() ? std::numeric_limits<int>::min() : request.claimant().priority();
+int priority_of(const pb::AllocationRequest& request) {
+  return request.spare() ? std::numeric_limits<int>::min() : request.requester().priority();
 }
 
-Instant end_of(const pb::Claimant& claimant, Instant now) {
-  return claimant.has_seconds() ? now + from_seconds(claimant.seconds()) : Instant::max();
+Instant end_of(const pb::Requester& requester, Instant now) {
+  return requester.has_seconds() ? now + from_seconds(requester.seconds()) : Instant::max();
 }
 
-bool may_use(const pb::LeaseRequest& request, const std::string& id, const pb::NodeInfo& node) {
-  return node.local() == request.claimant().local() && node.fleet() == request.claimant().fleet() &&
+bool may_use(const pb::AllocationRequest& request, const std::string& id,
+             const pb::NodeInfo& node) {
+  return node.local() == request.requester().local() &&
+         node.node_group() == request.requester().node_group() &&
          std::ranges::none_of(request.avoid_nodes(), [&](const std::string& avoided) {
            return avoided == id || avoided == node.name();
          });
 }
 
-bool prefers(const pb::LeaseRequest& request, const pb::NodeInfo& node) {
+bool prefers(const pb::AllocationRequest& request, const pb::NodeInfo& node) {
   return std::ranges::count(request.prefer_nodes(), node.name()) > 0;
 }
 
-std::string describe_all(const pb::LeaseRequest& request) {
+std::string describe_all(const pb::AllocationRequest& request) {
   std::vector<std::string> parts;
   for (const pb::Demand& demand : request.demands()) {
     parts.push_back(
@@ -46,109 +48,109 @@ std::string describe_all(const pb::LeaseRequest& request) {
 // ---- Nodes
 
 void Placement::add_node(const std::string& id, pb::NodeInfo info) {
-  const Room all = Room::all_of(info);
+  const Capacity all = Capacity::all_of(info);
   count(total_, all, 1);
   nodes_.emplace(id, Node{id, std::move(info), all});
 }
 
-std::vector<LeaseId> Placement::remove_node(const std::string& id) {
-  std::vector<LeaseId> affected = set_draining(id, true);
+std::vector<Token> Placement::remove_node(const std::string& id) {
+  std::vector<Token> affected = set_draining(id, true);
   Node& node = nodes_.at(id);
-  for (const auto& [lease, room] : node.leases) {
-    std::erase(leases_.at(lease).nodes, &node);
-    count(users_[leases_.at(lease).user].held, room, -1);
+  for (const auto& [token, room] : node.grants) {
+    std::erase(grants_.at(token).nodes, &node);
+    count(users_[grants_.at(token).user].held, room, -1);
   }
-  count(total_, Room::all_of(node.info), -1);
+  count(total_, Capacity::all_of(node.info), -1);
   nodes_.erase(id);
   return affected;
 }
 
-std::vector<LeaseId> Placement::set_draining(const std::string& id, bool draining) {
+std::vector<Token> Placement::set_draining(const std::string& id, bool draining) {
   Node& node = nodes_.at(id);
   node.info.set_draining(draining);
   if (node.reserved_by != nullptr) {
     unreserve(*node.reserved_by);
   }
-  std::vector<LeaseId> held;
-  held.reserve(node.leases.size());
-  for (const auto& [lease, room] : node.leases) {
-    held.push_back(lease);
+  std::vector<Token> held;
+  held.reserve(node.grants.size());
+  for (const auto& [token, room] : node.grants) {
+    held.push_back(token);
   }
   return held;
 }
 
 pb::NodeInfo Placement::describe_node(const std::string& id) const {
   const Node& node = nodes_.at(id);
-  Room leased = Room::all_of(node.info);
+  Capacity leased = Capacity::all_of(node.info);
   leased -= node.free;
   pb::NodeInfo info = node.info;
-  info.set_cpus_leased(static_cast<double>(leased.cpus) / 1000);
-  info.set_memory_leased(leased.memory);
+  info.set_cpus_allocated(static_cast<double>(leased.cpus) / 1000);
+  info.set_memory_allocated(leased.memory);
   for (int device = 0; device < info.devices_size(); ++device) {
-    info.add_devices_leased(((leased.devices >> device) & 1) != 0);
+    info.add_devices_allocated(((leased.devices >> device) & 1) != 0);
   }
   return info;
 }
 
-// ---- Leases
+// ---- Allocations
 
-void Placement::request(LeaseId lease, pb::LeaseRequest request) {
+void Placement::request(Token token, pb::AllocationRequest request) {
   for (const std::uint64_t replaced : request.replaces()) {
-    release({lease.holder, replaced});
+    release({token.holder, replaced});
   }
-  request.clear_lease();
+  request.clear_token();
   const auto line = lines_.try_emplace(request.SerializeAsString(), Line{request}).first;
-  line->second.waiting.emplace(++events_, lease);
-  queued_.emplace(lease, Queued{line, events_});
+  line->second.waiting.emplace(++events_, token);
+  queued_.emplace(token, Queued{line, events_});
 }
 
-void Placement::adopt(LeaseId lease, const std::string& node, const pb::HeldLease& held) {
-  const pb::Claimant& claimant = held.claimant();
-  const auto [entry, first] = leases_.try_emplace(
-      lease, Lease{claimant.user(), claimant.priority(), claimant.preemptible(), ++events_});
-  if (first && claimant.preemptible()) {
-    preemptible_.insert(claimant.priority());
+void Placement::adopt(Token token, const std::string& node, const pb::HeldAllocation& held) {
+  const pb::Requester& requester = held.requester();
+  const auto [entry, first] = grants_.try_emplace(
+      token, Held{requester.user(), requester.priority(), requester.preemptible(), ++events_});
+  if (first && requester.preemptible()) {
+    preemptible_.insert(requester.priority());
   }
   for (const pb::Allocation& allocation : held.allocations()) {
-    occupy(lease, entry->second, nodes_.at(node), Room::of(allocation, nodes_.at(node).info));
+    occupy(token, entry->second, nodes_.at(node), Capacity::of(allocation, nodes_.at(node).info));
   }
 }
 
-void Placement::occupy(LeaseId id, Lease& lease, Node& node, const Room& room) {
-  if (!node.leases.contains(id)) {
-    lease.nodes.push_back(&node);
+void Placement::occupy(Token id, Held& grant, Node& node, const Capacity& room) {
+  if (!node.grants.contains(id)) {
+    grant.nodes.push_back(&node);
   }
-  node.leases[id] += room;
+  node.grants[id] += room;
   node.free -= room;
-  count(users_[lease.user].held, room, 1);
+  count(users_[grant.user].held, room, 1);
 }
 
-void Placement::release(LeaseId lease) {
-  const auto held = leases_.extract(lease);
+void Placement::release(Token token) {
+  const auto held = grants_.extract(token);
   if (held.empty()) {
-    dequeue(lease);
+    dequeue(token);
     return;
   }
   if (held.mapped().preemptible) {
     preemptible_.erase(preemptible_.find(held.mapped().priority));
   }
   for (Node* node : held.mapped().nodes) {
-    const Room room = node->leases.extract(lease).mapped();
+    const Capacity room = node->grants.extract(token).mapped();
     node->free += room;
-    // A node that rejoins may bring a lease that had ended, along with its devices' next one.
-    for (auto other = node->leases.begin(); room.devices != 0 && other != node->leases.end();
+    // A node that rejoins may bring an allocation that had ended, along with its devices' next one.
+    for (auto other = node->grants.begin(); room.devices != 0 && other != node->grants.end();
          ++other) {
       node->free.devices &= ~other->second.devices;
     }
-    if (node->in_surplus.erase(lease) > 0) {
+    if (node->in_surplus.erase(token) > 0) {
       node->surplus += room;
     }
     count(users_[held.mapped().user].held, room, -1);
   }
 }
 
-void Placement::dequeue(LeaseId lease) {
-  const auto queued = queued_.extract(lease);
+void Placement::dequeue(Token token) {
+  const auto queued = queued_.extract(token);
   if (queued.empty()) {
     return;
   }
@@ -163,22 +165,23 @@ void Placement::dequeue(LeaseId lease) {
 }
 
 void Placement::release_all(std::uint64_t holder) {
-  const auto release_from = [&](const auto& leases) {
-    for (auto entry = leases.lower_bound({holder, 0});
-         entry != leases.end() && entry->first.holder == holder;) {
+  const auto release_from = [&](const auto& grants) {
+    for (auto entry = grants.lower_bound({holder, 0});
+         entry != grants.end() && entry->first.holder == holder;) {
       release((entry++)->first);
     }
   };
   release_from(queued_);
-  release_from(leases_);
+  release_from(grants_);
 }
 
-bool Placement::has_queue(const std::string& fleet) const {
-  return std::ranges::any_of(
-      lines_, [&](const auto& line) { return line.second.request.claimant().fleet() == fleet; });
+bool Placement::has_queue(const std::string& node_group) const {
+  return std::ranges::any_of(lines_, [&](const auto& line) {
+    return line.second.request.requester().node_group() == node_group;
+  });
 }
 
-void Placement::count(Amounts& amounts, const Room& room, int sign) {
+void Placement::count(Amounts& amounts, const Capacity& room, int sign) {
   amounts[0] += static_cast<double>(sign * room.cpus);
   amounts[1] += static_cast<double>(sign * room.memory);
   amounts[2] += sign * std::popcount(room.devices);
@@ -213,7 +216,7 @@ std::vector<Placement::Line*> Placement::in_turn() {
       ranked;
   ranked.reserve(lines_.size());
   for (auto& [key, line] : lines_) {
-    const User& user = users_[line.request.claimant().user()];
+    const User& user = users_[line.request.requester().user()];
     double share = 0;
     for (std::size_t i = 0; i < total_.size(); ++i) {
       share = std::max(share, user.held[i] / std::max(total_[i], 1.0));
@@ -231,12 +234,12 @@ std::vector<Placement::Line*> Placement::in_turn() {
 
 /// Nodes with few devices come first, which keeps the CPUs beside devices for those who need both.
 /// Among equals the emptiest does, so that losing a node costs a run the least.
-std::optional<Placement::Plan> Placement::plan(const pb::LeaseRequest& request,
-                                               const RoomOf& room_of, bool generous) {
-  std::vector<std::pair<Node*, Room>> usable;
+std::optional<Placement::Plan> Placement::plan(const pb::AllocationRequest& request,
+                                               const CapacityOf& capacity_of, bool generous) {
+  std::vector<std::pair<Node*, Capacity>> usable;
   for (auto& [id, node] : nodes_) {
     const bool open = !node.info.draining() && may_use(request, id, node.info);
-    const auto room = open ? room_of(node) : std::nullopt;
+    const auto room = open ? capacity_of(node) : std::nullopt;
     if (room && std::ranges::any_of(request.demands(), [&, &info = node.info](const auto& demand) {
           return carve(demand.resources(), info, *room).has_value();
         })) {
@@ -270,7 +273,7 @@ bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
   }
   return owner != nullptr && owner != &line &&
          priority_of(owner->request) >= priority_of(line.request) &&
-         (!owner->horizon || end_of(line.request.claimant(), now) > *owner->horizon);
+         (!owner->horizon || end_of(line.request.requester(), now) > *owner->horizon);
 }
 
 bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {
@@ -283,14 +286,14 @@ bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {
   if (!found) {
     return false;
   }
-  const LeaseId id = line.waiting.begin()->second;
-  const pb::Claimant& claimant = line.request.claimant();
-  Lease& lease = leases_[id] = {claimant.user(), priority_of(line.request),
-                                claimant.preemptible() || line.request.spare(), ++events_,
-                                end_of(claimant, now)};
-  users_[lease.user].last_served = events_;
-  if (lease.preemptible) {
-    preemptible_.insert(lease.priority);
+  const Token id = line.waiting.begin()->second;
+  const pb::Requester& requester = line.request.requester();
+  Held& held = grants_[id] = {requester.user(), priority_of(line.request),
+                              requester.preemptible() || line.request.spare(), ++events_,
+                              end_of(requester, now)};
+  users_[held.user].last_served = events_;
+  if (held.preemptible) {
+    preemptible_.insert(held.priority);
   }
   Grant& grant = decisions.grants.emplace_back(Grant{id, {}});
   for (const auto& [offer, demand, room] : found->shares) {
@@ -299,7 +302,7 @@ bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {
       node.surplus -= room;
       node.in_surplus.insert(id);
     }
-    occupy(id, lease, node, room);
+    occupy(id, held, node, room);
     pb::Allocation& allocation = grant.allocations.emplace_back(allocation_of(room, node.info));
     allocation.set_node_id(node.id);
     allocation.set_group(demand);
@@ -319,7 +322,7 @@ bool Placement::reserve(Line& line, Instant now) {
       [&](const Node& node) {
         const bool taken = node.reserved_by != nullptr &&
                            priority_of(node.reserved_by->request) >= priority_of(line.request);
-        return taken ? std::nullopt : std::optional(Room::all_of(node.info));
+        return taken ? std::nullopt : std::optional(Capacity::all_of(node.info));
       },
       false);
   if (found) {
@@ -327,7 +330,7 @@ bool Placement::reserve(Line& line, Instant now) {
     return true;
   }
   // One that no present node could hold waits for a node, and holds up nobody.
-  return !plan(line.request, [](const Node& node) { return Room::all_of(node.info); }, false);
+  return !plan(line.request, [](const Node& node) { return Capacity::all_of(node.info); }, false);
 }
 
 void Placement::mark_reserved(Line& line, const Plan& plan, Instant now) {
@@ -340,7 +343,7 @@ void Placement::mark_reserved(Line& line, const Plan& plan, Instant now) {
       }
       node.reserved_by = &line;
       node.reserved = {};
-      node.surplus = Room::all_of(node.info);
+      node.surplus = Capacity::all_of(node.info);
       line.reserved.push_back(&node);
     }
     node.reserved += room;
@@ -348,11 +351,11 @@ void Placement::mark_reserved(Line& line, const Plan& plan, Instant now) {
   }
   Instant horizon = now;
   for (const Node* node : line.reserved) {
-    std::multimap<Instant, Room> by_end;
-    for (const auto& [lease, room] : node->leases) {
-      by_end.emplace(leases_.at(lease).ends, room);
+    std::multimap<Instant, Capacity> by_end;
+    for (const auto& [token, room] : node->grants) {
+      by_end.emplace(grants_.at(token).ends, room);
     }
-    Room free = node->free;
+    Capacity free = node->free;
     for (auto next = by_end.begin(); next != by_end.end() && !free.holds(node->reserved); ++next) {
       free += next->second;
       horizon = std::max(horizon, next->first);
@@ -374,16 +377,16 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
   if (preemptible_.empty() || *preemptible_.begin() >= priority) {
     return;
   }
-  const auto yields = [&](const Lease& lease) {
-    return lease.preemptible && lease.priority < priority;
+  const auto yields = [&](const Held& grant) {
+    return grant.preemptible && grant.priority < priority;
   };
   const auto plan_without = [&](const auto& gone) {
     return plan(
         line.request,
-        [&](const Node& node) -> std::optional<Room> {
-          Room room = node.free;
-          for (const auto& [lease, held] : node.leases) {
-            room += gone(leases_.at(lease)) ? held : Room();
+        [&](const Node& node) -> std::optional<Capacity> {
+          Capacity room = node.free;
+          for (const auto& [token, held] : node.grants) {
+            room += gone(grants_.at(token)) ? held : Capacity();
           }
           const bool taken = node.reserved_by != nullptr && node.reserved_by != &line &&
                              priority_of(node.reserved_by->request) >= priority;
@@ -392,28 +395,27 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
         false);
   };
   // Those who are on their way out may be enough.
-  auto found = plan_without([](const Lease& lease) { return lease.preempted; });
-  found = found
-              ? found
-              : plan_without([&](const Lease& lease) { return lease.preempted || yields(lease); });
+  auto found = plan_without([](const Held& grant) { return grant.preempted; });
+  found = found ? found
+                : plan_without([&](const Held& grant) { return grant.preempted || yields(grant); });
   if (!found) {
     return;
   }
   mark_reserved(line, *found, now);
   line.horizon.reset();
   for (const Node* node : line.reserved) {
-    std::vector<std::pair<LeaseId, Room>> held(node->leases.begin(), node->leases.end());
+    std::vector<std::pair<Token, Capacity>> held(node->grants.begin(), node->grants.end());
     std::ranges::sort(held, {}, [&](const auto& entry) {
-      const Lease& lease = leases_.at(entry.first);
-      return std::tuple(!lease.preempted, (entry.second.devices & node->reserved.devices) == 0,
-                        lease.priority, ~lease.granted);
+      const Held& grant = grants_.at(entry.first);
+      return std::tuple(!grant.preempted, (entry.second.devices & node->reserved.devices) == 0,
+                        grant.priority, ~grant.granted);
     });
-    Room free = node->free;
+    Capacity free = node->free;
     for (const auto& [id, room] : held) {
-      Lease& lease = leases_.at(id);
-      if (!free.holds(node->reserved) && (lease.preempted || yields(lease))) {
+      Held& grant = grants_.at(id);
+      if (!free.holds(node->reserved) && (grant.preempted || yields(grant))) {
         free += room;
-        if (!std::exchange(lease.preempted, true)) {
+        if (!std::exchange(grant.preempted, true)) {
           decisions.preempted.push_back(id);
         }
       }
@@ -421,7 +423,7 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
   }
 }
 
-pb::Obstacle Placement::explain(const pb::LeaseRequest& request) const {
+pb::PendingReason Placement::explain(const pb::AllocationRequest& request) const {
   std::vector<const pb::NodeInfo*> present;
   for (const auto& [id, node] : nodes_) {
     if (may_use(request, id, node.info)) {
@@ -432,20 +434,20 @@ pb::Obstacle Placement::explain(const pb::LeaseRequest& request) const {
     std::vector<Offer> offers;
     for (const auto& [id, node] : nodes_) {
       if (may_use(request, id, node.info) && (!open_only || !node.info.draining())) {
-        offers.push_back({&node.info, as_it_is ? node.free : Room::all_of(node.info)});
+        offers.push_back({&node.info, as_it_is ? node.free : Capacity::all_of(node.info)});
       }
     }
     return fit(request, std::move(offers), false).has_value();
   };
-  pb::Obstacle obstacle;
-  obstacle.set_no_nodes(present.empty());
-  obstacle.set_impossible(!fits(false, false));
+  pb::PendingReason pending_reason;
+  pending_reason.set_no_nodes(present.empty());
+  pending_reason.set_impossible(!fits(false, false));
   std::string reason;
   if (present.empty()) {
-    const char* none = request.claimant().fleet().empty() ? "no node has joined"
-                                                          : "its machines have yet to start";
+    const char* none = request.requester().node_group().empty() ? "no node has joined"
+                                                                : "its machines have yet to start";
     reason = request.avoid_nodes().empty() ? none : "no node is left where it has not failed";
-  } else if (obstacle.impossible()) {
+  } else if (pending_reason.impossible()) {
     for (const pb::Demand& demand : request.demands()) {
       reason = reason.empty() ? explain_shortfall(demand, present) : reason;
     }
@@ -457,8 +459,8 @@ pb::Obstacle Placement::explain(const pb::LeaseRequest& request) const {
   } else {
     reason = "what is free is reserved for a run that is ahead of it";
   }
-  obstacle.set_reason(reason);
-  return obstacle;
+  pending_reason.set_reason(reason);
+  return pending_reason;
 }
 
 }  // namespace troupe

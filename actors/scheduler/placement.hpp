@@ -14,11 +14,11 @@
 
 namespace troupe {
 
-struct LeaseId {
+struct Token {
   std::uint64_t holder;
   std::uint64_t number;
 
-  friend auto operator<=>(const LeaseId&, const LeaseId&) = default;
+  friend auto operator<=>(const Token&, const Token&) = default;
 };
 
 /// Decides who gets which nodes and devices, and when. Nodes are known by any unique text.
@@ -30,35 +30,35 @@ struct LeaseId {
 class Placement {
 public:
   struct Grant {
-    LeaseId lease;
+    Token token;
     std::vector<pb::Allocation> allocations;
   };
 
   struct Decisions {
     std::vector<Grant> grants;
     /// To be stopped for something more urgent, and then released.
-    std::vector<LeaseId> preempted;
+    std::vector<Token> preempted;
   };
 
   void add_node(const std::string& id, pb::NodeInfo info);
   /// Forgets the node and what was held on it. Returns whose that was; they must still release.
-  std::vector<LeaseId> remove_node(const std::string& id);
-  /// Returns the leases that are held on it.
-  std::vector<LeaseId> set_draining(const std::string& id, bool draining);
-  /// With how much of it is leased.
+  std::vector<Token> remove_node(const std::string& id);
+  /// Returns the allocations that are held on it.
+  std::vector<Token> set_draining(const std::string& id, bool draining);
+  /// With how much of it is allocated.
   [[nodiscard]] pb::NodeInfo describe_node(const std::string& id) const;
 
-  void request(LeaseId lease, pb::LeaseRequest request);
+  void request(Token token, pb::AllocationRequest request);
   /// Counts what was granted before the node's link, or the coordinator, was lost.
-  void adopt(LeaseId lease, const std::string& node, const pb::HeldLease& held);
-  /// Ends a lease, or withdraws the request for it.
-  void release(LeaseId lease);
+  void adopt(Token token, const std::string& node, const pb::HeldAllocation& held);
+  /// Ends an allocation, or withdraws the request for it.
+  void release(Token token);
   void release_all(std::uint64_t holder);
 
-  [[nodiscard]] bool has_queue(const std::string& fleet) const;
+  [[nodiscard]] bool has_queue(const std::string& node_group) const;
 
   Decisions place(Instant now);
-  [[nodiscard]] pb::Obstacle explain(const pb::LeaseRequest& request) const;
+  [[nodiscard]] pb::PendingReason explain(const pb::AllocationRequest& request) const;
 
 private:
   struct Line;
@@ -66,21 +66,21 @@ private:
   struct Node {
     std::string id;
     pb::NodeInfo info;
-    Room free;
-    std::map<LeaseId, Room> leases = {};
+    Capacity free;
+    std::map<Token, Capacity> grants = {};
 
     /// Whose reservation it is under, and what that will take here.
     Line* reserved_by = nullptr;
-    Room reserved = {};
+    Capacity reserved = {};
     /// What the reservation leaves, less what these have taken of it since.
-    Room surplus = {};
-    std::set<LeaseId> in_surplus = {};
+    Capacity surplus = {};
+    std::set<Token> in_surplus = {};
   };
 
   struct Line {
-    pb::LeaseRequest request;
+    pb::AllocationRequest request;
     /// By order of arrival.
-    std::map<std::uint64_t, LeaseId> waiting = {};
+    std::map<std::uint64_t, Token> waiting = {};
     /// The head's reservation, and by when that is sure to be free.
     std::vector<Node*> reserved = {};
     std::optional<Instant> horizon = {};
@@ -93,7 +93,8 @@ private:
     std::uint64_t arrival;
   };
 
-  struct Lease {
+  /// An allocation that has been granted, and not yet released.
+  struct Held {
     std::string user;
     int priority = 0;
     bool preemptible = false;
@@ -118,28 +119,29 @@ private:
   };
 
   /// How much of a node is on offer, or nothing to leave it out.
-  using RoomOf = std::function<std::optional<Room>(const Node&)>;
+  using CapacityOf = std::function<std::optional<Capacity>(const Node&)>;
 
   [[nodiscard]] std::vector<Line*> in_turn();
-  std::optional<Plan> plan(const pb::LeaseRequest& request, const RoomOf& room_of, bool generous);
+  std::optional<Plan> plan(const pb::AllocationRequest& request, const CapacityOf& capacity_of,
+                           bool generous);
   bool grant_head(Line& line, Instant now, Decisions& decisions);
   [[nodiscard]] static bool must_spare(const Node& node, const Line& line, Instant now);
-  void occupy(LeaseId id, Lease& lease, Node& node, const Room& room);
-  void dequeue(LeaseId lease);
+  void occupy(Token id, Held& grant, Node& node, const Capacity& room);
+  void dequeue(Token token);
 
   /// False if it has to wait for others' reservations.
   bool reserve(Line& line, Instant now);
   void preempt_for(Line& line, Instant now, Decisions& decisions);
   void mark_reserved(Line& line, const Plan& plan, Instant now);
   static void unreserve(Line& line);
-  static void count(Amounts& amounts, const Room& room, int sign);
+  static void count(Amounts& amounts, const Capacity& room, int sign);
 
   std::map<std::string, Node> nodes_;
   Amounts total_ = {};
   Lines lines_;
-  std::map<LeaseId, Queued> queued_;
-  std::map<LeaseId, Lease> leases_;
-  /// The priorities of the leases that may be preempted.
+  std::map<Token, Queued> queued_;
+  std::map<Token, Held> grants_;
+  /// The priorities of the allocations that may be preempted.
   std::multiset<int> preemptible_;
   std::map<std::string, User> users_;
   std::uint64_t events_ = 0;

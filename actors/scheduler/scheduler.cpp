@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "actors/base/resources.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/resources.hpp"
 #include "actors/runtime/actor.hpp"
 #include "actors/scheduler/placement.hpp"
 
@@ -29,7 +29,7 @@ private:
 
   Behavior make_behavior() override {
     return {
-        [this](const pb::Join& request, const Agent& agent, const LeaseHolder& holder) {
+        [this](const pb::Join& request, const Agent& agent, const AllocationHolder& holder) {
           join(request, agent, enrol(holder));
         },
         [this](const pb::Leave&, const Agent& agent) {
@@ -37,26 +37,29 @@ private:
           return pb::Done();
         },
         [this](const pb::ListNodes& question) {
-          pb::NodeList list = list_nodes("", question.fleet());
-          list.set_queued(!question.fleet().empty() && placement_.has_queue(question.fleet()));
+          pb::NodeList list = list_nodes("", question.node_group());
+          list.set_queued(!question.node_group().empty() &&
+                          placement_.has_queue(question.node_group()));
           return list;
         },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
           answer_later<pb::NodeList>()(drain(request));
           return {};
         },
-        [this](const pb::ExplainLease& question) { return placement_.explain(question.request()); },
-        [this](const pb::LeaseRequest& request, const LeaseHolder& holder) {
-          placement_.request({enrol(holder), request.lease()}, request);
+        [this](const pb::ExplainAllocation& question) {
+          return placement_.explain(question.request());
+        },
+        [this](const pb::AllocationRequest& request, const AllocationHolder& holder) {
+          placement_.request({enrol(holder), request.token()}, request);
           if (!request.avoid_nodes().empty() && placement_.explain(request).impossible()) {
-            pb::LeaseUnplaceable unplaceable;
-            unplaceable.set_lease(request.lease());
+            pb::AllocationUnplaceable unplaceable;
+            unplaceable.set_token(request.token());
             send(holder, std::move(unplaceable));
           }
           decide_soon();
         },
-        [this](const pb::LeaseRelease& request, const LeaseHolder& holder) {
-          placement_.release({enrol(holder), request.lease()});
+        [this](const pb::AllocationRelease& request, const AllocationHolder& holder) {
+          placement_.release({enrol(holder), request.token()});
           decide_soon();
         },
     };
@@ -92,8 +95,8 @@ private:
     }
     members_.emplace(id, Member{info.name(), request.incarnation(), info.local(), agent});
     placement_.add_node(id, std::move(info));
-    for (const pb::HeldLease& held : request.held()) {
-      placement_.adopt({holder, held.lease()}, id, held);
+    for (const pb::HeldAllocation& held : request.held()) {
+      placement_.adopt({holder, held.token()}, id, held);
     }
     watch(agent, [this, agent](const Error&) {
       remove_if([&](const Member& member) { return member.agent == agent; }, "was lost");
@@ -133,26 +136,26 @@ private:
       drained_.erase(request.node());
     }
     if (member != members_.end()) {
-      const std::vector<LeaseId> held = placement_.set_draining(member->first, !request.undo());
-      revoke(request.undo() ? std::vector<LeaseId>() : held,
+      const std::vector<Token> held = placement_.set_draining(member->first, !request.undo());
+      revoke(request.undo() ? std::vector<Token>() : held,
              fmt::format("node {} is being drained", request.node()), false);
       decide_soon();
     }
     return list_nodes(request.node());
   }
 
-  void revoke(const std::vector<LeaseId>& leases, const std::string& reason, bool preempted) {
-    for (const LeaseId lease : leases) {
-      pb::LeaseRevoked revoked;
-      revoked.set_lease(lease.number);
+  void revoke(const std::vector<Token>& grants, const std::string& reason, bool preempted) {
+    for (const Token token : grants) {
+      pb::AllocationRevoked revoked;
+      revoked.set_token(token.number);
       revoked.set_reason(reason);
       revoked.set_preempted(preempted);
-      send(holders_.at(lease.holder), std::move(revoked));
+      send(holders_.at(token.holder), std::move(revoked));
     }
   }
 
-  /// The holder's number. Its leases end with it.
-  std::uint64_t enrol(const LeaseHolder& holder) {
+  /// The holder's number. Its allocations end with it.
+  std::uint64_t enrol(const AllocationHolder& holder) {
     const auto [entry, first] = holder_numbers_.try_emplace(holder, next_holder_);
     const std::uint64_t number = entry->second;
     if (first) {
@@ -176,18 +179,18 @@ private:
   void decide() {
     deciding_ = false;
     const Placement::Decisions decisions = placement_.place(now());
-    for (const auto& [lease, allocations] : decisions.grants) {
-      pb::LeaseGranted granted;
-      granted.set_lease(lease.number);
+    for (const auto& [token, allocations] : decisions.grants) {
+      pb::AllocationGranted granted;
+      granted.set_token(token.number);
       granted.mutable_allocations()->Assign(allocations.begin(), allocations.end());
-      send(holders_.at(lease.holder), std::move(granted),
+      send(holders_.at(token.holder), std::move(granted),
            members_.at(allocations.front().node_id()).agent);
     }
     revoke(decisions.preempted, "a more urgent run needs its place", true);
   }
 
   /// Without a name, all of them.
-  pb::NodeList list_nodes(const std::string& name, const std::string& fleet = "") const {
+  pb::NodeList list_nodes(const std::string& name, const std::string& node_group = "") const {
     std::map<std::string, std::string> ids;
     for (const auto& [id, member] : members_) {
       if (!member.local && (name.empty() || member.name == name)) {
@@ -197,7 +200,7 @@ private:
     pb::NodeList list;
     for (const auto& [unused, id] : ids) {
       if (pb::NodeInfo node = placement_.describe_node(id);
-          fleet.empty() || node.fleet() == fleet) {
+          node_group.empty() || node.node_group() == node_group) {
         *list.add_nodes() = std::move(node);
       }
     }
@@ -208,8 +211,8 @@ private:
   Members members_;
   /// By name, so that it holds when the node comes back.
   std::set<std::string> drained_;
-  std::map<std::uint64_t, LeaseHolder> holders_;
-  std::map<LeaseHolder, std::uint64_t> holder_numbers_;
+  std::map<std::uint64_t, AllocationHolder> holders_;
+  std::map<AllocationHolder, std::uint64_t> holder_numbers_;
   std::uint64_t next_holder_ = 0;
   bool deciding_ = false;
 };

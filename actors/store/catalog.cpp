@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "actors/base/text.hpp"
-#include "actors/store/admission.hpp"
+#include "actors/store/resumption.hpp"
 
 namespace troupe {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t format_version = 2;
 constexpr std::int64_t runs_per_page = 200;
 constexpr std::size_t bytes_per_page = std::size_t{2} << 20;
-/// In the table of units, the place of a run's Roll.
+/// In the table of trials, the place of a run's AssignedNodes.
 constexpr std::int64_t roll_index = -1;
 
 constexpr const char* schema = R"(
@@ -186,26 +186,28 @@ Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations)
                        {key, whole(generations)});
 }
 
-Result<> Catalog::put_units(const std::string& id, const pb::SaveUnits::Changes& changes) {
+Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Changes& changes) {
   const std::int64_t key = TRY(key_of(id));
   const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
     return database_.run("INSERT OR REPLACE INTO units VALUES (?, ?, ?)",
                          {key, index, Database::Blob{record.SerializeAsString()}});
   };
-  for (const pb::Unit& unit : changes.units()) {
-    TRY(put_row(whole(unit.index()), unit));
+  for (const pb::TrialRecord& record : changes.records()) {
+    TRY(put_row(whole(record.index()), record));
   }
-  return changes.has_roll() ? put_row(roll_index, changes.roll()) : Result<>();
+  return changes.has_assigned_nodes() ? put_row(roll_index, changes.assigned_nodes()) : Result<>();
 }
 
-Result<> Catalog::read_units(const std::string& id, pb::OpenedRun& opened) {
+Result<> Catalog::read_trials(const std::string& id, pb::OpenedRun& opened) {
   const std::int64_t key = TRY(key_of(id));
-  TRY(read<pb::Roll>(
-      "SELECT record, unit FROM units WHERE run = ? AND unit = ?", {key, roll_index},
-      [&](pb::Roll roll, std::int64_t) { *opened.mutable_roll() = std::move(roll); }));
-  return read<pb::Unit>(
+  TRY(read<pb::AssignedNodes>("SELECT record, unit FROM units WHERE run = ? AND unit = ?",
+                              {key, roll_index},
+                              [&](pb::AssignedNodes assigned_nodes, std::int64_t) {
+                                *opened.mutable_assigned_nodes() = std::move(assigned_nodes);
+                              }));
+  return read<pb::TrialRecord>(
       "SELECT record, unit FROM units WHERE run = ? AND unit >= 0", {key},
-      [&](pb::Unit unit, std::int64_t) { *opened.add_units() = std::move(unit); });
+      [&](pb::TrialRecord record, std::int64_t) { *opened.add_records() = std::move(record); });
 }
 
 Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request) {

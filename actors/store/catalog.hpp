@@ -34,8 +34,8 @@ public:
   /// Those after the checkpoint will be computed again.
   Result<> trim_metrics(const std::string& id, std::uint64_t generations);
 
-  Result<> put_units(const std::string& id, const pb::SaveUnits::Changes& changes);
-  Result<> read_units(const std::string& id, pb::OpenedRun& opened);
+  Result<> put_trials(const std::string& id, const pb::SaveTrials::Changes& changes);
+  Result<> read_trials(const std::string& id, pb::OpenedRun& opened);
 
   /// What it takes to resume a run without its client. Null forgets it.
   Result<> set_pending(const std::string& id, const pb::OpenRun* request);

@@ -10,18 +10,18 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
-#include "actors/base/resources.hpp"
-#include "actors/base/run_record.hpp"
-#include "actors/base/settings.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/store/admission.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/settings.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
 #include "actors/store/input_changes.hpp"
 #include "actors/store/job_resumption.hpp"
 #include "actors/store/kept_split.hpp"
 #include "actors/store/metric_files.hpp"
+#include "actors/store/resumption.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
 
@@ -88,7 +88,7 @@ Result<> forget_scores(pb::Checkpoint& checkpoint, pb::CorpusState corpus, const
   return {};
 }
 
-/// The files in `RunSpec.files` are left to the yardstick, which knows whether they are the
+/// The files in `RunSpec.files` are left to the objective hash, which knows whether they are the
 /// objective's or the schedule's.
 bool objective_may_differ(const pb::Run& run, const pb::RunSpec& spec) {
   return run.spec().has_inputs() && spec.has_inputs() &&
@@ -183,7 +183,7 @@ public:
     return run.spec().user().empty() ? write_summary(folder_, run) : Result<>();
   }
 
-  Result<> save_units(const pb::SaveUnits& changes) override {
+  Result<> save_trials(const pb::SaveTrials& changes) override {
     for (const auto& [id, changed] : changes.runs()) {
       // Not worth holding up every job for.
       std::ignore =
@@ -191,7 +191,7 @@ public:
     }
     return catalog_.transaction([&]() -> Result<> {
       for (const auto& [id, changed] : changes.runs()) {
-        TRY(catalog_.put_units(id, changed));
+        TRY(catalog_.put_trials(id, changed));
       }
       return {};
     });
@@ -322,7 +322,8 @@ private:
       TRY(check_resumable(run, submit, registry_));
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
-      if (checkpoint->yardstick() != (unchanged ? run.spec() : submit.spec()).yardstick() ||
+      if (checkpoint->objective_hash() !=
+              (unchanged ? run.spec() : submit.spec()).objective_hash() ||
           objective_may_differ(run, submit.spec())) {
         TRY(forget_scores(*checkpoint, start.corpus(), submit.spec().experiment().train()));
       }
@@ -344,16 +345,16 @@ private:
     return {};
   }
 
-  /// Takes up the run's units. A new submission gives those that failed another chance.
+  /// Takes up the run's trials. A new submission gives those that failed another chance.
   Result<> recover_job(const pb::Submit& submit, pb::OpenedRun& opened) {
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
-    TRY(catalog_.read_units(run.id(), opened));
-    Units& units = *opened.mutable_units();
-    const bool may_be_running = !run.spec().local() && !opened.roll().nodes().empty();
+    TRY(catalog_.read_trials(run.id(), opened));
+    TrialRecords& records = *opened.mutable_records();
+    const bool may_be_running = !run.spec().local() && !opened.assigned_nodes().nodes().empty();
     const bool progress =
-        have_results(units) || may_be_running || has_files(folder_of(run.id()) / "output");
-    if (have_results(units)) {
+        have_results(records) || may_be_running || has_files(folder_of(run.id()) / "output");
+    if (have_results(records)) {
       TRY(check_comparable(run, submit.spec()));
     }
     if (progress) {
@@ -361,23 +362,23 @@ private:
     }
     if (submit.rejoin() != run.id()) {
       // A hybrid search comes to the same points again, and builds their commands anew.
-      renew_units(units, submit.spec(),
-                  !progress || (is_hybrid(submit.spec().experiment().tune()) &&
-                                !have_results(units) && !may_be_running));
+      renew_trials(records, submit.spec(),
+                   !progress || (is_hybrid(submit.spec().experiment().tune()) &&
+                                 !have_results(records) && !may_be_running));
       const bool retuned = std::ranges::any_of(
           list_changes(run, submit.spec(), registry_),
           [](const std::string& change) { return change.starts_with("tune."); });
       if (!submit.spec().has_best() || retuned || changes_best(run.spec(), submit.spec()) ||
           raises_budget(run.spec(), submit.spec())) {
-        TRY(forget_best(units, folder_of(run.id())));
+        TRY(forget_best(records, folder_of(run.id())));
       }
     }
-    for (const pb::Unit& unit : units) {
-      if (unit.index() == (submit.spec().has_best() ? best_unit : 0)) {
-        admission.set_earlier_attempts(unit.started());
+    for (const pb::TrialRecord& record : records) {
+      if (record.index() == (submit.spec().has_best() ? best_unit : 0)) {
+        admission.set_earlier_attempts(record.started());
       }
     }
-    if (!opened.units().empty()) {
+    if (!opened.records().empty()) {
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
     }
@@ -395,23 +396,24 @@ private:
     if (opened.admission().kind() != pb::Admission::STARTED &&
         list_changes(run, submit.spec(), registry_).empty()) {
       // It goes on as it began, even if this release reads the same file otherwise.
-      renewed.mutable_spec()->set_yardstick(run.spec().yardstick());
+      renewed.mutable_spec()->set_objective_hash(run.spec().objective_hash());
       if (submit.spec().experiment().has_tune()) {
         *renewed.mutable_spec()->mutable_experiment()->mutable_tune()->mutable_space() =
             run.spec().experiment().tune().space();
       }
     }
-    if (has_fleet(submit.spec().experiment().pool())) {
+    if (has_node_group(submit.spec().experiment().pool())) {
       // The same as before, so that machines that are still there are found.
-      renewed.mutable_spec()->set_fleet(
-          run.spec().fleet().empty() ? "troupe-" + to_hex(random_bytes(5)) : run.spec().fleet());
+      renewed.mutable_spec()->set_node_group(run.spec().node_group().empty()
+                                                 ? "troupe-" + to_hex(random_bytes(5))
+                                                 : run.spec().node_group());
     }
     renewed.set_status(job || !submit.spec().after().empty() ? pb::Run::QUEUED : pb::Run::RUNNING);
     renewed.set_submitted(submit.rejoin() == run.id() ? run.submitted() : wall_time());
     renewed.set_folder(folder_of(run.id()));
     *renewed.mutable_places() = run.places();
     if (job) {
-      *renewed.mutable_job() = summary_of(opened.units(), submit.spec());
+      *renewed.mutable_job() = summary_of(opened.records(), submit.spec());
     } else {
       *renewed.mutable_train()->mutable_totals() = opened.checkpoint().totals();
     }
@@ -429,9 +431,9 @@ private:
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
       if (resubmitted) {
-        pb::SaveUnits::Changes reset;
-        *reset.mutable_units() = opened.units();
-        TRY(catalog_.put_units(run.id(), reset));
+        pb::SaveTrials::Changes reset;
+        *reset.mutable_records() = opened.records();
+        TRY(catalog_.put_trials(run.id(), reset));
       }
       if (resubmitted && !run.spec().user().empty()) {
         pb::OpenRun pending = request;

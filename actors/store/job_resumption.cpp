@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/base/sweep.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -18,49 +18,49 @@ pb::JobContext lasting_part(const pb::JobContext& context) {
   return kept;
 }
 
-bool is_done(const pb::Unit& unit) {
-  return unit.status() == pb::Run::SUCCEEDED || unit.status() == pb::Run::STOPPED;
+bool is_done(const pb::TrialRecord& record) {
+  return record.status() == pb::Run::SUCCEEDED || record.status() == pb::Run::STOPPED;
 }
 
 }  // namespace
 
-bool have_results(const Units& units) {
-  return std::ranges::any_of(units, [](const pb::Unit& unit) {
-    return is_done(unit) || unit.context().has_checkpoint() || unit.context().mirrored();
+bool have_results(const TrialRecords& records) {
+  return std::ranges::any_of(records, [](const pb::TrialRecord& record) {
+    return is_done(record) || record.context().has_checkpoint() || record.context().mirrored();
   });
 }
 
-void renew_units(Units& units, const pb::RunSpec& spec, bool forget_trials) {
+void renew_trials(TrialRecords& records, const pb::RunSpec& spec, bool forget_trials) {
   const bool failures_count =
-      !spec.experiment().tune().metric().empty() && std::ranges::any_of(units, is_done);
-  for (pb::Unit& unit : units) {
-    if (is_done(unit) ||
-        (failures_count && unit.status() == pb::Run::FAILED && unit.index() != best_unit)) {
+      !spec.experiment().tune().metric().empty() && std::ranges::any_of(records, is_done);
+  for (pb::TrialRecord& record : records) {
+    if (is_done(record) ||
+        (failures_count && record.status() == pb::Run::FAILED && record.index() != best_unit)) {
       continue;
     }
-    unit.set_status(pb::Run::QUEUED);
-    unit.set_restarts(0);
-    if (unit.has_context()) {
-      *unit.mutable_context() = lasting_part(unit.context());
+    record.set_status(pb::Run::QUEUED);
+    record.set_restarts(0);
+    if (record.has_context()) {
+      *record.mutable_context() = lasting_part(record.context());
     }
     if (forget_trials) {
-      unit.clear_trial();
+      record.clear_trial();
     } else if (const pb::Tune& tune = spec.experiment().tune();
-               unit.has_trial() && unit.index() != best_unit &&
-               (unit.index() > 0 || !is_hybrid(tune))) {
-      tune.has_trial_time() ? unit.mutable_trial()->set_time_limit(tune.trial_time())
-                            : unit.mutable_trial()->clear_time_limit();
+               record.has_trial() && record.index() != best_unit &&
+               (record.index() > 0 || !is_hybrid(tune))) {
+      tune.has_trial_time() ? record.mutable_trial()->set_time_limit(tune.trial_time())
+                            : record.mutable_trial()->clear_time_limit();
     }
   }
 }
 
-Result<> forget_best(Units& units, const Path& run_folder) {
-  const auto best = std::ranges::find(units, best_unit, &pb::Unit::index);
-  if (best == units.end() || !best->has_trial()) {
+Result<> forget_best(TrialRecords& records, const Path& run_folder) {
+  const auto best = std::ranges::find(records, best_unit, &pb::TrialRecord::index);
+  if (best == records.end() || !best->has_trial()) {
     return {};
   }
   for (const char* kind : {"output", "checkpoints"}) {
-    if (const Path folder = run_folder / kind / unit_name(best_unit); path_exists(folder)) {
+    if (const Path folder = run_folder / kind / trial_name(best_unit); path_exists(folder)) {
       TRY(rename_file(folder, fmt::format("{}.attempt-{}", folder.string(), best->started())));
     }
   }
@@ -71,19 +71,19 @@ Result<> forget_best(Units& units, const Path& run_folder) {
   return {};
 }
 
-pb::JobResult summary_of(const Units& units, const pb::RunSpec& spec) {
+pb::JobResult summary_of(const TrialRecords& records, const pb::RunSpec& spec) {
   pb::JobResult summary;
   const bool search = is_search(spec.experiment());
   std::string& statuses = *summary.mutable_statuses();
-  statuses.assign(search ? 0 : spec.units(), pb::Run::QUEUED);
-  for (const pb::Unit& unit : units) {
-    if (search && unit.has_trial() && unit.index() != best_unit) {
-      statuses.resize(std::max<std::size_t>(statuses.size(), unit.index() + 1), pb::Run::QUEUED);
+  statuses.assign(search ? 0 : spec.trial_count(), pb::Run::QUEUED);
+  for (const pb::TrialRecord& record : records) {
+    if (search && record.has_trial() && record.index() != best_unit) {
+      statuses.resize(std::max<std::size_t>(statuses.size(), record.index() + 1), pb::Run::QUEUED);
     }
   }
-  for (const pb::Unit& unit : units) {
-    if (unit.index() < statuses.size()) {
-      statuses[unit.index()] = static_cast<char>(unit.status());
+  for (const pb::TrialRecord& record : records) {
+    if (record.index() < statuses.size()) {
+      statuses[record.index()] = static_cast<char>(record.status());
     }
   }
   return summary;

@@ -10,11 +10,11 @@
 #include <mutex>
 
 #include "actors/base/machine.hpp"
-#include "actors/base/scalar_rows.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/files/folder.hpp"
-#include "actors/runtime/files/tf_record.hpp"
+#include "actors/experiment/scalar_rows.hpp"
+#include "actors/experiment/sweep.hpp"
+#include "actors/store/files/folder.hpp"
+#include "actors/store/files/tf_record.hpp"
 #include "messages/tensorboard.pb.h"
 
 namespace troupe {
@@ -24,7 +24,7 @@ constexpr std::string_view training_columns =
     "generation,time,seconds,evaluations,reward,reward_min,reward_max,lr,failed\n";
 constexpr std::string_view validation_columns = "generation,validation\n";
 
-/// The store's thread and the depot's both write a job's files.
+/// The store's thread and the artifact store's both write a job's files.
 std::mutex& job_files_mutex() {
   static std::mutex mutex;
   return mutex;

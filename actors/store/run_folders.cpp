@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/files/folder.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/store/files/folder.hpp"
 #include "actors/store/input_changes.hpp"
 
 namespace troupe {

@@ -17,7 +17,7 @@ public:
   virtual Result<pb::OpenedRun> open(const pb::OpenRun& request) = 0;
   virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
   virtual Result<> close(const pb::Run& run) = 0;
-  virtual Result<> save_units(const pb::SaveUnits& changes) = 0;
+  virtual Result<> save_trials(const pb::SaveTrials& changes) = 0;
   /// Unless the run has ended meanwhile.
   virtual Result<> save_summary(const pb::Run& run) = 0;
   virtual Result<> set_drained(const pb::Drain& drain) = 0;

@@ -43,9 +43,9 @@ private:
         [this](const pb::CloseRun& request) {
           return change([request](RunStore& runs) { return runs.close(request.run()); });
         },
-        [this](pb::SaveUnits& request) {
+        [this](pb::SaveTrials& request) {
           return change(
-              [changes = std::move(request)](RunStore& runs) { return runs.save_units(changes); });
+              [changes = std::move(request)](RunStore& runs) { return runs.save_trials(changes); });
         },
         [this](const pb::SaveSummary& request) {
           return change([request](RunStore& runs) { return runs.save_summary(request.run()); });

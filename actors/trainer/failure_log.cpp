@@ -15,20 +15,20 @@ constexpr std::size_t shortest_hopeless_streak = 32;
 
 /// Two exceptions are alike if they have one type and were raised at one place; other failures, if
 /// their causes agree up to the first value that they cite.
-std::string likeness(const pb::Mishap& mishap) {
-  const std::string& detail = mishap.detail();
+std::string likeness(const pb::Failure& failure) {
+  const std::string& detail = failure.detail();
   const std::size_t frame = detail.rfind("File \"");
-  return mishap.cause().substr(0, mishap.cause().find(':')) +
+  return failure.cause().substr(0, failure.cause().find(':')) +
          (frame == std::string::npos ? "" : detail.substr(frame, detail.find('\n', frame) - frame));
 }
 
 }  // namespace
 
 void FailureLog::count(const Dispatcher::News& news) {
-  for (const Dispatcher::Setback& setback : news.setbacks) {
+  for (const Dispatcher::FailedTry& failed_try : news.failed_tries) {
     // A crash or a timeout is slow to wait for, so fewer of them suffice.
-    streak_ += setback.mishap.lost() ? 2 : 1;
-    last_cause_ = setback.mishap.cause();
+    streak_ += failed_try.failure.lost() ? 2 : 1;
+    last_cause_ = failed_try.failure.cause();
   }
   if (news.rewarded) {
     ever_rewarded_ = true;
@@ -38,31 +38,31 @@ void FailureLog::count(const Dispatcher::News& news) {
 
 std::vector<std::string> FailureLog::explain(const Dispatcher::News& news) {
   std::vector<std::string> explanations;
-  for (const Dispatcher::Setback& setback : news.setbacks) {
-    last_cause_ = setback.mishap.cause();
-    if (auto explanation = explain(setback)) {
+  for (const Dispatcher::FailedTry& failed_try : news.failed_tries) {
+    last_cause_ = failed_try.failure.cause();
+    if (auto explanation = explain(failed_try)) {
       explanations.push_back(std::move(*explanation));
     }
   }
   return explanations;
 }
 
-std::optional<std::string> FailureLog::explain(const Dispatcher::Setback& setback) {
-  const pb::Mishap& mishap = setback.mishap;
-  if (explained_.size() >= max_explanations || !explained_.insert(likeness(mishap)).second) {
+std::optional<std::string> FailureLog::explain(const Dispatcher::FailedTry& failed_try) {
+  const pb::Failure& failure = failed_try.failure;
+  if (explained_.size() >= max_explanations || !explained_.insert(likeness(failure)).second) {
     return std::nullopt;
   }
-  std::string text = fmt::format("an evaluation{}{} {}:", mishap.item().empty() ? "" : " on ",
-                                 mishap.item(), mishap.lost() ? "was lost" : "failed");
+  std::string text = fmt::format("an evaluation{}{} {}:", failure.item().empty() ? "" : " on ",
+                                 failure.item(), failure.lost() ? "was lost" : "failed");
   // A traceback ends with its cause.
-  if (mishap.detail().find(mishap.cause()) == std::string::npos) {
-    text += ' ' + mishap.cause();
+  if (failure.detail().find(failure.cause()) == std::string::npos) {
+    text += ' ' + failure.cause();
   }
-  if (!mishap.detail().empty()) {
-    text += '\n' + mishap.detail();
+  if (!failure.detail().empty()) {
+    text += '\n' + failure.detail();
   }
   return fmt::format("{}\n  ({}more like it are only counted)", text,
-                     mishap.lost() ? "it is tried alone, and fails on its third loss; " : "");
+                     failure.lost() ? "it is tried alone, and fails on its third loss; " : "");
 }
 
 bool FailureLog::hopeless() const {

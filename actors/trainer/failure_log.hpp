@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/pool/dispatcher.hpp"
+#include "actors/client/dispatcher.hpp"
 
 namespace troupe {
 
@@ -30,7 +30,7 @@ public:
   [[nodiscard]] std::string lack_of_score(std::size_t failed, std::size_t all) const;
 
 private:
-  std::optional<std::string> explain(const Dispatcher::Setback& setback);
+  std::optional<std::string> explain(const Dispatcher::FailedTry& failed_try);
 
   std::size_t population_;
   bool ever_rewarded_;

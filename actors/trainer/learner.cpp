@@ -3,7 +3,7 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/runtime/process/workplace.hpp"
+#include "actors/process/workplace.hpp"
 #include "actors/trainer/publisher.hpp"
 #include "actors/worker/kernels/sharing.hpp"
 #include "troupe/objective.hpp"
@@ -83,7 +83,7 @@ Result<> Learner::start_schedule(const pb::Checkpoint& checkpoint) {
   return {};
 }
 
-Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, Company company) {
+Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, State state) {
   // Checked only now, since the rate that follows a run's last update is never used.
   TRY(check_step_size(step_size_, model_->parameters().version));
   update.set_from_version(model_->parameters().version);
@@ -92,12 +92,12 @@ Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, Co
     update.set_momentum(*step_size_.momentum);
   }
   static const std::size_t cpus = usable_cpus();
-  const SpareThreads spare(std::min(company.idle_threads, cpus));
+  const SpareThreads spare(std::min(state.idle_threads, cpus));
   TRY(model_->apply(update));
   if (schedule_) {
     step_size_ = TRY(from_schedule([&] { return schedule_->step(mean_reward); }));
   }
-  return describe(std::move(update), company);
+  return describe(std::move(update), state);
 }
 
 Result<> Learner::save(pb::Checkpoint& checkpoint) {
@@ -109,15 +109,15 @@ Result<> Learner::save(pb::Checkpoint& checkpoint) {
   return {};
 }
 
-pb::ModelState Learner::snapshot() const {
+pb::ModelState Learner::model_copy() const {
   pb::ModelState state;
   model_->save(state);
   return state;
 }
 
-Learner::Stepped Learner::describe(std::optional<pb::Update> update, Company company) {
+Learner::Stepped Learner::describe(std::optional<pb::Update> update, State state) {
   const bool replicated =
-      company.has_others && model_->parameters().values->size() > Publisher::max_sent_whole;
+      state.has_others && model_->parameters().values->size() > Publisher::max_sent_whole;
   return {model_->parameters(), replicated ? model_->fingerprint() : 0, std::move(update),
           std::exchange(output_, {})};
 }

@@ -28,7 +28,7 @@ public:
     std::string output = {};
   };
 
-  struct Company {
+  struct State {
     /// Workers in this process wait for an update, so it may have their cores.
     std::size_t idle_threads = 0;
     /// Workers elsewhere repeat it themselves.
@@ -41,16 +41,16 @@ public:
   /// Without parameters in `checkpoint`, the objective chooses where to start.
   Result<Stepped> load(pb::Checkpoint checkpoint);
   /// Applies the update at the scheduled step size, then advances the schedule.
-  Result<Stepped> step(pb::Update update, double mean_reward, Company company);
+  Result<Stepped> step(pb::Update update, double mean_reward, State state);
 
   Result<> save(pb::Checkpoint& checkpoint);
-  [[nodiscard]] pb::ModelState snapshot() const;
+  [[nodiscard]] pb::ModelState model_copy() const;
 
   void cancel() { workplace_.cancellation.request(); }
 
 private:
   Result<> start_schedule(const pb::Checkpoint& checkpoint);
-  Stepped describe(std::optional<pb::Update> update, Company company);
+  Stepped describe(std::optional<pb::Update> update, State state);
 
   const Registry& registry_;
   pb::WorkerParams params_;

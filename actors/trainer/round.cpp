@@ -4,12 +4,12 @@
 
 namespace troupe {
 
-Round Round::of(Purpose purpose, std::vector<Task> tasks, const Corpus& corpus) {
-  std::ranges::stable_sort(tasks, std::greater(), &Task::item);
-  Round round{purpose, static_cast<std::uint32_t>(tasks.size()), std::move(tasks)};
-  for (const Task& task : round.tasks) {
-    if (task.item) {
-      round.weights.push_back(corpus.weight(*task.item));
+Round Round::of(Purpose purpose, std::vector<Evaluation> evaluations, const Corpus& corpus) {
+  std::ranges::stable_sort(evaluations, std::greater(), &Evaluation::item);
+  Round round{purpose, static_cast<std::uint32_t>(evaluations.size()), std::move(evaluations)};
+  for (const Evaluation& evaluation : round.evaluations) {
+    if (evaluation.item) {
+      round.weights.push_back(corpus.weight(*evaluation.item));
     }
   }
   return round;
@@ -17,20 +17,20 @@ Round Round::of(Purpose purpose, std::vector<Task> tasks, const Corpus& corpus) 
 
 void Round::describe(pb::Batch& batch, const Corpus& corpus) const {
   batch.set_report(purpose == Purpose::report && batch.count() > 0);
-  if (tasks.empty() || batch.count() == 0) {
+  if (evaluations.empty() || batch.count() == 0) {
     return;
   }
-  for (const auto& [subject, item] : std::span(tasks).subspan(batch.first(), batch.count())) {
-    pb::Task& task = *batch.add_tasks();
+  for (const auto& [subject, item] : std::span(evaluations).subspan(batch.first(), batch.count())) {
+    pb::Evaluation& evaluation = *batch.add_evaluations();
     if (purpose == Purpose::baselines) {
-      task.set_baseline(true);
+      evaluation.set_baseline(true);
     } else if (purpose == Purpose::generation) {
-      task.set_candidate(subject);
+      evaluation.set_candidate(subject);
     } else {
-      task.set_center_seed(subject);
+      evaluation.set_center_seed(subject);
     }
     if (item) {
-      task.set_item(corpus[*item].name());
+      evaluation.set_item(corpus[*item].name());
     }
   }
 }

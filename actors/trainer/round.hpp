@@ -14,29 +14,29 @@ namespace troupe {
 struct Round {
   enum class Purpose : std::uint8_t { baselines, generation, validation, scoring, report };
 
-  struct Task {
+  struct Evaluation {
     /// A generation's candidate, or the seed for the unperturbed parameters.
     std::uint32_t subject = 0;
     std::optional<std::uint32_t> item = {};
   };
 
-  /// Of a generation's candidates, or a report, which need no tasks.
+  /// Of a generation's candidates, or a report, which need no evaluations.
   static Round plain(Purpose purpose, std::uint32_t size) { return {purpose, size}; }
   /// The largest items go first, so that the workers finish together.
-  static Round of(Purpose purpose, std::vector<Task> tasks, const Corpus& corpus);
+  static Round of(Purpose purpose, std::vector<Evaluation> evaluations, const Corpus& corpus);
 
-  /// For a round whose tasks have items.
-  [[nodiscard]] std::uint32_t item(std::uint32_t task) const {
-    return tasks[task].item.value_or(0);
+  /// For a round whose evaluations have items.
+  [[nodiscard]] std::uint32_t item(std::uint32_t evaluation) const {
+    return evaluations[evaluation].item.value_or(0);
   }
 
-  /// Adds the tasks to a batch whose range is set.
+  /// Adds the evaluations to a batch whose range is set.
   void describe(pb::Batch& batch, const Corpus& corpus) const;
 
   Purpose purpose = Purpose::report;
   std::uint32_t size = 0;
-  std::vector<Task> tasks = {};
-  /// For the dispatcher, if tasks have items.
+  std::vector<Evaluation> evaluations = {};
+  /// For the dispatcher, if evaluations have items.
   std::vector<double> weights = {};
 
   // By evaluation, as results come in.

@@ -1,15 +1,15 @@
 #include "actors/trainer/trainer.hpp"
-#include "actors/base/run_record.hpp"
+#include "actors/experiment/run_record.hpp"
 
 #include <optional>
 
 #include "actors/base/text.hpp"
-#include "actors/pool/dispatcher.hpp"
-#include "actors/pool/pool_client.hpp"
+#include "actors/client/dispatcher.hpp"
+#include "actors/client/pool_client.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/trainer/course.hpp"
 #include "actors/trainer/learner.hpp"
-#include "actors/trainer/snapshots.hpp"
+#include "actors/trainer/model_copies.hpp"
+#include "actors/trainer/training_loop.hpp"
 #include "actors/trainer/worker_shares.hpp"
 #include "troupe/objective.hpp"
 
@@ -73,7 +73,7 @@ private:
         },
         [this](const pb::BatchResult& result) { take_result(result); },
         [this](const pb::Fetch& request) -> Later<pb::Chunk> {
-          serve_snapshot(request.offset(), answer_later<pb::Chunk>());
+          serve_model_copy(request.offset(), answer_later<pb::Chunk>());
           return {};
         },
         [this](const pb::PoolFailed& failed) { end({pb::Run::FAILED, failed.reason()}); },
@@ -91,8 +91,8 @@ private:
     thread_.reset();
     learner_.reset();
     workers_.clear();
-    snapshots_ = {};
-    course_.reset();
+    model_copies_ = {};
+    loop_.reset();
     publisher_ = {};
     host_ = nullptr;
   }
@@ -120,9 +120,9 @@ private:
   Result<> begin() {
     const Registry& registry = services().registry;
     const auto objective = TRY(registry.make<Objective>(train_.objective()));
-    course_ = std::make_unique<Course>(
-        run_, Course::Subject{objective->has_report(), objective->observation_size(),
-                              objective->layout()});
+    loop_ = std::make_unique<TrainingLoop>(
+        run_, TrainingLoop::Subject{objective->has_report(), objective->observation_size(),
+                                    objective->layout()});
     const bool light = TRY(registry.make<Strategy>(train_.strategy()))->traits().light;
     auto schedule = TRY(make_schedule(registry, train_));
     PoolAccess access;
@@ -140,10 +140,10 @@ private:
     }
     learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), access.pool);
     ask<pb::Checkpoint>(
-        host_, store_patience,
+        host_, store_policy,
         [this](Result<pb::Checkpoint> checkpoint) {
           if (checkpoint) {
-            course_->restore(*checkpoint);
+            loop_->restore(*checkpoint);
           }
           with_learner(
               [saved = std::move(checkpoint)](Learner& learner) mutable -> Result<Stepped> {
@@ -169,7 +169,7 @@ private:
     }
     keep_output(stepped->output);
     if (const auto& update = stepped->update) {
-      course_->note_rate(update->lr());
+      loop_->note_rate(update->lr());
     }
     services().shared_parameters.publish(work_.training(), stepped->parameters);
     publisher_.publish(std::move(stepped->parameters), stepped->fingerprint,
@@ -180,7 +180,7 @@ private:
   void begin_round() {
     phase_ = Phase::evaluating;
     run_.mutable_train()->set_seconds(to_seconds(now() - first_dealt_.value_or(now())));
-    const auto round = course_->next_round(publisher_.parameters(), run_.train().seconds());
+    const auto round = loop_->next_round(publisher_.parameters(), run_.train().seconds());
     if (ending_) {
       end(*ending_);
     } else if (!round) {
@@ -204,14 +204,14 @@ private:
     }
   }
 
-  void send_batches(const std::vector<Dispatcher::Assignment>& assignments) {
-    for (const auto& [id, worker, first, count] : assignments) {
+  void send_batches(const std::vector<Dispatcher::Deal>& deals) {
+    for (const auto& [id, worker, first, count] : deals) {
       pb::Batch batch;
       batch.set_id(id);
       batch.set_worker(worker);
       batch.set_first(first);
       batch.set_count(count);
-      course_->describe(batch);
+      loop_->describe(batch);
       publisher_.describe(batch);
       send(workers_.at(worker), std::move(batch), BatchOwner(handle()));
       first_dealt_ = first_dealt_ ? first_dealt_ : now();
@@ -223,7 +223,7 @@ private:
     keep_output(result.output());
     Dispatcher::News news = dispatcher_.record(result, now());
     if (news.first && dealing()) {
-      course_->note_result(result, *news.first);
+      loop_->note_result(result, *news.first);
       shares_.count(result);
     }
     take(std::move(news));
@@ -233,7 +233,7 @@ private:
     if (!dealing()) {
       return;
     }
-    const Result<> promising = course_->note_news(std::move(news));
+    const Result<> promising = loop_->note_news(std::move(news));
     pass_on_notices();
     if (!promising) {
       end({pb::Run::FAILED, promising.error().text()});
@@ -245,17 +245,17 @@ private:
   }
 
   void finish_round() {
-    auto update = course_->conclude(dispatcher_.rewards());
+    auto update = loop_->conclude(dispatcher_.rewards());
     pass_on_notices();
     if (!update) {
       end({pb::Run::FAILED, update.error().text()});
     } else if (std::optional<pb::Update>& lesson = *update) {
       phase_ = Phase::computing;
       const bool only_neighbours = !workers_.empty() && publisher_.neighbours() == workers_.size();
-      const Learner::Company company{publisher_.neighbours(), !only_neighbours};
+      const Learner::State state{publisher_.neighbours(), !only_neighbours};
       with_learner(
-          [step = std::move(*lesson), mean = course_->mean_reward(), company](
-              Learner& learner) mutable { return learner.step(std::move(step), mean, company); },
+          [step = std::move(*lesson), mean = loop_->mean_reward(),
+           state](Learner& learner) mutable { return learner.step(std::move(step), mean, state); },
           [this](Result<Stepped> stepped) {
             if (adopt(std::move(stepped))) {
               begin_round();
@@ -276,10 +276,10 @@ private:
       save_if_due();
       warn_of_hanging();
     }
-    snapshots_.drop_if_unused(now());
+    model_copies_.drop_if_unused(now());
     pb::Progress progress;
     progress.set_run(run_.id());
-    *progress.mutable_totals() = course_->totals();
+    *progress.mutable_totals() = loop_->totals();
     progress.set_workers(static_cast<std::uint32_t>(workers_.size()));
     *progress.mutable_shares() = shares_.all();
     send(host_, std::move(progress));
@@ -294,14 +294,14 @@ private:
     }
   }
 
-  void serve_snapshot(std::uint64_t offset, Answer<pb::Chunk> answer) {
-    using Snapshot = Snapshots::Snapshot;
-    if (snapshots_.serve(offset, std::move(answer), publisher_, now())) {
+  void serve_model_copy(std::uint64_t offset, Answer<pb::Chunk> answer) {
+    using ModelCopy = ModelCopies::ModelCopy;
+    if (model_copies_.serve(offset, std::move(answer), publisher_, now())) {
       with_learner(
-          [](const Learner& learner) -> Result<Snapshot> {
-            return Snapshots::serialise(learner.snapshot());
+          [](const Learner& learner) -> Result<ModelCopy> {
+            return ModelCopies::serialise(learner.model_copy());
           },
-          [this](Result<Snapshot> made) { snapshots_.supply(std::move(made)); });
+          [this](Result<ModelCopy> made) { model_copies_.supply(std::move(made)); });
     }
   }
 
@@ -309,7 +309,7 @@ private:
 
   void save_if_due() {
     if (saving_ || now() < next_save_ ||
-        (course_->revision() == saved_revision_ && unsaved_output_.empty())) {
+        (loop_->revision() == saved_revision_ && unsaved_output_.empty())) {
       return;
     }
     saving_ = true;
@@ -330,16 +330,16 @@ private:
     request.set_export_parameters(export_parameters);
     request.set_output(std::exchange(unsaved_output_, {}));
     if (model_is_sound_) {
-      course_->take_metrics(request);
+      loop_->take_metrics(request);
     }
     if (model_is_sound_ && !run_.spec().has_scoring() &&
-        (export_parameters || course_->revision() != saved_revision_)) {
-      course_->save(*request.mutable_checkpoint());
+        (export_parameters || loop_->revision() != saved_revision_)) {
+      loop_->save(*request.mutable_checkpoint());
     }
-    saved_revision_ = course_->revision();
+    saved_revision_ = loop_->revision();
     with_learner(
         [request = std::move(request),
-         best = course_->best()](Learner& learner) mutable -> Result<pb::SaveProgress> {
+         best = loop_->best()](Learner& learner) mutable -> Result<pb::SaveProgress> {
           if (request.has_checkpoint()) {
             TRY(learner.save(*request.mutable_checkpoint()));
             if (best) {
@@ -350,7 +350,7 @@ private:
         },
         [this, then = std::move(then)](Result<pb::SaveProgress> filled) {
           if (filled) {
-            ask<pb::Saved>(host_, store_patience, then, std::move(*filled));
+            ask<pb::Saved>(host_, store_policy, then, std::move(*filled));
           } else {
             then(Failure(filled.error()));
           }
@@ -369,7 +369,7 @@ private:
       return;
     }
     phase_ = Phase::ending;
-    const bool has_result = ending_->status == pb::Run::SUCCEEDED || has_learnt(course_->totals());
+    const bool has_result = ending_->status == pb::Run::SUCCEEDED || has_learnt(loop_->totals());
     save(
         model_is_sound_ && has_result && !run_.spec().has_scoring(),
         [this, reason = *ending_](const Result<pb::Saved>& saved) { announce_end(reason, saved); });
@@ -389,8 +389,8 @@ private:
       run.set_status(pb::Run::FAILED);
       run.set_error(saved.error().message);
     }
-    if (course_) {
-      course_->fill_result(*run.mutable_train());
+    if (loop_) {
+      loop_->fill_result(*run.mutable_train());
       *run.mutable_train()->mutable_workers() = shares_.all();
     }
     send(host_, std::move(ended));
@@ -408,7 +408,7 @@ private:
   }
 
   void pass_on_notices() {
-    for (const std::string& text : course_->take_notices()) {
+    for (const std::string& text : loop_->take_notices()) {
       notify(text);
     }
   }
@@ -427,7 +427,7 @@ private:
 
   Phase phase_ = Phase::computing;
   std::optional<Ending> ending_;
-  std::unique_ptr<Course> course_;
+  std::unique_ptr<TrainingLoop> loop_;
   std::optional<Instant> first_dealt_;
 
   /// Touched only through `with_learner`, on `thread_` unless updates are tiny.
@@ -441,7 +441,7 @@ private:
   Dispatcher dispatcher_;
   Publisher publisher_;
   WorkerShares shares_;
-  Snapshots snapshots_;
+  ModelCopies model_copies_;
   bool told_of_output_ = false;
   bool told_of_hanging_ = false;
 

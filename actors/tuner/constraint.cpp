@@ -37,7 +37,7 @@ constexpr std::array<Operator, 15> operators{{{"or", 1},
                                               {"/", 6},
                                               {"%", 6}}};
 
-bool in_name(char c) {
+bool in_identifier(char c) {
   return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.';
 }
 
@@ -95,8 +95,8 @@ private:
 
   [[nodiscard]] bool comes(std::string_view sign) const {
     const std::string_view rest = trim(rest_);
-    return rest.starts_with(sign) &&
-           (!in_name(sign.back()) || rest.size() == sign.size() || !in_name(rest[sign.size()]));
+    return rest.starts_with(sign) && (!in_identifier(sign.back()) || rest.size() == sign.size() ||
+                                      !in_identifier(rest[sign.size()]));
   }
 
   bool take(std::string_view sign) {
@@ -157,7 +157,7 @@ private:
     const std::string* longest = nullptr;
     for (const std::string& name : names_) {
       if (rest_.starts_with(name) &&
-          (rest_.size() == name.size() || !in_name(rest_[name.size()])) &&
+          (rest_.size() == name.size() || !in_identifier(rest_[name.size()])) &&
           (longest == nullptr || name.size() > longest->size())) {
         longest = &name;
       }
@@ -166,7 +166,7 @@ private:
   }
 
   Result<> word() {
-    const std::string name(rest_.begin(), std::ranges::find_if_not(rest_, in_name));
+    const std::string name(rest_.begin(), std::ranges::find_if_not(rest_, in_identifier));
     double number = 0;
     std::size_t length = name.size();
     if (lower_case(name) == "true" || lower_case(name) == "false") {
@@ -177,7 +177,7 @@ private:
       length = read.ptr - rest_.begin();
     } else {
       const std::string typed(rest_.begin(), std::ranges::find_if(rest_, [](char c) {
-                                return !in_name(c) && c != '-';
+                                return !in_identifier(c) && c != '-';
                               }));
       return name.empty() ? unexpected()
                           : bad_input("{} is not in the space, and text needs quotes; {}",

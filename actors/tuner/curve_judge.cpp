@@ -45,7 +45,7 @@ double last_untrained_step(Reading::Axis axis) { return axis <= Reading::STEP ? 
 void CurveJudge::take(const pb::Trial& trial) {
   const std::uint64_t id = trial.id();
   curves_.resize(std::max<std::size_t>(curves_.size(), id + 1));
-  standings_.resize(curves_.size());
+  best_tracker_.resize(curves_.size());
   running_.erase(id);
   const Reading& reading =
       trial.readings().empty() ? Reading::default_instance() : trial.readings(0);
@@ -59,7 +59,7 @@ void CurveJudge::take(const pb::Trial& trial) {
   if (failed || trial.status() == pb::Run::QUEUED || reading.count() == 0 ||
       reading.out_of_order() || !reading.refusal().empty()) {
     curves_[id] = {};
-    standings_[id] = {};
+    best_tracker_[id] = {};
     return;
   }
   // Release 0.1.0 stored neither an axis nor a position.
@@ -69,8 +69,9 @@ void CurveJudge::take(const pb::Trial& trial) {
   Curve curve = curve_of(trial, axis);
   // One that has ended by itself among others that run is only compared with, and never judged.
   const bool judged = trial.status() != pb::Run::SUCCEEDED || tune_.parallel() == 1;
-  if (!judged || curve.group != curves_[id].group || curve.steps.size() < standings_[id].judged) {
-    standings_[id] = {};
+  if (!judged || curve.group != curves_[id].group ||
+      curve.steps.size() < best_tracker_[id].judged) {
+    best_tracker_[id] = {};
   }
 
   Progress progress{trial.point(), axis == Reading::COUNT,
@@ -94,7 +95,7 @@ void CurveJudge::take(const pb::Trial& trial) {
     double& furthest = furthest_[progress.length_key];
     furthest = std::max(furthest, steps.back());
   }
-  if (trial.status() == pb::Run::SUCCEEDED && !standings_[id].due) {
+  if (trial.status() == pb::Run::SUCCEEDED && !best_tracker_[id].due) {
     learn_from_complete(trial, progress);
   } else if (trial.status() == pb::Run::RUNNING) {
     running_[id] = std::move(progress);
@@ -144,7 +145,7 @@ Curve CurveJudge::curve_of(const pb::Trial& trial, Reading::Axis axis) {
 
 void CurveJudge::judge(std::uint64_t trial, const Progress& progress) {
   Curve& curve = curves_[trial];
-  Standing& standing = standings_[trial];
+  Standing& standing = best_tracker_[trial];
   while (!standing.due && standing.judged < curve.steps.size() &&
          (!progress.counted || counts_are_comparable(progress.point))) {
     // The last value of training is a result, and no reason to stop.
@@ -164,7 +165,7 @@ void CurveJudge::judge(std::uint64_t trial, const Progress& progress) {
 /// A trial that is due but still runs may have fallen behind only the one that has now failed.
 void CurveJudge::reconsider_stops() {
   for (const auto& entry : running_) {
-    if (Standing& standing = standings_[entry.first]; standing.due) {
+    if (Standing& standing = best_tracker_[entry.first]; standing.due) {
       standing = {standing.judged - 1, false};
     }
   }
@@ -223,7 +224,7 @@ std::vector<std::uint64_t> CurveJudge::find_stops() {
   for (const auto& [trial, progress] : running_) {
     // What others have done since may allow that now.
     judge(trial, progress);
-    if (standings_[trial].due && trains_beyond(progress, progress.position)) {
+    if (best_tracker_[trial].due && trains_beyond(progress, progress.position)) {
       stops.push_back(trial);
     }
   }
@@ -231,7 +232,7 @@ std::vector<std::uint64_t> CurveJudge::find_stops() {
 }
 
 std::optional<double> CurveJudge::value_when_due(std::uint64_t trial) const {
-  if (!standings_[trial].due) {
+  if (!best_tracker_[trial].due) {
     return std::nullopt;
   }
   const double loss = curves_[trial].losses.back();

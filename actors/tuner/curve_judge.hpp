@@ -59,7 +59,7 @@ private:
   pb::Tune tune_;
   std::unique_ptr<EarlyStop> rule_;
   std::vector<Curve> curves_;
-  std::vector<Standing> standings_;
+  std::vector<Standing> best_tracker_;
   std::map<std::uint64_t, Progress> running_;
   /// Numbers for `Curve::group`, by what makes steps comparable.
   std::map<std::string, std::size_t> groups_;

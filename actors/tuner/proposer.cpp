@@ -5,12 +5,12 @@
 #include <map>
 #include <unordered_set>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/tuner/early_stop.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/tuner/ranking.hpp"
-#include "actors/tuner/searchers/dice.hpp"
+#include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 #include "actors/tuner/space.hpp"
 #include "messages/tuning.pb.h"
@@ -160,10 +160,10 @@ private:
 
   [[nodiscard]] Result<> check_not_empty() const {
     const bool scan = space_.size() <= most_listed;
-    Dice dice(seed_, Dice::Use::chance, 0);
+    Rng rng(seed_, Rng::Use::chance, 0);
     std::map<std::string, int> refusals;
     for (int i = 0; i < (scan ? static_cast<int>(space_.size()) : chance_tries); ++i) {
-      Position position = scan ? space_.grid_position(i) : dice.position(axes().size());
+      Position position = scan ? space_.grid_position(i) : rng.position(axes().size());
       const Constraint* broken = space_.snap(position);
       if (broken == nullptr) {
         return {};
@@ -181,9 +181,9 @@ private:
   /// What it leaves open is drawn at random.
   Result<> enqueue(const pb::Point& point) {
     const Position given = TRY(space_.position_of(point));
-    Dice dice(seed_, Dice::Use::guess, guesses_.size());
+    Rng rng(seed_, Rng::Use::guess, guesses_.size());
     for (int attempt = 0;; ++attempt) {
-      Position position = dice.position(given.size());
+      Position position = rng.position(given.size());
       std::ranges::transform(given, position, position.begin(), [](double wanted, double drawn) {
         return std::isnan(wanted) ? drawn : wanted;
       });
@@ -240,10 +240,10 @@ private:
   }
 
   [[nodiscard]] std::optional<Position> by_chance() const {
-    Dice dice(seed_, Dice::Use::chance, history_.size());
+    Rng rng(seed_, Rng::Use::chance, history_.size());
     for (int attempt = 0; attempt < (space_.size() <= most_listed ? 1000 : 10 * chance_tries);
          ++attempt) {
-      if (auto position = settle(dice.position(axes().size()))) {
+      if (auto position = settle(rng.position(axes().size()))) {
         return position;
       }
     }

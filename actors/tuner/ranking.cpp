@@ -5,9 +5,9 @@
 #include <map>
 #include <numeric>
 
-#include "actors/base/shared_model.hpp"
 #include "actors/base/text.hpp"
-#include "actors/tuner/searchers/dice.hpp"
+#include "actors/experiment/shared_model.hpp"
+#include "actors/tuner/searchers/rng.hpp"
 
 namespace troupe {
 namespace {
@@ -92,7 +92,7 @@ private:
     double best_gain = 1e-12;
     std::optional<std::pair<std::size_t, double>> best;
     for (std::size_t column = 0; column < columns_.size(); ++column) {
-      const double cut = columns_[column][rows[dice_.below(rows.size())]];
+      const double cut = columns_[column][rows[rng_.below(rows.size())]];
       std::array<double, 2> counts{};
       std::array<double, 2> sums{};
       for (const std::size_t row : rows) {
@@ -121,7 +121,7 @@ private:
   const std::vector<std::vector<double>>& columns_;
   const std::vector<double>& target_;
   std::vector<double> gains_;
-  Dice dice_{0, Dice::Use::importance, 0};
+  Rng rng_{0, Rng::Use::importance, 0};
 };
 
 }  // namespace
@@ -191,11 +191,11 @@ std::vector<double> losses_for_search(const pb::Tune& tune, std::span<const pb::
   if (tune.metric_size() == 1) {
     return losses_in(0, tune, trials);
   }
-  Dice dice(seed, Dice::Use::weights, trials.size());
+  Rng rng(seed, Rng::Use::weights, trials.size());
   std::vector<double> worst(trials.size());
   std::vector<double> sum(trials.size(), tune.metric().empty() ? NAN : 0);
   for (int metric = 0; metric < tune.metric_size(); ++metric) {
-    const double weight = -std::log(1 - dice.uniform());
+    const double weight = -std::log(1 - rng.uniform());
     const std::vector<double> places = places_of(losses_in(metric, tune, trials));
     for (std::size_t i = 0; i < trials.size(); ++i) {
       worst[i] = std::max(worst[i], weight * places[i]);

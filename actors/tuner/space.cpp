@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {

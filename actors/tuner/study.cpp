@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/tuner/ranking.hpp"
 
 namespace troupe {
@@ -42,7 +42,7 @@ pb::TunerAdvice Study::advise(const pb::TunerQuestion& question) {
   }
   const bool in_time = !tune().has_time() || question.seconds() < tune().time() || trials_.empty();
   const auto may_go_on = [&] {
-    return !used_up_ && in_time && trials_.size() < spec_.units() && hopelessness().empty();
+    return !used_up_ && in_time && trials_.size() < spec_.trial_count() && hopelessness().empty();
   };
   for (bool wanted = question.wants_trial(); wanted && may_go_on();) {
     std::optional<pb::Trial> trial = proposer_->next(as_due_);

@@ -10,12 +10,12 @@ namespace {
 class TunerActor final : public Actor<Tuner> {
 public:
   TunerActor(caf::actor_config& config, Services& node, pb::RunSpec spec)
-      : Actor(config, node), mind_(std::make_shared<Mind>(Mind{std::move(spec), {}})) {}
+      : Actor(config, node), state_(std::make_shared<State>(State{std::move(spec), {}})) {}
 
   const char* name() const override { return "tuner"; }
 
 private:
-  struct Mind {
+  struct State {
     pb::RunSpec spec;
     std::optional<Study> study;
   };
@@ -25,10 +25,11 @@ private:
     return {[this](pb::TunerQuestion& question) -> Later<pb::TunerAdvice> {
       offload(
           *thread_,
-          [mind = mind_, &registry = services().registry,
+          [state = state_, &registry = services().registry,
            asked = std::move(question)]() -> Result<pb::TunerAdvice> {
-            Study& study = mind->study ? *mind->study
-                                       : mind->study.emplace(TRY(Study::of(mind->spec, registry)));
+            Study& study = state->study
+                               ? *state->study
+                               : state->study.emplace(TRY(Study::of(state->spec, registry)));
             return study.advise(asked);
           },
           answer_later<pb::TunerAdvice>());
@@ -38,7 +39,7 @@ private:
 
   void release() override { thread_.reset(); }
 
-  std::shared_ptr<Mind> mind_;
+  std::shared_ptr<State> state_;
   std::unique_ptr<Executor> thread_;
 };
 

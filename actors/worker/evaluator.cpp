@@ -8,14 +8,14 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/process/workplace.hpp"
+#include "actors/process/workplace.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::size_t max_output_per_batch = std::size_t{64} << 10;
 /// Past this, a batch reports what it has and gives the rest back, which bounds a result's size.
-constexpr int max_mishaps_per_batch = 32;
+constexpr int max_failures_per_batch = 32;
 constexpr std::size_t max_observed_per_batch = std::size_t{1} << 16;
 
 /// The unperturbed parameters, as the only candidate.
@@ -41,12 +41,12 @@ Result<double> finite(std::string_view what, Result<double> value) {
   return value;
 }
 
-void add_mishap(pb::BatchResult& result, const Error& error) {
-  pb::Mishap& mishap = *result.add_mishaps();
-  mishap.set_offset(static_cast<std::uint32_t>(result.rewards_size()));
-  mishap.set_lost(error.fault == Fault::lost);
-  mishap.set_cause(error.message);
-  mishap.set_detail(error.detail);
+void add_failure(pb::BatchResult& result, const Error& error) {
+  pb::Failure& failure = *result.add_failures();
+  failure.set_offset(static_cast<std::uint32_t>(result.rewards_size()));
+  failure.set_lost(error.fault == Fault::lost);
+  failure.set_cause(error.message);
+  failure.set_detail(error.detail);
   result.add_rewards(0);
 }
 
@@ -54,7 +54,7 @@ void add_reward(pb::BatchResult& result, const Result<double>& reward) {
   if (reward && std::isfinite(*reward)) {
     result.add_rewards(*reward);
   } else {
-    add_mishap(result, finite("reward", reward).error());
+    add_failure(result, finite("reward", reward).error());
   }
 }
 
@@ -116,13 +116,13 @@ pb::BatchResult Evaluator::decline(const pb::Batch& batch) {
   return result;
 }
 
-Result<> Evaluator::load_snapshot(std::string snapshot) {
+Result<> Evaluator::load_model_copy(std::string model_copy) {
   pb::ModelState state;
-  if (!state.ParseFromString(snapshot)) {
+  if (!state.ParseFromString(model_copy)) {
     return fail("the snapshot of the parameters is damaged");
   }
   // Each of the three may be gigabytes.
-  std::string().swap(snapshot);
+  std::string().swap(model_copy);
   replica_ = TRY(Model::restore(registry_, params_.experiment(), std::move(state)));
   return {};
 }
@@ -189,7 +189,7 @@ void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
     }
     done += rewards_.size();
     // After a crash or a timeout, other workers need not wait while this one recovers.
-    if (result.mishaps_size() >= max_mishaps_per_batch ||
+    if (result.failures_size() >= max_failures_per_batch ||
         done * observation_size >= max_observed_per_batch ||
         (!rewards_.back() && rewards_.back().error().fault == Fault::lost)) {
       return;
@@ -201,31 +201,34 @@ Result<> Evaluator::attempt(const pb::Batch& batch, const Parameters& parameters
                             std::size_t index) {
   const Population::Generation generation{parameters, params_.experiment().seed(),
                                           batch.generation()};
-  if (batch.tasks().empty()) {
+  if (batch.evaluations().empty()) {
     // Observations are told apart by evaluation, so that their sum does not depend on the batches.
     const std::size_t count = objective_->observation_size() > 0 ? 1 : batch.count() - index;
     objective_->evaluate(Population(generation, batch.first() + index, count), rewards_);
   } else {
-    TRY(perform(batch.tasks(static_cast<int>(index)), generation));
+    TRY(perform(batch.evaluations(static_cast<int>(index)), generation));
   }
   return rewards_.empty() ? fail("the objective gave no reward") : Result<>();
 }
 
-Result<> Evaluator::perform(const pb::Task& task, const Population::Generation& generation) {
+Result<> Evaluator::perform(const pb::Evaluation& evaluation,
+                            const Population::Generation& generation) {
   const std::vector<float>& center = *generation.parameters.values;
-  if (!task.has_item()) {
-    objective_->evaluate(Center(center, task.center_seed()), rewards_);
-  } else if (task.has_baseline()) {
-    const double baseline = TRY(finite("baseline", objective_->baseline(task.item())));
+  if (!evaluation.has_item()) {
+    objective_->evaluate(Center(center, evaluation.center_seed()), rewards_);
+  } else if (evaluation.has_baseline()) {
+    const double baseline = TRY(finite("baseline", objective_->baseline(evaluation.item())));
     rewards_.push_back(baseline < 0 ? fail("the baseline is negative: {}", baseline)
                                     : Result<double>(baseline));
-  } else if (task.has_center_seed()) {
-    rewards_.push_back(finite("cost", objective_->cost(center, task.item(), task.center_seed())));
+  } else if (evaluation.has_center_seed()) {
+    rewards_.push_back(
+        finite("cost", objective_->cost(center, evaluation.item(), evaluation.center_seed())));
   } else {
-    const Population one(generation, task.candidate(), 1);
+    const Population one(generation, evaluation.candidate(), 1);
     candidate_.resize(center.size());
     one.fill(0, 0, candidate_);
-    rewards_.push_back(finite("cost", objective_->cost(candidate_, task.item(), one.seed(0))));
+    rewards_.push_back(
+        finite("cost", objective_->cost(candidate_, evaluation.item(), one.seed(0))));
   }
   return {};
 }
@@ -247,7 +250,7 @@ Result<> Evaluator::take_observations(pb::BatchResult& result) {
 void Evaluator::report(std::span<const float> parameters, pb::BatchResult& result) {
   const auto figures = without_throwing([&] { return objective_->report(parameters); });
   if (!figures) {
-    add_mishap(result, figures.error());
+    add_failure(result, figures.error());
     return;
   }
   result.add_rewards(0);

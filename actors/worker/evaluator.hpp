@@ -19,9 +19,9 @@ public:
 
   Result<pb::Prepared> prepare();
 
-  /// Returns nothing if it cannot reach the batch's parameters without a snapshot.
+  /// Returns nothing if it cannot reach the batch's parameters without a copy of the model.
   std::optional<pb::BatchResult> evaluate(const pb::Batch& batch);
-  Result<> load_snapshot(std::string snapshot);
+  Result<> load_model_copy(std::string model_copy);
 
   /// A result that gives the whole batch back to the trainer.
   [[nodiscard]] pb::BatchResult decline(const pb::Batch& batch);
@@ -38,7 +38,7 @@ private:
   void score(const pb::Batch& batch, const Parameters& parameters, pb::BatchResult& result);
   /// Appends to `rewards_` for the batch's evaluation `index`, and perhaps for later ones.
   Result<> attempt(const pb::Batch& batch, const Parameters& parameters, std::size_t index);
-  Result<> perform(const pb::Task& task, const Population::Generation& generation);
+  Result<> perform(const pb::Evaluation& evaluation, const Population::Generation& generation);
   /// Moves what the last evaluation observed into the result.
   Result<> take_observations(pb::BatchResult& result);
   void report(std::span<const float> parameters, pb::BatchResult& result);

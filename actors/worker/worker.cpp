@@ -4,9 +4,9 @@
 #include <deque>
 #include <optional>
 
-#include "actors/runtime/actor_host.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/runtime/transfer.hpp"
+#include "actors/worker/actor_host.hpp"
 #include "actors/worker/evaluator.hpp"
 
 namespace troupe {
@@ -113,30 +113,30 @@ private:
           } else if (std::optional<pb::BatchResult>& result = *outcome) {
             deliver(std::move(*result));
           } else {
-            fetch_snapshot();
+            fetch_model_copy();
           }
         });
   }
 
-  void fetch_snapshot() {
-    download(*this, jobs_.front().owner, "parameters", [this](Result<std::string> snapshot) {
-      if (snapshot) {
-        load_snapshot(std::move(*snapshot));
+  void fetch_model_copy() {
+    download(*this, jobs_.front().owner, "parameters", [this](Result<std::string> model_copy) {
+      if (model_copy) {
+        load_model_copy(std::move(*model_copy));
       } else {
         quit(to_caf(
-            {Fault::unreachable, "cannot fetch the parameters: " + snapshot.error().message}));
+            {Fault::unreachable, "cannot fetch the parameters: " + model_copy.error().message}));
       }
     });
   }
 
-  /// The snapshot may be newer or older than the batch. Declining tells the trainer its version, so
-  /// that the next batch brings the updates from there.
-  void load_snapshot(std::string snapshot) {
+  /// The copy of the model may be newer or older than the batch. Declining tells the trainer its
+  /// version, so that the next batch brings the updates from there.
+  void load_model_copy(std::string model_copy) {
     offload(
         *thread_,
         [evaluator = evaluator_, batch = jobs_.front().batch,
-         snapshot = std::move(snapshot)]() mutable -> Result<pb::BatchResult> {
-          TRY(evaluator->load_snapshot(std::move(snapshot)));
+         model_copy = std::move(model_copy)]() mutable -> Result<pb::BatchResult> {
+          TRY(evaluator->load_model_copy(std::move(model_copy)));
           return evaluator->decline(*batch);
         },
         [this](Result<pb::BatchResult> result) {

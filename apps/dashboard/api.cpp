@@ -4,10 +4,10 @@
 
 #include <charconv>
 
-#include "actors/base/settings.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
 #include "actors/coordinator/host.hpp"
+#include "actors/experiment/settings.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "apps/dashboard/log_pages.hpp"
 #include "apps/dashboard/prometheus.hpp"
@@ -53,11 +53,11 @@ Json public_settings(const pb::Run& run, const Registry& registry) {
   return settings;
 }
 
-Result<Json> logs_of(const DepotCalls& depot, const pb::Run& run, const Api::Query& query) {
+Result<Json> logs_of(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
   Json logs = Json::array();
   for (const auto& [name, entry] :
-       TRY(LogReader(run, {.trial = TRY(number_in(query, "trial"))}).list(depot))) {
-    logs.push_back({{"trial", name.unit == best_unit ? Json("best") : Json(name.unit)},
+       TRY(LogReader(run, {.trial = TRY(number_in(query, "trial"))}).list(artifacts))) {
+    logs.push_back({{"trial", name.trial == best_unit ? Json("best") : Json(name.trial)},
                     {"attempt", name.attempt},
                     {"rank", name.rank},
                     {"size", entry.size()}});
@@ -65,11 +65,11 @@ Result<Json> logs_of(const DepotCalls& depot, const pb::Run& run, const Api::Que
   return Json{{"logs", std::move(logs)}};
 }
 
-Result<Json> read_log(const DepotCalls& depot, const pb::Run& run, const Api::Query& query) {
+Result<Json> read_log(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
   const LogName name{TRY(number_in(query, "trial")).value_or(0),
                      static_cast<std::uint32_t>(TRY(number_in(query, "attempt")).value_or(1)),
                      static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
-  const RunFile log{depot, run.id(),
+  const RunFile log{artifacts, run.id(),
                     run.spec().experiment().has_job() ? log_path(name) : "output.log"};
   const auto offset = TRY(number_in(query, "offset"));
   const std::string wanted = word_in(query, "find");
@@ -135,11 +135,11 @@ Result<Json> Api::list_runs(bool brief) const {
 }
 
 Result<Json> Api::part_of(const pb::Run& run, const std::string& part, const Query& query) const {
-  const DepotCalls depot = archive_->files_of(run);
+  const ArtifactCalls artifacts = archive_->files_of(run);
   if (part == "metrics") {
     const std::vector<std::string> trials = split(word_in(query, "trials"), ',');
-    return Json{{"series", TRY(trials.empty() ? series_of_run(depot, run)
-                                              : series_of_trials(depot, run,
+    return Json{{"series", TRY(trials.empty() ? series_of_run(artifacts, run)
+                                              : series_of_trials(artifacts, run,
                                                                  {trials.begin(), trials.end()}))}};
   }
   if (part == "importance") {
@@ -153,7 +153,7 @@ Result<Json> Api::part_of(const pb::Run& run, const std::string& part, const Que
   if (part == "settings") {
     return Json{{"settings", public_settings(run, registry_)}};
   }
-  return part == "logs" ? logs_of(depot, run, query) : read_log(depot, run, query);
+  return part == "logs" ? logs_of(artifacts, run, query) : read_log(artifacts, run, query);
 }
 
 }  // namespace troupe

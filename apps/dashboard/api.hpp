@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "actors/coordinator/archive.hpp"
+#include "apps/reports/archive.hpp"
 #include "apps/reports/console.hpp"
 
 namespace troupe {

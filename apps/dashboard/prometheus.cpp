@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "actors/base/run_record.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "apps/reports/context_report.hpp"
 
 namespace troupe {
@@ -42,12 +42,12 @@ std::string status_label(int status) { return lower_case(pb::Run::Status_Name(st
 void add_node(Families& out, const pb::NodeInfo& node) {
   const Families::Labels labels{{"node", node.name()}};
   out.add("node_cpus", "CPUs that the node offers.", labels, node.cpus());
-  out.add("node_cpus_leased", "CPUs that runs hold.", labels, node.cpus_leased());
+  out.add("node_cpus_leased", "CPUs that runs hold.", labels, node.cpus_allocated());
   out.add("node_memory_bytes", "Memory that the node offers.", labels, node.memory());
-  out.add("node_memory_leased_bytes", "Memory that runs hold.", labels, node.memory_leased());
+  out.add("node_memory_leased_bytes", "Memory that runs hold.", labels, node.memory_allocated());
   out.add("node_devices", "GPUs and TPU chips that the node offers.", labels, node.devices_size());
   out.add("node_devices_leased", "GPUs and TPU chips that runs hold.", labels,
-          std::ranges::count(node.devices_leased(), true));
+          std::ranges::count(node.devices_allocated(), true));
 }
 
 void add_run(Families& out, const pb::Run& run) {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "actors/runtime/files/folder.hpp"
-#include "actors/runtime/files/remote_folder.hpp"
+#include "actors/store/files/folder.hpp"
+#include "actors/store/files/remote_folder.hpp"
 
 namespace troupe {
 
@@ -16,7 +16,7 @@ struct RunFile {
     request.set_path(path);
     request.set_offset(offset);
     request.set_size(size);
-    return depot.read(request);
+    return artifacts.read(request);
   }
 
   /// 0 if it has not been written yet.
@@ -24,7 +24,7 @@ struct RunFile {
     return read(0, 1).map(&pb::Chunk::total_size).value_or(0);
   }
 
-  DepotCalls depot;
+  ArtifactCalls artifacts;
   std::string run;
   std::string path;
 };

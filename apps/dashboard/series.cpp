@@ -7,9 +7,9 @@
 #include <map>
 
 #include "actors/base/csv.hpp"
-#include "actors/base/scalar_rows.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/scalar_rows.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -111,8 +111,8 @@ Result<> collect_columns(const RunFile& file, Collection& collection) {
 
 void collect_row(std::string_view line, Collection& collection) {
   if (const std::optional<pb::Scalar> row = scalar_in_row(line); row && row->has_step()) {
-    collection[{row->has_trial() ? unit_name(row->trial()) : "", row->name()}].add(row->step(),
-                                                                                   row->value());
+    collection[{row->has_trial() ? trial_name(row->trial()) : "", row->name()}].add(row->step(),
+                                                                                    row->value());
   }
 }
 
@@ -142,14 +142,14 @@ void add_throughput(Collection& collection) {
 
 }  // namespace
 
-Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
+Result<Json> series_of_run(const ArtifactCalls& artifacts, const pb::Run& run) {
   Collection collection;
   // Around `train`, the winner is a training run in its output folder.
   const std::string folder =
       run.spec().experiment().has_job() && run.spec().experiment().has_train()
           ? "output/best/train@1/"
           : "";
-  const RunFile file{depot, run.id(), folder + "metrics.csv"};
+  const RunFile file{artifacts, run.id(), folder + "metrics.csv"};
   if (!run.spec().experiment().has_train()) {
     TRY(read_some_lines(file, 1024, [&](std::string_view line) {
       if (line.starts_with(',') || line.starts_with("best,")) {
@@ -159,7 +159,7 @@ Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
     keep_lowest_rank(collection);
   } else {
     TRY(collect_columns(file, collection));
-    TRY(collect_columns({depot, run.id(), folder + "validation.csv"}, collection));
+    TRY(collect_columns({artifacts, run.id(), folder + "validation.csv"}, collection));
     add_throughput(collection);
     std::erase_if(collection, [](const auto& entry) {
       return entry.second.points.empty() || entry.first.second == "time";
@@ -168,10 +168,10 @@ Result<Json> series_of_run(const DepotCalls& depot, const pb::Run& run) {
   return collection_as_json(std::move(collection));
 }
 
-Result<Json> series_of_trials(const DepotCalls& depot, const pb::Run& run,
+Result<Json> series_of_trials(const ArtifactCalls& artifacts, const pb::Run& run,
                               const std::set<std::string, std::less<>>& trials) {
   Collection collection;
-  TRY(read_all_lines({depot, run.id(), "metrics.csv"}, [&](std::string_view line) {
+  TRY(read_all_lines({artifacts, run.id(), "metrics.csv"}, [&](std::string_view line) {
     if (trials.contains(line.substr(0, line.find(',')))) {
       collect_row(line, collection);
     }

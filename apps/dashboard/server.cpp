@@ -13,7 +13,7 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/links/address.hpp"
+#include "actors/net/address.hpp"
 #include "apps/dashboard/api.hpp"
 #include "apps/dashboard/assets.hpp"
 #include "troupe/time.hpp"
@@ -100,9 +100,9 @@ struct Audience {
   std::atomic<Instant> last_look = Clock::now() - 1h;
 };
 
-class Doorkeeper {
+class AccessGuard {
 public:
-  Doorkeeper(std::shared_ptr<const Api> api, std::string token, std::set<std::string> hosts)
+  AccessGuard(std::shared_ptr<const Api> api, std::string token, std::set<std::string> hosts)
       : api_(std::move(api)), token_(std::move(token)), hosts_(std::move(hosts)) {}
 
   void answer(const Request& request, Response& response) const {
@@ -167,7 +167,7 @@ private:
   std::set<std::string> hosts_;
 };
 
-void configure(httplib::Server& server, Doorkeeper doorkeeper,
+void configure(httplib::Server& server, AccessGuard doorkeeper,
                const std::shared_ptr<Audience>& audience) {
   // The library's default would let a second server take the same port.
   server.set_socket_options([](int socket) {
@@ -211,7 +211,7 @@ Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOpti
   }
   const auto server = std::make_shared<httplib::Server>();
   const auto audience = std::make_shared<Audience>();
-  configure(*server, Doorkeeper(std::move(api), token, std::move(hosts)), audience);
+  configure(*server, AccessGuard(std::move(api), token, std::move(hosts)), audience);
   const int port = address.port == 0
                        ? server->bind_to_any_port(address.host)
                        : (server->bind_to_port(address.host, address.port) ? address.port : -1);

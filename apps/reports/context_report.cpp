@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/base/machine.hpp"
-#include "actors/base/run_record.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/files/folder.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/sweep.hpp"
+#include "actors/store/files/folder.hpp"
 #include "apps/reports/table.hpp"
 
 namespace troupe {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/files/publication.hpp"
+#include "actors/experiment/sweep.hpp"
+#include "actors/store/files/publication.hpp"
 #include "actors/tuner/proposer.hpp"
 #include "apps/reports/context_report.hpp"
 #include "apps/reports/search_report.hpp"
@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::size_t max_rows = 30;
 
-std::string status_of(const pb::Run& run, std::size_t unit) {
-  const auto status = static_cast<pb::Run::Status>(run.job().statuses()[unit]);
+std::string status_of(const pb::Run& run, std::size_t trial) {
+  const auto status = static_cast<pb::Run::Status>(run.job().statuses()[trial]);
   const bool unfinished = status == pb::Run::QUEUED || status == pb::Run::RUNNING;
   return lower_case(pb::Run::Status_Name(
       unfinished && run.status() == pb::Run::INTERRUPTED ? run.status() : status));
@@ -28,10 +28,10 @@ std::string status_of(const pb::Run& run, std::size_t unit) {
 std::string trial_table(const pb::Run& run) {
   const std::string& statuses = run.job().statuses();
   std::vector<std::vector<std::string>> rows{{"TRIAL", "STATUS", "PARAMS"}};
-  for (std::size_t unit = 0; unit < statuses.size() && rows.size() <= max_rows; ++unit) {
-    if (statuses.size() <= max_rows || statuses[unit] == pb::Run::FAILED) {
-      rows.push_back({std::to_string(unit), status_of(run, unit),
-                      params_as_text(trial_point(run.spec().experiment().tune(), unit))});
+  for (std::size_t trial = 0; trial < statuses.size() && rows.size() <= max_rows; ++trial) {
+    if (statuses.size() <= max_rows || statuses[trial] == pb::Run::FAILED) {
+      rows.push_back({std::to_string(trial), status_of(run, trial),
+                      params_as_text(trial_point(run.spec().experiment().tune(), trial))});
     }
   }
   return rows.size() > 1 ? indent(format_table(rows)) + '\n' : "";
@@ -52,9 +52,9 @@ std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
     return proposer ? (*proposer)->candidates() : std::nullopt;
   }
   std::vector<pb::Point> all;
-  all.reserve(spec.units());
-  for (std::uint64_t unit = 0; unit < spec.units(); ++unit) {
-    all.push_back(trial_point(spec.experiment().tune(), unit));
+  all.reserve(spec.trial_count());
+  for (std::uint64_t trial = 0; trial < spec.trial_count(); ++trial) {
+    all.push_back(trial_point(spec.experiment().tune(), trial));
   }
   return all;
 }
@@ -74,13 +74,14 @@ void add_job_json(Json& json, const pb::Run& run) {
     return;
   }
   Json trials = Json::array();
-  for (std::size_t unit = 0; unit < job.statuses().size(); ++unit) {
-    trials.push_back({{"id", unit},
-                      {"params", params_as_json(trial_point(run.spec().experiment().tune(), unit))},
-                      {"status", status_of(run, unit)},
-                      {"value", nullptr}});
+  for (std::size_t trial = 0; trial < job.statuses().size(); ++trial) {
+    trials.push_back(
+        {{"id", trial},
+         {"params", params_as_json(trial_point(run.spec().experiment().tune(), trial))},
+         {"status", status_of(run, trial)},
+         {"value", nullptr}});
   }
-  for (const pb::Unit& failure : job.failures()) {
+  for (const pb::TrialRecord& failure : job.failures()) {
     trials[failure.index()].update(
         {{"exit_code", failure.exit_code()}, {"error", failure.error()}});
   }

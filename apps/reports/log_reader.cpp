@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "actors/base/sweep.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {
@@ -12,11 +12,11 @@ constexpr std::size_t longest_line = std::size_t{64} << 10;
 
 }  // namespace
 
-Result<std::map<LogName, pb::FileEntry>> LogReader::list(const DepotCalls& depot) const {
+Result<std::map<LogName, pb::FileEntry>> LogReader::list(const ArtifactCalls& artifacts) const {
   std::map<LogName, pb::FileEntry> logs;
   std::string folder = job_ ? "logs" : "";
-  folder += job_ && filter_.trial ? '/' + unit_name(*filter_.trial) : "";
-  for (pb::FileEntry& entry : TRY(list_all(depot, run_, folder))) {
+  folder += job_ && filter_.trial ? '/' + trial_name(*filter_.trial) : "";
+  for (pb::FileEntry& entry : TRY(list_all(artifacts, run_, folder))) {
     const auto name =
         entry.path() == "output.log" ? LogName{0, 1, 0} : parse_log_path(entry.path());
     if (name && name->rank == filter_.rank.value_or(name->rank) &&
@@ -28,10 +28,10 @@ Result<std::map<LogName, pb::FileEntry>> LogReader::list(const DepotCalls& depot
   return logs;
 }
 
-Result<bool> LogReader::poll(const DepotCalls& depot, const Take& take) {
+Result<bool> LogReader::poll(const ArtifactCalls& artifacts, const Take& take) {
   const bool listed_earlier = !unread_.empty();
   if (!listed_earlier) {
-    unread_ = TRY(list(depot));
+    unread_ = TRY(list(artifacts));
   }
   for (std::size_t bytes = 0; !unread_.empty() && bytes < bytes_per_poll;) {
     const auto& [name, entry] = *unread_.begin();
@@ -40,7 +40,7 @@ Result<bool> LogReader::poll(const DepotCalls& depot, const Take& take) {
     request.set_run(run_);
     request.set_path(entry.path());
     request.set_offset(offset);
-    const pb::Chunk chunk = offset < entry.size() ? TRY(depot.read(request)) : pb::Chunk();
+    const pb::Chunk chunk = offset < entry.size() ? TRY(artifacts.read(request)) : pb::Chunk();
     if (chunk.data().empty()) {
       unread_.erase(unread_.begin());
       continue;
@@ -61,12 +61,12 @@ LogPrinter::LogPrinter(const pb::Run& run, const LogFilter& filter) {
 }
 
 std::string LogPrinter::label(const LogName& log) const {
-  return (names_trials_ ? fmt::format("[trial {}] ", unit_name(log.unit)) : "") +
+  return (names_trials_ ? fmt::format("[trial {}] ", trial_name(log.trial)) : "") +
          (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
 }
 
 void LogPrinter::print(const LogName& log, std::string_view text) {
-  if (last_ && last_->unit == log.unit && last_->attempt < log.attempt) {
+  if (last_ && last_->trial == log.trial && last_->attempt < log.attempt) {
     finish();
     write_all(STDERR_FILENO, fmt::format("---- attempt {}\n", log.attempt));
   }

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "actors/runtime/files/folder.hpp"
-#include "actors/runtime/files/remote_folder.hpp"
+#include "actors/store/files/folder.hpp"
+#include "actors/store/files/remote_folder.hpp"
 
 namespace troupe {
 
@@ -27,8 +27,8 @@ public:
       : run_(run.id()), job_(run.spec().experiment().has_job()), filter_(filter) {}
 
   /// Reads a few MiB at most. Returns whether more is waiting.
-  Result<bool> poll(const DepotCalls& depot, const Take& take);
-  [[nodiscard]] Result<std::map<LogName, pb::FileEntry>> list(const DepotCalls& depot) const;
+  Result<bool> poll(const ArtifactCalls& artifacts, const Take& take);
+  [[nodiscard]] Result<std::map<LogName, pb::FileEntry>> list(const ArtifactCalls& artifacts) const;
 
 private:
   std::string run_;

@@ -25,7 +25,7 @@ std::string devices_in_use(const pb::NodeInfo& node) {
   std::map<std::string, std::pair<int, int>> kinds;
   for (int i = 0; i < node.devices_size(); ++i) {
     auto& [leased, count] = kinds[node.devices(i).kind()];
-    leased += node.devices_leased(i) ? 1 : 0;
+    leased += node.devices_allocated(i) ? 1 : 0;
     ++count;
   }
   std::string text;
@@ -43,16 +43,16 @@ Json nodes_as_json(const pb::NodeList& list) {
     Json devices = Json::array();
     std::size_t gpus = 0;
     for (int i = 0; i < node.devices_size(); ++i) {
-      devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_leased(i);
+      devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_allocated(i);
       gpus += node.devices(i).type() == pb::Device::TPU ? 0 : 1;
     }
     nodes.push_back({{"name", node.name()},
                      {"host", node.host()},
                      {"pid", node.pid()},
                      {"cpus", whole_if_possible(node.cpus())},
-                     {"cpus_leased", whole_if_possible(node.cpus_leased())},
+                     {"cpus_leased", whole_if_possible(node.cpus_allocated())},
                      {"memory", node.memory()},
-                     {"memory_leased", node.memory_leased()},
+                     {"memory_leased", node.memory_allocated()},
                      {"gpus", gpus},
                      {"tpus", devices.size() - gpus},
                      {"devices", devices},
@@ -74,8 +74,8 @@ std::string nodes_as_text(const pb::NodeList& list) {
     }
     rows.push_back(
         {node.name(), node.host(), std::to_string(node.pid()),
-         fmt::format("{:g}/{:g}", node.cpus_leased(), node.cpus()),
-         fmt::format("{:.3g}/{:.3g} GiB", static_cast<double>(node.memory_leased()) / (1 << 30),
+         fmt::format("{:g}/{:g}", node.cpus_allocated(), node.cpus()),
+         fmt::format("{:.3g}/{:.3g} GiB", static_cast<double>(node.memory_allocated()) / (1 << 30),
                      static_cast<double>(node.memory()) / (1 << 30)),
          devices_in_use(node), notes});
   }

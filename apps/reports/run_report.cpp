@@ -23,7 +23,7 @@ Json reward_of(const Message& message) {
 
 Json record_of(const pb::Run& run) {
   Json places = Json::array();
-  for (const pb::Place& place : run.places()) {
+  for (const pb::Location& place : run.places()) {
     Json devices = Json::array();
     for (const pb::Device& device : place.devices()) {
       devices.push_back(device_as_json(device));

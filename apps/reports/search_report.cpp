@@ -9,11 +9,11 @@
 #include <map>
 #include <utility>
 
-#include "actors/base/command.hpp"
 #include "actors/base/csv.hpp"
-#include "actors/base/run_record.hpp"
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/command.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/tuner/proposer.hpp"
 #include "actors/tuner/ranking.hpp"
@@ -191,7 +191,7 @@ Json search_as_json(const pb::Run& run) {
     }
   }
   if (run.job().has_best()) {
-    const pb::Unit& best = run.job().best();
+    const pb::TrialRecord& best = run.job().best();
     pb::Trial as_trial;
     as_trial.set_status(best.status());
     json["run_best"] = {{"trial", best.trial().id()}, {"status", trial_status(run, as_trial)}};
@@ -205,9 +205,9 @@ std::string search_counts(const pb::Run& run) {
     return std::ranges::count(statuses, static_cast<char>(status));
   };
   const auto ended = count(pb::Run::SUCCEEDED) + count(pb::Run::FAILED) + count(pb::Run::STOPPED);
-  const bool bounded = run.spec().units() < max_searched && run.status() != pb::Run::SUCCEEDED &&
-                       !run.job().has_best();
-  std::string text = bounded ? fmt::format("{}/{} trials ended", ended, run.spec().units())
+  const bool bounded = run.spec().trial_count() < max_searched &&
+                       run.status() != pb::Run::SUCCEEDED && !run.job().has_best();
+  std::string text = bounded ? fmt::format("{}/{} trials ended", ended, run.spec().trial_count())
                              : count_of(ended, "trial");
   const auto add = [&](std::ptrdiff_t number, std::string_view what) {
     text += number > 0 ? fmt::format(", {} {}", number, what) : "";

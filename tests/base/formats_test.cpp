@@ -3,7 +3,7 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/links/address.hpp"
+#include "actors/net/address.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::testing {

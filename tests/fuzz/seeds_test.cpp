@@ -1,4 +1,4 @@
-#include "tests/fuzz/targets.hpp"
+#include "tests/fuzz/targets/targets.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::testing {

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "actors/base/resources.hpp"
+#include "actors/experiment/resources.hpp"
 #include "actors/job/job_plan.hpp"
 #include "tests/support/property.hpp"
 #include "tests/support/support.hpp"
@@ -26,28 +26,29 @@ pb::NodeInfo node(const std::string& name, double cpus,
 }
 
 /// What a job with these keys asks for.
-pb::LeaseRequest job(std::string_view keys, std::string_view top = "",
-                     const std::string& user = "") {
+pb::AllocationRequest job(std::string_view keys, std::string_view top = "",
+                          const std::string& user = "") {
   pb::RunSpec spec;
   *spec.mutable_experiment() = experiment_from(fmt::format(
       "{}\njob: {{{}{}}}", top, keys.starts_with("groups") ? "" : "command: x, ", keys));
   spec.set_user(user);
-  return lease_for_job(spec);
+  return request_for_job(spec);
 }
 
 struct Cluster {
   void add(const pb::NodeInfo& info) { placement.add_node(info.name(), info); }
-  void request(std::uint64_t number, const pb::LeaseRequest& wanted) {
+  void request(std::uint64_t number, const pb::AllocationRequest& wanted) {
     placement.request({0, number}, wanted);
   }
   void release(std::uint64_t number) { placement.release({0, number}); }
 
-  /// Such as "1a 2b:0:1 !3": leases with their nodes and devices, then those that are preempted.
+  /// Such as "1a 2b:0:1 !3": allocations with their nodes and devices, then those that are
+  /// preempted.
   std::string place() {
     const Placement::Decisions decisions = placement.place(now);
     std::string text;
-    for (const auto& [lease, allocations] : decisions.grants) {
-      text += (text.empty() ? "" : " ") + std::to_string(lease.number);
+    for (const auto& [token, allocations] : decisions.grants) {
+      text += (text.empty() ? "" : " ") + std::to_string(token.number);
       for (const pb::Allocation& allocation : allocations) {
         text += allocation.node();
         for (const pb::Device& device : allocation.devices()) {
@@ -55,8 +56,8 @@ struct Cluster {
         }
       }
     }
-    for (const LeaseId lease : decisions.preempted) {
-      text += (text.empty() ? "!" : " !") + std::to_string(lease.number);
+    for (const Token token : decisions.preempted) {
+      text += (text.empty() ? "!" : " !") + std::to_string(token.number);
     }
     return text;
   }
@@ -76,11 +77,11 @@ TEST_CASE_FIXTURE(Cluster, "leases are spread out, and one that fits no node hol
   request(2, job(""));
   request(3, job("resources: {cpus: 0.1}, procs_per_node: 10"));
   CHECK(place() == "2a 3b");
-  CHECK(placement.remove_node("b") == std::vector<LeaseId>{{0, 3}});
+  CHECK(placement.remove_node("b") == std::vector<Token>{{0, 3}});
   add(node("c", 9));
   CHECK(place() == "1c");
   placement.release_all(0);
-  CHECK(placement.describe_node("c").cpus_leased() == 0);
+  CHECK(placement.describe_node("c").cpus_allocated() == 0);
 }
 
 TEST_CASE_FIXTURE(Cluster, "devices go by kind, and jobs without any keep off their nodes") {
@@ -176,7 +177,7 @@ TEST_CASE_FIXTURE(Cluster, "only those who agree are preempted, as few as will d
 
 TEST_CASE_FIXTURE(Cluster, "a spare lease blocks nobody, and yields to anyone") {
   add(node("a", 2));
-  pb::LeaseRequest spare = job("", "priority: 9");
+  pb::AllocationRequest spare = job("", "priority: 9");
   spare.set_spare(true);
   for (const std::uint64_t number : {1, 2, 3}) {
     request(number, spare);
@@ -224,14 +225,14 @@ struct Churn : Cluster {
 
   unsigned below(std::size_t limit) { return static_cast<unsigned>(random() % limit); }
 
-  pb::LeaseRequest any_request(bool small) {
-    pb::LeaseRequest wanted;
-    pb::Claimant& claimant = *wanted.mutable_claimant();
-    claimant.set_user(std::to_string(below(3)));
-    claimant.set_priority(small ? -1 : static_cast<int>(below(3)) - 1);
-    claimant.set_preemptible(below(3) == 0);
+  pb::AllocationRequest any_request(bool small) {
+    pb::AllocationRequest wanted;
+    pb::Requester& requester = *wanted.mutable_requester();
+    requester.set_user(std::to_string(below(3)));
+    requester.set_priority(small ? -1 : static_cast<int>(below(3)) - 1);
+    requester.set_preemptible(below(3) == 0);
     if (below(2) == 0) {
-      claimant.set_seconds(1 + below(20));
+      requester.set_seconds(1 + below(20));
     }
     for (unsigned groups = small ? 1 : 1 + below(2); groups > 0; --groups) {
       pb::Demand& demand = *wanted.add_demands();
@@ -247,14 +248,14 @@ struct Churn : Cluster {
     return wanted;
   }
 
-  void submit(const pb::LeaseRequest& wanted) {
+  void submit(const pb::AllocationRequest& wanted) {
     if (!placement.explain(wanted).impossible()) {
       waiting[++last] = wanted;
       request(last, wanted);
     }
   }
 
-  /// One second passes, and each lease ends by chance or at its limit.
+  /// One second passes, and each allocation ends by chance or at its limit.
   void step() {
     now += 1s;
     std::erase_if(held, [this](const auto& entry) {
@@ -263,23 +264,23 @@ struct Churn : Cluster {
       return ends;
     });
     const Placement::Decisions decisions = placement.place(now);
-    for (const auto& [lease, allocations] : decisions.grants) {
-      const auto wanted = waiting.extract(lease.number);
+    for (const auto& [token, allocations] : decisions.grants) {
+      const auto wanted = waiting.extract(token.number);
       RC_ASSERT(!wanted.empty());
       check_whole(wanted.mapped(), allocations);
-      const pb::Claimant& claimant = wanted.mapped().claimant();
-      held[lease.number] = {
-          claimant.has_seconds() ? now + from_seconds(claimant.seconds()) : Instant::max(),
+      const pb::Requester& requester = wanted.mapped().requester();
+      held[token.number] = {
+          requester.has_seconds() ? now + from_seconds(requester.seconds()) : Instant::max(),
           allocations};
-      willing[lease.number] = claimant.preemptible();
+      willing[token.number] = requester.preemptible();
     }
-    for (const LeaseId lease : decisions.preempted) {
-      RC_ASSERT(std::exchange(willing[lease.number], false));
+    for (const Token token : decisions.preempted) {
+      RC_ASSERT(std::exchange(willing[token.number], false));
     }
     check_nodes();
   }
 
-  static void check_whole(const pb::LeaseRequest& wanted,
+  static void check_whole(const pb::AllocationRequest& wanted,
                           const std::vector<pb::Allocation>& allocations) {
     for (int group = 0; group < wanted.demands_size(); ++group) {
       const pb::Demand& demand = wanted.demands(group);
@@ -300,8 +301,8 @@ struct Churn : Cluster {
   void check_nodes() {
     std::map<std::string, std::pair<double, std::uint64_t>> used;
     std::set<std::string> devices;
-    for (const auto& [number, lease] : held) {
-      for (const pb::Allocation& allocation : lease.second) {
+    for (const auto& [number, token] : held) {
+      for (const pb::Allocation& allocation : token.second) {
         auto& [cpus, memory] = used[allocation.node()];
         RC_ASSERT((cpus += allocation.cpus()) <= nodes.at(allocation.node()).cpus() + 1e-9);
         RC_ASSERT((memory += allocation.memory()) <= nodes.at(allocation.node()).memory());
@@ -314,7 +315,7 @@ struct Churn : Cluster {
 
   std::mt19937_64 random;
   std::map<std::string, pb::NodeInfo> nodes;
-  std::map<std::uint64_t, pb::LeaseRequest> waiting;
+  std::map<std::uint64_t, pb::AllocationRequest> waiting;
   std::map<std::uint64_t, std::pair<Instant, std::vector<pb::Allocation>>> held;
   std::map<std::uint64_t, bool> willing;
   std::uint64_t last = 0;
@@ -323,7 +324,7 @@ struct Churn : Cluster {
 TEST_CASE("a device that two adopted leases name is free only once both are released") {
   Cluster cluster;
   cluster.add(node("a", 4, {"a100"}));
-  pb::HeldLease held;
+  pb::HeldAllocation held;
   *held.add_allocations()->add_devices() = node("a", 4, {"a100"}).devices(0);
   cluster.placement.adopt({0, 1}, "a", held);
   cluster.placement.adopt({0, 2}, "a", held);

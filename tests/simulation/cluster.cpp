@@ -1,10 +1,10 @@
 #include "tests/simulation/cluster.hpp"
 
 #include "actors/coordinator/coordinator.hpp"
+#include "actors/node/agent.hpp"
+#include "actors/node/node_agent.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/worker/agent.hpp"
-#include "actors/worker/node/runner.hpp"
-#include "tests/simulation/simulated_workshop.hpp"
+#include "tests/simulation/simulated_launcher.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::simulation {
@@ -83,7 +83,7 @@ void Cluster::start_coordinator() {
     pb::Open request;
     request.set_recover(true);
     self.ask<pb::Done>(
-        self.coordinator(), store_patience,
+        self.coordinator(), store_policy,
         [this, &head](const Result<pb::Done>& opened) {
           if (!opened) {
             ++referee_.recoveries["a coordinator that cannot write refuses to start"];
@@ -117,27 +117,27 @@ Machine& Cluster::add_node(double cpus, const std::string& name, bool replaced) 
 
   Machine& node = world_.add_machine();
   Services& services = node.node().services();
-  const Runner runner = node.own(
-      spawn_runner(services, info,
-                   simulate_workshop(world_, node, referee_,
-                                     fmt::format("{}/{}", lineage, incarnations_), folder_)));
+  const NodeAgent node_agent = node.own(spawn_node_agent(
+      services, info,
+      simulate_process_launcher(world_, node, referee_,
+                                fmt::format("{}/{}", lineage, incarnations_), folder_)));
   keep_linked(node, [=, this, &node, &services, agent = std::make_shared<Agent>()](
                         const Client&, const Coordinator& coordinator) {
     caf::anon_send_exit(*agent, caf::exit_reason::user_shutdown);
     *agent = node.own(spawn_agent(services, std::make_shared<SimulatedLauncher>(*this, node)));
-    join(node, runner, coordinator, *agent);
+    join(node, node_agent, coordinator, *agent);
   });
   return node;
 }
 
-void Cluster::join(Machine& node, const Runner& runner, const Coordinator& coordinator,
+void Cluster::join(Machine& node, const NodeAgent& node_agent, const Coordinator& coordinator,
                    const Agent& agent) {
   const auto answered = std::make_shared<bool>(false);
-  join_with(runner, coordinator, agent, {}, [answered](const Result<>&) { *answered = true; });
+  join_with(node_agent, coordinator, agent, {}, [answered](const Result<>&) { *answered = true; });
   // A real link loses no single message, so a real node never needs this.
   if (world_.lossy()) {
     node.at(world_.now() + 5s,
-            [=, this, &node] { *answered ? void() : join(node, runner, coordinator, agent); });
+            [=, this, &node] { *answered ? void() : join(node, node_agent, coordinator, agent); });
   }
 }
 

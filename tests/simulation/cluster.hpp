@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
-#include "actors/coordinator/client.hpp"
-#include "actors/runtime/process/launcher.hpp"
+#include "actors/client/client.hpp"
+#include "actors/process/launcher.hpp"
 #include "tests/simulation/faulty_store.hpp"
 
 namespace troupe::simulation {
@@ -46,7 +46,7 @@ private:
   class SimulatedLauncher;
 
   Client start_head(std::function<void(Event)> on_event);
-  void join(Machine& node, const Runner& runner, const Coordinator& coordinator,
+  void join(Machine& node, const NodeAgent& node_agent, const Coordinator& coordinator,
             const Agent& agent);
   void report_for_work(Machine& process, const pb::Ticket& ticket);
   void observe(const Event& event);

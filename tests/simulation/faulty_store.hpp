@@ -2,7 +2,7 @@
 
 #include "actors/store/run_store.hpp"
 #include "tests/simulation/referee.hpp"
-#include "tests/simulation/world.hpp"
+#include "tests/simulation/world/world.hpp"
 
 namespace troupe::simulation {
 
@@ -31,9 +31,9 @@ public:
   Result<> close(const pb::Run& run) override {
     return write([&] { return disk_->close(run); });
   }
-  Result<> save_units(const pb::SaveUnits& changes) override {
+  Result<> save_trials(const pb::SaveTrials& changes) override {
     return write(
-        [&] { return disk_->save_units(changes).map([&] { referee_.note_stored(changes); }); });
+        [&] { return disk_->save_trials(changes).map([&] { referee_.note_stored(changes); }); });
   }
   Result<> save_summary(const pb::Run& run) override {
     return write([&] { return disk_->save_summary(run); });

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "actors/base/run_record.hpp"
-#include "actors/base/sweep.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/job/job_plan.hpp"
-#include "actors/runtime/files/folder.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe::simulation {
 namespace {
@@ -15,8 +15,8 @@ namespace {
 constexpr std::string_view nothing_lost = "nothing acknowledged is lost";
 constexpr std::string_view one_winner = "each search has one winner";
 
-std::string name_of(const pb::TaskId& id) {
-  return fmt::format("attempt {} of {} unit {}", id.attempt(), id.run(), id.unit());
+std::string name_of(const pb::AssignmentId& id) {
+  return fmt::format("attempt {} of {} unit {}", id.attempt(), id.run(), id.trial());
 }
 
 std::string values_of(const pb::Trial& trial) { return trial.point().ShortDebugString(); }
@@ -34,15 +34,16 @@ void Referee::broken(std::string_view promise, std::string_view how) {
   }
 }
 
-Referee::Process& Referee::begin(const pb::StartTask& plan, std::function<bool()> node_lapsed) {
-  const pb::TaskId& id = plan.id();
+Referee::Process& Referee::begin(const pb::StartAssignment& plan,
+                                 std::function<bool()> node_lapsed) {
+  const pb::AssignmentId& id = plan.id();
   spdlog::info("  {} begins on {}", name_of(id), plan.allocations(0).node());
   check_devices(plan, true);
   Process& process = processes_.emplace_back(Process{plan, std::move(node_lapsed)});
-  Unit& unit = units_[{id.run(), id.unit()}];
+  Trial& trial = trials_[{id.run(), id.trial()}];
   // An elastic job regroups without waiting for a lost node, whose ranks can publish nothing.
   const bool elastic = can_grow(plan.job());
-  for (const Process* other : unit.processes) {
+  for (const Process* other : trial.processes) {
     const bool peer =
         other->plan.id().token() == id.token() && other->plan.node_rank() != plan.node_rank();
     if (other->running && !peer && !elastic) {
@@ -53,13 +54,13 @@ Referee::Process& Referee::begin(const pb::StartTask& plan, std::function<bool()
       broken(one_winner, name_of(id) + " has other values than an earlier one");
     }
   }
-  const auto success = last_success(unit);
+  const auto success = last_success(trial);
   const auto lapsed = [](const Process* one) { return one->node_lapsed(); };
   if (!elastic &&
-      (unit.stored_as_done || (!success.empty() && std::ranges::none_of(success, lapsed)))) {
+      (trial.stored_as_done || (!success.empty() && std::ranges::none_of(success, lapsed)))) {
     broken(nothing_lost, name_of(id) + " began, although an earlier one had succeeded");
   }
-  unit.processes.push_back(&process);
+  trial.processes.push_back(&process);
   return process;
 }
 
@@ -71,11 +72,12 @@ void Referee::end(Process& process, const pb::Exit& exit) {
                exit.signal());
 }
 
-void Referee::check_devices(const pb::StartTask& plan, bool begins) {
+void Referee::check_devices(const pb::StartAssignment& plan, bool begins) {
   const pb::Allocation& here = plan.allocations(0);
   for (const Process& other : processes_) {
     const pb::Allocation& there = other.plan.allocations(0);
-    // An elastic task's devices are leased again as its link breaks. Its node keeps the two apart.
+    // An elastic assignment's devices are leased again as its link breaks. Its node keeps the two
+    // apart.
     if (other.running && (begins || !can_grow(other.plan.job())) && there.node() == here.node() &&
         std::ranges::find_first_of(here.devices(), there.devices(), {}, &pb::Device::id,
                                    &pb::Device::id) != here.devices().end()) {
@@ -86,10 +88,10 @@ void Referee::check_devices(const pb::StartTask& plan, bool begins) {
   }
 }
 
-std::vector<const Referee::Process*> Referee::last_success(const Unit& unit) {
+std::vector<const Referee::Process*> Referee::last_success(const Trial& trial) {
   std::map<std::uint64_t, std::vector<const Process*>> by_token;
   std::vector<const Process*> latest;
-  for (const Process* process : unit.processes) {
+  for (const Process* process : trial.processes) {
     auto& peers = by_token[process->plan.id().token()];
     if (process->succeeded) {
       peers.push_back(process);
@@ -99,37 +101,37 @@ std::vector<const Referee::Process*> Referee::last_success(const Unit& unit) {
   return latest;
 }
 
-void Referee::note_stored(const pb::SaveUnits& changes) {
+void Referee::note_stored(const pb::SaveTrials& changes) {
   for (const auto& [run, changed] : changes.runs()) {
-    for (const pb::Unit& unit : changed.units()) {
-      units_[{run, unit.index()}].stored_as_done |= unit.status() == pb::Run::SUCCEEDED;
+    for (const pb::TrialRecord& trial : changed.records()) {
+      trials_[{run, trial.index()}].stored_as_done |= trial.status() == pb::Run::SUCCEEDED;
     }
   }
 }
 
 void Referee::check_result(const pb::Run& run) {
-  if (run.job().statuses().size() != run.spec().units()) {
+  if (run.job().statuses().size() != run.spec().trial_count()) {
     broken(nothing_lost, fmt::format("{} ended with {} of its {} units", run.id(),
-                                     run.job().statuses().size(), run.spec().units()));
+                                     run.job().statuses().size(), run.spec().trial_count()));
   }
   if (is_search(run.spec().experiment())) {
     check_search(run);
-    check_unit(run, best_unit);
+    check_trial(run, best_unit);
   }
   for (std::uint64_t index = 0; index < run.job().statuses().size(); ++index) {
     if (run.job().statuses()[index] != pb::Run::STOPPED) {
-      check_unit(run, index);
+      check_trial(run, index);
     }
   }
 }
 
-void Referee::check_unit(const pb::Run& run, std::uint64_t index) {
-  const auto success = last_success(units_[{run.id(), index}]);
+void Referee::check_trial(const pb::Run& run, std::uint64_t index) {
+  const auto success = last_success(trials_[{run.id(), index}]);
   if (success.empty()) {
     broken(nothing_lost, fmt::format("unit {} of {} never ran to its end", index, run.id()));
   }
   for (const Process* process : success) {
-    const pb::StartTask& plan = process->plan;
+    const pb::StartAssignment& plan = process->plan;
     const Path log =
         Path(run.folder()) / log_path({index, plan.id().attempt(), plan.processes(0).rank()});
     if (const std::string kept = read_file(log, 4096).value_or(""); kept != process->printed) {
@@ -151,7 +153,7 @@ void Referee::check_search(const pb::Run& run) {
       broken(one_winner, fmt::format("trial {} of {} is better than it", trial.id(), run.id()));
     }
   }
-  for (const Process* process : units_[{run.id(), best_unit}].processes) {
+  for (const Process* process : trials_[{run.id(), best_unit}].processes) {
     if (values_of(process->plan.trial()) != values_of(winner)) {
       broken(one_winner, name_of(process->plan.id()) + " ran other values");
     }

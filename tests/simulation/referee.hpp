@@ -21,7 +21,7 @@ double true_loss(const pb::Point& point);
 class Referee {
 public:
   struct Process {
-    pb::StartTask plan;
+    pb::StartAssignment plan;
     /// Whether its node has since died or let its lease run out, which may cost its result.
     std::function<bool()> node_lapsed;
     bool running = true;
@@ -29,10 +29,10 @@ public:
     std::string printed = {};
   };
 
-  void note_order(const pb::StartTask& plan) { check_devices(plan, false); }
-  Process& begin(const pb::StartTask& plan, std::function<bool()> node_lapsed);
+  void note_order(const pb::StartAssignment& plan) { check_devices(plan, false); }
+  Process& begin(const pb::StartAssignment& plan, std::function<bool()> node_lapsed);
   static void end(Process& process, const pb::Exit& exit);
-  void note_stored(const pb::SaveUnits& changes);
+  void note_stored(const pb::SaveTrials& changes);
   /// For a run that has succeeded.
   void check_result(const pb::Run& run);
 
@@ -42,20 +42,20 @@ public:
   Recoveries recoveries;
 
 private:
-  struct Unit {
+  struct Trial {
     /// In the order in which they began.
     std::vector<Process*> processes;
     bool stored_as_done = false;
   };
 
   /// The processes of the latest attempt in which all succeeded.
-  static std::vector<const Process*> last_success(const Unit& unit);
-  void check_devices(const pb::StartTask& plan, bool begins);
-  void check_unit(const pb::Run& run, std::uint64_t index);
+  static std::vector<const Process*> last_success(const Trial& trial);
+  void check_devices(const pb::StartAssignment& plan, bool begins);
+  void check_trial(const pb::Run& run, std::uint64_t index);
   void check_search(const pb::Run& run);
 
   std::deque<Process> processes_;
-  std::map<std::pair<std::string, std::uint64_t>, Unit> units_;
+  std::map<std::pair<std::string, std::uint64_t>, Trial> trials_;
   std::string verdict_;
 };
 

@@ -47,7 +47,7 @@ void User::ask_around() {
       question.set_run(wish.request.spec().experiment().name());
       question.set_user(wish.request.spec().user());
       self.ask<pb::RunList>(
-          self.coordinator(), store_patience,
+          self.coordinator(), store_policy,
           [this, &self, &wish](const Result<pb::RunList>& listed) { consider(self, wish, listed); },
           question);
     });

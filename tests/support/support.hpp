@@ -7,8 +7,8 @@
 
 #include "actors/base/files.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/coordinator/builtins.hpp"
-#include "actors/coordinator/submission.hpp"
+#include "actors/experiment/submission/submission.hpp"
+#include "apps/cli/builtins.hpp"
 
 namespace troupe::testing {
 

@@ -142,8 +142,6 @@ def test_the_deb_declares_its_dependencies_and_trains(lab):
 )
 def test_a_fresh_clone_builds_and_trains(lab):
     call("git", "clone", "--quiet", f"file://{ROOT}", lab.folder / "clone")
-    # With this, it can take its objects from ccache.
-    call("cmake", "-G", "Ninja", "-B", "build", "-DTROUPE_WERROR=ON", cwd=lab.folder / "clone")
     call(lab.folder / "clone/tools/troupe", "--version")
     lab.binary = lab.folder / "clone/tools/troupe"
     assert solves_cartpole(lab, lab.folder / "clone/apps/examples/cartpole.yaml")

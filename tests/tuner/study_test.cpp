@@ -7,8 +7,8 @@
 #include <numbers>
 #include <set>
 
-#include "actors/base/sweep.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/tuner/constraint.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "messages/tuning.pb.h"

@@ -1,13 +1,13 @@
 #include "actors/worker/evaluator.hpp"
 
+#include "actors/trainer/model_copies.hpp"
 #include "actors/trainer/publisher.hpp"
-#include "actors/trainer/snapshots.hpp"
 #include "tests/support/plain_training.hpp"
 
 namespace troupe::testing {
 namespace {
 
-constexpr std::size_t dimension = 50'000;
+constexpr std::size_t large_dimension = 50'000;
 
 /// A trainer's model and publisher, and one worker in another process.
 struct Replication {
@@ -18,8 +18,9 @@ struct Replication {
 
   static pb::WorkerParams params() {
     pb::WorkerParams params;
-    *params.mutable_experiment() = experiment_from(fmt::format(
-        "train: {{objective: {{type: sphere, params: {{dimension: {}}}}}}}", dimension));
+    *params.mutable_experiment() = experiment_from(
+        fmt::format("train: {{objective: {{type: sphere, params: {{large_dimension: {}}}}}}}",
+                    large_dimension));
     return params;
   }
 
@@ -30,10 +31,10 @@ struct Replication {
     publisher.publish(model.parameters(), model.fingerprint(), update);
   }
 
-  void send_snapshot() {
+  void send_model_copy() {
     pb::ModelState state;
     model.save(state);
-    must(worker.load_snapshot(Snapshots::serialise(state).bytes));
+    must(worker.load_model_copy(ModelCopies::serialise(state).bytes));
     publisher.note_replica(worker.decline({}));
   }
 
@@ -44,13 +45,13 @@ struct Replication {
     return batch;
   }
 
-  /// -1 if the worker asks for a snapshot.
+  /// -1 if the worker asks for a copy of the model.
   int rewards_for(const pb::Batch& sent) {
     const auto result = worker.evaluate(sent);
     return result ? result->rewards_size() : -1;
   }
 
-  Model model = model_at(params().experiment(), std::vector<float>(dimension));
+  Model model = model_at(params().experiment(), std::vector<float>(large_dimension));
   Publisher publisher;
   SharedParameters shared;
   Evaluator worker{parts(), shared, Clock::now, params()};
@@ -59,7 +60,7 @@ struct Replication {
 TEST_CASE_FIXTURE(Replication, "large parameters travel once, and then only as rewards") {
   update();
   CHECK(rewards_for(batch()) == -1);
-  send_snapshot();
+  send_model_copy();
   const pb::Batch old = batch();
   update();
   update();
@@ -69,7 +70,7 @@ TEST_CASE_FIXTURE(Replication, "large parameters travel once, and then only as r
 }
 
 TEST_CASE_FIXTURE(Replication, "a replica that has drifted is dropped, not used") {
-  send_snapshot();
+  send_model_copy();
   update();
   pb::Batch wrong = batch();
   wrong.mutable_updates(0)->set_rewards(0, -1);
@@ -78,7 +79,7 @@ TEST_CASE_FIXTURE(Replication, "a replica that has drifted is dropped, not used"
 }
 
 TEST_CASE_FIXTURE(Replication, "a replica is kept when the trainer took no fingerprint") {
-  send_snapshot();
+  send_model_copy();
   update();
   pb::Batch unchecked = batch();
   unchecked.set_fingerprint(0);

@@ -36,9 +36,9 @@ ALLOWED = {
         "apps/reports/",
         "apps/dashboard/",
         "actors/worker/inlining/",
-        "actors/worker/node/devices.hpp",
-        "actors/worker/node/own_launch.hpp",
-        "actors/worker/node/private_folders.hpp",
+        "actors/node/devices.hpp",
+        "actors/node/own_launch.hpp",
+        "actors/node/private_folders.hpp",
         "actors/pool/fleet/",
     ),
 }

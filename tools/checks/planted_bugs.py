@@ -27,7 +27,7 @@ class Bug(NamedTuple):
 BUGS = [
     Bug(
         "a lost node's jobs run again after half of its lease",
-        "actors/job/job_board.cpp",
+        "actors/job/job_table.cpp",
         "lease + std::max(1.0, lease / 10)",
         "lease / 2",
         "no job runs twice at once",
@@ -41,7 +41,7 @@ BUGS = [
     ),
     Bug(
         "a failed commit is taken for a good one",
-        "actors/job/foreman.cpp",
+        "actors/job/job_manager.cpp",
         "if (saved) {",
         "if (saved || !told) {",
         "nothing acknowledged is lost",
@@ -76,7 +76,7 @@ BUGS = [
     ),
     Bug(
         "a node starts a task while one that was given up still has the device",
-        "actors/worker/node/runner.cpp",
+        "actors/node/node_agent.cpp",
         "return other.launched && other.running() &&",
         "return false &&",
         "no device is leased twice",

@@ -14,7 +14,9 @@ add_compile_options(-fno-semantic-interposition)
 # A fused multiply-add rounds once, so allowing it would make results depend on the CPU.
 add_compile_options(-ffp-contract=off)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
-if(TROUPE_WERROR)
+# The project is checked with GCC 12. Another compiler's new warnings should stop nobody's build.
+if(PROJECT_IS_TOP_LEVEL AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
+   AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12[.]")
   add_compile_options(-Werror)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

@@ -30,8 +30,5 @@ troupe_import(Random123::Random123 Random123/philox.h)
 troupe_import(xxHash::xxHash xxhash.h)
 troupe_import(yaml::yaml yaml.h yaml)
 troupe_import(httplib::httplib httplib.h cpp-httplib)
-# As Debian builds it. They change the layout of its classes.
-target_compile_definitions(httplib::httplib INTERFACE
-  CPPHTTPLIB_BROTLI_SUPPORT CPPHTTPLIB_OPENSSL_SUPPORT CPPHTTPLIB_ZLIB_SUPPORT)
 troupe_import(prometheus::core prometheus/text_serializer.h prometheus-cpp-core)
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)

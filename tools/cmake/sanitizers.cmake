@@ -1,4 +1,4 @@
-# AddressSanitizer and UBSan everywhere, with clang. Plain sources also count coverage for libFuzzer.
+# AddressSanitizer and UBSan everywhere, with clang. Sources also count coverage for libFuzzer.
 # Only the arithmetic is optimised, which keeps the build short.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
 set(TROUPE_OPTIMISED troupe_base troupe_kernels troupe_trainer troupe_tuner)

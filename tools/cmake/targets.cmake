@@ -1,24 +1,54 @@
-# troupe_library(NAME [SOURCES ...] [ACTOR_SOURCES ...] [USES ...])
+# Most of a compiler's time goes into the headers and templates that all sources share. So sources are
+# compiled a few at a time, as one unit, on top of a precompiled header. An edit recompiles one unit.
+set(TROUPE_SOURCES_PER_UNIT 8)
+
+# troupe_precompile(NAME HEADER...) makes a target that holds these headers, precompiled.
+function(troupe_precompile name)
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
+  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE troupe_messages spdlog::spdlog)
+  target_precompile_headers(${name} PRIVATE ${ARGN})
+endfunction()
+
+# Writes the files that include the sources, and lists them in `result`. CMake's own UNITY_BUILD would
+# write absolute paths, with which ccache cannot serve a checkout in another folder.
+function(troupe_write_units result name)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"${folder}/\\0\"  // NOLINT\n" OUTPUT_VARIABLE lines)
+  list(LENGTH lines count)
+  math(EXPR last "${count} - 1")
+  foreach(first RANGE 0 ${last} ${TROUPE_SOURCES_PER_UNIT})
+    list(SUBLIST lines ${first} ${TROUPE_SOURCES_PER_UNIT} batch)
+    string(CONCAT text ${batch})
+    file(CONFIGURE OUTPUT units/${name}_${first}.cpp CONTENT "${text}")
+    list(APPEND files ${CMAKE_CURRENT_BINARY_DIR}/units/${name}_${first}.cpp)
+  endforeach()
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# troupe_library(NAME FOLDER... [ALONE FILE...] [USES TARGET...])
 #
-# ACTOR_SOURCES include CAF, and share one precompiled header. SOURCES are plain classes, which
-# compile quickly without it.
+# Builds the sources that lie directly in those folders. ALONE names those that cannot share a unit
+# or a precompiled header, because they have flags or macros of their own, or embed a file.
 function(troupe_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;ACTOR_SOURCES;USES")
-  add_library(${name} STATIC ${arg_SOURCES} ${arg_ACTOR_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ALONE;USES")
+  # A folder's time changes when a source is added or removed.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  list(REMOVE_ITEM sources ${arg_ALONE})
+  troupe_write_units(units ${name} ${sources})
+  add_library(${name} STATIC ${units} ${arg_ALONE})
   target_link_libraries(${name} PUBLIC ${arg_USES})
   if(TROUPE_SANITIZE)
-    set(flags -fsanitize=fuzzer-no-link)
-    set_source_files_properties(runtime/links/link.cpp runtime/wire_types.cpp
-                                PROPERTIES COMPILE_FLAGS ${flags} SKIP_PRECOMPILE_HEADERS ON)
+    target_compile_options(${name} PRIVATE -fsanitize=fuzzer-no-link)
     if(name IN_LIST TROUPE_OPTIMISED)
-      string(APPEND flags " -O1")
+      target_compile_options(${name} PRIVATE -O1)
     endif()
-    set_source_files_properties(${arg_SOURCES} PROPERTIES COMPILE_FLAGS ${flags})
-  endif()
-  if(arg_ACTOR_SOURCES)
+  else()
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled)
-    set_source_files_properties(${arg_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
   endif()
+  set_source_files_properties(${arg_ALONE} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # Lets `source` embed `file`, and others of its folder, with TROUPE_EMBED(name, "FILE NAME").

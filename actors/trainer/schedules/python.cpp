@@ -1,6 +1,6 @@
 #include "actors/base/embed.hpp"
 #include "actors/base/text.hpp"
-#include "actors/runtime/python/interpreter.hpp"
+#include "actors/process/python/interpreter.hpp"
 #include "actors/trainer/schedules/schedules.hpp"
 #include "messages/schedules.pb.h"
 #include "troupe/schedule.hpp"

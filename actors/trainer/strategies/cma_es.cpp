@@ -12,8 +12,6 @@
 namespace troupe {
 namespace {
 
-using Params = pb::CmaEsParams;
-
 constexpr std::size_t largest_full_by_default = 100;
 /// The root travels with every batch.
 constexpr std::size_t largest_full = 500;
@@ -48,10 +46,10 @@ struct Rates {
 
 class CmaEs final : public SelfAdapting {
 public:
-  explicit CmaEs(const Params& params) : covariance_(params.covariance()) {}
+  explicit CmaEs(const pb::CmaEsParams& params) : covariance_(params.covariance()) {}
 
   [[nodiscard]] Result<> check(std::size_t dimension, std::size_t population) const override {
-    if (covariance_ == Params::FULL && dimension > largest_full) {
+    if (covariance_ == pb::CmaEsParams::FULL && dimension > largest_full) {
       return bad_setting("strategy.params.covariance",
                          "'full' is limited to {} parameters, and there are {}; use 'diagonal'",
                          largest_full, dimension);
@@ -63,8 +61,8 @@ public:
              std::string_view saved) override {
     n_ = center.size();
     first_sigma_ = train.sigma();
-    full_ = n_ > 1 && (covariance_ == Params::FULL ||
-                       (covariance_ == Params::AUTO && n_ <= largest_full_by_default));
+    full_ = n_ > 1 && (covariance_ == pb::CmaEsParams::FULL ||
+                       (covariance_ == pb::CmaEsParams::AUTO && n_ <= largest_full_by_default));
     const auto entries = static_cast<int>(full_ ? n_ * n_ : n_);
     state_.ParseFromArray(saved.data(), static_cast<int>(saved.size()));
     if (state_.covariance_size() != entries) {
@@ -227,7 +225,7 @@ private:
     root_ = std::move(root);
   }
 
-  Params::Covariance covariance_;
+  pb::CmaEsParams::Covariance covariance_;
   std::size_t n_ = 0;
   double first_sigma_ = 0;
   bool full_ = false;
@@ -237,6 +235,8 @@ private:
 
 }  // namespace
 
-void register_cma_es(Registry& registry) { registry.add<Strategy, Params, CmaEs>("cma_es"); }
+void register_cma_es(Registry& registry) {
+  registry.add<Strategy, pb::CmaEsParams, CmaEs>("cma_es");
+}
 
 }  // namespace troupe

@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
-#include "actors/tuner/searchers/dice.hpp"
 #include "actors/tuner/searchers/gaussian_process.hpp"
+#include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 
 namespace troupe {
@@ -65,13 +65,13 @@ double log_expected_improvement(const GaussianProcess::Prediction& prediction, d
 }
 
 /// Looks for the position with the greatest promise.
-class Prospector {
+class AcquisitionSearch {
 public:
-  Prospector(const Search& search, const GaussianProcess& model, double best)
+  AcquisitionSearch(const Search& search, const GaussianProcess& model, double best)
       : search_(search),
         model_(model),
         best_(best),
-        dice_(search.seed(), Dice::Use::model, search.history().size()),
+        rng_(search.seed(), Rng::Use::model, search.history().size()),
         has_failures_(std::ranges::count(search.history(), Observation::State::failed,
                                          &Observation::state) > 0) {}
 
@@ -80,14 +80,14 @@ public:
     std::vector<Candidate> found;
     found.reserve(scattered_candidates);
     for (int i = 0; i < scattered_candidates; ++i) {
-      found.push_back(rate(dice_.position(search_.axes().size()), 0.1));
+      found.push_back(rate(rng_.position(search_.axes().size()), 0.1));
     }
     std::ranges::sort(found, std::greater(), &Candidate::promise);
     // The best far from every leader is climbed from too, although it seldom starts ahead.
     const Candidate scout = found.front();
     for (int i = 0; i < nearby_candidates; ++i) {
-      const Position& leader = *leaders[i % 2 == 0 ? 0 : dice_.below(leaders.size())];
-      const double reach = std::pow(10, -3 * dice_.uniform()) / 3;
+      const Position& leader = *leaders[i % 2 == 0 ? 0 : rng_.below(leaders.size())];
+      const double reach = std::pow(10, -3 * rng_.uniform()) / 3;
       found.push_back(rate(i % 4 < 2 ? redraw_one(leader) : nudge(leader, reach), reach));
     }
     std::ranges::sort(found, std::greater(), &Candidate::promise);
@@ -140,25 +140,25 @@ private:
   }
 
   Position redraw_one(Position position) {
-    position[dice_.below(position.size())] = dice_.uniform();
+    position[rng_.below(position.size())] = rng_.uniform();
     return fill(std::move(position));
   }
 
   Position nudge(Position position, double reach) {
     const double share = std::min(1.0, 3 / static_cast<double>(position.size()));
-    const std::size_t surely = dice_.below(position.size());
+    const std::size_t surely = rng_.below(position.size());
     for (std::size_t axis = 0; axis < position.size(); ++axis) {
       const Axis& kind = search_.axes()[axis];
-      if (axis != surely && dice_.uniform() > share) {
+      if (axis != surely && rng_.uniform() > share) {
         continue;
       }
       if (!kind.ordered) {
-        position[axis] = axis == surely ? dice_.uniform() : position[axis];
+        position[axis] = axis == surely ? rng_.uniform() : position[axis];
       } else {
         const double cell =
             kind.levels > 0 && axis == surely ? 1 / static_cast<double>(kind.levels) : 0;
         position[axis] =
-            std::clamp(position[axis] + std::max(reach, cell) * dice_.normal(), 0.0, 1.0);
+            std::clamp(position[axis] + std::max(reach, cell) * rng_.normal(), 0.0, 1.0);
       }
     }
     return fill(std::move(position));
@@ -167,7 +167,7 @@ private:
   /// An axis may come into play when another changes.
   Position fill(Position position) {
     for (double& value : position) {
-      value = std::isnan(value) ? dice_.uniform() : value;
+      value = std::isnan(value) ? rng_.uniform() : value;
     }
     return position;
   }
@@ -188,7 +188,7 @@ private:
   const Search& search_;
   const GaussianProcess& model_;
   double best_;
-  Dice dice_;
+  Rng rng_;
   bool has_failures_;
 };
 
@@ -237,7 +237,7 @@ public:
       }
     }
     positions.resize(std::min<std::size_t>(positions.size(), 8));
-    return Prospector(search, model, best).find(positions);
+    return AcquisitionSearch(search, model, best).find(positions);
   }
 
 private:

@@ -1,6 +1,6 @@
 #include <boost/random/sobol.hpp>
 
-#include "actors/tuner/searchers/dice.hpp"
+#include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 
 namespace troupe {
@@ -13,7 +13,7 @@ std::optional<Position> sobol_point(const Search& search) {
   boost::random::sobol sequence(position.size());
   sequence.seed(trial == 0 ? 0 : trial - 1);
   for (int attempt = 0; attempt < tries; ++attempt) {
-    Dice shifts(search.seed(), Dice::Use::shift, 0);
+    Rng shifts(search.seed(), Rng::Use::shift, 0);
     for (double& coordinate : position) {
       const std::uint64_t bits = trial == 0 && attempt == 0 ? 0 : sequence();
       coordinate = static_cast<double>((bits ^ shifts.bits()) >> 11) * 0x1p-53;

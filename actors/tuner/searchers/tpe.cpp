@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "actors/tuner/searchers/dice.hpp"
+#include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 
 namespace troupe {
@@ -42,19 +42,19 @@ public:
   }
 
   /// Now and then an axis comes from another trial, which mixes what each got right.
-  Position sample(Dice& dice) const {
-    Position position = dice.position(axes_.size());
-    const std::size_t parent = dice.below(centres_.size() + 1);
+  Position sample(Rng& rng) const {
+    Position position = rng.position(axes_.size());
+    const std::size_t parent = rng.below(centres_.size() + 1);
     for (std::size_t axis = 0; parent < centres_.size() && axis < axes_.size(); ++axis) {
       const double centre =
-          (*centres_[dice.uniform() < 0.2 ? dice.below(centres_.size()) : parent])[axis];
+          (*centres_[rng.uniform() < 0.2 ? rng.below(centres_.size()) : parent])[axis];
       if (std::isnan(centre)) {
         continue;
       }
       if (axes_[axis].ordered) {
-        const double moved = std::abs(centre + widths_[axis] * dice.normal());
+        const double moved = std::abs(centre + widths_[axis] * rng.normal());
         position[axis] = std::max(0.0, moved > 1 ? 2 - moved : moved);
-      } else if (dice.uniform() > choice_spread) {
+      } else if (rng.uniform() > choice_spread) {
         position[axis] = centre;
       }
     }
@@ -129,11 +129,11 @@ public:
     const Density promising(search.axes(), std::move(good));
     const Density rest(search.axes(), std::move(bad));
 
-    Dice dice(search.seed(), Dice::Use::model, search.history().size());
+    Rng rng(search.seed(), Rng::Use::model, search.history().size());
     std::optional<Position> best;
     double best_ratio = 0;
     for (int drawn = 0, admitted = 0; admitted < candidates && drawn < 20 * candidates; ++drawn) {
-      Position position = promising.sample(dice);
+      Position position = promising.sample(rng);
       if (search.admit(position)) {
         ++admitted;
         if (const double ratio = promising.at(position) / rest.at(position); ratio > best_ratio) {

@@ -4,11 +4,11 @@
 #include <array>
 #include <csignal>
 
-#include "actors/base/command.hpp"
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
-#include "actors/runtime/process/losses.hpp"
+#include "actors/experiment/command.hpp"
+#include "actors/process/losses.hpp"
 #include "actors/worker/objectives/items.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "messages/parts.pb.h"
@@ -141,7 +141,7 @@ private:
         Fault::failed,
         line.empty() ? "the command printed nothing; its last line must be the reward"
                      : fmt::format("the command's last line is not a number: {}", quote(line)),
-        program_->last_words()});
+        program_->crash_report()});
   }
 
   /// A shell reports a child's death by signal as status 128 plus the signal's number.

@@ -9,6 +9,5 @@ void register_test_functions(Registry& registry);
 void register_cartpole(Registry& registry);
 void register_python_objective(Registry& registry);
 void register_command_objective(Registry& registry);
-void register_inlining_objective(Registry& registry);
 
 }  // namespace troupe

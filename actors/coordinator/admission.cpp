@@ -1,0 +1,125 @@
+#include "actors/coordinator/admission.hpp"
+
+#include <algorithm>
+
+#include "actors/base/text.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/job/job_plan.hpp"
+#include "actors/job/pool.hpp"
+#include "actors/runtime/transfer.hpp"
+#include "actors/store/resumption.hpp"
+
+namespace troupe {
+
+void Admission::take(Context context, const pb::Submit& request, const Client& client,
+                     Answer<pb::OpenRun> then) {
+  const auto intake = std::make_shared<Admission>(std::move(context), client, std::move(then));
+  *intake->request_.mutable_submit() = request;
+  if (const pb::Part& searcher = request.spec().experiment().tune().searcher();
+      searcher.has_type() &&
+      !intake->context_.registry.parse_params("searcher", searcher.type(), "")) {
+    intake->then_(
+        bad_input("a standing coordinator loads no plugin, so it has no searcher {}; run without "
+                  "--coordinator, or build the searcher into its program",
+                  quote(searcher.type())));
+    return;
+  }
+  if (request.rejoin().empty()) {
+    intake->find_predecessors();
+  } else {
+    intake->fetch_blobs();
+  }
+}
+
+void Admission::find_predecessors() {
+  pb::RunSpec& spec = *request_.mutable_submit()->mutable_spec();
+  // An embedded run's are in other folders, and its command has found them.
+  if (spec.user().empty() || spec.after_size() == spec.experiment().after_size()) {
+    check_room();
+    return;
+  }
+  pb::ListRuns question;
+  question.set_run(spec.experiment().after(spec.after_size()));
+  question.set_user(spec.user());
+  context_.self.ask<pb::RunList>(
+      context_.store, store_policy,
+      [this, &spec, keep = shared_from_this()](const Result<pb::RunList>& found) {
+        if (!found) {
+          then_(bad_input("after: {}", found.error().message));
+        } else if (series_of(found->runs(0).spec()) == series_of(spec)) {
+          then_(bad_input("after: a run cannot wait for one of its own name"));
+        } else {
+          spec.add_after(found->runs(0).id());
+          find_predecessors();
+        }
+      },
+      question);
+}
+
+void Admission::check_room(bool for_best) {
+  const pb::RunSpec& spec = request_.submit().spec();
+  const pb::Experiment& experiment = spec.experiment();
+  // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
+  const bool checks_cluster = experiment.pool().type() == "cluster" && !spec.user().empty() &&
+                              !request_.submit().wait_for_nodes();
+  if (spec.local() ? !needs_this_machine(spec) : !checks_cluster) {
+    fetch_blobs();
+    return;
+  }
+  pb::RunSpec best;
+  if (for_best) {
+    *(best = spec).mutable_experiment() = spec.best();
+  }
+  pb::ExplainAllocation question;
+  *question.mutable_request() = experiment.has_job()
+                                    ? request_for_job(for_best ? best : spec)
+                                    : request_for_worker(experiment.pool(), requester_of(spec));
+  context_.self.ask<pb::PendingReason>(
+      context_.scheduler, {},
+      [this, &spec, for_best,
+       keep = shared_from_this()](const Result<pb::PendingReason>& pending_reason) {
+        const char* what = for_best ? "tune.run_best" : "it";
+        // Workers join a pool as they come, so one may start without any.
+        if (!pending_reason || !pending_reason->impossible() ||
+            (pending_reason->no_nodes() && !spec.experiment().has_job())) {
+          spec.has_best() && !for_best ? check_room(true) : fetch_blobs();
+        } else if (spec.local()) {
+          then_(bad_input("this machine cannot run {}: {}", what, pending_reason->reason()));
+        } else if (!context_.wait_for_joins([keep, for_best] { keep->check_room(for_best); })) {
+          then_(bad_input(
+              "the cluster cannot run {}: {}. To queue it all the same, add --wait-for-nodes", what,
+              pending_reason->reason()));
+        }
+      },
+      question);
+}
+
+void Admission::fetch_blobs() {
+  const pb::RunSpec& spec = request_.submit().spec();
+  const auto missing = std::ranges::find_if(spec.plugins(), [&](const pb::FileDigest& plugin) {
+    return !request_.libraries().contains(plugin.sha256());
+  });
+  const bool last = missing == spec.plugins().end();
+  const bool has_start = spec.experiment().train().has_initial() || !spec.corpus_sha256().empty();
+  if (last && (!has_start || spec.experiment().has_job())) {
+    then_(std::move(request_));
+    return;
+  }
+  const std::string blob = last ? "start" : missing->sha256();
+  download(context_.self, client_, blob,
+           [=, this, keep = shared_from_this()](Result<std::string> bytes) {
+             if (!bytes) {
+               then_(Failure(bytes.error()));
+             } else if (!last) {
+               (*request_.mutable_libraries())[blob] = std::move(*bytes);
+               fetch_blobs();
+             } else if (request_.mutable_start()->ParseFromString(*bytes)) {
+               then_(std::move(request_));
+             } else {
+               then_(fail("what the run starts from arrived damaged"));
+             }
+           });
+}
+
+}  // namespace troupe

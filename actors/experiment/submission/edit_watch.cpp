@@ -1,0 +1,141 @@
+#include "actors/experiment/submission/edit_watch.hpp"
+
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+#include "actors/base/text.hpp"
+#include "actors/experiment/submission/inputs.hpp"
+#include "actors/experiment/submission/named_files.hpp"
+#include "actors/experiment/submission/source_files.hpp"
+
+namespace troupe {
+namespace {
+
+/// In ascending order of doubt that the file is only read.
+enum class Use : std::uint8_t { none, read, maybe_written };
+
+bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(
+      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
+/// What a line of source does with the file of this name.
+Use use_in(std::string_view line, const std::string& name) {
+  const std::size_t at = line.find(name);
+  if (at == std::string_view::npos || trim(line).starts_with('#') ||
+      (at > 0 && name_characters.find(line[at - 1]) != std::string_view::npos)) {
+    return Use::none;
+  }
+  const std::string before(line.substr(0, at));
+  const std::string rest = lower_case(before + ' ' + std::string(line.substr(at + name.size())));
+  if (has_any(before, {"sed -i", "cp ", "mv "})) {
+    return Use::maybe_written;
+  }
+  // Outside quotes it is prose, or a word of a shell command, whose outputs are known.
+  if (!has_any(line, {name + '"', name + '\''})) {
+    return Use::none;
+  }
+  const bool writes = has_any(rest, {"\"w", "'w", "\"a\"", "'a'", "write", "save", "dump", "copy"});
+  return !writes && has_any(rest, {"load", "read", "open(", "exec", "python", "bash"})
+             ? Use::read
+             : Use::maybe_written;
+}
+
+bool is_in_configuration_folder(const Path& file) {
+  return std::ranges::any_of(file.parent_path(), [](const Path& part) {
+    return part == "conf" || part == "config" || part == "configs" || part == "cfg";
+  });
+}
+
+}  // namespace
+
+EditWatch::EditWatch(pb::RunSpec spec, const Registry& registry)
+    : spec_(std::move(spec)), registry_(registry), folder_(spec_.folder()) {
+  for (const pb::Input& input : spec_.inputs().files()) {
+    if (input.whole_folder() && spec_.inputs().uses_folder()) {
+      watch_folder(input.path() == "*" ? folder_ : (folder_ / input.path()).lexically_normal());
+    } else if (input.role() != pb::Input::POSSIBLE_OUTPUT && !input.listed() &&
+               !input.whole_folder()) {
+      Watched& file = files_[input.path()];
+      file.submitted = input.fingerprint();
+      file.certain = input.role() == pb::Input::CERTAIN;
+    }
+  }
+  for (const pb::Input& input : spec_.inputs().files()) {
+    if (input.role() == pb::Input::POSSIBLE_OUTPUT) {
+      files_.erase(input.path());
+    }
+  }
+}
+
+/// The run's record has only one entry for a large folder, so its files count as they are now.
+void EditWatch::watch_folder(const Path& folder) {
+  SourceSearch search({});
+  search.add_root(folder);
+  for (const Path& file : search.found()) {
+    const std::string path = file.lexically_relative(folder_);
+    if (const auto now = fingerprint_of_input(file); now && !files_.contains(path)) {
+      files_[path].submitted = *now;
+    }
+  }
+}
+
+std::vector<std::string> EditWatch::edited() {
+  std::vector<std::string> paths;
+  for (auto& [path, file] : files_) {
+    // One that is missing may be in the middle of an editor's save.
+    if (struct stat status = {}; ::stat((folder_ / path).c_str(), &status) == 0) {
+      const std::string stamp =
+          fmt::format("{} {} {}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+      if (std::exchange(file.stamp, stamp) != stamp) {
+        file.differs =
+            fingerprint_of_input(folder_ / path).value_or(file.submitted) != file.submitted;
+      }
+    }
+    if (file.differs) {
+      paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
+bool EditWatch::may_be_output(const std::string& path) {
+  std::optional<bool>& verdict = files_.at(path).may_be_output;
+  if (!verdict) {
+    verdict = judge(path);
+  }
+  return *verdict;
+}
+
+bool EditWatch::judge(const std::string& path) const {
+  const Path file = (folder_ / path).lexically_normal();
+  if (find_named_files(spec_, registry_).written.contains(file) ||
+      (!is_code(file) && is_named_like_output(path))) {
+    return true;
+  }
+  const std::string name = file.filename();
+  Use use = Use::none;
+  for (const auto& [other, unused] : files_) {
+    if (other == path || !is_code(other)) {
+      continue;
+    }
+    if (const std::string source = read_file(folder_ / other, largest_source).value_or("");
+        source.find(name) != std::string::npos) {
+      for (const std::string& line : split(source, '\n')) {
+        use = std::max(use, use_in(line, name));
+      }
+    }
+  }
+  if (use != Use::none) {
+    return use == Use::maybe_written;
+  }
+  // Libraries save their settings under names that the project's source never spells out.
+  return !is_code(file) && !files_.at(path).certain && !is_in_configuration_folder(path);
+}
+
+}  // namespace troupe

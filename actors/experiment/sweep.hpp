@@ -1,0 +1,58 @@
+#pragma once
+
+// The `tune` section. A sweep is a plain grid or list, whose trials are known by their numbers
+// alone. Anything more is a search, whose trials a tuner chooses. Errors' keys are paths in the
+// experiment.
+
+#include <cstdint>
+
+#include "messages/state.pb.h"
+#include "troupe/error.hpp"
+
+namespace troupe {
+
+inline constexpr std::uint64_t max_trials = 1'000'000;
+/// All of a search's trials must fit in one message.
+inline constexpr std::uint64_t max_searched = 20'000;
+/// The trial that is the job of `run_best`.
+inline constexpr std::uint64_t best_unit = max_trials;
+inline constexpr std::string_view hybrid_searcher = "hybrid_parallel";
+/// The variable in which a trial around `train` gets its experiment.
+inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
+
+bool is_search(const pb::Experiment& experiment);
+inline bool is_hybrid(const pb::Tune& tune) { return tune.searcher().type() == hybrid_searcher; }
+inline bool runs_best(const pb::Tune& tune) {
+  return tune.has_run_best() && tune.run_best() != "false";
+}
+
+inline bool is_finished(const pb::Trial& trial) {
+  return trial.status() == pb::Run::SUCCEEDED || trial.status() == pb::Run::FAILED ||
+         trial.status() == pb::Run::STOPPED || trial.status() == pb::Run::CANCELLED;
+}
+
+/// As its folders are called.
+inline std::string trial_name(std::uint64_t trial) {
+  return trial == best_unit ? "best" : std::to_string(trial);
+}
+
+Result<> check_dimension(const pb::Dimension& dimension);
+bool is_finite(const pb::Dimension& dimension);
+// These three are for a finite one.
+double step_of(const pb::Dimension& dimension);
+double count_of_values(const pb::Dimension& dimension);
+pb::Value value_of(const pb::Dimension& dimension, std::uint64_t index);
+/// The number as a script gets it. A float always looks like one, as 1.0 does.
+pb::Value value_in_range(const pb::Dimension& dimension, double number);
+
+/// That it has either a space or points, and that those have the same names.
+Result<> check_points(const pb::Tune& tune);
+/// That every dimension is finite.
+Result<> check_grid(const pb::Tune& tune);
+
+/// Checks a sweep, and counts its trials.
+Result<std::uint64_t> count_trials(const pb::Tune& tune);
+/// Of a sweep that has been checked. The last dimension varies fastest.
+pb::Point trial_point(const pb::Tune& tune, std::uint64_t index);
+
+}  // namespace troupe

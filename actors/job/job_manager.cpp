@@ -1,0 +1,292 @@
+#include "actors/job/job_manager.hpp"
+
+#include "actors/base/files.hpp"
+#include "actors/base/machine.hpp"
+#include "actors/job/job_table.hpp"
+#include "actors/runtime/actor.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration tick_interval = 100ms;
+/// Outcomes that nothing waits for are gathered this long into one commit.
+constexpr Duration commit_delay = 20ms;
+constexpr Duration retry_delay = 1s;
+constexpr int explanations_per_tick = 20;
+
+class JobManagerActor final : public Actor<JobManager> {
+public:
+  JobManagerActor(caf::actor_config& config, Services& node, JobManagerSetup setup)
+      : Actor(config, node),
+        setup_(std::move(setup)),
+        board_(setup_.lease_seconds, setup_.first_token),
+        desk_(board_.desk()),
+        marker_(read_file(setup_.folder / "lock", 1024).value_or("")) {}
+
+  const char* name() const override { return "foreman"; }
+
+private:
+  Behavior make_behavior() override {
+    return {
+        [this](pb::Join& request, const Agent& agent, const NodeAgent& node_agent) {
+          return join(request, agent, node_agent);
+        },
+        [this](const pb::Renew& renewal) {
+          board().renew(renewal, now());
+          act();
+          return pb::Done();
+        },
+        [this](const pb::AssignmentNews& news) {
+          board().note(news);
+          act();
+        },
+        [this](const pb::StartJob& start) {
+          const std::string id = start.opened().admission().run().id();
+          board().start(start, now());
+          act();
+          explain(*board_.find(id));
+        },
+        [this](const pb::StopRun& request) {
+          if (JobRun* run = board().find(request.run())) {
+            run->stop(request.status(), request.error());
+            act();
+          }
+        },
+        [this](const pb::Shutdown&) -> Later<pb::Done> {
+          desk_.once_saved.emplace_back(
+              [answer = answer_later<pb::Done>()] { answer(pb::Done()); });
+          desk_.save_is_urgent = true;
+          act();
+          return {};
+        },
+        [this](const pb::AllocationGranted& grant, const Agent&) {
+          board().use(grant);
+          act();
+        },
+        [this](const pb::AllocationUnplaceable& news) {
+          board().note_unplaceable(news.token());
+          act();
+        },
+        [this](const pb::AllocationRevoked& revoked) {
+          board().revoke(revoked);
+          act();
+        },
+    };
+  }
+
+  /// With the time on its desk.
+  JobTable& board() {
+    desk_.now = now();
+    desk_.wall_offset = wall_time() - to_seconds(desk_.now.time_since_epoch());
+    return board_;
+  }
+
+  void release() override {
+    node_agents_.clear();
+    for (const auto& [run, tuner] : std::exchange(tuners_, {})) {
+      send_exit(tuner, caf::exit_reason::user_shutdown);
+    }
+    desk_.once_saved.clear();
+    setup_ = {};
+  }
+
+  pb::Welcome join(pb::Join& request, const Agent& agent, const NodeAgent& node_agent) {
+    const std::string node = request.incarnation();
+    const std::uint64_t session = request.session();
+    pb::Welcome welcome;
+    welcome.set_lease_seconds(board().join(request, now()));
+    welcome.set_marker_file(setup_.folder / "lock");
+    welcome.set_marker(marker_);
+    welcome.set_link_timeout(to_seconds(services().link_timeout));
+    *welcome.mutable_orders() = std::move(desk_.orders[node]);
+    desk_.orders.erase(node);
+    node_agents_[node] = node_agent;
+    watch(agent, [this, node, session](const Error&) {
+      board().disconnect(node, session);
+      if (const auto known = desk_.nodes.find(node);
+          known == desk_.nodes.end() || known->second.session == 0) {
+        node_agents_.erase(node);
+      }
+      act();
+    });
+    // Before any release that the node's news has led to.
+    send(setup_.scheduler, std::move(request), agent, AllocationHolder(handle()));
+    act();
+    return welcome;
+  }
+
+  /// Does what the board has left on its desk.
+  void act() {
+    for (auto& [node, orders] : std::exchange(desk_.orders, {})) {
+      // A node without a link learns all that it needs when it joins again.
+      if (const auto known = desk_.nodes.find(node);
+          known != desk_.nodes.end() && node_agents_.contains(node)) {
+        orders.set_session(known->second.session);
+        send(node_agents_.at(node), std::move(orders));
+      }
+    }
+    for (auto& message : std::exchange(desk_.to_scheduler, {})) {
+      std::visit(
+          [this](auto& one) { send(setup_.scheduler, std::move(one), AllocationHolder(handle())); },
+          message);
+    }
+    for (pb::WriteFiles& request : std::exchange(desk_.to_artifacts, {})) {
+      // What it fails to delete, the next request will.
+      ask<pb::Done>(
+          setup_.artifacts, store_policy, [](const Result<pb::Done>&) {}, std::move(request));
+    }
+    for (auto& [run, question] : std::exchange(desk_.to_tuners, {})) {
+      consult(run, std::move(question));
+    }
+    for (pb::Notice& notice : std::exchange(desk_.notices, {})) {
+      send(setup_.watcher, std::move(notice));
+    }
+    for (JobRun* run : std::exchange(desk_.finished, {})) {
+      if (const auto tuner = tuners_.extract(run->record().id()); !tuner.empty()) {
+        send_exit(tuner.mapped(), caf::exit_reason::user_shutdown);
+      }
+      announce_end(board_.take_result(*run));
+    }
+    commit_if_due();
+    if (!board_.runs().empty() && !std::exchange(ticking_, true)) {
+      report_progress();
+      after(tick_interval, [this] { tick(); });
+    }
+  }
+
+  void consult(const std::string& id, pb::TunerQuestion question) {
+    const auto [entry, first] = tuners_.try_emplace(id);
+    if (first) {
+      entry->second = setup_.spawn_tuner(board_.find(id)->record().spec());
+    }
+    ask<pb::TunerAdvice>(
+        entry->second, {.deadline = 24h, .tries = 1},
+        [this, id, tuner = entry->second](const Result<pb::TunerAdvice>& advice) {
+          // The run may have ended, and even begun again.
+          if (tuners_.contains(id) && tuners_.at(id) == tuner) {
+            board().find(id)->take_advice(advice);
+            act();
+          }
+        },
+        std::move(question));
+  }
+
+  void tick() {
+    board().tick(now());
+    act();
+    report_progress();
+    auto next = board_.runs().upper_bound(last_explained_);
+    for (int count = 0; count < explanations_per_tick && next != board_.runs().end(); ++count) {
+      explain((next++)->second);
+    }
+    last_explained_ = next == board_.runs().end() ? "" : std::prev(next)->first;
+    ticking_ = !board_.runs().empty();
+    if (ticking_) {
+      after(tick_interval, [this] { tick(); });
+    }
+  }
+
+  void report_progress() {
+    for (const auto& [id, run] : std::exchange(desk_.changed, {})) {
+      send(setup_.watcher, run->take_progress());
+    }
+  }
+
+  void explain(const JobRun& run) {
+    if (!run.waits_for_room()) {
+      return;
+    }
+    pb::ExplainAllocation question;
+    *question.mutable_request() = run.allocation_request();
+    ask<pb::PendingReason>(
+        setup_.scheduler, {.tries = 1},
+        [this, id = run.record().id()](const Result<pb::PendingReason>& pending_reason) {
+          if (JobRun* waiting = board_.find(id); waiting != nullptr && pending_reason) {
+            waiting->set_pending_reason(pending_reason->reason());
+          }
+        },
+        std::move(question));
+  }
+
+  // ---- Storing
+
+  void commit_if_due() {
+    if (committing_ || (desk_.once_saved.empty() && desk_.unsaved.runs().empty())) {
+      return;
+    }
+    if (std::exchange(desk_.save_is_urgent, false)) {
+      committing_ = true;
+      commit(std::exchange(desk_.unsaved, {}), std::exchange(desk_.once_saved, {}), false);
+    } else if (!std::exchange(commit_timer_, true)) {
+      after(commit_delay, [this] {
+        commit_timer_ = false;
+        desk_.save_is_urgent = true;
+        commit_if_due();
+      });
+    }
+  }
+
+  /// Tries until it works. Meanwhile jobs go on, and their nodes keep the results.
+  void commit(const pb::SaveTrials& changes, const std::vector<std::function<void()>>& then,
+              bool told) {
+    ask<pb::Done>(
+        setup_.store, store_policy,
+        [=, this](const Result<pb::Done>& saved) {
+          if (saved) {
+            committing_ = false;
+            std::ranges::for_each(then, [](const auto& step) { step(); });
+            act();
+            return;
+          }
+          for (const auto& [id, run] : board_.runs()) {
+            if (told || !changes.runs().contains(id)) {
+              continue;
+            }
+            pb::Notice notice;
+            notice.set_run(id);
+            notice.set_text(saved.error().message + "; trying again until it works");
+            send(setup_.watcher, std::move(notice));
+          }
+          after(retry_delay, [=, this] { commit(changes, then, true); });
+        },
+        changes);
+  }
+
+  void announce_end(pb::Run run) {
+    run.set_ended(wall_time());
+    pb::CloseRun request;
+    *request.mutable_run() = run;
+    ask<pb::Done>(
+        setup_.store, store_policy,
+        [this, run](const Result<pb::Done>& stored) {
+          if (!stored) {
+            after(retry_delay, [this, run] { announce_end(run); });
+            return;
+          }
+          pb::RunEnded ended;
+          *ended.mutable_run() = run;
+          send(setup_.watcher, std::move(ended));
+        },
+        std::move(request));
+  }
+
+  JobManagerSetup setup_;
+  JobTable board_;
+  Desk& desk_;
+  std::string marker_;
+  std::map<std::string, NodeAgent> node_agents_;
+  /// By run.
+  std::map<std::string, Tuner> tuners_;
+  bool ticking_ = false;
+  bool committing_ = false;
+  bool commit_timer_ = false;
+  std::string last_explained_;
+};
+
+}  // namespace
+
+JobManager spawn_job_manager(Services& services, JobManagerSetup setup) {
+  return services.system.spawn<JobManagerActor>(services, std::move(setup));
+}
+
+}  // namespace troupe

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "actors/net/address.hpp"
+#include "actors/net/handshake.hpp"
+#include "troupe/workplace.hpp"
+
+namespace troupe {
+
+/// Accepts connections and sees their handshakes through, on a thread of its own. Whatever a
+/// stranger sends or withholds costs a bounded amount here, and never reaches the actors' links.
+class Listener {
+public:
+  Listener(Fd socket, std::shared_ptr<const Tls> tls, std::string own_node,
+           std::function<void(Peer)> on_peer);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+private:
+  struct Caller {
+    Handshake handshake;
+    Address address;
+  };
+
+  void run();
+  void accept_callers();
+  /// Whether the caller is done with, for better or worse.
+  bool serve(Caller& caller);
+  void note_refusal(const Address& address, const std::string& reason);
+
+  Fd socket_;
+  std::shared_ptr<const Tls> tls_;
+  std::string own_node_;
+  std::function<void(Peer)> on_peer_;
+  std::list<Caller> callers_;
+  Instant quiet_until_;
+  std::size_t refusals_logged_ = 0;
+  Cancellation stop_;
+  std::thread thread_;
+};
+
+/// Connects and completes the handshake, blocking meanwhile.
+Result<Peer> dial(const Address& address, const ClusterKey& key, const std::string& own_node);
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "actors/net/address.hpp"
+#include "troupe/time.hpp"
+
+namespace troupe {
+
+Result<Fd> listen_on(const Address& address);
+Result<Fd> connect_to(const Address& address, Duration limit);
+/// A socket that is bound to `wanted` if that is free, or else to any free port. It does not
+/// listen.
+Result<std::pair<Fd, std::uint16_t>> reserve_port(std::uint16_t wanted);
+/// Those of its interfaces that are up, less loopback and link-local ones. IPv4 comes first.
+std::vector<std::string> interface_addresses(bool with_ipv6);
+/// Whether the name or address is one of this machine's.
+bool is_this_machine(const std::string& host);
+Result<std::array<Fd, 2>> socket_pair();
+
+Address local_address(int socket);
+Address remote_address(int socket);
+
+/// Small messages leave at once instead of waiting to fill a packet.
+void send_without_delay(int socket);
+
+/// A timeout for poll that does not end before `deadline`.
+int milliseconds_until(Instant deadline);
+
+/// Waits for one of poll's `events`. False if the deadline came first.
+bool wait_for(int fd, short events, Instant deadline);
+
+}  // namespace troupe

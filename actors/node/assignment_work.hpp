@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "actors/node/checkpoints/checkpoint_mirror.hpp"
+#include "actors/node/private_folders.hpp"
+#include "actors/node/process_launcher.hpp"
+#include "actors/node/rank.hpp"
+
+namespace troupe {
+
+/// The part of an assignment that blocks. Each of its processes is `run` on a thread of its own:
+/// the first to start prepares the folders, and the last to end sends the output back.
+class AssignmentWork final : public LocalAssignment,
+                             public std::enable_shared_from_this<AssignmentWork> {
+public:
+  /// Does `work` on a thread, with a keeper that is warm for that name if there is one.
+  using Employ =
+      std::function<void(const std::string& warm_for, std::function<void(ProcessSlot&)> work,
+                         std::function<void()> then)>;
+
+  AssignmentWork(pb::StartAssignment plan, std::shared_ptr<const NodeDirectory> directory,
+                 std::shared_ptr<PlaceLocks> places, NodeAddresses where, const Registry& registry,
+                 std::function<void()> wake_agent, Employ employ);
+
+  [[nodiscard]] const pb::StartAssignment& plan() const override { return plan_; }
+  [[nodiscard]] const Spool& log(std::size_t process) const override { return logs_[process]; }
+  [[nodiscard]] const Spool& reports(std::size_t process) const override {
+    return reports_[process];
+  }
+  AssignmentNotes& notes() override { return notes_; }
+
+  void start(int process, ArtifactCalls artifacts, std::function<void()> on_end) override;
+  void meet(const pb::Rendezvous& rendezvous) override;
+  void take(const pb::MirrorSteps& steps) override;
+  void stop_waiting() override;
+  void stop(pb::Exit::Cause cause) override;
+  void abandon() override;
+  [[nodiscard]] bool stopped() const override { return stop_.requested(); }
+  [[nodiscard]] bool abandoned() const override { return abandon_.requested(); }
+
+private:
+  /// Notes the process's exit, and perhaps another for the output.
+  void run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts);
+  Result<> stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  Result<> prepare_folders(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  Result<> restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  /// Where the command will look for its checkpoints.
+  [[nodiscard]] Path named_checkpoint_folder() const;
+  void redirect_metric_files();
+  /// Waits until the other nodes are ready too.
+  Result<> take_endpoint();
+  void note_exit(const pb::Exit& exit);
+  void finish_checkpoints(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  Result<> collect(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log);
+  /// Tries again while the coordinator cannot store things, until the assignment is told not to
+  /// wait.
+  Result<> until_stored(const std::function<Result<>()>& store);
+  [[nodiscard]] bool has_files() const { return !plan_.files().chunks().empty(); }
+  [[nodiscard]] Path output_folder() const;
+
+  pb::StartAssignment plan_;
+  std::shared_ptr<const NodeDirectory> directory_;
+  std::shared_ptr<PlaceLocks> places_;
+  NodeAddresses where_;
+  const Registry& registry_;
+  Employ employ_;
+  /// The same for every attempt, so that paths that a job has saved stay good.
+  Path place_;
+  /// Once the folders have been filled.
+  std::optional<pb::PrivateFolders> private_folders_;
+  std::deque<Spool> logs_;
+  std::deque<Spool> reports_;
+  AssignmentNotes notes_;
+  Cancellation stop_;
+  Cancellation abandon_;
+  std::atomic<pb::Exit::Cause> stop_cause_ = pb::Exit::STOPPED;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<pb::Rendezvous> rendezvous_;
+  std::optional<Instant> waits_no_more_;
+  /// Of the processes that have ended: one has not succeeded; the node's lease ran out on one.
+  bool interrupted_ = false;
+  bool cut_off_ = false;
+
+  std::once_flag staging_;
+  Result<> staged_;
+  Stage stage_;
+  /// It is set and cleared under the mutex.
+  std::unique_ptr<CheckpointMirror> mirror_;
+  std::atomic<int> unfinished_;
+};
+
+}  // namespace troupe

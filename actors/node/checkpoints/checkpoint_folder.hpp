@@ -1,0 +1,50 @@
+#pragma once
+
+// A job's `checkpoint_dir` on one node: where it is, what it holds, and putting a save back in it.
+
+#include <string>
+
+#include "actors/node/assignment_notes.hpp"
+#include "actors/store/files/remote_folder.hpp"
+
+namespace troupe {
+
+/// Whether the assignment takes none of the checkpoints that it finds before its first save.
+bool starts_without_checkpoints(const pb::StartAssignment& plan);
+
+/// The folder that a trial gets in place of `shared`, which all trials name.
+Path own_checkpoint_folder(const pb::StartAssignment& plan, const Path& shared);
+
+class CheckpointFolder {
+public:
+  /// What must make way for a restored save moves to `aside`.
+  CheckpointFolder(Path path, Path aside, AssignmentNotes& notes)
+      : path_(std::move(path)), aside_(std::move(aside)), notes_(notes) {}
+
+  [[nodiscard]] const Path& path() const { return path_; }
+  /// Equal on two nodes if they see the same folder.
+  [[nodiscard]] std::string identity() const;
+  /// On a network file system, this machine cannot tell which files others have open.
+  [[nodiscard]] bool is_on_a_local_disk() const;
+
+  /// Its files. `folders` gets the folders between them.
+  [[nodiscard]] Result<FileVersions> list(std::vector<std::string>* folders = nullptr) const;
+
+  /// Sets aside the files that are not in `wanted`. Logs only grow, and so need not go.
+  Result<> keep_only(const FileVersions& wanted, bool and_logs = true);
+  /// Makes the folder equal to `stored`, the run's copy of it.
+  Result<> restore(const pb::StartAssignment& plan, const FileVersions& stored,
+                   const ArtifactCalls& artifacts);
+
+private:
+  Result<> set_aside(const pb::FileEntry& file);
+
+  Path path_;
+  Path aside_;
+  AssignmentNotes& notes_;
+};
+
+/// Beside the checkpoint folder, where a script that lists it will not look; or else inside it.
+inline constexpr const char* aside_name = ".set-aside";
+
+}  // namespace troupe

@@ -1,0 +1,70 @@
+#include "actors/node/crash_report.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t most_kept = std::size_t{64} << 10;
+constexpr std::size_t longest_traceback = 6000;
+constexpr std::size_t frames_shown = 12;
+/// A traceback that is older than this when the process ends was only logged.
+constexpr double seconds_to_exit = 10;
+
+/// What PyTorch's `record` decorator has written.
+std::string recorded_traceback(const Path& file) {
+  using nlohmann::json;
+  const json record = json::parse(read_file(file, 1 << 20).value_or(""), nullptr, false);
+  for (const char* key : {"/message/extraInfo/py_callstack", "/message/message", "/message"}) {
+    if (const json::json_pointer path(key); record.contains(path) && record.at(path).is_string()) {
+      const auto& text = record.at(path).get_ref<const std::string&>();
+      return text.substr(text.size() - std::min(text.size(), longest_traceback));
+    }
+  }
+  return "";
+}
+
+/// Python dumps its main thread last, with the innermost frame first.
+std::string main_stack(std::string_view dump) {
+  dump = dump.substr(0, dump.find("\nExtension modules"));
+  const std::size_t start = dump.rfind("(most recent call first)");
+  if (start == std::string_view::npos) {
+    return "";
+  }
+  std::string stack = "Stack ";
+  const std::vector<std::string> lines = split(dump.substr(start), '\n');
+  for (std::size_t i = 0; i < std::min(lines.size(), frames_shown) && !lines[i].empty(); ++i) {
+    stack += lines[i] + '\n';
+  }
+  return stack;
+}
+
+}  // namespace
+
+bool CrashReport::hear(std::string_view text) {
+  if (stopped_at_ > 0) {
+    after_stop_ += text.substr(0, most_kept - after_stop_.size());
+  } else if (text.find("Traceback (most recent call last)") != std::string_view::npos) {
+    raised_at_ = wall_time();
+    return true;
+  }
+  return false;
+}
+
+void CrashReport::note_stop() { stopped_at_ = wall_time(); }
+
+void CrashReport::explain(pb::Exit& exit, const Path& error_file) const {
+  const double end = stopped_at_ > 0 ? stopped_at_ : wall_time();
+  exit.set_raised(end - raised_at_ < seconds_to_exit);
+  exit.set_at(exit.raised() ? raised_at_ : end);
+  const std::string better =
+      exit.cause() == pb::Exit::HUNG ? main_stack(after_stop_) : recorded_traceback(error_file);
+  if (!better.empty()) {
+    exit.set_detail(indent(better));
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,488 @@
+#include "actors/node/node_agent.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "actors/node/assignment_logs.hpp"
+#include "actors/node/contact.hpp"
+#include "actors/runtime/actor.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration tick_interval = 100ms;
+/// The end of the link fails a request sooner than this.
+constexpr RetryPolicy over_the_link{.deadline = 30min, .tries = 1};
+/// After its processes have ended, a retiring node waits this long for their results to be taken.
+constexpr Duration farewell_limit = 5s;
+constexpr int renewals_per_lease = 10;
+
+bool share_a_device(const pb::StartAssignment& one, const pb::StartAssignment& other) {
+  const auto same = [](const pb::Device& a, const pb::Device& b) {
+    return a.type() == b.type() && a.id() == b.id();
+  };
+  return std::ranges::any_of(one.allocations(), [&](const pb::Allocation& ours) {
+    return std::ranges::any_of(other.allocations(), [&](const pb::Allocation& theirs) {
+      return std::ranges::find_first_of(ours.devices(), theirs.devices(), same) !=
+             ours.devices().end();
+    });
+  });
+}
+
+class NodeAgentActor final : public Actor<NodeAgent> {
+public:
+  NodeAgentActor(caf::actor_config& config, Services& services, pb::NodeInfo node,
+                 std::shared_ptr<ProcessLauncher> process_launcher)
+      : Actor(config, services), node_(std::move(node)), launcher_(std::move(process_launcher)) {}
+
+  const char* name() const override { return "runner"; }
+
+  void join(const Coordinator& coordinator, const Agent& agent, const NodeAddresses& where,
+            const Answer<void>& then) {
+    where_ = where;
+    coordinator_ = nullptr;
+    early_orders_.clear();
+    pb::Join request;
+    *request.mutable_node() = node_;
+    request.set_incarnation(launcher_->incarnation());
+    request.set_session(++session_);
+    for (auto& [token, assignment] : assignments_) {
+      assignment.has_news = false;
+      if (!assignment.work->abandoned()) {
+        *request.add_assignments() = assignment.state();
+      }
+    }
+    ask<pb::Welcome>(
+        coordinator, over_the_link,
+        [=, this, session = session_, sent = launcher_->lease_time()](Result<pb::Welcome> welcome) {
+          if (welcome && session == session_) {
+            settle_in(coordinator, *welcome, sent);
+          }
+          then(welcome.map([](const pb::Welcome&) {}));
+        },
+        std::move(request), agent, handle());
+  }
+
+  void retire(Answer<void> then) {
+    retired_ = std::move(then);
+    for (const auto& [token, assignment] : assignments_) {
+      assignment.work->stop(pb::Exit::NODE_LEFT);
+      assignment.work->stop_waiting();
+    }
+    last_exit_ = now();
+    pump();
+  }
+
+private:
+  struct Assignment {
+    explicit Assignment(const std::shared_ptr<LocalAssignment>& prepared)
+        : work(prepared), logs(prepared) {}
+
+    [[nodiscard]] bool running() const { return !logs.all_ended(); }
+
+    [[nodiscard]] pb::AssignmentState state() const {
+      pb::AssignmentState taken = work->notes().take();
+      taken.set_done(logs.all_delivered());
+      return taken;
+    }
+
+    std::shared_ptr<LocalAssignment> work;
+    AssignmentLogs logs;
+    bool launched = false;
+    bool has_news = false;
+  };
+
+  Behavior make_behavior() override {
+    return {[this](pb::Orders& orders) {
+      if (orders.session() != session_) {
+        return;
+      }
+      if (coordinator_) {
+        obey(orders);
+      } else {
+        early_orders_.push_back(std::move(orders));
+      }
+    }};
+  }
+
+  void release() override {
+    for (const auto& [token, assignment] : std::exchange(assignments_, {})) {
+      assignment.work->abandon();
+    }
+    launcher_->close();
+    *over_ = true;
+    coordinator_ = nullptr;
+    retired_ = nullptr;
+  }
+
+  // ---- The link
+
+  void settle_in(const Coordinator& coordinator, pb::Welcome& welcome, Duration sent) {
+    coordinator_ = coordinator;
+    watch(coordinator, [this, session = session_](const Error&) {
+      coordinator_ = session == session_ ? Coordinator() : coordinator_;
+    });
+    const Path marker = welcome.marker_file();
+    where_.shares_folder = read_file(marker, 1024).value_or("") == welcome.marker() &&
+                           ::access(marker.parent_path().c_str(), W_OK) == 0;
+    lease_ = from_seconds(welcome.lease_seconds());
+    store_ = marker.parent_path();
+    contact_.begin(lease_ > 0s ? from_seconds(welcome.link_timeout()) : 0s);
+    note_contact();
+    // What has been given up must end before the lease would let it go on.
+    obey(*welcome.mutable_orders());
+    if (lease_ > 0s) {
+      extend_lease(sent);
+    }
+    for (pb::Orders& orders : std::exchange(early_orders_, {})) {
+      obey(orders);
+    }
+    recover_output();
+    pump();
+  }
+
+  void recover_output() {
+    launcher_->recover_output(
+        store_,
+        {.list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>([over = over_] {
+                                   return over->load();
+                                 })});
+  }
+
+  void note_contact() {
+    if (const auto end = contact_.renew(launcher_->lease_time())) {
+      launcher_->set_contact_end(*end);
+    }
+  }
+
+  /// Only silence ends an elastic job's ranks. A link that has closed may be a coordinator that is
+  /// restarting; if it is not, the node hears so as soon as it has dialled again.
+  void keep_contact() {
+    if (!std::ranges::any_of(assignments_, [](const auto& assignment) {
+          return assignment.second.work->plan().elastic() && assignment.second.running();
+        })) {
+      return;
+    }
+    if (!coordinator_) {
+      note_contact();
+    } else if (contact_.call_is_due(launcher_->lease_time())) {
+      ask<pb::Done>(
+          coordinator_, over_the_link,
+          [this](const Result<pb::Done>& answer) { answer ? note_contact() : void(); },
+          renewal(false));
+    }
+  }
+
+  /// From when the request was sent, which is no later than the coordinator counts from.
+  void extend_lease(Duration sent) {
+    launcher_->set_lease_end(sent + lease_);
+    after(lease_ / renewals_per_lease, [this, session = session_] {
+      if (session == session_ && coordinator_) {
+        ask<pb::Done>(
+            coordinator_, over_the_link,
+            [this, session, asked = launcher_->lease_time()](const Result<pb::Done>& renewed) {
+              if (renewed && session == session_) {
+                extend_lease(asked);
+              }
+            },
+            renewal(false));
+      }
+    });
+  }
+
+  pb::Renew renewal(bool retired) const {
+    pb::Renew request;
+    request.set_incarnation(launcher_->incarnation());
+    request.set_retired(retired);
+    return request;
+  }
+
+  /// For an assignment's thread. It waits through the loss of the link, unless `gives_up`.
+  template <class Reply, class Request>
+  std::function<Result<Reply>(const Request&)> blocking(std::function<bool()> gives_up) {
+    return [this, gives_up = std::move(gives_up),
+            self = caf::strong_actor_ptr(ctrl())](const Request& request) -> Result<Reply> {
+      while (!gives_up()) {
+        Result<Reply> reply =
+            await<Reply>("the node is stopping", [&](const Answer<Reply>& answer) {
+              post_and_run(self, [=, this] {
+                if (coordinator_ && !gives_up()) {
+                  ask<Reply>(
+                      coordinator_, over_the_link,
+                      [this, answer](Result<Reply> result) {
+                        result ? note_contact() : void();
+                        answer(std::move(result));
+                      },
+                      request);
+                }
+              });
+            });
+        if (reply || reply.error().fault != Fault::unreachable) {
+          return reply;
+        }
+        std::this_thread::sleep_for(tick_interval);
+      }
+      return fail("it was stopped");
+    };
+  }
+
+  ArtifactCalls artifacts_for(const LocalAssignment& work) {
+    const auto stopped = [&work] { return work.stopped(); };
+    return {blocking<pb::FileList, pb::ListFiles>(stopped),
+            blocking<pb::Chunk, pb::ReadFile>(stopped),
+            blocking<pb::Done, pb::WriteFiles>([&work] { return work.abandoned(); }),
+            blocking<pb::Chunks, pb::Digests>(stopped)};
+  }
+
+  // ---- Assignments
+
+  void obey(pb::Orders& orders) {
+    for (pb::StartAssignment& plan : *orders.mutable_start()) {
+      start(std::move(plan));
+    }
+    for (const pb::Rendezvous& rendezvous : orders.meet()) {
+      with_assignment(rendezvous.token(),
+                      [&](LocalAssignment& assignment) { assignment.meet(rendezvous); });
+    }
+    for (const pb::MirrorSteps& steps : orders.mirror()) {
+      with_assignment(steps.token(), [&](LocalAssignment& assignment) { assignment.take(steps); });
+    }
+    for (const std::uint64_t token : orders.ending()) {
+      with_assignment(token, [](LocalAssignment& assignment) { assignment.stop_waiting(); });
+    }
+    stop(orders.hung(), pb::Exit::HUNG);
+    stop(orders.stop(), pb::Exit::STOPPED);
+    for (const std::uint64_t token : orders.forget()) {
+      if (const auto assignment = assignments_.find(token); assignment != assignments_.end() &&
+                                                            assignment->second.launched &&
+                                                            assignment->second.running()) {
+        assignment->second.work->abandon();
+      } else {
+        assignments_.erase(token);
+      }
+    }
+  }
+
+  void stop(const google::protobuf::RepeatedField<std::uint64_t>& tokens, pb::Exit::Cause cause) {
+    for (const std::uint64_t token : tokens) {
+      with_assignment(token, [cause](LocalAssignment& assignment) { assignment.stop(cause); });
+    }
+  }
+
+  void with_assignment(std::uint64_t token, const std::function<void(LocalAssignment&)>& action) {
+    if (const auto assignment = assignments_.find(token); assignment != assignments_.end()) {
+      action(*assignment->second.work);
+    }
+  }
+
+  void start(pb::StartAssignment plan) {
+    const std::uint64_t token = plan.id().token();
+    if (assignments_.contains(token)) {
+      return;
+    }
+    const auto wake = [this, token, self = address()] {
+      if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(self)) {
+        post_and_run(alive, [this, token] {
+          if (assignments_.contains(token)) {
+            report(assignments_.at(token));
+          }
+        });
+      }
+    };
+    note_contact();
+    Assignment& assignment =
+        assignments_.try_emplace(token, launcher_->prepare(std::move(plan), where_, wake))
+            .first->second;
+    if (retired_) {
+      assignment.work->stop(pb::Exit::NODE_LEFT);
+    }
+    launch_if_free(token, assignment);
+    keep_ticking();
+  }
+
+  /// The coordinator gives up on an elastic assignment as soon as its link breaks, and may lease
+  /// that assignment's devices again before this node has ended it.
+  void launch_if_free(std::uint64_t token, Assignment& assignment) {
+    const auto is_in_the_way = [&](const auto& entry) {
+      const Assignment& other = entry.second;
+      return other.launched && other.running() &&
+             share_a_device(other.work->plan(), assignment.work->plan());
+    };
+    if (assignment.launched || std::ranges::any_of(assignments_, is_in_the_way)) {
+      return;
+    }
+    assignment.launched = true;
+    for (int process = 0; process < assignment.work->plan().processes_size(); ++process) {
+      assignment.work->start(process, artifacts_for(*assignment.work),
+                             [this, token, process, self = caf::strong_actor_ptr(ctrl())] {
+                               post_to(self, [this, token, process] { note_end(token, process); });
+                             });
+    }
+  }
+
+  void note_end(std::uint64_t token, std::size_t process) {
+    Assignment& assignment = assignments_.at(token);
+    assignment.logs.note_end(process);
+    last_exit_ = now();
+    report(assignment);
+    if (assignment.work->abandoned() && !assignment.running()) {
+      assignments_.erase(token);
+      recover_output();
+    }
+    for (auto& [waiting, other] : assignments_) {
+      launch_if_free(waiting, other);
+    }
+    send_a_log();
+  }
+
+  void report(Assignment& assignment) {
+    assignment.has_news = !coordinator_;
+    if (coordinator_ && !assignment.work->abandoned()) {
+      pb::AssignmentNews news;
+      news.set_incarnation(launcher_->incarnation());
+      *news.mutable_assignment() = assignment.state();
+      send(coordinator_, std::move(news));
+    }
+  }
+
+  // ---- Logs
+
+  /// One piece at a time, from each assignment in turn, so that a flood delays nothing else.
+  void send_a_log() {
+    if (sending_ || !coordinator_) {
+      return;
+    }
+    auto assignment = assignments_.upper_bound(last_logged_);
+    for (std::size_t tried = 0; tried < assignments_.size(); ++tried, ++assignment) {
+      assignment = assignment == assignments_.end() ? assignments_.begin() : assignment;
+      if (pb::WriteFiles request; const auto piece = assignment->second.logs.next(request)) {
+        send_log(assignment->first, *piece, std::move(request));
+        return;
+      }
+    }
+  }
+
+  void send_log(std::uint64_t token, const AssignmentLogs::Piece& piece, pb::WriteFiles request) {
+    sending_ = true;
+    last_logged_ = token;
+    ask<pb::Done>(
+        coordinator_, over_the_link,
+        [=, this](const Result<pb::Done>& written) {
+          sending_ = false;
+          if (assignments_.contains(token) &&
+              assignments_.at(token).logs.note_answer(piece, written, now())) {
+            report(assignments_.at(token));
+          }
+          if (written) {
+            note_contact();
+            send_a_log();
+          }
+        },
+        std::move(request));
+  }
+
+  // ---- Time
+
+  void keep_ticking() {
+    if (!std::exchange(ticking_, true)) {
+      after(tick_interval, [this] {
+        ticking_ = false;
+        pump();
+      });
+    }
+  }
+
+  void pump() {
+    keep_contact();
+    for (auto& [token, assignment] : assignments_) {
+      if (assignment.has_news || assignment.work->notes().changed()) {
+        report(assignment);
+      }
+    }
+    send_a_log();
+    if (retired_) {
+      leave_if_done();
+    }
+    if (launcher_->tidy() || !assignments_.empty()) {
+      keep_ticking();
+    }
+  }
+
+  void leave_if_done() {
+    const bool overdue = now() - last_exit_ > farewell_limit;
+    for (const auto& [token, assignment] : assignments_) {
+      // Its processes have had their grace, and nobody will take the output that it waits to send.
+      if (!coordinator_ &&
+          now() - last_exit_ > from_seconds(assignment.work->plan().job().grace())) {
+        assignment.work->abandon();
+      }
+    }
+    const bool busy = std::ranges::any_of(
+        assignments_, [](const auto& assignment) { return assignment.second.running(); });
+    if (busy || (!assignments_.empty() && coordinator_ && !overdue)) {
+      return;
+    }
+    const Answer<void> then = std::exchange(retired_, nullptr);
+    if (coordinator_) {
+      ask<pb::Done>(
+          coordinator_, {.deadline = 1s, .tries = 1}, [then](const Result<pb::Done>&) { then({}); },
+          renewal(true));
+      coordinator_ = nullptr;
+    } else {
+      then({});
+    }
+  }
+
+  pb::NodeInfo node_;
+  std::shared_ptr<ProcessLauncher> launcher_;
+  /// Null until the coordinator has answered this session's join, and once the link is down.
+  Coordinator coordinator_;
+  std::uint64_t session_ = 0;
+  std::vector<pb::Orders> early_orders_;
+  Duration lease_{};
+  Contact contact_;
+  NodeAddresses where_;
+  /// The coordinator's folder, as it sees that.
+  Path store_;
+  /// Tells threads that this actor has ended.
+  std::shared_ptr<std::atomic<bool>> over_ = std::make_shared<std::atomic<bool>>(false);
+
+  std::map<std::uint64_t, Assignment> assignments_;
+
+  bool sending_ = false;
+  std::uint64_t last_logged_ = 0;
+  bool ticking_ = false;
+  Answer<void> retired_;
+  Instant last_exit_;
+};
+
+void with_node_agent(const NodeAgent& node_agent, std::function<void(NodeAgentActor&)> assignment) {
+  auto& actor = dynamic_cast<NodeAgentActor&>(*caf::actor_cast<caf::abstract_actor*>(node_agent));
+  post_to(actor.ctrl(), [&actor, assignment = std::move(assignment)] { assignment(actor); });
+}
+
+}  // namespace
+
+NodeAgent spawn_node_agent(Services& services, pb::NodeInfo node,
+                           std::shared_ptr<ProcessLauncher> process_launcher) {
+  return services.system.spawn<NodeAgentActor>(services, std::move(node),
+                                               std::move(process_launcher));
+}
+
+void join_with(const NodeAgent& node_agent, Coordinator coordinator, Agent agent,
+               NodeAddresses where, Answer<void> then) {
+  with_node_agent(node_agent,
+                  [coordinator = std::move(coordinator), agent = std::move(agent),
+                   where = std::move(where), then = std::move(then)](NodeAgentActor& self) {
+                    self.join(coordinator, agent, where, then);
+                  });
+}
+
+void retire(const NodeAgent& node_agent, Answer<void> then) {
+  with_node_agent(node_agent,
+                  [then = std::move(then)](NodeAgentActor& self) { self.retire(then); });
+}
+
+}  // namespace troupe

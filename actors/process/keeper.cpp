@@ -1,0 +1,303 @@
+#include "actors/process/keeper.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "actors/net/sockets.hpp"
+#include "actors/process/exec.hpp"
+#include "actors/process/helper.hpp"
+#include "actors/process/lease_clock.hpp"
+#include "actors/process/memory_guard.hpp"
+#include "actors/process/process_tree.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration memory_interval = 100ms;
+/// A timeout stands still while the machine is suspended, and a lease does not.
+constexpr Duration lease_interval = 1s;
+
+class Keeper {
+public:
+  explicit Keeper(Fd owner) : owner_(std::move(owner)) {
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    // Programs inherit what is ignored.
+    for (int signal = 1; signal < NSIG; ++signal) {
+      std::ignore = std::signal(signal, SIG_DFL);
+    }
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+      sigaddset(&signals, signal);
+    }
+    ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+    signals_ = Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
+  }
+
+  void run() {
+    for (bool running = true; running;) {
+      std::array<pollfd, 3> watched{{{owner_.get(), POLLIN, 0},
+                                     {signals_.get(), POLLIN, 0},
+                                     {forking() ? spare_.socket.get() : -1, POLLIN, 0}}};
+      ::poll(watched.data(), watched.size(), enforce_limits());
+      take_fork();
+      running =
+          (watched[1].revents == 0 || take_signal()) && (watched[0].revents == 0 || take_order());
+    }
+    spare_ = {};
+    end_tree();
+    memory_.reset();
+    std::error_code ignored;
+    std::filesystem::remove_all(scratch_, ignored);
+  }
+
+private:
+  bool take_order() {
+    pb::KeeperOrder order;
+    std::vector<Fd> descriptors;
+    if (!receive_message(owner_.get(), order, &descriptors)) {
+      return false;
+    }
+    if (order.has_launch()) {
+      launch(*order.mutable_launch(), descriptors);
+    } else if (order.has_scratch()) {
+      scratch_ = order.scratch();
+    } else if (order.has_hold() && descriptors.size() == 2) {
+      held_ = std::move(descriptors[0]);
+      lease_.emplace(std::move(descriptors[1]));
+    } else if (program_ > 0 && order.has_terminate()) {
+      signal_tree(order.terminate());
+    } else if (program_ > 0) {
+      kill_program();
+    }
+    return true;
+  }
+
+  void signal_tree(int signal) {
+    in_grace_ = true;
+    for (const pid_t process : descendants_of(::getpid())) {
+      // It is sent for the stack dump, and a core would take minutes.
+      if (const rlimit none = {}; signal == SIGABRT) {
+        ::prlimit(process, RLIMIT_CORE, &none, nullptr);
+      }
+      if (process != spare_.pid || forking()) {
+        // If another thread took that one, the main thread would run on from where it was stuck.
+        if (signal != SIGABRT || ::tgkill(process, process, signal) != 0) {
+          ::kill(process, signal);
+        }
+        ::kill(process, SIGCONT);
+      }
+    }
+  }
+
+  // ---- The spare
+
+  /// Until the spare has forked the program, it stands in for it.
+  [[nodiscard]] bool forking() const { return program_ > 0 && program_ == spare_.pid; }
+
+  Result<Started> start(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
+    if (spare_.pid > 0 &&
+        (order.spare().key() != spare_.key || wait_for(spare_.socket.get(), POLLIN, {}))) {
+      spare_ = {};
+      end_tree();
+    }
+    if (!order.has_spare()) {
+      return start_program(order, descriptors, memory_ ? memory_->entrance() : -1);
+    }
+    const std::array streams{descriptors[0].get(), descriptors[1].get(), descriptors[2].get()};
+    if (spare_.pid <= 0) {
+      auto [ours, theirs] = TRY(socket_pair());
+      descriptors.push_back(std::move(theirs));
+      *order.mutable_argv() = order.spare().argv();
+      const Started started = TRY(start_program(order, descriptors, -1));
+      spare_ = {started.pid, started.program, order.spare().key(), std::move(ours)};
+    }
+    send_bytes(spare_.socket.get(), order.spare().request(), streams);
+    return Started{spare_.pid, spare_.program};
+  }
+
+  void take_fork() {
+    pid_t child = 0;
+    const ssize_t count =
+        forking() ? ::recv(spare_.socket.get(), &child, sizeof child, MSG_DONTWAIT) : -1;
+    if (count == 0) {
+      spare_.socket.close();
+    } else if (count == sizeof child) {
+      program_ = child;
+      if (killing_) {
+        ::kill(child, SIGKILL);
+      }
+      if (memory_ && memory_->entrance() >= 0) {
+        write_all(memory_->entrance(), std::to_string(child));
+      }
+      pb::KeeperEvent event;
+      event.set_started(child);
+      send_message(owner_.get(), event);
+    }
+  }
+
+  [[nodiscard]] std::vector<pid_t> children_but_the_spare() const {
+    std::vector<pid_t> children = children_of(::getpid());
+    std::erase(children, spare_.pid);
+    return children;
+  }
+
+  // ---- Programs
+
+  void launch(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
+    ending_.Clear();
+    killing_ = false;
+    needs_contact_ = order.needs_contact();
+    memory_.reset();
+    if (order.memory_limit() > 0) {
+      memory_.emplace(order.memory_limit(), order.cgroup());
+    }
+    pb::KeeperEvent event;
+    if (lease_left() <= 0s) {
+      event.set_not_started("its node's lease has run out");
+      event.set_lease_ran_out(true);
+    } else if (const auto started = start(order, descriptors)) {
+      event.set_started(program_ = started->pid);
+      event.set_program(started->program);
+    } else {
+      event.set_not_started(started.error().message);
+    }
+    send_message(owner_.get(), event);
+  }
+
+  [[nodiscard]] Duration lease_left() const {
+    const auto contact = lease_ && needs_contact_ ? lease_->contact_left() : std::nullopt;
+    return std::min((lease_ ? lease_->left() : std::nullopt).value_or(Duration::max()),
+                    contact.value_or(Duration::max()));
+  }
+
+  /// Returns how many milliseconds may pass before it is called again, or -1 for any number.
+  int enforce_limits() {
+    if (program_ <= 0 || (!lease_ && !memory_)) {
+      return -1;
+    }
+    const Duration left = lease_left();
+    if (left <= 0s || (memory_ && memory_->exceeded())) {
+      left <= 0s ? ending_.set_lease_ran_out(true) : ending_.set_out_of_memory(true);
+      kill_program();
+      return -1;
+    }
+    return milliseconds_until(Clock::now() +
+                              std::min(left, memory_ ? memory_interval : lease_interval));
+  }
+
+  bool take_signal() {
+    signalfd_siginfo info = {};
+    if (::read(signals_.get(), &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD) {
+      // A node has had the signal as well, and gives its programs their grace.
+      if (lease_ && program_ > 0 && info.ssi_signo != SIGUSR1 && info.ssi_signo != SIGUSR2) {
+        in_grace_ = true;
+        ending_.set_signalled(true);
+      }
+      return lease_.has_value();
+    }
+    int status = 0;
+    pid_t ended = 0;
+    while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
+      take_fork();
+      if (ended == program_ && !ending_.has_wait_status()) {
+        ending_.set_wait_status(status);
+      }
+      if (ended == spare_.pid) {
+        spare_ = {};
+      }
+    }
+    const auto all_gone = [&] {
+      return ended < 0 || (spare_.pid > 0 && children_but_the_spare().empty());
+    };
+    // A shell dies of SIGTERM at once, while the program below it may be saving its work.
+    if (program_ > 0 && ending_.has_wait_status() && (!in_grace_ || all_gone())) {
+      report_end();
+    }
+    return true;
+  }
+
+  void kill_program() {
+    killing_ = true;
+    in_grace_ = false;
+    if (ending_.has_wait_status()) {
+      report_end();
+    } else {
+      ::kill(program_, SIGKILL);
+    }
+  }
+
+  void report_end() {
+    program_ = -1;
+    in_grace_ = false;
+    end_tree();
+    ending_.set_out_of_memory(ending_.out_of_memory() || (memory_ && memory_->exceeded()));
+    memory_.reset();
+    send_message(owner_.get(), ending_);
+  }
+
+  /// Killing a child hands its children to us, so repeat until none is left.
+  void end_tree() {
+    for (pid_t ended = 0; (ended = ::waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+      if (ended == spare_.pid) {
+        spare_ = {};
+      }
+      const std::vector<pid_t> children = children_but_the_spare();
+      if (children.empty() && spare_.pid > 0) {
+        return;
+      }
+      for (const pid_t child : children) {
+        // Its whole group at once, if it leads one, so that a tree cannot outgrow the killing.
+        ::kill(-child, SIGKILL);
+        ::kill(child, SIGKILL);
+      }
+      for (const pid_t child : children) {
+        ::waitpid(child, nullptr, 0);
+      }
+    }
+  }
+
+  struct Spare {
+    pid_t pid = -1;
+    Path program;
+    std::uint64_t key = 0;
+    Fd socket;
+  };
+
+  Fd owner_;
+  Spare spare_;
+  Fd signals_;
+  pid_t program_ = -1;
+  bool in_grace_ = false;
+  bool killing_ = false;
+  bool needs_contact_ = false;
+  /// What its owner will hear of the program's end.
+  pb::KeeperEvent ending_;
+  Path scratch_;
+  std::optional<MemoryGuard> memory_;
+  std::optional<LeaseClock> lease_;
+  Fd held_;
+};
+
+}  // namespace
+
+int run_keeper() {
+  auto owner = take_parent_socket();
+  if (!owner) {
+    fmt::print(stderr, "error: {}\n", owner.error().message);
+    return 2;
+  }
+  Keeper(std::move(*owner)).run();
+  return 0;
+}
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "actors/process/program.hpp"
+
+namespace troupe {
+
+/// A long-lived Python process that runs troupe_host.py. Requests and replies are lines of JSON on
+/// a socket of their own, so nothing that user code prints can disturb them.
+class Interpreter {
+public:
+  /// Asked again whenever it seems to have passed, as it may move while a request makes progress.
+  using Deadline = std::function<Instant()>;
+
+  /// Python code that defines a class `Role`, whose methods can then be called.
+  struct Role {
+    /// Without one, the first python3 on PATH that will do.
+    std::string command;
+    std::string_view source;
+    nlohmann::json settings;
+    /// Becomes descriptor 5. A role that has one needs numpy.
+    int memory = -1;
+  };
+
+  explicit Interpreter(const Workplace& workplace) : workplace_(workplace), program_(workplace) {}
+  Interpreter(const Interpreter&) = delete;
+  Interpreter& operator=(const Interpreter&) = delete;
+  ~Interpreter() { close(); }
+
+  Result<> start(const Role& role, Instant deadline);
+  [[nodiscard]] bool alive();
+
+  /// An exception in Python is `Fault::failed`. After `Fault::lost` the interpreter is gone, and
+  /// `timed_out` tells why.
+  Result<nlohmann::json> call(std::string_view method, const nlohmann::json& arguments,
+                              const Deadline& deadline);
+  [[nodiscard]] bool timed_out() const { return timed_out_; }
+
+private:
+  Result<> launch_any(const Role& role, Instant deadline);
+  Result<> launch(const std::string& command, int memory, Instant deadline);
+  Result<nlohmann::json> exchange(const nlohmann::json& request, const Deadline& deadline);
+  Result<nlohmann::json> next_reply(const Deadline& deadline);
+  /// Lets Python exit by itself, so that its atexit handlers run.
+  void close();
+
+  const Workplace& workplace_;
+  Program program_;
+  Fd socket_;
+  bool timed_out_ = false;
+};
+
+/// Keys of a part's params, each with the `file.py:name` or `package.module:name` that it holds.
+using PythonReferences = std::vector<std::pair<std::string, std::string>>;
+
+Result<> check_python_reference(const std::string& key, const std::string& reference);
+/// The files that they name, and their modules if those are in `folder`.
+std::vector<Source> python_sources(const Path& folder, const PythonReferences& references);
+
+}  // namespace troupe

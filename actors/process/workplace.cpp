@@ -1,0 +1,87 @@
+#include "actors/process/workplace.hpp"
+
+#include <algorithm>
+
+#include "actors/base/machine.hpp"
+#include "actors/experiment/resources.hpp"
+#include "actors/process/losses.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration setup_limit = 10min;
+
+std::vector<std::string> bash_running(const std::string& script, Environment& environment) {
+  set_variable(environment, "TROUPE_SETUP", script);
+  return {"bash", "-c", R"(eval "unset TROUPE_SETUP; $TROUPE_SETUP")", "setup"};
+}
+
+Result<Environment> environment_after(const std::string& setup, Workplace& workplace) {
+  Program bash(workplace);
+  const Path file = TRY(bash.scratch_folder()) / "environment";
+  TRY(bash.start(bash_running(
+      fmt::format("set -e; {}\n/usr/bin/env -0 > {}", setup, shell_word(file.string())),
+      workplace.environment)));
+  if (bash.wait(Clock::now() + setup_limit) != Program::Event::exited) {
+    return fail("`setup` did not finish within {}", format_seconds(to_seconds(setup_limit)));
+  }
+  if (!bash.status().succeeded()) {
+    return ended_badly(Fault::failed, "`setup`", bash);
+  }
+  const auto entries = read_file(file, std::size_t{16} << 20);
+  if (!entries) {
+    return fail("`setup` must not call exit or exec");
+  }
+  Environment environment;
+  for (std::size_t start = 0; start < entries->size(); start += environment.back().size() + 1) {
+    environment.emplace_back(entries->c_str() + start);
+  }
+  return environment;
+}
+
+}  // namespace
+
+std::vector<std::string> after_setup(const std::string& setup, std::vector<std::string> argv,
+                                     Environment& environment) {
+  if (!trim(setup).empty()) {
+    // Out of "$@", which a script that it sources would take for its own arguments.
+    const std::vector<std::string> bash = bash_running(
+        fmt::format("troupe_command=(\"$@\"); set -e --; {}\nexec \"${{troupe_command[@]}}\"",
+                    setup),
+        environment);
+    argv.insert(argv.begin(), bash.begin(), bash.end());
+  }
+  return argv;
+}
+
+Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
+  const pb::Experiment& experiment = params.experiment();
+  workplace.folder = params.folder();
+  if (experiment.train().has_timeout()) {
+    workplace.timeout = from_seconds(experiment.train().timeout());
+  }
+
+  Environment& environment = workplace.environment;
+  environment = params.environment().empty()
+                    ? current_environment()
+                    : Environment(params.environment().begin(), params.environment().end());
+  const int threads = std::max(1, static_cast<int>(experiment.pool().resources().cpus()));
+  set_variable(environment, "OMP_NUM_THREADS", std::to_string(threads));
+  set_variable(environment, "PWD", params.folder());
+  // Otherwise the order of a Python set, and any reward that follows from it, differs by worker.
+  if (std::ranges::none_of(environment, [](const std::string& entry) {
+        return entry.starts_with("PYTHONHASHSEED=");
+      })) {
+    set_variable(environment, "PYTHONHASHSEED", "0");
+  }
+  for (const auto& [name, value] : experiment.env()) {
+    set_variable(environment, name, value);
+  }
+  confine(environment, params.allocation());
+  if (!trim(experiment.setup()).empty()) {
+    environment = TRY(environment_after(experiment.setup(), workplace));
+  }
+  return {};
+}
+
+}  // namespace troupe

@@ -1,0 +1,257 @@
+#include <nlohmann/json.hpp>
+
+#include <set>
+
+#include "actors/base/files.hpp"
+#include "actors/base/text.hpp"
+#include "actors/scheduler/autoscaler/manifests.hpp"
+
+namespace troupe {
+namespace {
+
+using nlohmann::json;
+
+std::string text_at(const json& object, const char* path) {
+  const json::json_pointer pointer(path);
+  return object.contains(pointer) && object.at(pointer).is_string()
+             ? object.at(pointer).get<std::string>()
+             : "";
+}
+
+json status_part(const json& pod, const char* name) {
+  return pod.value("status", json::object()).value(name, json::array());
+}
+
+/// Why one of its containers does not run, or how it ended.
+std::string trouble_of(const json& pod) {
+  std::vector<json> states;
+  for (const char* kind : {"initContainerStatuses", "containerStatuses"}) {
+    for (const json& container : status_part(pod, kind)) {
+      for (const json& state : container.value("state", json::object())) {
+        states.push_back(state);
+      }
+    }
+  }
+  states.push_back(pod.value("status", json::object()));
+  for (const json& state : states) {
+    if (const std::string reason = text_at(state, "/reason");
+        !reason.empty() && reason != "ContainerCreating" && reason != "PodInitializing" &&
+        reason != "Completed") {
+      return fmt::format("{}: {}", reason, text_at(state, "/message"));
+    }
+  }
+  return "";
+}
+
+std::string delay_of(const json& pod) {
+  for (const json& condition : status_part(pod, "conditions")) {
+    if (text_at(condition, "/type") == "PodScheduled" && text_at(condition, "/status") == "False") {
+      return fmt::format("{}: {}", text_at(condition, "/reason"), text_at(condition, "/message"));
+    }
+  }
+  return "";
+}
+
+json list_of(json items) {
+  return {{"apiVersion", "v1"}, {"kind", "List"}, {"items", std::move(items)}};
+}
+
+/// Machine N is the Job's index N, whichever pod has that. Kubernetes replaces pods by itself, and
+/// takes indexes away only from the top.
+class KubernetesProvider final : public Provider {
+public:
+  KubernetesProvider(MachineOrder order, pb::KubernetesParams params, json job)
+      : order_(std::move(order)), params_(std::move(params)), job_(std::move(job)) {}
+
+  Result<std::vector<Machine>> look() override {
+    const json found = json::parse(TRY(kubectl({"get", "jobs,pods", selector(), "--output=json"})));
+    const json* job = nullptr;
+    std::vector<const json*> pods;
+    for (const json& item : found.at("items")) {
+      item.at("kind") == "Job" ? void(job = &item) : pods.push_back(&item);
+    }
+    size_ = job != nullptr ? job->at("spec").value("parallelism", 0U) : 0;
+    // Its workers would dial another address, or have given up on an earlier coordinator.
+    if (job != nullptr &&
+        (job->at("metadata").value("annotations", json::object()).value(version_annotation, "") !=
+             job_["metadata"]["annotations"].value(version_annotation, "") ||
+         !text_at(*job, "/status/completedIndexes").empty() ||
+         !text_at(*job, "/status/failedIndexes").empty())) {
+      TRY(release_all());
+    }
+    // Whoever made the Job may have been cut off before it made the rest.
+    if (size_ > 0 && !has_companions_) {
+      TRY(add_companions(*job, true));
+    }
+    std::vector<Machine> machines(size_);
+    for (unsigned index = 0; index < size_; ++index) {
+      machines[index] = {.name = name_of(index), .releasable = index + 1 == size_};
+    }
+    pod_names_.assign(size_, "");
+    for (const json* pod : pods) {
+      if (size_ > 0 &&
+          text_at(*pod, "/metadata/ownerReferences/0/uid") == text_at(*job, "/metadata/uid")) {
+        note(*pod, machines);
+      }
+    }
+    if (std::ranges::count(pod_names_, "") > 0) {
+      explain_absences(machines, text_at(*job, "/metadata/uid"));
+    }
+    has_looked_ = true;
+    return machines;
+  }
+
+  Result<> start(const std::string& /*place*/, unsigned count) override {
+    if (size_ > 0) {
+      return resize(size_ + count);
+    }
+    const json made = json::parse(
+        TRY(kubectl({"create", "--filename=-", "--output=json"}, job_of(count).dump())));
+    if (const Result<> companions = add_companions(made, false); !companions) {
+      std::ignore = release_all();
+      return Failure(companions.error());
+    }
+    size_ = count;
+    return {};
+  }
+
+  Result<> release(const std::string& name) override {
+    const std::size_t index = index_of(name);
+    if (index + 1 == size_) {
+      return size_ == 1 ? release_all() : resize(size_ - 1);
+    }
+    if (index < pod_names_.size() && !pod_names_[index].empty()) {
+      TRY(kubectl({"delete", "pod", pod_names_[index], "--wait=false", "--ignore-not-found"}));
+    }
+    return {};
+  }
+
+  /// By name, so that it needs no right to list Secrets.
+  Result<> release_all() override {
+    TRY(kubectl(
+        {"delete", "job,secret,service", order_.node_group, "--wait=false", "--ignore-not-found"}));
+    size_ = 0;
+    has_companions_ = false;
+    return {};
+  }
+
+  std::string crash_report(const std::string& name) override {
+    const std::size_t index = index_of(name);
+    return index < pod_names_.size()
+               ? indent(kubectl({"logs", pod_names_[index], "--tail=10"}).value_or(""))
+               : "";
+  }
+
+  [[nodiscard]] std::string describe(unsigned count) const override {
+    json items = companion_manifests(order_, "(left out)", "(the Job's)");
+    items.insert(items.begin(), job_of(count));
+    return list_of(items).dump(2) + '\n';
+  }
+
+private:
+  [[nodiscard]] std::string selector() const {
+    return fmt::format("--selector={}={}", node_group_label, order_.node_group);
+  }
+  [[nodiscard]] std::string name_of(std::size_t index) const {
+    return fmt::format("{}-{}", order_.node_group, index);
+  }
+  static std::size_t index_of(const std::string& name) {
+    return std::stoul(name.substr(name.rfind('-') + 1));
+  }
+
+  [[nodiscard]] json job_of(unsigned count) const {
+    json job = job_;
+    job["spec"].update({{"completions", count}, {"parallelism", count}});
+    return job;
+  }
+
+  [[nodiscard]] Result<std::string> kubectl(std::vector<std::string> words,
+                                            std::string_view input = "") const {
+    words.insert(words.begin(), "kubectl");
+    if (params_.has_context()) {
+      words.push_back("--context=" + params_.context());
+    }
+    if (params_.has_namespace_()) {
+      words.push_back("--namespace=" + params_.namespace_());
+    }
+    return run_tool(words, order_.folder, input);
+  }
+
+  Result<> add_companions(const json& job, bool may_exist) {
+    const std::string key(trim(TRY(read_file(order_.listening.key_file(), 4096))));
+    for (const json& manifest : companion_manifests(order_, key, text_at(job, "/metadata/uid"))) {
+      if (const auto made = kubectl({"create", "--filename=-"}, manifest.dump());
+          !made &&
+          (!may_exist || made.error().message.find("AlreadyExists") == std::string::npos)) {
+        return Failure(made.error());
+      }
+    }
+    has_companions_ = true;
+    return {};
+  }
+
+  Result<> resize(unsigned count) {
+    const json patch{{"spec", {{"completions", count}, {"parallelism", count}}}};
+    TRY(kubectl({"patch", "job", order_.node_group, "--type=merge", "--patch=" + patch.dump()}));
+    size_ = count;
+    return {};
+  }
+
+  void note(const json& pod, std::vector<Machine>& machines) {
+    const auto index = static_cast<std::size_t>(
+        parse_number(
+            text_at(pod, "/metadata/annotations/batch.kubernetes.io~1job-completion-index"))
+            .value_or(size_));
+    const std::string phase = text_at(pod, "/status/phase");
+    const std::string name = text_at(pod, "/metadata/name");
+    if (index >= size_) {
+      return;
+    }
+    if (phase == "Failed" || phase == "Succeeded") {
+      if (ended_.insert(name).second && has_looked_) {
+        machines.push_back({name_of(index), "", Machine::State::ended,
+                            fmt::format("pod {} ended\n{}", name, indent(trouble_of(pod)))});
+      }
+    } else if (!pod.at("metadata").contains("deletionTimestamp")) {
+      pod_names_[index] = name;
+      machines[index].state =
+          phase == "Running" ? Machine::State::running : Machine::State::pending;
+      machines[index].trouble = trouble_of(pod);
+      machines[index].delay = delay_of(pod);
+    }
+  }
+
+  /// A quota or a policy refuses a pod before it exists, and only an event says so.
+  void explain_absences(std::vector<Machine>& machines, const std::string& job_uid) const {
+    const json events =
+        json::parse(kubectl({"get", "events", "--output=json",
+                             "--field-selector=reason=FailedCreate,involvedObject.uid=" + job_uid})
+                        .value_or("{}"));
+    for (std::size_t index = 0; index < size_; ++index) {
+      if (pod_names_[index].empty()) {
+        machines[index].trouble = text_at(events, "/items/0/message");
+      }
+    }
+  }
+
+  MachineOrder order_;
+  pb::KubernetesParams params_;
+  json job_;
+  unsigned size_ = 0;
+  bool has_looked_ = false;
+  bool has_companions_ = false;
+  /// By index. Empty where it has no living pod.
+  std::vector<std::string> pod_names_;
+  std::set<std::string> ended_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Provider>> make_kubernetes_provider(MachineOrder order) {
+  pb::KubernetesParams params;
+  params.ParseFromString(order.pool.params());
+  json job = TRY(job_manifest(order, params, 1));
+  return std::make_unique<KubernetesProvider>(std::move(order), std::move(params), std::move(job));
+}
+
+}  // namespace troupe

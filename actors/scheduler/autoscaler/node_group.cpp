@@ -1,0 +1,227 @@
+#include "actors/scheduler/autoscaler/node_group.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "actors/base/text.hpp"
+
+namespace troupe {
+namespace {
+
+/// Where a machine has worked before, the trouble is likelier to pass: a quarter of an hour.
+constexpr unsigned most_failures_once_proven = 20;
+constexpr Duration first_pause = 1s;
+constexpr Duration longest_backoff = 1min;
+constexpr Duration placing_time = 10s;
+/// A worker is given less than it gives the coordinator, so that this is what the user hears.
+constexpr int patience_shares = 2;
+
+std::pair<unsigned, unsigned> nodes_of(const pb::Job& job) {
+  unsigned least = job.has_command() ? job.nodes().min() : 0;
+  unsigned most = job.has_command() ? std::max(least, job.nodes().max()) : 0;
+  for (const pb::Group& group : job.groups()) {
+    least += group.nodes().min();
+    most += std::max(group.nodes().min(), group.nodes().max());
+  }
+  return {least, most};
+}
+
+}  // namespace
+
+Result<NodeGroupSize> NodeGroupSize::of(const pb::RunSpec& spec, std::size_t hosts) {
+  const pb::Experiment& experiment = spec.experiment();
+  const pb::Pool& pool = experiment.pool();
+  const auto [least, most] = nodes_of(experiment.job());
+  const auto [best_least, best_most] = nodes_of(spec.best().job());
+  NodeGroupSize size{.needed = std::max({1U, least, best_least})};
+  const unsigned at_once = std::max(1U, experiment.tune().parallel());
+  if (pool.has_machines()) {
+    size.min = pool.machines().min();
+    size.max = pool.machines().max();
+  } else if (hosts > 0) {
+    size.min = size.max = static_cast<unsigned>(hosts);
+  } else if (pool.has_workers()) {
+    size.min = size.max = pool.workers();
+  } else {
+    size.max = std::max({1U, most * at_once, best_most});
+  }
+  if (experiment.has_job() && hosts == 0) {
+    const std::uint64_t trials =
+        std::min<std::uint64_t>(std::max<std::uint64_t>(spec.trial_count(), 1),
+                                experiment.tune().has_parallel() ? at_once : size.max);
+    size.max =
+        std::min(size.max, std::max({size.min, most * static_cast<unsigned>(trials), best_most}));
+  }
+  size.max = hosts > 0 ? std::min(size.max, static_cast<unsigned>(hosts)) : size.max;
+  if (size.min > size.max || size.max < size.needed) {
+    return bad_setting("pool.workers", "the pool has at most {}, and needs {}",
+                       count_of(size.max, "machine"), std::max(size.min, size.needed));
+  }
+  return size;
+}
+
+NodeGroup::News NodeGroup::tend(const pb::NodeList& nodes, Instant now) {
+  const Result<std::vector<Machine>> machines = provider_->look();
+  if (!machines) {
+    // A system that has answered once is only away, and its machines work on meanwhile.
+    tell(machines.error().text());
+    const Instant blind_since = blind_since_.emplace(blind_since_.value_or(now));
+    if (!has_looked_ && now - blind_since > patience_ / 8) {
+      news_.failure = machines.error().text();
+    }
+    return std::exchange(news_, {});
+  }
+  has_looked_ = true;
+
+  std::vector<const Machine*> counted;
+  std::set<std::string> occupied;
+  unsigned sound = 0;
+  for (const Machine& machine : *machines) {
+    const auto node = std::ranges::find(nodes.nodes(), machine.name, &pb::NodeInfo::name);
+    const pb::NodeInfo* joined = node == nodes.nodes().end() ? nullptr : &*node;
+    if (follow(machine, joined, nodes.queued(), now)) {
+      counted.push_back(&machine);
+      occupied.insert(machine.place);
+      news_.unsettled |= joined == nullptr;
+      const bool waits = machine.state == Machine::State::pending && machine.trouble.empty();
+      sound += joined != nullptr || waits || !given_up(machine.place) ? 1 : 0;
+    }
+  }
+  auto count = static_cast<unsigned>(counted.size());
+  const unsigned wanted = nodes.queued() ? size_.max : size_.min;
+  if (count < wanted) {
+    grow(wanted - count, occupied, now);
+  }
+  for (std::size_t i = counted.size(); i-- > 0 && count > wanted;) {
+    const Record& record = records_[counted[i]->name];
+    if (record.idle && now - *record.idle >= idle_limit_ && counted[i]->releasable) {
+      release(*counted[i]);
+      --count;
+    }
+  }
+
+  const std::vector<std::string> hosts = provider_->hosts();
+  const auto open_hosts = std::ranges::count_if(
+      hosts, [&](const std::string& host) { return !occupied.contains(host) && !given_up(host); });
+  if ((!hosts.empty() || given_up("")) && sound + open_hosts < size_.needed) {
+    news_.failure = last_failure_;
+  }
+  const bool complete =
+      !news_.unsettled && (count >= size_.max || (!hosts.empty() && open_hosts == 0));
+  const bool unused = std::ranges::all_of(
+      nodes.nodes(), [](const pb::NodeInfo& node) { return node.cpus_allocated() == 0; });
+  unfit_since_ = complete && unused && nodes.queued() ? std::optional(unfit_since_.value_or(now))
+                                                      : std::nullopt;
+  if (unfit_since_ && now - *unfit_since_ > placing_time && news_.failure.empty()) {
+    news_.failure = "all have joined, and they cannot hold what the run asks for";
+  }
+  return std::exchange(news_, {});
+}
+
+bool NodeGroup::follow(const Machine& machine, const pb::NodeInfo* node, bool work_waits,
+                       Instant now) {
+  if (machine.state == Machine::State::ended) {
+    const auto record = records_.extract(machine.name);
+    if (record.empty() || !record.mapped().joined) {
+      note_failure(machine.place, machine.trouble, now);
+    }
+    return false;
+  }
+  Record& record = records_[machine.name];
+  const bool idle = node == nullptr || node->cpus_allocated() == 0;
+  record.idle = idle && !work_waits ? std::optional(record.idle.value_or(now)) : std::nullopt;
+  const bool stuck =
+      node == nullptr && (machine.state == Machine::State::running || !machine.trouble.empty());
+  record.stuck = stuck ? std::optional(record.stuck.value_or(now)) : std::nullopt;
+  if (node != nullptr && !std::exchange(record.joined, true)) {
+    backoffs_[machine.place] = {.limit = most_failures_once_proven};
+  }
+  if (node == nullptr && !(machine.trouble + machine.delay).empty()) {
+    tell(machine.trouble.empty() ? machine.delay : machine.trouble);
+  }
+  if (record.stuck && now - *record.stuck > patience_ / patience_shares) {
+    note_failure(machine.place,
+                 machine.trouble.empty()
+                     ? "a worker has started, but cannot reach the coordinator; see --advertise\n" +
+                           provider_->crash_report(machine.name)
+                     : machine.trouble,
+                 now);
+    release(machine);
+    return false;
+  }
+  if (machine.expiring && idle) {
+    release(machine);
+  } else if (machine.expiring && !std::exchange(record.drained, true)) {
+    news_.drain.push_back(machine.name);
+    tell(
+        fmt::format("{} is near its time limit; a job that outlasts it restarts from its last "
+                    "checkpoint, if it has one",
+                    machine.name));
+  }
+  return !machine.expiring;
+}
+
+void NodeGroup::grow(unsigned count, const std::set<std::string>& occupied, Instant now) {
+  const std::vector<std::string> hosts = provider_->hosts();
+  for (const std::string& place : hosts.empty() ? std::vector<std::string>(1) : hosts) {
+    if (count == 0 || given_up(place) || (!hosts.empty() && occupied.contains(place))) {
+      continue;
+    }
+    news_.unsettled = true;
+    if (now < backoffs_[place].until) {
+      continue;
+    }
+    const unsigned here = hosts.empty() ? count : 1;
+    if (const Result<> started = provider_->start(place, here); !started) {
+      note_failure(place, started.error().text(), now);
+    }
+    count -= here;
+  }
+}
+
+Result<> NodeGroup::release_all() {
+  Result<> released = provider_->release_all();
+  for (Duration pause = first_pause; !released && has_looked_ && pause < 8 * first_pause;
+       pause *= 2) {
+    std::this_thread::sleep_for(pause);
+    released = provider_->release_all();
+  }
+  return released;
+}
+
+void NodeGroup::release(const Machine& machine) {
+  records_.erase(machine.name);
+  if (const Result<> released = provider_->release(machine.name); !released) {
+    tell(released.error().text());
+  }
+}
+
+void NodeGroup::note_failure(const std::string& place, const std::string& why, Instant now) {
+  Backoff& backoff = backoffs_[place];
+  last_failure_ = std::string(trim(place.empty() ? why : fmt::format("{}: {}", place, why)));
+  // Machines that fail together count once.
+  if (now < backoff.until || given_up(place)) {
+    return;
+  }
+  backoff.until = now + std::min(longest_backoff, first_pause * (1 << backoff.failures++));
+  if (backoff.failures == 1) {
+    tell(last_failure_);
+  } else if (given_up(place)) {
+    tell(fmt::format("{} after {} tries",
+                     place.empty() ? "asking for no more machines" : "giving up on " + place,
+                     backoff.failures));
+  }
+}
+
+void NodeGroup::tell(const std::string& text) {
+  constexpr std::size_t most = 200;
+  if (told_.size() < most && told_.insert(text).second) {
+    news_.notices.push_back(text);
+  }
+}
+
+bool NodeGroup::given_up(const std::string& place) const {
+  return backoffs_.contains(place) && backoffs_.at(place).failures >= backoffs_.at(place).limit;
+}
+
+}  // namespace troupe

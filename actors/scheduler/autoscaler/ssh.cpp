@@ -1,0 +1,226 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "actors/base/hash.hpp"
+#include "actors/base/text.hpp"
+#include "actors/net/address.hpp"
+#include "actors/process/bundle.hpp"
+#include "actors/scheduler/autoscaler/remote_shells.hpp"
+#include "messages/pools.pb.h"
+
+namespace troupe {
+namespace {
+
+/// The remote script's exit status when the bundle is not there.
+constexpr int no_bundle = 97;
+constexpr std::string_view upload_suffix = " upload";
+
+struct Host {
+  std::string name;
+  /// The CPUs that it offers. 0: all.
+  unsigned slots = 0;
+};
+
+/// `HOST`, `HOST slots=N` or `HOST:N`. A host that is listed again gains a slot, as in MPI.
+Result<> add_host(std::vector<Host>& hosts, std::string_view line) {
+  const std::vector<std::string> words = shell_words(line.substr(0, line.find('#')), "\r");
+  if (words.empty()) {
+    return {};
+  }
+  Host host{words.front()};
+  std::string slots;
+  if (std::ranges::count(host.name, ':') == 1) {
+    slots = host.name.substr(host.name.find(':') + 1);
+    host.name.resize(host.name.find(':'));
+  }
+  for (const std::string& word : std::span(words).subspan(1)) {
+    if (word.starts_with("slots=")) {
+      slots = word.substr(word.find('=') + 1);
+    } else if (!word.starts_with("max_slots=") && !word.starts_with("max-slots=")) {
+      return bad_input("cannot read {} after {}; expected slots=N", quote(word), quote(host.name));
+    }
+  }
+  const double count = slots.empty() ? 0 : parse_number(slots).value_or(-1);
+  if (count < 0 || count > 100'000 || count != std::floor(count) ||
+      (count == 0 && !slots.empty())) {
+    return bad_input("{} is no number of slots", quote(slots));
+  }
+  host.slots = static_cast<unsigned>(count);
+  if (const auto known = std::ranges::find(hosts, host.name, &Host::name); known != hosts.end()) {
+    known->slots = std::max(1U, known->slots) + std::max(1U, host.slots);
+  } else {
+    hosts.push_back(host);
+  }
+  return {};
+}
+
+Result<std::vector<Host>> hosts_of(const pb::SshParams& params, const Path& folder) {
+  std::vector<Host> hosts;
+  for (const std::string& line : params.hosts()) {
+    if (const Result<> added = add_host(hosts, line); !added) {
+      return bad_setting("hosts", "{}", added.error().message);
+    }
+  }
+  const auto text = params.has_hostfile() ? read_file(folder / params.hostfile(), 1 << 20) : "";
+  if (!text) {
+    return bad_setting("hostfile", "{}", text.error().message);
+  }
+  const std::size_t mark = text->starts_with("\xEF\xBB\xBF") ? 3 : 0;
+  for (int number = 1; const std::string& line : split(text->substr(mark), '\n')) {
+    if (const Result<> added = add_host(hosts, line); !added) {
+      return bad_setting("hostfile", "{}:{}: {}", params.hostfile(), number, added.error().message);
+    }
+    ++number;
+  }
+  if (hosts.empty()) {
+    return bad_setting("hosts", "name some, here or in a 'hostfile'");
+  }
+  return hosts;
+}
+
+class SshProvider final : public Provider {
+public:
+  SshProvider(MachineOrder order, pb::SshParams params, std::vector<Host> hosts)
+      : order_(std::move(order)), params_(std::move(params)), hosts_(std::move(hosts)) {}
+
+  Result<> prepare() {
+    if (!params_.has_program()) {
+      bundle_ = TRY(Bundle::of_this_program());
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::vector<std::string> hosts() const override {
+    std::vector<std::string> names(hosts_.size());
+    std::ranges::transform(hosts_, names.begin(), &Host::name);
+    return names;
+  }
+
+  Result<std::vector<Machine>> look() override {
+    std::vector<Machine> machines;
+    for (auto& [machine, status] : remote_shells_.look()) {
+      const bool uploading = machine.name.ends_with(upload_suffix);
+      machine.name.resize(machine.name.size() - (uploading ? upload_suffix.size() : 0));
+      const bool ended = machine.state == Machine::State::ended;
+      if (ended && (uploading ? status.succeeded() : status.code == no_bundle && bundle_)) {
+        const Result<> next = uploading ? start(machine.place, 1) : upload(machine.place);
+        machine.state = next ? Machine::State::pending : Machine::State::ended;
+        machine.trouble = next ? "" : next.error().text();
+      }
+      machines.push_back(machine);
+    }
+    return machines;
+  }
+
+  Result<> start(const std::string& place, unsigned /*count*/) override {
+    // Below the range that the kernel hands out. If it is taken, ssh fails, and the next try
+    // differs.
+    const auto port = static_cast<unsigned>(20'000 + fingerprint(random_bytes(8)) % 12'000);
+    return remote_shells_.start(
+        name_at(place), place,
+        worker_command(*std::ranges::find(hosts_, place, &Host::name), port));
+  }
+
+  Result<> release(const std::string& name) override {
+    remote_shells_.release(name);
+    remote_shells_.release(name + std::string(upload_suffix));
+    return {};
+  }
+
+  Result<> release_all() override {
+    remote_shells_.release_all();
+    return {};
+  }
+
+  std::string crash_report(const std::string& name) override {
+    return remote_shells_.crash_report(name);
+  }
+
+  [[nodiscard]] std::string describe(unsigned count) const override {
+    std::string text;
+    for (const Host& host : std::span(hosts_).first(std::min<std::size_t>(count, hosts_.size()))) {
+      text += shell_line(worker_command(host, 20'000)) + '\n';
+    }
+    return text;
+  }
+
+private:
+  [[nodiscard]] std::string name_at(const std::string& host) const {
+    return fmt::format("{}.{}", host.substr(host.rfind('@') + 1), order_.node_group);
+  }
+
+  [[nodiscard]] std::string remote_folder() const {
+    return R"("${XDG_CACHE_HOME:-$HOME/.cache}"/troupe/bundles/)" +
+           (bundle_ ? bundle_->hash() : "");
+  }
+
+  /// The script runs in sh, whatever the user's own shell is.
+  [[nodiscard]] std::vector<std::string> ssh(const std::string& host, const std::string& script,
+                                             const std::vector<std::string>& more = {}) const {
+    std::vector<std::string> argv{"ssh"};
+    // The first value of an option counts, so the user's come first.
+    argv.insert(argv.end(), params_.options().begin(), params_.options().end());
+    argv.insert(argv.end(),
+                {"-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=15"});
+    argv.insert(argv.end(), more.begin(), more.end());
+    argv.insert(argv.end(), {"--", host, "sh -c " + shell_word(script)});
+    return argv;
+  }
+
+  [[nodiscard]] std::vector<std::string> worker_command(const Host& host, unsigned port) const {
+    const auto& addresses = order_.listening.addresses();
+    std::vector<std::string> words =
+        order_.worker_arguments(params_.tunnel() ? fmt::format("127.0.0.1:{}", port)
+                                                 : fmt::format("{}", fmt::join(addresses, ",")),
+                                false);
+    words.insert(words.end(), {"--tethered", "--name=" + name_at(host.name)});
+    if (host.slots > 0) {
+      words.push_back(fmt::format("--cpus={}", host.slots));
+    }
+    std::string script = params_.has_program()
+                             ? "exec " + shell_word(params_.program())
+                             : fmt::format(R"(p={}/bin/troupe; [ -x "$p" ] || exit {}; exec "$p")",
+                                           remote_folder(), no_bundle);
+    script += ' ' + shell_line(words);
+    if (!params_.tunnel()) {
+      return ssh(host.name, script);
+    }
+    // It dials itself, so ranks on other hosts reach it where ssh did.
+    return ssh(host.name, "set -- $SSH_CONNECTION; " + script + R"( --address="$3")",
+               {"-oExitOnForwardFailure=yes",
+                fmt::format("-R127.0.0.1:{}:{}", port, order_.listening.own_address())});
+  }
+
+  /// It appears whole or not at all, also where hosts share a home.
+  Result<> upload(const std::string& host) {
+    const std::string script = fmt::format(
+        R"(d={}; mkdir -p "${{d%/*}}" && t=$(mktemp -d "$d.XXXXXX") || exit; )"
+        R"(tar -xzf - -C "$t" && {{ [ -e "$d" ] || mv "$t/troupe" "$d"; }}; rm -rf "$t" "$d/troupe"; )"
+        R"([ -x "$d/bin/troupe" ])",
+        remote_folder());
+    return remote_shells_.start(name_at(host) + std::string(upload_suffix), host, ssh(host, script),
+                                bundle_ ? TRY(bundle_->cached()) : Path());
+  }
+
+  MachineOrder order_;
+  pb::SshParams params_;
+  std::vector<Host> hosts_;
+  std::optional<Bundle> bundle_;
+  RemoteShells remote_shells_{order_};
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Provider>> make_ssh_provider(MachineOrder order) {
+  pb::SshParams params;
+  params.ParseFromString(order.pool.params());
+  std::vector<Host> hosts = TRY(hosts_of(params, order.folder));
+  auto provider =
+      std::make_unique<SshProvider>(std::move(order), std::move(params), std::move(hosts));
+  TRY(provider->prepare());
+  return provider;
+}
+
+}  // namespace troupe

@@ -1,0 +1,107 @@
+#include "actors/store/files/chunk_store.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "actors/base/hash.hpp"
+#include "actors/store/files/folder.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Stored {
+  fs::file_time_type used;
+  std::uint64_t size;
+  Path file;
+};
+
+std::vector<Stored> survey(const Path& folder) {
+  std::vector<Stored> found;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code gone;
+    const Stored stored{entry->last_write_time(gone), entry->file_size(gone), entry->path()};
+    if (!gone) {
+      found.push_back(stored);
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+Path ChunkStore::file_of(const std::string& digest) const {
+  const std::string name = to_hex(digest);
+  return folder_ / name.substr(0, 2) / name;
+}
+
+bool ChunkStore::has(const std::string& digest) const {
+  return !digest.empty() && ::utimensat(AT_FDCWD, file_of(digest).c_str(), nullptr, 0) == 0;
+}
+
+std::optional<std::string> ChunkStore::get(const std::string& digest) const {
+  if (!has(digest)) {
+    return std::nullopt;
+  }
+  auto chunk = read_file(file_of(digest), piece_size);
+  if (chunk && sha256({*chunk}) == digest) {
+    return std::move(*chunk);
+  }
+  ::unlink(file_of(digest).c_str());
+  return std::nullopt;
+}
+
+Result<> ChunkStore::put(std::string_view chunk) const {
+  const Path file = file_of(sha256({chunk}));
+  const Path staged = file.string() + '.' + to_hex(random_bytes(8));
+  if (!path_exists(file.parent_path())) {
+    TRY(make_folders(file.parent_path()));
+    make_private(folder_);
+  }
+  Result<> stored =
+      write_file(staged, {chunk}, 0600).and_then([&] { return rename_file(staged, file); });
+  if (!stored) {
+    ::unlink(staged.c_str());
+  }
+  return stored;
+}
+
+Result<> ChunkStore::sync() const {
+  if (::syncfs(TRY(open_file(folder_, O_RDONLY | O_DIRECTORY)).get()) != 0) {
+    return system_failure("cannot write " + folder_.string());
+  }
+  return {};
+}
+
+void ChunkStore::trim(std::uint64_t max_bytes) const {
+  std::vector<Stored> chunks = survey(folder_);
+  std::ranges::sort(chunks, std::greater(), &Stored::used);
+  std::uint64_t kept = 0;
+  for (const Stored& chunk : chunks) {
+    kept += chunk.size;
+    if (kept > max_bytes) {
+      ::unlink(chunk.file.c_str());
+    }
+  }
+}
+
+void ChunkStore::keep_only(const std::set<std::string>& digests, Duration recent) const {
+  std::set<Path> kept;
+  for (const std::string& digest : digests) {
+    kept.insert(file_of(digest));
+  }
+  for (const Stored& chunk : survey(folder_)) {
+    if (!kept.contains(chunk.file) && fs::file_time_type::clock::now() - chunk.used > recent) {
+      ::unlink(chunk.file.c_str());
+    }
+  }
+}
+
+}  // namespace troupe

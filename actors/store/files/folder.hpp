@@ -1,0 +1,77 @@
+#pragma once
+
+// Reading and writing below one folder, where no path or link may lead out of it.
+
+#include <sys/stat.h>
+
+#include <compare>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/base/files.hpp"
+#include "messages/jobs.pb.h"
+
+namespace troupe {
+
+inline constexpr std::size_t piece_size = std::size_t{1} << 20;
+
+/// Of a file that is to replace another once it is whole.
+inline constexpr std::string_view partial_suffix = ".troupe-partial";
+
+struct LogName {
+  std::uint64_t trial;
+  std::uint32_t attempt;
+  std::uint32_t rank;
+
+  friend auto operator<=>(const LogName&, const LogName&) = default;
+};
+
+/// Within a run's folder.
+std::string log_path(const LogName& name);
+std::optional<LogName> parse_log_path(const std::string& path);
+
+/// Where a trial's memory checkpoints are, each in a folder whose name sorts by age; and where its
+/// `checkpoint_dir` is copied to.
+std::string saves_path(std::uint64_t trial);
+std::string save_name(const pb::SavedState& save);
+std::string mirror_path(std::uint64_t trial);
+
+/// With no path.
+pb::FileEntry entry_for(const struct stat& status);
+/// For a copy of that file, before the umask.
+mode_t mode_of(const pb::FileEntry& file);
+/// Gives a copy the time at which the file was written, unless that is unknown.
+bool set_time(const Fd& copy, const pb::FileEntry& file);
+
+/// Relative, with no empty, "." or ".." part.
+bool is_plain_path(std::string_view path);
+
+/// Creates the folders on the way, and follows no link.
+Result<> write_piece(const Path& root, const pb::FilePiece& piece);
+
+/// The pieces, and then the deletions. `root` is the run's folder.
+Result<> write_files(const Path& root, const pb::WriteFiles& request);
+/// Up to `piece_size` bytes of a file whose real place is below `root`, and the file's size.
+Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const std::string& path,
+                                                         std::uint64_t offset,
+                                                         std::uint64_t most = piece_size);
+
+struct Listing {
+  bool with_times = false;
+  std::vector<pb::FileEntry> entries;
+  /// Links that lead out of the root, nowhere, or round in a circle; sockets and their like.
+  std::vector<std::string> left_out;
+};
+
+/// Adds `path`, which may be "" for the root, and all below it that `wanted` accepts by name. A
+/// link that stays below the root counts as what it points to.
+Result<> list_below(const Path& root, const std::string& path, Listing& listing,
+                    const std::function<bool(const Path&)>& wanted = nullptr);
+
+/// The entries of `folder` below `root` that sort after `after`, as many as suit one message.
+Result<pb::FileList> list_page(const Path& root, const std::string& folder,
+                               const std::string& after);
+
+}  // namespace troupe

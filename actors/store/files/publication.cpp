@@ -1,0 +1,298 @@
+#include "actors/store/files/publication.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <ranges>
+#include <set>
+
+#include "actors/base/hash.hpp"
+#include "actors/experiment/sweep.hpp"
+#include "actors/store/files/file_versions.hpp"
+#include "actors/store/files/folder.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t largest_list = std::size_t{1} << 30;
+
+struct Part {
+  Path folder;
+  pb::Changes changes;
+};
+
+std::string trial_path(std::uint64_t trial) { return "incoming/" + trial_name(trial); }
+
+/// The number in a name such as `attempt-3` or `node-12`.
+std::uint64_t number_in(const std::string& name) {
+  return std::strtoull(name.c_str() + name.find('-') + 1, nullptr, 10);
+}
+
+/// The latest attempt that has begun. A first attempt leaves no mark.
+std::uint64_t latest_attempt(const Path& trial_folder) {
+  std::uint64_t latest = 0;
+  for (const std::string& name : matching_files(trial_folder, "begun-*")) {
+    latest = std::max(latest, number_in(name));
+  }
+  return latest;
+}
+
+/// The complete ones, by node rank.
+Result<std::vector<Part>> read_parts(const Path& set) {
+  std::vector<std::string> names = matching_files(set, "node-*/complete");
+  std::ranges::sort(names, {}, number_in);
+  std::vector<Part> parts;
+  for (const std::string& name : names) {
+    Part& part = parts.emplace_back();
+    part.folder = (set / name).parent_path();
+    const auto plain = [](const pb::FileEntry& entry) { return is_plain_path(entry.path()); };
+    if (!part.changes.ParseFromString(TRY(read_file(set / name, largest_list))) ||
+        !is_plain_path(part.changes.target()) ||
+        !std::ranges::all_of(part.changes.written(), plain) ||
+        !std::ranges::all_of(part.changes.replaced(), plain)) {
+      return fail(Fault::rejected, "{} is damaged", (set / name).string());
+    }
+  }
+  return parts;
+}
+
+void discard(const Path& set) {
+  std::error_code ignored;
+  fs::remove_all(set, ignored);
+  ::rmdir(set.parent_path().c_str());
+  ::rmdir(set.parent_path().parent_path().c_str());
+}
+
+// ---- Output
+
+/// Moves whatever files the part still holds to where the user will find them.
+Result<> keep_apart(const Path& root, const Path& part) {
+  const FileVersions left = TRY(list_versions(part / "files"));
+  if (std::ranges::all_of(left, [](const auto& entry) { return entry.second.folder(); })) {
+    return {};
+  }
+  const Path set = part.parent_path();
+  const Path folder = root / recovered_folder / set.parent_path().filename();
+  TRY(make_folders(folder));
+  TRY(rename_file(part / "files",
+                  free_name(folder / (set.filename().string() + '-' + part.filename().string()))));
+  return sync_folder(folder);
+}
+
+/// Whether `path` can be reached from `folder` through real folders, or ones yet to be made.
+bool is_reachable(Path folder, const Path& path) {
+  for (const Path& name : path.parent_path()) {
+    const fs::file_status status = fs::symlink_status(folder /= name);
+    if (fs::exists(status) && !fs::is_directory(status)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool same_content(const Path& one, const Path& other) {
+  std::error_code error;
+  return fs::is_regular_file(other) && fs::file_size(one, error) == fs::file_size(other, error) &&
+         sha256_of_file(one).value_or("") == sha256_of_file(other).value_or("unreadable");
+}
+
+/// A file is replaced or deleted only in the version that this node knew. Any other version is
+/// another node's work, so both are kept.
+Result<> publish_output(const Path& root, const Part& part) {
+  const Path target = part.changes.target();
+  const FileVersions written = by_path(part.changes.written());
+  const FileVersions known = by_path(part.changes.replaced());
+  const auto is_known = [&](const std::string& path) {
+    const auto there = version_of(root / target / path);
+    return there && has_version(known, path, *there);
+  };
+  for (const auto& [path, old] : std::views::reverse(known)) {
+    const auto successor = written.find(path);
+    if ((successor == written.end() || successor->second.folder() != old.folder()) &&
+        is_reachable(root, target / path) && is_known(path)) {
+      // A folder stays while it holds another node's files.
+      std::error_code ignored;
+      fs::remove(root / target / path, ignored);
+    }
+  }
+  std::set<Path> touched;
+  for (const auto& [path, entry] : written) {
+    const Path source = part.folder / "files" / path;
+    Path place = root / target / path;
+    if (!is_reachable(root, entry.folder() ? target / path / "." : target / path) ||
+        !path_exists(source)) {
+      continue;
+    }
+    TRY(make_folders(place.parent_path()));
+    touched.insert(place.parent_path());
+    if (entry.folder()) {
+      fs::create_directory(place, source);
+      continue;
+    }
+    if (fs::exists(fs::symlink_status(place)) && !is_known(path) && !same_content(source, place)) {
+      place = free_name(place.parent_path() / fmt::format("{}.{}{}", place.stem().string(),
+                                                          part.folder.filename().string(),
+                                                          place.extension().string()));
+    }
+    TRY(rename_file(source, place));
+  }
+  for (const Path& folder : touched) {
+    TRY(sync_folder(folder));
+  }
+  return keep_apart(root, part.folder);
+}
+
+/// A part that reports success may say so in its files, and must not appear without the others.
+/// Parts that were interrupted claim nothing, and the next attempt goes on from them.
+Result<> settle_output(const Path& root, const Path& set) {
+  const std::vector<Part> parts = TRY(read_parts(set));
+  const bool publish =
+      path_exists(set / "all-here") ||
+      std::ranges::none_of(parts, [](const Part& part) { return part.changes.succeeded(); });
+  for (const Part& part : parts) {
+    TRY(publish ? publish_output(root, part) : keep_apart(root, part.folder));
+  }
+  return {};
+}
+
+// ---- Checkpoints
+
+Path next_mirror(const Path& root, std::uint64_t trial) {
+  return root / (mirror_path(trial) + ".next");
+}
+
+/// Puts the finished next set in place. What it displaces goes into `trash`.
+Result<> swap_in(const Path& root, std::uint64_t trial, bool keep_present, const Path& trash) {
+  const Path present = root / mirror_path(trial);
+  const Path previous = root / previous_mirror_path(trial);
+  if (path_exists(present)) {
+    TRY(make_folders(trash));
+    if (keep_present && path_exists(previous)) {
+      TRY(rename_file(previous, free_name(trash / "old")));
+    }
+    TRY(rename_file(present, keep_present ? previous : free_name(trash / "old")));
+  }
+  TRY(rename_file(next_mirror(root, trial), present));
+  return sync_folder(present.parent_path());
+}
+
+/// Builds the new set beside the present one, with links to the files that both have.
+Result<> publish_checkpoint(const Path& root, const Path& set, std::uint64_t trial) {
+  const std::vector<Part> parts = TRY(read_parts(set));
+  const Path present = root / mirror_path(trial);
+  if (path_exists(next_mirror(root, trial))) {
+    return swap_in(root, trial, true, set);
+  }
+  std::map<std::string, Path> sources;
+  for (const auto& [path, entry] : TRY(list_versions(present))) {
+    if (!entry.folder()) {
+      sources[path] = present / path;
+    }
+  }
+  bool changed = false;
+  bool keep_present = false;
+  for (const Part& part : parts) {
+    changed |= !part.changes.written().empty() || !part.changes.replaced().empty();
+    keep_present |= part.changes.follows_whole_save();
+    for (const pb::FileEntry& entry : part.changes.replaced()) {
+      sources.erase(entry.path());
+    }
+  }
+  if (!changed) {
+    return {};
+  }
+  // Where nodes have written one name, the lowest rank's file counts.
+  for (const Part& part : std::views::reverse(parts)) {
+    for (const pb::FileEntry& entry : part.changes.written()) {
+      sources[entry.path()] = part.folder / "files" / entry.path();
+    }
+  }
+  const Path built = set / "built";
+  fs::remove_all(built);
+  std::set<Path> folders{built};
+  TRY(make_folders(built));
+  for (const auto& [path, source] : sources) {
+    TRY(make_folders(*folders.insert((built / path).parent_path()).first));
+    TRY(link_or_copy(source, built / path));
+  }
+  for (const Path& folder : folders) {
+    TRY(sync_folder(folder));
+  }
+  TRY(make_folders(present.parent_path()));
+  TRY(rename_file(built, next_mirror(root, trial)));
+  return swap_in(root, trial, keep_present, set);
+}
+
+}  // namespace
+
+std::string incoming_path(const pb::Delivery& delivery) {
+  return fmt::format("{}/attempt-{}{}/node-{}", trial_path(delivery.trial()), delivery.attempt(),
+                     delivery.copy() == 0 ? "" : fmt::format(".copy-{}", delivery.copy()),
+                     delivery.node_rank());
+}
+
+std::string scratch_path(const pb::Delivery& delivery) {
+  return fmt::format("{}/attempt-{}.scratch-{}", trial_path(delivery.trial()), delivery.attempt(),
+                     delivery.node_rank());
+}
+
+std::string previous_mirror_path(std::uint64_t trial) {
+  return fmt::format("checkpoints/{}/previous", trial_name(trial));
+}
+
+Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
+  const Path part = root / incoming_path(delivery);
+  const Path set = part.parent_path();
+  const bool late = delivery.attempt() < latest_attempt(set.parent_path());
+  if (path_exists(part / "changes")) {
+    TRY(rename_file(part / "changes", part / "complete"));
+  } else if (!path_exists(part / "complete")) {
+    // It has been dealt with, and the answer that said so was lost.
+    return {};
+  }
+  if (late) {
+    TRY(delivery.copy() == 0 ? keep_apart(root, part) : Result<>());
+    discard(part);
+  } else if (matching_files(set, "node-*/complete").size() >= delivery.parts()) {
+    TRY(write_file(set / "all-here", {}));
+    TRY(delivery.copy() == 0 ? settle_output(root, set)
+                             : publish_checkpoint(root, set, delivery.trial()));
+    discard(set);
+  }
+  return {};
+}
+
+Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin) {
+  const Path folder = root / trial_path(begin.trial());
+  const std::uint64_t latest = latest_attempt(folder);
+  if (latest >= begin.attempt()) {
+    return {};
+  }
+  if (path_exists(next_mirror(root, begin.trial()))) {
+    TRY(swap_in(root, begin.trial(), true, folder / "attempt-0.trash"));
+  }
+  for (const std::string& name : matching_files(folder, "attempt-*")) {
+    if (number_in(name) >= begin.attempt()) {
+      continue;
+    }
+    if (name.find('.') != std::string::npos) {
+      discard(folder / name);
+      continue;
+    }
+    TRY(settle_output(root, folder / name));
+    // A part that is not complete stays, as its node may still be sending it.
+    for (const std::string& done : matching_files(folder / name, "node-*/complete")) {
+      discard((folder / name / done).parent_path());
+    }
+  }
+  const Path mark = folder / fmt::format("begun-{}", begin.attempt());
+  TRY(make_folders(folder));
+  return latest > 0 ? rename_file(folder / fmt::format("begun-{}", latest), mark)
+                    : write_file(mark, {});
+}
+
+}  // namespace troupe

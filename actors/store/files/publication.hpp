@@ -1,0 +1,28 @@
+#pragma once
+
+// The receiving side of a pb::Delivery. Files wait under `incoming/` in the run's folder until
+// every node's part is there, and only then reach `output/` or `checkpoints/`. Each step can be
+// repeated, so a set that a crash interrupts is finished by the next call.
+
+#include <string>
+
+#include "actors/base/files.hpp"
+#include "messages/jobs.pb.h"
+
+namespace troupe {
+
+/// Where a node writes its part, within the run's folder: the files below `files/`, and then their
+/// pb::Changes as `changes`.
+std::string incoming_path(const pb::Delivery& delivery);
+/// A place for a node's own use during an attempt. The next attempt deletes it.
+std::string scratch_path(const pb::Delivery& delivery);
+/// The whole save before the one in `mirror_path`.
+std::string previous_mirror_path(std::uint64_t trial);
+/// Holds output that could not be published, because it came too late or without its other parts.
+inline constexpr const char* recovered_folder = "recovered";
+
+/// `root` is the run's folder. Only one of these calls may run on it at a time.
+Result<> take_delivery(const Path& root, const pb::Delivery& delivery);
+Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin);
+
+}  // namespace troupe

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/coordinator/host.hpp"
+#include "actors/node/devices.hpp"
+
+namespace troupe {
+
+struct WorkerOptions {
+  std::string name;
+  std::optional<double> cpus;
+  std::string memory;
+  DeviceOptions devices;
+  std::string topology;
+  std::vector<std::string> labels;
+  std::string address;
+  std::string patience;
+  /// These two are for the pools that start workers.
+  std::string node_group;
+  bool tethered = false;
+  std::string folder;
+  std::string cache_size = "10GiB";
+};
+
+Path default_node_folder(const std::string& name);
+
+/// This machine, without its devices.
+pb::NodeInfo bare_node();
+
+/// What the flags leave open is all that this process may use.
+Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options);
+
+/// Lets the local pools of this process's coordinator, whose folder is `store`, use this machine.
+Result<> offer_to_own_coordinator(Host& host, const Path& store);
+
+}  // namespace troupe

@@ -1,0 +1,101 @@
+#include "apps/cli/process.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <thread>
+
+#include "actors/node/private_folders.hpp"
+
+namespace troupe {
+namespace {
+
+/// Some tools signal a process and then its group; that is one interruption, not two.
+constexpr Duration same_interruption = 1s;
+
+/// A coordinator holds a socket for each worker process.
+void raise_descriptor_limit() {
+  rlimit limit = {};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+/// The first signal goes to the inbox, for an orderly end. A later one ends the process at once,
+/// which loses no more than a crash would.
+void forward_signals(Inbox& inbox, const std::vector<int>& more) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  for (const int number : more) {
+    sigaddset(&signals, number);
+  }
+  sigdelset(&signals, SIGHUP);
+  // nohup means it.
+  if (struct sigaction hangup = {};
+      ::sigaction(SIGHUP, nullptr, &hangup) == 0 && hangup.sa_handler != SIG_IGN) {
+    sigaddset(&signals, SIGHUP);
+  }
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals, &inbox] {
+    Signal signal = {};
+    ::sigwait(&signals, &signal.number);
+    const Instant first = Clock::now();
+    inbox.push(signal);
+    while (::sigwait(&signals, &signal.number) != 0 || Clock::now() - first < same_interruption) {
+    }
+    std::_Exit(exit_status_for(signal));
+  }).detach();
+}
+
+}  // namespace
+
+Process::Process(Registry registry, bool json) : registry_(std::move(registry)), console_(json) {
+  // Failed writes are handled where they happen.
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  // If the parent ignored it, children's exit statuses would be thrown away.
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);
+}
+
+Result<Host*> Process::start_host(const std::vector<int>& more_signals,
+                                  std::optional<double> link_timeout) {
+  raise_descriptor_limit();
+  forward_signals(inbox_, more_signals);
+  host_ = TRY(Host::start(registry_, inbox_, link_timeout));
+  return host_;
+}
+
+void Process::exit(const Result<int>& outcome) {
+  console_.set_status("");
+  if (!outcome) {
+    console_.say("error: " + outcome.error().text());
+    console_.print_result({{"status", "failed"}, {"error", outcome.error().text()}}, "");
+  }
+  if (before_exit_) {
+    before_exit_();
+  }
+  if (host_ != nullptr) {
+    host_->stop();
+  }
+  if (std::error_code ignored; scratch_.empty() || !holds_output(scratch_)) {
+    std::filesystem::remove_all(scratch_, ignored);
+  } else {
+    console_.say(
+        fmt::format("warning: output that could not be sent stays in {}/work", scratch_.string()));
+  }
+  // Plugins may have printed.
+  std::cout.flush();
+  std::ignore = std::fflush(nullptr);
+  // Not exit: static destructors would run under the feet of CAF's threads.
+  std::_Exit(outcome.value_or(outcome || outcome.error().fault != Fault::bad_input ? 1 : 2));
+}
+
+}  // namespace troupe

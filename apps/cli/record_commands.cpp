@@ -1,0 +1,282 @@
+// The commands about runs that exist: status, best, logs, report, wait, cancel and rm.
+
+#include <fmt/chrono.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/sweep.hpp"
+#include "actors/tuner/ranking.hpp"
+#include "apps/cli/commands.hpp"
+#include "apps/cli/fetch_results.hpp"
+#include "apps/dashboard/report.hpp"
+#include "apps/reports/archive.hpp"
+#include "apps/reports/job_report.hpp"
+#include "apps/reports/run_report.hpp"
+#include "apps/reports/search_report.hpp"
+#include "apps/reports/table.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Duration follow_interval = 100ms;
+
+/// The runs in --dir, or at --coordinator. Without either, those of ./troupe-runs if the one that
+/// is wanted is there, and else those of this machine's coordinator.
+class Records {
+public:
+  Records(Process& process, EndpointOptions endpoint)
+      : process_(process), endpoint_(std::move(endpoint)) {}
+
+  Result<> open(const RecordOptions& options, bool wants_active = false) {
+    if (!options.folder.empty() && !path_exists(Path(options.folder) / "state.db")) {
+      return bad_input("{} holds no runs; --dir is as it was for `troupe run`", options.folder);
+    }
+    if (!options.folder.empty() || endpoint_.coordinator.empty()) {
+      archive_ = options.folder.empty() ? nearby_runs(process_)
+                                        : folder_archive({options.folder}, process_.registry());
+      const auto found = archive_->find(options.run);
+      const bool here = options.run.empty() ? !TRY(archive_->list()).empty()
+                                            : found && (!wants_active || is_active(*found));
+      if (here || !options.folder.empty() || !path_exists(TRY(find_endpoint(endpoint_)).key_file)) {
+        return {};
+      }
+    }
+    host_ = TRY(process_.start_host());
+    archive_ = coordinator_archive(*host_);
+    return connect(*host_, endpoint_);
+  }
+
+  Archive* operator->() { return archive_.get(); }
+  std::unique_ptr<Archive> take() { return std::move(archive_); }
+
+  /// Calls `step` with the run until that has ended and `step` has no more to do. It waits through
+  /// a restart of the coordinator.
+  Result<std::optional<Signal>> follow(pb::Run& run, const std::function<Result<bool>()>& step) {
+    for (;;) {
+      const bool ended =
+          !is_active(run) && (host_ == nullptr || run.status() != pb::Run::INTERRUPTED);
+      Result<bool> busy = step();
+      if (busy && !*busy && ended) {
+        return std::nullopt;
+      }
+      if (const auto signal = process_.inbox().pause(busy.value_or(false) ? 0s : follow_interval)) {
+        return signal;
+      }
+      const auto latest = busy.and_then([&](bool) { return archive_->find(run.id()); });
+      if (latest) {
+        run = *latest;
+      } else if (latest.error().fault != Fault::unreachable) {
+        return Failure(latest.error());
+      } else if (auto signal = TRY(keep_trying(
+                     process_.inbox(), [this] { return connect(*host_, endpoint_); },
+                     [](const Error& error) { return error.fault != Fault::unreachable; }))) {
+        return signal;
+      }
+    }
+  }
+
+  void fetch(pb::Run& run) {
+    if (host_ != nullptr) {
+      fetch_results(*host_, process_.console(),
+                    Path("troupe-runs") / run.spec().experiment().name(), run);
+    }
+  }
+
+private:
+  Process& process_;
+  EndpointOptions endpoint_;
+  Host* host_ = nullptr;
+  std::unique_ptr<Archive> archive_;
+};
+
+std::string time_of(double seconds) {
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(static_cast<std::time_t>(seconds)));
+}
+
+std::string details_of(const pb::Run& run) {
+  std::string text = run_as_text(run, 0);
+  const auto add = [&](std::string_view name, const std::string& value) {
+    text += value.empty() ? "" : fmt::format("  {}: {}\n", name, value);
+  };
+  add("waiting", run.waiting());
+  add("error", run.error());
+  add("submitted", time_of(run.submitted()));
+  add("ended", run.ended() > 0 ? time_of(run.ended()) : "");
+  add("folder", run.folder());
+  add("git commit", run.spec().git_commit());
+  for (const pb::Location& place : run.places()) {
+    std::string where =
+        place.host() +
+        (place.node().empty() || place.node() == place.host() ? "" : " as " + place.node());
+    where += place.interpreter().empty() ? "" : ", " + place.interpreter();
+    for (const pb::Device& device : place.devices()) {
+      where += fmt::format(", {} {}", device.kind(), device.id());
+    }
+    add("ran on", where);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::unique_ptr<Archive> nearby_runs(Process& process) {
+  const std::vector<std::string> folders = matching_files(".", "troupe-runs/*");
+  return folder_archive({folders.begin(), folders.end()}, process.registry());
+}
+
+Result<int> show_status(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  if (!options.run.empty()) {
+    const pb::Run run = TRY(records->find(options.run));
+    process.console().print_result(run_as_json(run), details_of(run));
+    return 0;
+  }
+  Json runs = Json::array();
+  std::vector<std::vector<std::string>> rows{{"RUN", "STATUS", "SUBMITTED", "TIME", ""}};
+  for (const pb::Run& run : TRY(records->list())) {
+    runs.push_back(run_as_json(run));
+    const double end = is_active(run) ? wall_time() : run.ended();
+    rows.push_back({run.id(), runs.back()["status"], time_of(run.submitted()),
+                    end > 0 ? format_seconds(std::max(0.0, end - run.submitted())) : "",
+                    note_on(run)});
+  }
+  process.console().print_result({{"runs", runs}},
+                                 runs.empty() ? "There are no runs yet.\n" : format_table(rows));
+  return 0;
+}
+
+Result<int> show_best(Process& process, const EndpointOptions& endpoint,
+                      const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  const pb::Run run = TRY(records->find(options.run));
+  const pb::Tune& tune = run.spec().experiment().tune();
+  if (tune.metric().empty()) {
+    return bad_input("{} has no tune.metric, so none of it is best", run.id());
+  }
+  if (!options.csv.empty()) {
+    TRY(write_file(options.csv, {trials_as_csv(run)}));
+  }
+  const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
+  const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  if (const auto spoilt = std::ranges::find_if(trials, spoils_the_search); spoilt != trials.end()) {
+    return fail("{} has no best trial: {}", run.id(), spoilt->error());
+  }
+  if (ranked.empty()) {
+    return fail("no trial of {} has succeeded", run.id());
+  }
+  const std::string command = command_for_trial(run, *ranked.front(), process.registry());
+  Json json = run_as_json(run);
+  json["tune"]["best"]["command"] = command;
+  json["tune"]["importance"] = Json::object();
+  std::string text = job_as_text(run);
+  for (const char* heading = "  importance:"; const auto& [name, share] : importance(trials)) {
+    json["tune"]["importance"][name] = share;
+    text += fmt::format("{:<14}{:3.0f}% {}\n", std::exchange(heading, ""), 100 * share, name);
+  }
+  json["best"] = json["tune"]["best"];
+  process.console().print_result(
+      json,
+      fmt::format("{}Best{}: {}\n{}\n", text, run.status() == pb::Run::SUCCEEDED ? "" : " so far",
+                  trial_line(run, *ranked.front()), command));
+  return 0;
+}
+
+Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
+                      const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  pb::Run run = TRY(records->find(options.run));
+  if (options.logs.trial && options.logs.trial != best_unit &&
+      *options.logs.trial >= run.spec().trial_count()) {
+    return bad_input("{} has {}, counted from 0", run.id(),
+                     count_of(run.spec().trial_count(), "trial"));
+  }
+  LogReader reader(run, options.logs);
+  LogPrinter printer(run, options.logs);
+  std::map<LogName, std::string> texts;
+  const auto step = [&]() -> Result<bool> {
+    if (printer.closed()) {
+      return fail("stdout is closed");
+    }
+    return reader.poll(records->files_of(run), [&](const LogName& log, std::string_view text) {
+      process.console().owes_json() ? void(texts[log] += text) : printer.print(log, text);
+    });
+  };
+  std::optional<Signal> signal;
+  if (options.follow) {
+    signal = TRY(records.follow(run, step));
+  }
+  while (!signal && !printer.closed() && TRY(step())) {
+  }
+  printer.finish();
+  Json logs = Json::array();
+  for (const auto& [log, text] : texts) {
+    logs.push_back({{"trial", log.trial == best_unit ? Json("best") : Json(log.trial)},
+                    {"attempt", log.attempt},
+                    {"rank", log.rank},
+                    {"text", text}});
+  }
+  process.console().print_result({{"id", run.id()}, {"logs", logs}}, "");
+  return signal ? exit_status_for(*signal) : 0;
+}
+
+Result<int> write_report(Process& process, const EndpointOptions& endpoint,
+                         const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  const std::string id = TRY(records->find(options.run)).id();
+  const Path file =
+      options.output.empty() ? id.substr(id.rfind('/') + 1) + ".html" : options.output;
+  TRY(write_file(file, {TRY(report_page(Api(records.take(), nullptr, process.registry()), id))}));
+  process.console().print_result(
+      {{"id", id}, {"file", std::filesystem::absolute(file).string()}},
+      fmt::format("Wrote {}. It has the run's command, and the ends of its logs.\n",
+                  file.string()));
+  return 0;
+}
+
+Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
+                         const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  pb::Run run = TRY(records->find(options.run));
+  const std::optional<Signal> signal = TRY(records.follow(run, [] { return false; }));
+  if (!signal) {
+    records.fetch(run);
+  }
+  process.console().print_result(run_as_json(run), run_as_text(run, 0));
+  if (!run.error().empty()) {
+    process.console().say("error: " + run.error());
+  }
+  return signal ? exit_status_for(*signal) : static_cast<int>(run.status() != pb::Run::SUCCEEDED);
+}
+
+Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
+                       const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options, true));
+  const pb::Run run = TRY(records->cancel(options.run));
+  process.console().print_result(run_as_json(run), run_as_text(run, 0));
+  return 0;
+}
+
+Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
+                       const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options));
+  const pb::Run run = TRY(records->find(options.run));
+  TRY(records->remove(run));
+  process.console().print_result({{"removed", run.id()}},
+                                 fmt::format("Removed {}, with its folder.\n", run.id()));
+  return 0;
+}
+
+}  // namespace troupe

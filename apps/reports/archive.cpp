@@ -1,0 +1,182 @@
+#include "apps/reports/archive.hpp"
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
+#include "actors/coordinator/host.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/store/artifact_files.hpp"
+#include "actors/store/files/folder.hpp"
+#include "actors/store/run_folders.hpp"
+#include "actors/store/run_store.hpp"
+
+namespace troupe {
+namespace {
+
+ArtifactCalls files_on_this_machine(const pb::Run& run) {
+  const Path store = store_of(run);
+  return {[store](const pb::ListFiles& request) { return serve(store, request); },
+          [store](const pb::ReadFile& request) { return serve(store, request); }};
+}
+
+template <class ListPage>
+Result<std::vector<pb::Run>> all_pages(const ListPage& list_page) {
+  std::vector<pb::Run> runs;
+  TRY(for_each_run(list_page, [&](pb::Run& run) { runs.push_back(std::move(run)); }));
+  return runs;
+}
+
+class CoordinatorArchive final : public Archive {
+public:
+  CoordinatorArchive(Host& host, bool own) : host_(host), own_(own) {}
+
+  Result<std::vector<pb::Run>> list() override {
+    return all_pages([this](const pb::ListRuns& request) { return host_.list_runs(request); });
+  }
+
+  Result<pb::Run> find(const std::string& name) override {
+    pb::ListRuns request;
+    request.set_run(name);
+    request.set_user(user_name());
+    return name.empty() ? bad_input("name a run")
+                        : Result<pb::Run>(TRY(host_.list_runs(request)).runs(0));
+  }
+
+  ArtifactCalls files_of(const pb::Run& run) override {
+    return own_ ? files_on_this_machine(run) : host_.artifacts();
+  }
+
+  Result<pb::Run> cancel(const std::string& name) override {
+    pb::StopRun request;
+    request.set_run(name);
+    request.set_user(user_name());
+    request.set_status(pb::Run::CANCELLED);
+    return TRY(host_.stop_run(request)).run();
+  }
+
+  Result<> remove(const pb::Run& run) override { return host_.remove_run(run.id()); }
+
+private:
+  Host& host_;
+  bool own_;
+};
+
+class FolderArchive final : public Archive {
+public:
+  FolderArchive(std::vector<Path> stores, const Registry& registry,
+                std::vector<pb::Run> others = {})
+      : stores_(std::move(stores)), registry_(registry), others_(std::move(others)) {}
+
+  Result<std::vector<pb::Run>> list() override {
+    std::vector<pb::Run> runs = others_;
+    for (const Path& store : stores_) {
+      std::ranges::move(read_summaries(store), std::back_inserter(runs));
+    }
+    std::ranges::sort(runs, std::greater(), &pb::Run::submitted);
+    return runs;
+  }
+
+  Result<pb::Run> find(const std::string& name) override {
+    std::vector<std::string> names;
+    std::vector<pb::Run> runs = TRY(list());
+    std::erase_if(runs, [&](const pb::Run& run) {
+      return folders_.contains(run.id()) && folders_.at(run.id()) != run.folder();
+    });
+    for (pb::Run& run : runs) {
+      if (run.id() == name && std::ranges::count(runs, name, &pb::Run::id) > 1) {
+        return bad_input("several folders hold a run {}; choose one, as with --dir {}", name,
+                         shell_word(store_of(run).string()));
+      }
+      if (run.id() == name || names.emplace_back(run.spec().experiment().name()) == name) {
+        if (std::ranges::count(runs, run.id(), &pb::Run::id) > 1) {
+          folders_[run.id()] = run.folder();
+        }
+        return std::move(run);
+      }
+    }
+    std::ranges::sort(names);
+    names.erase(std::ranges::unique(names).begin(), names.end());
+    return bad_input("there is no run {} here{}{}", quote(name), names.empty() ? "" : "; ",
+                     names.empty() ? "" : suggest(name, names));
+  }
+
+  ArtifactCalls files_of(const pb::Run& run) override { return files_on_this_machine(run); }
+
+  Result<pb::Run> cancel(const std::string& name) override {
+    pb::Run run = TRY(find(name));
+    if (!is_active(run)) {
+      return bad_input("{} is not running", quote(name));
+    }
+    TRY(write_file(cancel_request_of(run), {}));
+    while (is_active(run)) {
+      std::this_thread::sleep_for(50ms);
+      run = TRY(find(run.id()));
+    }
+    return run;
+  }
+
+  Result<> remove(const pb::Run& run) override {
+    if (is_active(run)) {
+      return bad_input("{} has not ended; cancel it first", run.id());
+    }
+    const Path store = store_of(run);
+    const auto runs = TRY(open_disk_store(store, registry_));
+    TRY(serve(store, TRY(runs->remove(run.id()))));
+    return {};
+  }
+
+private:
+  std::vector<Path> stores_;
+  const Registry& registry_;
+  /// Of a standing coordinator that has stopped.
+  std::vector<pb::Run> others_;
+  /// Copied folders can hold one id twice. Once a name has led to one of those, the id means that.
+  std::map<std::string, std::string> folders_;
+};
+
+}  // namespace
+
+std::unique_ptr<Archive> coordinator_archive(Host& host, bool own) {
+  return std::make_unique<CoordinatorArchive>(host, own);
+}
+
+Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry) {
+  const Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(given));
+  std::vector<Path> stores;
+  for (const char* pattern : {"state.db", "*/state.db", "../state.db"}) {
+    for (const std::string& file :
+         stores.empty() ? matching_files(folder, pattern) : std::vector<std::string>()) {
+      stores.push_back((folder / file).lexically_normal().parent_path());
+    }
+  }
+  if (stores.empty()) {
+    return bad_input("{} holds no runs; start one, or name a run's or a coordinator's --dir",
+                     given.string());
+  }
+  std::vector<pb::Run> standing;
+  if (stores.size() == 1 && path_exists(stores.front() / "runs")) {
+    const auto store = open_disk_store(stores.front(), registry);
+    if (!store && store.error().fault == Fault::bad_input) {
+      return bad_input("{}. A running coordinator has a dashboard of its own: --http",
+                       store.error().message.substr(0, store.error().message.find(';')));
+    }
+    standing = TRY(all_pages([&](const pb::ListRuns& request) {
+      return store.and_then([&](const auto& open) { return open->list(request); });
+    }));
+    std::erase_if(standing, [](const pb::Run& run) { return run.spec().user().empty(); });
+    for (pb::Run& run : standing) {
+      run.set_folder(TRY(run_folder(stores.front(), run.id())));
+      run.set_status(is_active(run) ? pb::Run::INTERRUPTED : run.status());
+    }
+  }
+  return std::make_unique<FolderArchive>(std::move(stores), registry, std::move(standing));
+}
+
+std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry) {
+  return std::make_unique<FolderArchive>(std::move(stores), registry);
+}
+
+}  // namespace troupe

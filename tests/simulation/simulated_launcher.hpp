@@ -1,0 +1,17 @@
+#pragma once
+
+#include "actors/node/process_launcher.hpp"
+#include "tests/simulation/referee.hpp"
+#include "tests/simulation/world/world.hpp"
+
+namespace troupe::simulation {
+
+/// The keepers and programs of one incarnation of a node. Like real ones, they die with the node's
+/// process, but go on while it is frozen, until the lease ends.
+///
+/// An assignment has one program, which prints a falling loss for some seconds.
+std::shared_ptr<ProcessLauncher> simulate_process_launcher(World& world, Machine& node,
+                                                           Referee& referee,
+                                                           std::string incarnation, Path folder);
+
+}  // namespace troupe::simulation

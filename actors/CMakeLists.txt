@@ -22,7 +22,7 @@ troupe_library(troupe_process process process/python
 troupe_embed(process/python/interpreter.cpp
              ${CMAKE_CURRENT_SOURCE_DIR}/process/python/troupe_host.py)
 
-troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLite::SQLite3)
+troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
 troupe_library(troupe_job job USES troupe_process troupe_store)
 troupe_library(troupe_client client USES troupe_experiment troupe_runtime)

@@ -9,7 +9,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
 {
   build_packages=(
     ccache cmake g++ libcaf-dev libcli11-dev libeigen3-dev libexpected-dev libfmt-dev libhwy-dev
-    libprotobuf-dev librandom123-dev libspdlog-dev libsqlite3-dev libssl-dev libxxhash-dev
+    libprotobuf-dev librandom123-dev libspdlog-dev libsqlitecpp-dev libssl-dev libxxhash-dev
     libboost-dev libre2-dev libyaml-dev ninja-build nlohmann-json3-dev protobuf-compiler
     libcpp-httplib-dev libjs-chart.js prometheus-cpp-dev zlib1g-dev libbrotli-dev
     # For `python` objectives, and the digits example.

@@ -1,6 +1,8 @@
 #include "actors/store/catalog.hpp"
 
+#include <SQLiteCpp/Transaction.h>
 #include <fcntl.h>
+#include <sqlite3.h>
 
 #include <algorithm>
 
@@ -48,61 +50,118 @@ constexpr const char* schema = R"(
   CREATE TABLE IF NOT EXISTS removed (series TEXT PRIMARY KEY, version INTEGER NOT NULL);
 )";
 
-std::int64_t whole(std::uint64_t number) { return static_cast<std::int64_t>(number); }
+/// Calls `work`, and turns what SQLiteCpp throws into an error that names the database's file.
+template <class Work>
+std::invoke_result_t<Work> using_file(const Path& file, const Work& work) {
+  try {
+    return work();
+  } catch (const SQLite::Exception& error) {
+    const int code = error.getErrorCode();
+    return fail("cannot use {}: {}{}", file.string(), error.what(),
+                code == SQLITE_CORRUPT || code == SQLITE_NOTADB
+                    ? "; restore it from a backup, or choose another --dir"
+                    : "");
+  }
+}
+
+/// Adds to the types that SQLiteCpp binds: a message is a blob, and an empty optional is NULL.
+template <class Value>
+void bind_value(SQLite::Statement& statement, int index, const Value& value) {
+  if constexpr (std::is_base_of_v<google::protobuf::Message, Value>) {
+    const std::string bytes = value.SerializeAsString();
+    statement.bind(index, bytes.data(), static_cast<int>(bytes.size()));
+  } else if constexpr (std::is_same_v<Value, std::optional<double>>) {
+    value ? statement.bind(index, *value) : statement.bind(index);
+  } else if constexpr (std::is_integral_v<Value>) {
+    statement.bind(index, static_cast<std::int64_t>(value));
+  } else {
+    statement.bind(index, value);
+  }
+}
 
 }  // namespace
 
 Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& migrate_folder) {
   // It holds the environments of runs, which may hold secrets.
   TRY(open_file(file, O_RDWR | O_CREAT, 0600));
-  Database database = TRY(Database::open(file));
-  // Exclusive before WAL, so that SQLite needs no shared memory, which NFS cannot give.
-  TRY(database.run_script("PRAGMA locking_mode = EXCLUSIVE"));
-  std::int64_t version = 0;
-  TRY(database.run("PRAGMA user_version", {},
-                   [&](const Database::Row& row) { version = row.integer(0); }));
-  if (version > format_version) {
-    return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
-                     file.string(), version, format_version);
-  }
-  TRY(database.run_script(
-      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"));
-  if (version > 0 && version < format_version) {
-    migrate_folder();
-    // Free pages may hold the environments of ended runs. This needs room, which a full disk lacks.
-    std::ignore = database.run_script("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
-  }
-  TRY(database.transaction([&] {
-    return database.run_script(
-        schema +
-        (version < format_version ? fmt::format("PRAGMA user_version = {}", format_version) : ""));
-  }));
-  return Catalog(file, std::move(database));
+  return using_file(file, [&]() -> Result<Catalog> {
+    SQLite::Database database(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_NOMUTEX);
+    // Exclusive before WAL, so that SQLite needs no shared memory, which NFS cannot give.
+    database.exec("PRAGMA locking_mode = EXCLUSIVE");
+    const std::int64_t version = database.execAndGet("PRAGMA user_version").getInt64();
+    if (version > format_version) {
+      return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
+                       file.string(), version, format_version);
+    }
+    database.exec(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
+    if (version > 0 && version < format_version) {
+      migrate_folder();
+      // Free pages may hold the environments of ended runs. This fails on a full disk, harmlessly.
+      database.tryExec("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+    }
+    SQLite::Transaction upgrade(database, SQLite::TransactionBehavior::IMMEDIATE);
+    database.exec(schema);
+    if (version < format_version) {
+      database.exec(fmt::format("PRAGMA user_version = {}", format_version));
+    }
+    upgrade.commit();
+    return Catalog(std::move(database));
+  });
 }
 
-template <class Message, class Take>
-Result<> Catalog::read(std::string_view sql, std::initializer_list<Database::Value> values,
-                       const Take& take) {
+Result<> Catalog::transaction(const std::function<Result<>()>& body) {
+  return using_file(database_.getFilename(), [&]() -> Result<> {
+    SQLite::Transaction open(database_, SQLite::TransactionBehavior::IMMEDIATE);
+    TRY(without_throwing(body));
+    open.commit();
+    return {};
+  });
+}
+
+template <class... Values>
+Result<> Catalog::query(const std::string& sql, const OnRow& on_row, const Values&... values) {
+  return using_file(database_.getFilename(), [&]() -> Result<> {
+    SQLite::Statement& statement = statements_.try_emplace(sql, database_, sql).first->second;
+    statement.tryReset();
+    [[maybe_unused]] int index = 0;
+    (bind_value(statement, ++index, values), ...);
+    while (statement.executeStep()) {
+      on_row(statement);
+    }
+    return {};
+  });
+}
+
+template <class... Values>
+Result<> Catalog::execute(const std::string& sql, const Values&... values) {
+  return query(sql, [](const SQLite::Statement&) {}, values...);
+}
+
+template <class Message, class Take, class... Values>
+Result<> Catalog::read(const std::string& sql, const Take& take, const Values&... values) {
   bool sound = true;
-  TRY(database_.run(sql, values, [&](const Database::Row& row) {
+  const auto parse = [&](const SQLite::Statement& row) {
     Message message;
-    sound = sound && message.ParseFromString(row.bytes(0));
-    take(std::move(message), row.integer(1));
-  }));
-  return sound ? Result<>() : fail("a record in {} is damaged", file_.string());
+    sound = sound && message.ParseFromString(row.getColumn(0).getString());
+    take(std::move(message), row.getColumn(1).getInt64());
+  };
+  TRY(query(sql, parse, values...));
+  return sound ? Result<>() : fail("a record in {} is damaged", database_.getFilename());
 }
 
 Result<> Catalog::put(const pb::Run& run) {
-  return database_.run(
+  return execute(
       "INSERT INTO runs (id, series, record) VALUES (?, ?, ?) "
       "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-      {run.id(), series_of(run.spec()), Database::Blob{run.SerializeAsString()}});
+      run.id(), series_of(run.spec()), run);
 }
 
 Result<std::optional<pb::Run>> Catalog::latest_of(const std::string& series) {
   std::optional<pb::Run> latest;
-  TRY(read<pb::Run>("SELECT record, key FROM runs WHERE series = ? ORDER BY key DESC LIMIT 1",
-                    {series}, [&](pb::Run run, std::int64_t) { latest = std::move(run); }));
+  TRY(read<pb::Run>(
+      "SELECT record, key FROM runs WHERE series = ? ORDER BY key DESC LIMIT 1",
+      [&](pb::Run run, std::int64_t) { latest = std::move(run); }, series));
   return latest;
 }
 
@@ -112,20 +171,21 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
     std::size_t bytes = 0;
     TRY(read<pb::Run>(
         "SELECT record, key FROM runs WHERE ?1 = 0 OR key < ?1 ORDER BY key DESC LIMIT ?2",
-        {request.from(), runs_per_page}, [&](pb::Run run, std::int64_t key) {
+        [&](pb::Run run, std::int64_t key) {
           if (bytes < bytes_per_page) {
             bytes += run.ByteSizeLong();
             *list.add_runs() = std::move(run);
             list.set_next(key);
           }
-        }));
+        },
+        request.from(), runs_per_page));
     return list;
   }
   // The user's own run of that name comes before one that has no user.
   for (const std::string& name : {request.user() + "/" + request.run(), request.run()}) {
     TRY(read<pb::Run>(
         "SELECT record, key FROM runs WHERE id = ?1 OR series = ?1 ORDER BY key DESC LIMIT 1",
-        {name}, [&](pb::Run run, std::int64_t) { *list.add_runs() = std::move(run); }));
+        [&](pb::Run run, std::int64_t) { *list.add_runs() = std::move(run); }, name));
     if (!list.runs().empty()) {
       return list;
     }
@@ -136,27 +196,30 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
 Result<> Catalog::remove(const std::string& id) {
   const std::int64_t key = TRY(key_of(id));
   const std::string series = series_of(id);
-  TRY(database_.run("INSERT OR REPLACE INTO removed VALUES (?, ?)",
-                    {series, whole(TRY(last_version_of(series)))}));
+  TRY(execute("INSERT OR REPLACE INTO removed VALUES (?, ?)", series,
+              TRY(last_version_of(series))));
   for (const char* table : {"metrics", "validations", "units", "pending"}) {
-    TRY(database_.run(fmt::format("DELETE FROM {} WHERE run = ?", table), {key}));
+    TRY(execute(fmt::format("DELETE FROM {} WHERE run = ?", table), key));
   }
-  return database_.run("DELETE FROM runs WHERE key = ?", {key});
+  return execute("DELETE FROM runs WHERE key = ?", key);
 }
 
 Result<std::uint32_t> Catalog::last_version_of(const std::string& series) {
   std::uint32_t version = TRY(latest_of(series)).value_or(pb::Run()).version();
-  TRY(database_.run("SELECT version FROM removed WHERE series = ?", {series},
-                    [&](const Database::Row& row) {
-                      version = std::max(version, static_cast<std::uint32_t>(row.integer(0)));
-                    }));
+  TRY(query(
+      "SELECT version FROM removed WHERE series = ?",
+      [&](const SQLite::Statement& row) {
+        version = std::max(version, row.getColumn(0).getUInt());
+      },
+      series));
   return version;
 }
 
 Result<std::int64_t> Catalog::key_of(const std::string& id) {
   std::optional<std::int64_t> key;
-  TRY(database_.run("SELECT key FROM runs WHERE id = ?", {id},
-                    [&](const Database::Row& row) { key = row.integer(0); }));
+  TRY(query(
+      "SELECT key FROM runs WHERE id = ?",
+      [&](const SQLite::Statement& row) { key = row.getColumn(0).getInt64(); }, id));
   return key ? Result<std::int64_t>(*key) : fail("there is no run {}", quote(id));
 }
 
@@ -164,77 +227,76 @@ Result<> Catalog::put_metrics(const pb::SaveProgress& progress) {
   const std::int64_t key = TRY(key_of(progress.run()));
   for (const pb::GenerationMetrics& row : progress.metrics()) {
     const auto reward = [&](double value) {
-      return row.has_reward_mean() ? Database::Value(value) : nullptr;
+      return row.has_reward_mean() ? std::optional(value) : std::nullopt;
     };
-    TRY(database_.run("INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?, ?, ?)",
-                      {key, whole(row.generation()), reward(row.reward_mean()),
-                       reward(row.reward_min()), reward(row.reward_max()), whole(row.failed())}));
+    TRY(execute("INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?, ?, ?)", key, row.generation(),
+                reward(row.reward_mean()), reward(row.reward_min()), reward(row.reward_max()),
+                row.failed()));
   }
   for (const pb::Mark& row : progress.validations()) {
-    TRY(database_.run("INSERT OR REPLACE INTO validations VALUES (?, ?, ?)",
-                      {key, whole(row.generations()),
-                       row.has_reward() ? Database::Value(row.reward()) : nullptr}));
+    TRY(execute("INSERT OR REPLACE INTO validations VALUES (?, ?, ?)", key, row.generations(),
+                row.has_reward() ? std::optional(row.reward()) : std::nullopt));
   }
   return {};
 }
 
 Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations) {
   const std::int64_t key = TRY(key_of(id));
-  TRY(database_.run("DELETE FROM validations WHERE run = ? AND generations > ?",
-                    {key, whole(generations)}));
-  return database_.run("DELETE FROM metrics WHERE run = ? AND generation >= ?",
-                       {key, whole(generations)});
+  TRY(execute("DELETE FROM validations WHERE run = ? AND generations > ?", key, generations));
+  return execute("DELETE FROM metrics WHERE run = ? AND generation >= ?", key, generations);
 }
 
 Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Changes& changes) {
   const std::int64_t key = TRY(key_of(id));
   const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
-    return database_.run("INSERT OR REPLACE INTO units VALUES (?, ?, ?)",
-                         {key, index, Database::Blob{record.SerializeAsString()}});
+    return execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?)", key, index, record);
   };
   for (const pb::TrialRecord& record : changes.records()) {
-    TRY(put_row(whole(record.index()), record));
+    TRY(put_row(static_cast<std::int64_t>(record.index()), record));
   }
   return changes.has_assigned_nodes() ? put_row(roll_index, changes.assigned_nodes()) : Result<>();
 }
 
 Result<> Catalog::read_trials(const std::string& id, pb::OpenedRun& opened) {
   const std::int64_t key = TRY(key_of(id));
-  TRY(read<pb::AssignedNodes>("SELECT record, unit FROM units WHERE run = ? AND unit = ?",
-                              {key, roll_index},
-                              [&](pb::AssignedNodes assigned_nodes, std::int64_t) {
-                                *opened.mutable_assigned_nodes() = std::move(assigned_nodes);
-                              }));
+  TRY(read<pb::AssignedNodes>(
+      "SELECT record, unit FROM units WHERE run = ? AND unit = ?",
+      [&](pb::AssignedNodes assigned_nodes, std::int64_t) {
+        *opened.mutable_assigned_nodes() = std::move(assigned_nodes);
+      },
+      key, roll_index));
   return read<pb::TrialRecord>(
-      "SELECT record, unit FROM units WHERE run = ? AND unit >= 0", {key},
-      [&](pb::TrialRecord record, std::int64_t) { *opened.add_records() = std::move(record); });
+      "SELECT record, unit FROM units WHERE run = ? AND unit >= 0",
+      [&](pb::TrialRecord record, std::int64_t) { *opened.add_records() = std::move(record); },
+      key);
 }
 
 Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request) {
   const std::int64_t key = TRY(key_of(id));
-  return request == nullptr ? database_.run("DELETE FROM pending WHERE run = ?", {key})
-                            : database_.run("INSERT OR REPLACE INTO pending VALUES (?, ?)",
-                                            {key, Database::Blob{request->SerializeAsString()}});
+  return request == nullptr
+             ? execute("DELETE FROM pending WHERE run = ?", key)
+             : execute("INSERT OR REPLACE INTO pending VALUES (?, ?)", key, *request);
 }
 
 Result<> Catalog::erase_deleted() {
   // secure_delete has zeroed them in the newest pages, but the log still has the earlier pages.
-  return database_.run_script("PRAGMA wal_checkpoint(TRUNCATE)");
+  return execute("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
 Result<> Catalog::set_drained(const pb::Drain& drain) {
-  return database_.run(drain.undo() ? "DELETE FROM drained WHERE node = ?"
-                                    : "INSERT OR IGNORE INTO drained VALUES (?)",
-                       {drain.node()});
+  return execute(drain.undo() ? "DELETE FROM drained WHERE node = ?"
+                              : "INSERT OR IGNORE INTO drained VALUES (?)",
+                 drain.node());
 }
 
 Result<pb::Recalled> Catalog::recall() {
   pb::Recalled recalled;
   TRY(read<pb::OpenRun>(
-      "SELECT request, run FROM pending ORDER BY run", {},
+      "SELECT request, run FROM pending ORDER BY run",
       [&](pb::OpenRun request, std::int64_t) { *recalled.add_runs() = std::move(request); }));
-  TRY(database_.run("SELECT node FROM drained", {},
-                    [&](const Database::Row& row) { recalled.add_drained(row.bytes(0)); }));
+  TRY(query("SELECT node FROM drained", [&](const SQLite::Statement& row) {
+    recalled.add_drained(row.getColumn(0).getString());
+  }));
   return recalled;
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <SQLiteCpp/Database.h>
+
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 
-#include "actors/store/database.hpp"
+#include "actors/base/files.hpp"
 #include "messages/wire.pb.h"
 
 namespace troupe {
@@ -17,9 +20,8 @@ public:
   /// around it up to date. It is called again should the process die before the tables follow.
   static Result<Catalog> open(const Path& file, const std::function<void()>& migrate_folder);
 
-  Result<> transaction(const std::function<Result<>()>& body) {
-    return database_.transaction(body);
-  }
+  /// Commits if `body` succeeds, and rolls back otherwise.
+  Result<> transaction(const std::function<Result<>()>& body);
 
   Result<> put(const pb::Run& run);
   Result<std::optional<pb::Run>> latest_of(const std::string& series);
@@ -45,15 +47,21 @@ public:
   Result<pb::Recalled> recall();
 
 private:
-  Catalog(Path file, Database database) : file_(std::move(file)), database_(std::move(database)) {}
+  using OnRow = std::function<void(const SQLite::Statement&)>;
 
-  /// Passes each row's first column as a message, and its second as a number.
-  template <class Message, class Take>
-  Result<> read(std::string_view sql, std::initializer_list<Database::Value> values,
-                const Take& take);
+  explicit Catalog(SQLite::Database database) : database_(std::move(database)) {}
 
-  Path file_;
-  Database database_;
+  /// Runs one statement with `values` for its parameters, which may be messages too.
+  template <class... Values>
+  Result<> query(const std::string& sql, const OnRow& on_row, const Values&... values);
+  template <class... Values>
+  Result<> execute(const std::string& sql, const Values&... values);
+  /// Gives `take` each row's first column as a message, and its second as a number.
+  template <class Message, class Take, class... Values>
+  Result<> read(const std::string& sql, const Take& take, const Values&... values);
+
+  SQLite::Database database_;
+  std::map<std::string, SQLite::Statement> statements_;
 };
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
+#include <SQLiteCpp/Database.h>
+
 #include "actors/base/hash.hpp"
 #include "actors/store/checkpoints.hpp"
-#include "actors/store/database.hpp"
 #include "actors/store/run_store.hpp"
 #include "tests/support/support.hpp"
 
@@ -122,20 +123,19 @@ TEST_CASE_FIXTURE(Stored,
     CHECK_MENTIONS(error_of(open()), "start over with --fresh");
   }
   store.reset();
-  std::int64_t last = 0;
-  must(must(Database::open(folder.path() / "state.db"))
-           .run("SELECT max(generation) FROM metrics", {},
-                [&](const Database::Row& row) { last = row.integer(0); }));
-  CHECK(last == 9);
+  SQLite::Database state(folder.path() / "state.db", SQLite::OPEN_READWRITE);
+  CHECK(state.execAndGet("SELECT max(generation) FROM metrics").getInt() == 9);
 }
 
 TEST_CASE_FIXTURE(Stored, "a folder that is in use, from a later release, or damaged is refused") {
   CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "is in use by process");
   store.reset();
-  must(must(Database::open(folder.path() / "state.db")).run_script("PRAGMA user_version = 99"));
+  SQLite::Database(folder.path() / "state.db", SQLite::OPEN_READWRITE)
+      .exec("PRAGMA user_version = 99");
   CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "has format 99");
   must(write_file(folder.path() / "state.db", {std::string(4096, 'x')}));
-  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "not a database");
+  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())),
+                 "state.db: file is not a database; restore it from a backup");
 }
 
 }  // namespace

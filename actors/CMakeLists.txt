@@ -24,7 +24,7 @@ troupe_embed(process/python/interpreter.cpp
 
 troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
-troupe_library(troupe_job job USES troupe_process troupe_store)
+troupe_library(troupe_job job job/policies USES troupe_process troupe_store)
 troupe_library(troupe_client client USES troupe_experiment troupe_runtime)
 
 add_executable(make_noise_table worker/kernels/table/make_noise_table.cpp)

@@ -172,10 +172,15 @@ private:
     CLI::App& logs = add_one("logs", "Print what a run's processes have printed", show_logs);
     logs.add_flag("-f,--follow", record_.follow, "Go on until the run ends");
     logs.add_option("--rank", record_.logs.rank, "Only this process");
-    logs.add_option("--trial", record_.logs.trial, "Only this trial, or `best`")
-        ->transform([](const std::string& word) {
-          return word == "best" ? std::to_string(best_unit) : word;
-        });
+    logs.add_option_function<std::string>(
+        "--trial",
+        [this](const std::string& word) {
+          record_.logs.trial = JobId::parse(word);
+          if (!record_.logs.trial) {
+            throw CLI::ValidationError("--trial", "must be a trial's number, or `best`");
+          }
+        },
+        "Only this trial, or `best`");
     logs.add_option("--attempt", record_.logs.attempt, "Only this attempt, counted from 1");
     add_one("report", "Write a run as one HTML file that needs nothing else", write_report)
         .add_option("-o,--output", record_.output, "[NAME@N.html]")

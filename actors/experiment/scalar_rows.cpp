@@ -13,7 +13,7 @@
 namespace troupe {
 
 std::string row_of(const pb::Scalar& scalar) {
-  return fmt::format("{},{},{:.3f},{},{}\n", scalar.has_trial() ? trial_name(scalar.trial()) : "",
+  return fmt::format("{},{},{:.3f},{},{}\n", scalar.has_trial() ? JobId::of(scalar).name() : "",
                      scalar.has_step() ? fmt::format("{}", scalar.step()) : "", scalar.time(),
                      csv_field(replace_all(scalar.name(), "\n", " "), true), scalar.value());
 }
@@ -25,10 +25,8 @@ std::optional<pb::Scalar> scalar_in_row(std::string_view row) {
     return std::nullopt;
   }
   pb::Scalar scalar;
-  if (!cells[0].empty()) {
-    const double trial = parse_number(cells[0]).value_or(best_unit);
-    scalar.set_trial(trial >= 0 && trial < best_unit ? static_cast<std::uint64_t>(trial)
-                                                     : best_unit);
+  if (const auto job = JobId::parse(cells[0])) {
+    job->write_to(scalar);
   }
   if (const auto step = parse_number(cells[1])) {
     scalar.set_step(*step);

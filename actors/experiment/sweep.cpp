@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -23,6 +24,12 @@ Result<> check_name(const std::string& key, const std::string& name) {
 }
 
 }  // namespace
+
+std::optional<JobId> JobId::parse(std::string_view name) {
+  JobId job{.best = name == "best"};
+  std::from_chars(name.data(), name.data() + name.size(), job.trial);
+  return job.name() == name ? std::optional(job) : std::nullopt;
+}
 
 bool is_search(const pb::Experiment& experiment) {
   const pb::Tune& tune = experiment.tune();

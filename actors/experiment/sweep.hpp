@@ -5,6 +5,7 @@
 // experiment.
 
 #include <cstdint>
+#include <optional>
 
 #include "messages/state.pb.h"
 #include "troupe/error.hpp"
@@ -14,8 +15,6 @@ namespace troupe {
 inline constexpr std::uint64_t max_trials = 1'000'000;
 /// All of a search's trials must fit in one message.
 inline constexpr std::uint64_t max_searched = 20'000;
-/// The trial that is the job of `run_best`.
-inline constexpr std::uint64_t best_unit = max_trials;
 inline constexpr std::string_view hybrid_searcher = "hybrid_parallel";
 /// The variable in which a trial around `train` gets its experiment.
 inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
@@ -31,10 +30,28 @@ inline bool is_finished(const pb::Trial& trial) {
          trial.status() == pb::Run::STOPPED || trial.status() == pb::Run::CANCELLED;
 }
 
-/// As its folders are called.
-inline std::string trial_name(std::uint64_t trial) {
-  return trial == best_unit ? "best" : std::to_string(trial);
-}
+/// One of a run's jobs: a numbered trial, or the job of `run_best`. A run without `tune` has only
+/// trial 0.
+struct JobId {
+  bool best = false;
+  std::uint64_t trial = 0;
+
+  /// These two are for any message with these two fields.
+  static JobId of(const auto& message) { return {message.best(), message.trial()}; }
+  void write_to(auto& message) const {
+    message.set_best(best);
+    message.set_trial(trial);
+  }
+
+  /// As its folders are called.
+  [[nodiscard]] std::string name() const { return best ? "best" : std::to_string(trial); }
+  /// The reverse.
+  static std::optional<JobId> parse(std::string_view name);
+
+  auto operator<=>(const JobId&) const = default;
+};
+
+inline constexpr JobId best_job{.best = true};
 
 Result<> check_dimension(const pb::Dimension& dimension);
 bool is_finite(const pb::Dimension& dimension);

@@ -19,11 +19,10 @@ public:
   JobManagerActor(caf::actor_config& config, Services& node, JobManagerSetup setup)
       : Actor(config, node),
         setup_(std::move(setup)),
-        board_(setup_.lease_seconds, setup_.first_token),
-        desk_(board_.desk()),
+        table_(setup_.lease_seconds, setup_.first_token),
         marker_(read_file(setup_.folder / "lock", 1024).value_or("")) {}
 
-  const char* name() const override { return "foreman"; }
+  const char* name() const override { return "job manager"; }
 
 private:
   Behavior make_behavior() override {
@@ -32,53 +31,52 @@ private:
           return join(request, agent, node_agent);
         },
         [this](const pb::Renew& renewal) {
-          board().renew(renewal, now());
+          table().renew(renewal);
           act();
           return pb::Done();
         },
         [this](const pb::AssignmentNews& news) {
-          board().note(news);
+          table().note(news);
           act();
         },
-        [this](const pb::StartJob& start) {
+        [this](pb::StartJob& start) {
           const std::string id = start.opened().admission().run().id();
-          board().start(start, now());
+          table().start(std::move(start));
           act();
-          explain(*board_.find(id));
+          if (const JobRun* run = table_.find(id)) {
+            explain(*run);
+          }
         },
         [this](const pb::StopRun& request) {
-          if (JobRun* run = board().find(request.run())) {
+          if (JobRun* run = table().find(request.run())) {
             run->stop(request.status(), request.error());
             act();
           }
         },
         [this](const pb::Shutdown&) -> Later<pb::Done> {
-          desk_.once_saved.emplace_back(
-              [answer = answer_later<pb::Done>()] { answer(pb::Done()); });
-          desk_.save_is_urgent = true;
+          shutdowns_.push_back(answer_later<pb::Done>());
           act();
           return {};
         },
         [this](const pb::AllocationGranted& grant, const Agent&) {
-          board().use(grant);
+          table().use(grant);
           act();
         },
         [this](const pb::AllocationUnplaceable& news) {
-          board().note_unplaceable(news.token());
+          table().note_unplaceable(news.token());
           act();
         },
         [this](const pb::AllocationRevoked& revoked) {
-          board().revoke(revoked);
+          table().revoke(revoked);
           act();
         },
     };
   }
 
-  /// With the time on its desk.
-  JobTable& board() {
-    desk_.now = now();
-    desk_.wall_offset = wall_time() - to_seconds(desk_.now.time_since_epoch());
-    return board_;
+  /// Returns the job table, with its clock set to now.
+  JobTable& table() {
+    table_.set_time(now(), wall_time());
+    return table_;
   }
 
   void release() override {
@@ -86,7 +84,7 @@ private:
     for (const auto& [run, tuner] : std::exchange(tuners_, {})) {
       send_exit(tuner, caf::exit_reason::user_shutdown);
     }
-    desk_.once_saved.clear();
+    shutdowns_.clear();
     setup_ = {};
   }
 
@@ -94,61 +92,63 @@ private:
     const std::string node = request.incarnation();
     const std::uint64_t session = request.session();
     pb::Welcome welcome;
-    welcome.set_lease_seconds(board().join(request, now()));
+    welcome.set_lease_seconds(table().join(request));
     welcome.set_marker_file(setup_.folder / "lock");
     welcome.set_marker(marker_);
     welcome.set_link_timeout(to_seconds(services().link_timeout));
-    *welcome.mutable_orders() = std::move(desk_.orders[node]);
-    desk_.orders.erase(node);
+    Outbox outbox = table_.take_outbox();
+    *welcome.mutable_orders() = std::move(outbox.orders[node]);
+    outbox.orders.erase(node);
     node_agents_[node] = node_agent;
     watch(agent, [this, node, session](const Error&) {
-      board().disconnect(node, session);
-      if (const auto known = desk_.nodes.find(node);
-          known == desk_.nodes.end() || known->second.session == 0) {
+      table().disconnect(node, session);
+      if (!table_.nodes().contains(node) || table_.nodes().at(node).session == 0) {
         node_agents_.erase(node);
       }
       act();
     });
     // Before any release that the node's news has led to.
     send(setup_.scheduler, std::move(request), agent, AllocationHolder(handle()));
-    act();
+    act(std::move(outbox));
     return welcome;
   }
 
-  /// Does what the board has left on its desk.
-  void act() {
-    for (auto& [node, orders] : std::exchange(desk_.orders, {})) {
+  /// Sends and stores what the latest events have led to.
+  void act() { act(table_.take_outbox()); }
+
+  void act(Outbox outbox) {
+    for (auto& [node, orders] : outbox.orders) {
       // A node without a link learns all that it needs when it joins again.
-      if (const auto known = desk_.nodes.find(node);
-          known != desk_.nodes.end() && node_agents_.contains(node)) {
+      if (const auto known = table_.nodes().find(node);
+          known != table_.nodes().end() && node_agents_.contains(node)) {
         orders.set_session(known->second.session);
         send(node_agents_.at(node), std::move(orders));
       }
     }
-    for (auto& message : std::exchange(desk_.to_scheduler, {})) {
+    for (auto& message : outbox.to_scheduler) {
       std::visit(
           [this](auto& one) { send(setup_.scheduler, std::move(one), AllocationHolder(handle())); },
           message);
     }
-    for (pb::WriteFiles& request : std::exchange(desk_.to_artifacts, {})) {
+    for (pb::WriteFiles& request : outbox.to_artifacts) {
       // What it fails to delete, the next request will.
       ask<pb::Done>(
           setup_.artifacts, store_policy, [](const Result<pb::Done>&) {}, std::move(request));
     }
-    for (auto& [run, question] : std::exchange(desk_.to_tuners, {})) {
+    for (auto& [run, question] : outbox.to_tuners) {
       consult(run, std::move(question));
     }
-    for (pb::Notice& notice : std::exchange(desk_.notices, {})) {
+    for (pb::Notice& notice : outbox.notices) {
       send(setup_.watcher, std::move(notice));
     }
-    for (JobRun* run : std::exchange(desk_.finished, {})) {
-      if (const auto tuner = tuners_.extract(run->record().id()); !tuner.empty()) {
+    for (pb::Run& run : outbox.finished) {
+      if (const auto tuner = tuners_.extract(run.id()); !tuner.empty()) {
         send_exit(tuner.mapped(), caf::exit_reason::user_shutdown);
       }
-      announce_end(board_.take_result(*run));
+      announce_end(std::move(run));
     }
     commit_if_due();
-    if (!board_.runs().empty() && !std::exchange(ticking_, true)) {
+    if (!table_.runs().empty() && !std::exchange(ticking_, true)) {
       report_progress();
       after(tick_interval, [this] { tick(); });
     }
@@ -157,14 +157,14 @@ private:
   void consult(const std::string& id, pb::TunerQuestion question) {
     const auto [entry, first] = tuners_.try_emplace(id);
     if (first) {
-      entry->second = setup_.spawn_tuner(board_.find(id)->record().spec());
+      entry->second = setup_.spawn_tuner(table_.find(id)->record().spec());
     }
     ask<pb::TunerAdvice>(
         entry->second, {.deadline = 24h, .tries = 1},
         [this, id, tuner = entry->second](const Result<pb::TunerAdvice>& advice) {
           // The run may have ended, and even begun again.
           if (tuners_.contains(id) && tuners_.at(id) == tuner) {
-            board().find(id)->take_advice(advice);
+            table().find(id)->policy().take_advice(advice);
             act();
           }
         },
@@ -172,23 +172,23 @@ private:
   }
 
   void tick() {
-    board().tick(now());
+    table().tick();
     act();
     report_progress();
-    auto next = board_.runs().upper_bound(last_explained_);
-    for (int count = 0; count < explanations_per_tick && next != board_.runs().end(); ++count) {
+    auto next = table_.runs().upper_bound(last_explained_);
+    for (int count = 0; count < explanations_per_tick && next != table_.runs().end(); ++count) {
       explain((next++)->second);
     }
-    last_explained_ = next == board_.runs().end() ? "" : std::prev(next)->first;
-    ticking_ = !board_.runs().empty();
+    last_explained_ = next == table_.runs().end() ? "" : std::prev(next)->first;
+    ticking_ = !table_.runs().empty();
     if (ticking_) {
       after(tick_interval, [this] { tick(); });
     }
   }
 
   void report_progress() {
-    for (const auto& [id, run] : std::exchange(desk_.changed, {})) {
-      send(setup_.watcher, run->take_progress());
+    for (pb::Progress& progress : table_.take_progress()) {
+      send(setup_.watcher, std::move(progress));
     }
   }
 
@@ -197,11 +197,11 @@ private:
       return;
     }
     pb::ExplainAllocation question;
-    *question.mutable_request() = run.allocation_request();
+    *question.mutable_request() = run.policy().request();
     ask<pb::PendingReason>(
         setup_.scheduler, {.tries = 1},
         [this, id = run.record().id()](const Result<pb::PendingReason>& pending_reason) {
-          if (JobRun* waiting = board_.find(id); waiting != nullptr && pending_reason) {
+          if (JobRun* waiting = table_.find(id); waiting != nullptr && pending_reason) {
             waiting->set_pending_reason(pending_reason->reason());
           }
         },
@@ -210,35 +210,34 @@ private:
 
   // ---- Storing
 
-  void commit_if_due() {
-    if (committing_ || (desk_.once_saved.empty() && desk_.unsaved.runs().empty())) {
+  void commit_if_due(bool waited = false) {
+    if (committing_ || (!table_.has_unsaved() && shutdowns_.empty())) {
       return;
     }
-    if (std::exchange(desk_.save_is_urgent, false)) {
+    if (waited || table_.save_is_urgent() || !shutdowns_.empty()) {
       committing_ = true;
-      commit(std::exchange(desk_.unsaved, {}), std::exchange(desk_.once_saved, {}), false);
+      commit(table_.begin_commit(), std::exchange(shutdowns_, {}), false);
     } else if (!std::exchange(commit_timer_, true)) {
       after(commit_delay, [this] {
         commit_timer_ = false;
-        desk_.save_is_urgent = true;
-        commit_if_due();
+        commit_if_due(true);
       });
     }
   }
 
   /// Tries until it works. Meanwhile jobs go on, and their nodes keep the results.
-  void commit(const pb::SaveTrials& changes, const std::vector<std::function<void()>>& then,
-              bool told) {
+  void commit(const pb::SaveTrials& changes, const std::vector<Answer<pb::Done>>& then, bool told) {
     ask<pb::Done>(
         setup_.store, store_policy,
         [=, this](const Result<pb::Done>& saved) {
           if (saved) {
             committing_ = false;
-            std::ranges::for_each(then, [](const auto& step) { step(); });
+            table().finish_commit();
+            std::ranges::for_each(then, [](const auto& answer) { answer(pb::Done()); });
             act();
             return;
           }
-          for (const auto& [id, run] : board_.runs()) {
+          for (const auto& [id, run] : table_.runs()) {
             if (told || !changes.runs().contains(id)) {
               continue;
             }
@@ -271,12 +270,13 @@ private:
   }
 
   JobManagerSetup setup_;
-  JobTable board_;
-  Desk& desk_;
+  JobTable table_;
   std::string marker_;
   std::map<std::string, NodeAgent> node_agents_;
   /// By run.
   std::map<std::string, Tuner> tuners_;
+  /// Those who have asked for a shutdown, and wait for the next commit.
+  std::vector<Answer<pb::Done>> shutdowns_;
   bool ticking_ = false;
   bool committing_ = false;
   bool commit_timer_ = false;

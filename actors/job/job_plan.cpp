@@ -20,9 +20,9 @@ std::string hosts_variable(const std::string& group) {
 }
 
 /// All that the assignments of an attempt have in common.
-pb::StartAssignment common_part(const pb::Run& run, const pb::AssignmentId& id,
-                                const pb::TrialRecord& record) {
-  const pb::Experiment& experiment = run.spec().experiment();
+pb::StartAssignment common_part(const pb::Run& run, const pb::RunSpec& spec,
+                                const pb::AssignmentId& id, const pb::TrialRecord& record) {
+  const pb::Experiment& experiment = spec.experiment();
   pb::StartAssignment assignment;
   *assignment.mutable_id() = id;
   if (record.has_trial()) {
@@ -33,9 +33,9 @@ pb::StartAssignment common_part(const pb::Run& run, const pb::AssignmentId& id,
     *assignment.mutable_trial()->mutable_point() = trial_point(experiment.tune(), id.trial());
   }
   assignment.set_setup(experiment.setup());
-  assignment.set_folder(run.spec().folder());
-  *assignment.mutable_files() = run.spec().tree();
-  assignment.set_output(output_path(run.spec(), id.trial()));
+  assignment.set_folder(spec.folder());
+  *assignment.mutable_files() = spec.tree();
+  assignment.set_output(output_path(spec, JobId::of(id)));
   assignment.set_run_folder(run.folder());
   pb::Job& job = *assignment.mutable_job() = experiment.job();
   job.clear_command();
@@ -51,14 +51,14 @@ pb::StartAssignment common_part(const pb::Run& run, const pb::AssignmentId& id,
     job.set_grace(0);
     job.set_warm_spares(false);
   }
-  if (run.spec().has_launch()) {
-    *assignment.mutable_launch() = run.spec().launch();
+  if (spec.has_launch()) {
+    *assignment.mutable_launch() = spec.launch();
   }
   assignment.set_restarts(record.restarts());
   assignment.set_submitted(run.submitted());
-  assignment.set_fresh(run.spec().fresh());
+  assignment.set_fresh(spec.fresh());
   assignment.set_elastic(is_elastic(job));
-  *assignment.mutable_terminal() = run.spec().terminal();
+  *assignment.mutable_terminal() = spec.terminal();
   if (record.context().has_checkpoint()) {
     *assignment.mutable_checkpoint() = record.context().checkpoint();
   }
@@ -110,9 +110,18 @@ pb::AllocationRequest request_for_job(const pb::RunSpec& spec) {
   return request;
 }
 
-std::string output_path(const pb::RunSpec& spec, std::uint64_t trial) {
-  return spec.experiment().has_tune() || trial == best_unit ? "output/" + trial_name(trial)
-                                                            : "output";
+std::string output_path(const pb::RunSpec& spec, JobId job) {
+  return spec.experiment().has_tune() || job.best ? "output/" + job.name() : "output";
+}
+
+std::vector<std::string> node_names(const std::vector<pb::Allocation>& allocations) {
+  std::vector<std::string> names;
+  for (const pb::Allocation& allocation : allocations) {
+    if (std::ranges::count(names, allocation.node()) == 0) {
+      names.push_back(allocation.node());
+    }
+  }
+  return names;
 }
 
 std::vector<pb::Allocation> in_rank_order(const pb::AllocationGranted& grant,
@@ -126,10 +135,11 @@ std::vector<pb::Allocation> in_rank_order(const pb::AllocationGranted& grant,
   return allocations;
 }
 
-std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::AssignmentId& id,
+std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::RunSpec& spec,
+                                                  const pb::AssignmentId& id,
                                                   const pb::TrialRecord& record,
                                                   const std::vector<pb::Allocation>& world) {
-  const pb::Experiment& experiment = run.spec().experiment();
+  const pb::Experiment& experiment = spec.experiment();
   const std::vector<pb::Group> groups = groups_of(experiment.job());
   const auto processes_on = [&](const pb::Allocation& allocation) {
     return allocation.has_launch() ? allocation.launch().processes()
@@ -153,7 +163,7 @@ std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::
   for (const pb::Allocation& allocation : world) {
     const auto [entry, first] = node_ranks.try_emplace(allocation.node_id(), assignments.size());
     if (first) {
-      assignments.emplace_back(common_part(run, id, record))
+      assignments.emplace_back(common_part(run, spec, id, record))
           .set_node_rank(static_cast<std::uint32_t>(entry->second));
     }
     pb::StartAssignment& assignment = assignments[entry->second];

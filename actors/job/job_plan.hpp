@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/experiment/sweep.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/error.hpp"
 
@@ -16,7 +17,7 @@ std::vector<pb::Group> groups_of(const pb::Job& job);
 pb::AllocationRequest request_for_job(const pb::RunSpec& spec);
 
 /// Where a trial's `{output_dir}` is, within the run's folder.
-std::string output_path(const pb::RunSpec& spec, std::uint64_t trial);
+std::string output_path(const pb::RunSpec& spec, JobId job);
 
 inline bool can_grow(const pb::Job& job) { return job.nodes().max() > job.nodes().min(); }
 
@@ -30,8 +31,12 @@ inline bool is_elastic(const pb::Job& job) {
 std::vector<pb::Allocation> in_rank_order(const pb::AllocationGranted& grant,
                                           const pb::AllocationRequest& request);
 
+/// The names of the allocations' nodes, in order, each once.
+std::vector<std::string> node_names(const std::vector<pb::Allocation>& allocations);
+
 /// Numbers the ranks of one world in that order, and returns an assignment for each of its nodes.
-std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::AssignmentId& id,
+std::vector<pb::StartAssignment> plan_assignments(const pb::Run& run, const pb::RunSpec& spec,
+                                                  const pb::AssignmentId& id,
                                                   const pb::TrialRecord& record,
                                                   const std::vector<pb::Allocation>& world);
 

@@ -1,177 +1,118 @@
 #pragma once
 
-#include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 
-#include "actors/job/attempt.hpp"
-#include "actors/job/desk.hpp"
-#include "actors/job/membership.hpp"
-#include "actors/job/node_check.hpp"
-#include "troupe/error.hpp"
+#include "actors/job/policy.hpp"
+#include "actors/job/table_state.hpp"
 
 namespace troupe {
 
-/// Sees the trials of one job or sweep through, so that none runs twice at once, nor again once it
-/// has succeeded.
+/// Keeps track of one run's allocations and attempts, through lost nodes and restarts of the
+/// coordinator. Its Policy decides what those attempts run.
 ///
-/// Starting a trial waits for no commit. Instead:
-/// 1. A node is on the run's stored roll before it gets any assignment.
+/// A commit takes longer than starting a short job, so starting an attempt waits for none. Three
+/// rules still keep a job from running twice at once, or again after it has succeeded:
+/// 1. Before a node runs anything for a run, the store records that the run uses that node.
 /// 2. A node keeps each assignment, ended or not, until that attempt's outcome is stored.
-/// 3. After a restart, nothing starts until every node on the roll has reported its assignments, or
-/// its
-///    lease has run out.
+/// 3. After a restart, nothing starts until each of those nodes has reported its assignments, or
+///    its lease has run out.
 class JobRun {
 public:
-  JobRun(pb::StartJob start, Desk& desk);
+  /// By token.
+  using Attempts = std::map<std::uint64_t, Attempt>;
+
+  JobRun(pb::StartJob start, TableState& table);
   JobRun(const JobRun&) = delete;
   JobRun& operator=(const JobRun&) = delete;
   ~JobRun() = default;
 
   [[nodiscard]] const pb::Run& record() const { return run_; }
-  [[nodiscard]] const pb::AllocationRequest& allocation_request() const { return request_; }
   [[nodiscard]] const pb::AssignedNodes& assigned_nodes() const { return assigned_nodes_; }
-  /// It does not wait for a lost node's lease to run out.
-  [[nodiscard]] bool elastic() const;
+  [[nodiscard]] Policy& policy() const { return *policies_.back(); }
   [[nodiscard]] bool waits_for_room() const { return !requested_.empty(); }
 
-  /// Asks for leases, if it may, and notices its own end.
+  // ---- Events
+
+  /// Lets the policy ask for allocations, and notices the run's end.
   void advance();
+  void tick();
   void use(const pb::AllocationGranted& grant);
   void revoke(const pb::AllocationRevoked& revoked);
-  /// The request with this token avoids every node that could hold it.
-  void note_unplaceable(std::uint64_t token);
-  /// Acts on the passing of time.
-  void tick();
-  void stop(pb::Run::Status status, const std::string& error = "");
   void set_pending_reason(const std::string& reason);
+  /// Stops every attempt, and then ends. The first status and error stand.
+  void stop(pb::Run::Status status, const std::string& error = "");
 
-  /// False if the assignment is none of its business any more.
+  /// Returns false if the node should forget the assignment.
   bool note(const std::string& node, const pb::AssignmentState& assignment);
-  /// After `note` has had all of the node's assignments, which have these tokens.
+  /// Called once `note` has had all of the node's assignments, which have these tokens.
   void finish_hearing(const std::string& node, const std::set<std::uint64_t>& tokens);
-  /// No process of that incarnation is left.
+  /// No process of that incarnation is left, or none that the run waits for.
   void lose(const std::string& node, const std::string& why);
 
-  /// The answer to the last question that it left on the desk.
-  void take_advice(const Result<pb::TunerAdvice>& advice);
-
   pb::Progress take_progress();
-  /// Once it is among the desk's finished runs.
   [[nodiscard]] pb::Run result() const;
 
-private:
-  struct Searching {
-    [[nodiscard]] double seconds_at(Instant now) const {
-      return seconds + to_seconds(now - since.value_or(now));
-    }
-    [[nodiscard]] bool is_out_of_time(Instant now) const {
-      return experiment.tune().has_time() && seconds_at(now) >= experiment.tune().time();
-    }
+  // ---- For its policy
 
-    /// The run's own, since that of `run_best` takes its place.
-    pb::Experiment experiment;
-    /// Trials: those that the tuner and the watchers have yet to hear of, and those still to end.
-    std::set<std::uint64_t> untold;
-    std::set<std::uint64_t> unshown;
-    std::set<std::uint64_t> unfinished;
-    /// Tokens.
-    std::set<std::uint64_t> stopped_early;
-    bool asking = false;
-    /// The attempt of each trial when the tuner last heard of it. No stop holds for a later one.
-    std::map<std::uint64_t, std::uint64_t> asked_about;
-    bool exhausted = false;
-    bool concluded = false;
-    std::string error;
-    /// Why early stopping leaves some trials alone.
-    std::vector<std::string> notes;
-    /// What earlier submissions took, and when this one's first trial began.
-    double seconds = 0;
-    std::optional<Instant> since;
-  };
+  [[nodiscard]] TableState& table() const { return table_; }
+  /// Whether every node that an earlier coordinator used has reported, or has been given up.
+  [[nodiscard]] bool all_heard() const { return all_heard_; }
+  [[nodiscard]] std::optional<pb::Run::Status> stopping() const { return stopping_; }
+  [[nodiscard]] bool ending() const { return ending_; }
+  [[nodiscard]] const std::string& pending_reason() const { return pending_reason_; }
+  Attempts& attempts() { return attempts_; }
+  /// How many allocations it has asked for, and has not yet started an attempt on.
+  [[nodiscard]] std::size_t awaited() const { return requested_.size() + granted_.size(); }
 
-  using Attempts = std::map<std::uint64_t, Attempt>;
-
-  [[nodiscard]] const pb::Job& job() const { return run_.spec().experiment().job(); }
-  /// A job that is no sweep keeps a history, and its place.
-  [[nodiscard]] bool solo() const { return !run_.spec().experiment().has_tune(); }
-
-  void request_allocations();
+  /// Returns the allocation's token.
+  std::uint64_t request(const pb::AllocationRequest& request);
+  /// Stops waiting for that allocation, without telling the scheduler. False if it was not waiting.
+  bool forget_request(std::uint64_t token) { return requested_.erase(token) > 0; }
   void withdraw_requests();
-  void launch(const pb::AllocationGranted& grant);
-  /// The node check's worlds if that is due, or else the job's one.
-  std::vector<std::vector<pb::Allocation>> form_worlds(const pb::AllocationGranted& grant,
-                                                       const pb::JobContext& context,
-                                                       pb::AssignmentId& id);
-  /// Fails the next trial, which has no attempt going.
-  void give_up(const std::string& why);
-  void follow(const Attempt& attempt);
-  void prune(const pb::TrialRecord& record, const std::string& spare);
-  [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
-  /// Stops what is left of a decided attempt, and closes one that is over.
-  void review(Attempts::iterator entry);
+  /// Sends one node its share of an attempt, and returns the node's incarnation.
+  std::string assign(pb::StartAssignment assignment);
+  /// Stops what is left of attempts whose outcome is decided, and closes those that are over.
   void review_all();
-  void close(Attempts::iterator entry);
-  /// Decides the action.
-  void judge(pb::TrialRecord& record, const Attempt& attempt, pb::AttemptRecord& outcome);
-  void conclude(pb::TrialRecord& record, const pb::AttemptRecord& outcome, bool stopped_early);
+  /// Makes `next` the policy. The earlier one still adds its part to the progress and the result.
+  void hand_over(std::unique_ptr<Policy> next) { policies_.push_back(std::move(next)); }
 
-  void take_up_search();
-  void consult_tuner(Searching& search);
-  void add_trial(std::uint64_t index, const pb::Trial& trial);
-  void turn_to_the_best();
-  static void begin_trial(const pb::Tune& tune, pb::Trial& trial);
-  void follow_trial(Searching& search, pb::Trial& trial, const Attempt& attempt);
-  /// For the run's metric files.
-  pb::Scalar& keep_value(const std::string& name, double value);
-  void note_trial_status(Searching& search, pb::TrialRecord& record);
-  /// Scores a trial that has run its course, or fails it. Returns whether it was stopped early.
-  bool judge_trial(Searching& search, pb::Trial& trial, const Attempt& attempt,
-                   pb::AttemptRecord& outcome);
-  void conclude_search(const Searching& search, pb::Run& run) const;
-
-  /// A Run.Status.
-  char& status_of(std::uint64_t index);
-
-  pb::TrialRecord& record_of(std::uint64_t index);
-  void set_status(pb::TrialRecord& record, pb::Run::Status status);
-  void save_assigned_nodes();
+  /// What the next commit stores for this run.
+  pb::SaveTrials::Changes& changes();
+  /// Without `urgent`, the commit may wait a moment for others to join it.
   void once_saved(bool urgent, std::function<void()> then);
-  void notify(std::uint64_t record, const std::string& text);
-  [[nodiscard]] pb::JobResult job_result() const;
+  void notify(const std::string& text);
 
-  Desk& desk_;
+private:
+  void launch(const pb::AllocationGranted& grant);
+  /// Nothing if the node has lost the link over which it was granted.
+  [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
+  void review(Attempts::iterator entry);
+  void save_assigned_nodes() { *changes().mutable_assigned_nodes() = assigned_nodes_; }
+
+  TableState& table_;
   pb::Run run_;
   google::protobuf::RepeatedPtrField<std::string> environment_;
-  pb::AllocationRequest request_;
-  Membership membership_;
-  NodeCheck check_;
   Instant started_;
-  Instant waiting_since_;
-
-  /// A Run.Status for each trial.
-  std::string statuses_;
-  char best_status_ = pb::Run::CANCELLED;
-  std::optional<Searching> search_;
-  /// Of the trials that have been started, and are not a sweep's trials that succeeded.
-  std::map<std::uint64_t, pb::TrialRecord> records_;
-  std::uint64_t restarts_ = 0;
-  /// Filled once the roll has been heard.
-  std::optional<std::deque<std::uint64_t>> queue_;
+  std::vector<std::unique_ptr<Policy>> policies_;
 
   pb::AssignedNodes assigned_nodes_;
+  /// Those of them that the store has, and those that have not reported since a restart.
   std::set<std::string> stored_nodes_;
   std::set<std::string> unheard_;
-  /// Of nodes that were never heard. Another restart would take up their attempts again.
+  /// Unheard nodes that were given up. Until that is stored, a further restart would adopt their
+  /// attempts.
   std::size_t unsaved_losses_ = 0;
+  bool all_heard_ = false;
 
   // A token goes through these four in turn. The last lasts until its outcome is stored.
   std::set<std::uint64_t> requested_;
   std::set<std::uint64_t> granted_;
   Attempts attempts_;
-  /// With each node that should keep its assignment until then.
+  /// With each node that must keep its assignment until then.
   std::set<std::pair<std::uint64_t, std::string>> closing_;
 
   std::size_t saves_awaited_ = 0;
@@ -179,10 +120,7 @@ private:
   std::string stop_error_;
   bool ending_ = false;
   std::string pending_reason_;
-  unsigned notices_ = 0;
   std::set<std::string> warnings_;
-  /// The checkpoint that each trial's attempt started from, which it may yet read.
-  std::map<std::uint64_t, std::string> restored_;
 };
 
 }  // namespace troupe

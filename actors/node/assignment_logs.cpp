@@ -46,7 +46,7 @@ AssignmentLogs::Piece AssignmentLogs::read(std::size_t log, pb::WriteFiles& requ
   const pb::StartAssignment& plan = assignment_->plan();
   const std::uint64_t sent = logs_[log].sent;
   const bool reports = log >= processes();
-  const std::string path = log_path({plan.id().trial(), plan.id().attempt(),
+  const std::string path = log_path({JobId::of(plan.id()), plan.id().attempt(),
                                      plan.processes(static_cast<int>(log % processes())).rank()});
   request.set_run(plan.id().run());
   pb::FilePiece& piece = reports ? *request.mutable_reports() : *request.add_pieces();

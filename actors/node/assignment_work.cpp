@@ -39,8 +39,8 @@ AssignmentWork::AssignmentWork(pb::StartAssignment plan,
       where_(std::move(where)),
       registry_(registry),
       employ_(std::move(employ)),
-      place_(directory_->work() /
-             fmt::format("{:016x}-{}", fingerprint(plan_.id().run()), plan_.id().trial())),
+      place_(directory_->work() / fmt::format("{:016x}-{}", fingerprint(plan_.id().run()),
+                                              JobId::of(plan_.id()).name())),
       notes_(initial_state(plan_), std::move(wake_agent)),
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
@@ -206,7 +206,7 @@ Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
   if (id.attempt() > 1 && !id.check()) {
     pb::WriteFiles request;
     request.set_run(id.run());
-    request.mutable_begin()->set_trial(id.trial());
+    JobId::of(id).write_to(*request.mutable_begin());
     request.mutable_begin()->set_attempt(id.attempt());
     TRY(until_stored([&] { return artifacts.write(request).map([](const pb::Done&) {}); }));
   }
@@ -258,7 +258,7 @@ Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactC
   const Path aside =
       folder == output_folder() ? folder / aside_name : Path(folder.string() + aside_name);
   pb::Delivery own;
-  own.set_trial(plan_.id().trial());
+  JobId::of(plan_.id()).write_to(own);
   own.set_attempt(plan_.id().attempt());
   own.set_node_rank(plan_.node_rank());
   TRY(make_folders(directory_->last_saves()));
@@ -268,7 +268,7 @@ Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactC
           saves, artifacts,
           where_.shares_folder ? saves.folder / scratch_path(own) : place_ / "saves",
           directory_->last_saves() /
-              fmt::format("{:016x}-{}", fingerprint(plan_.run_folder()), own.trial())},
+              fmt::format("{:016x}-{}", fingerprint(plan_.run_folder()), JobId::of(own).name())},
       notes_);
   TRY(mirror->restore());
   const std::scoped_lock lock(mutex_);

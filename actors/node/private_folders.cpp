@@ -44,7 +44,7 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
   record.set_run(id.run());
   record.set_run_folder(plan.run_folder());
   record.set_target(plan.output());
-  record.mutable_delivery()->set_trial(id.trial());
+  JobId::of(id).write_to(*record.mutable_delivery());
   record.mutable_delivery()->set_attempt(id.attempt());
   record.mutable_delivery()->set_node_rank(plan.node_rank());
   record.mutable_delivery()->set_parts(plan.nodes());

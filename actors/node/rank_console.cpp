@@ -20,7 +20,7 @@ Result<RankConsole> RankConsole::open(const OwnLaunch& launch,
                                       const pb::StartAssignment& assignment,
                                       const pb::ProcessPlan& process) {
   const std::uint32_t local = process.local_rank();
-  const Path trial = assignment.has_trial() ? "trial_" + trial_name(assignment.id().trial()) : "";
+  const Path trial = assignment.has_trial() ? "trial_" + JobId::of(assignment.id()).name() : "";
   const Path attempt = launch.logs / trial / fmt::format("attempt_{}", assignment.restarts());
   RankConsole console;
   if (!launch.logs.empty()) {

@@ -122,7 +122,7 @@ void RankMetrics::keep(const std::map<std::string, double>& values,
   pb::Scalar scalar;
   scalar.set_time(wall_time());
   if (assignment_.has_trial()) {
-    scalar.set_trial(assignment_.id().trial());
+    JobId::of(assignment_.id()).write_to(scalar);
   }
   for (const auto& [name, value] : values) {
     scalar.set_step(static_cast<double>(latest_step_ ? *latest_step_ : ++counts_[name]));

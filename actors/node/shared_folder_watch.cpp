@@ -123,7 +123,7 @@ SharedFolderWatch::SharedFolderWatch(const pb::StartAssignment& assignment, Path
   for (SharedFolderWatch* other : watches().all) {
     // With `files` each trial has another folder, and so meets nobody.
     if (other->folder_ == folder_ && other->assignment_.id().run() == assignment.id().run() &&
-        other->assignment_.id().trial() != assignment.id().trial()) {
+        JobId::of(other->assignment_.id()) != JobId::of(assignment.id())) {
       meet(*other);
       other->meet(*this);
     }

@@ -17,8 +17,10 @@ namespace {
 constexpr std::int64_t format_version = 2;
 constexpr std::int64_t runs_per_page = 200;
 constexpr std::size_t bytes_per_page = std::size_t{2} << 20;
-/// In the table of trials, the place of a run's AssignedNodes.
-constexpr std::int64_t roll_index = -1;
+/// The table `units` has a row for each of a run's trials, by its number, and these two beside
+/// them.
+constexpr std::int64_t assigned_nodes_row = -1;
+constexpr std::int64_t best_row = -2;
 
 constexpr const char* schema = R"(
   CREATE TABLE IF NOT EXISTS runs (
@@ -103,6 +105,8 @@ Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& mig
     SQLite::Transaction upgrade(database, SQLite::TransactionBehavior::IMMEDIATE);
     database.exec(schema);
     if (version < format_version) {
+      // Format 1 kept the job of `run_best` as one more trial.
+      database.exec(fmt::format("UPDATE units SET unit = {} WHERE unit = 1000000", best_row));
       database.exec(fmt::format("PRAGMA user_version = {}", format_version));
     }
     upgrade.commit();
@@ -254,7 +258,11 @@ Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Change
   for (const pb::TrialRecord& record : changes.records()) {
     TRY(put_row(static_cast<std::int64_t>(record.index()), record));
   }
-  return changes.has_assigned_nodes() ? put_row(roll_index, changes.assigned_nodes()) : Result<>();
+  if (changes.has_best()) {
+    TRY(put_row(best_row, changes.best()));
+  }
+  return changes.has_assigned_nodes() ? put_row(assigned_nodes_row, changes.assigned_nodes())
+                                      : Result<>();
 }
 
 Result<> Catalog::read_trials(const std::string& id, pb::OpenedRun& opened) {
@@ -264,7 +272,11 @@ Result<> Catalog::read_trials(const std::string& id, pb::OpenedRun& opened) {
       [&](pb::AssignedNodes assigned_nodes, std::int64_t) {
         *opened.mutable_assigned_nodes() = std::move(assigned_nodes);
       },
-      key, roll_index));
+      key, assigned_nodes_row));
+  TRY(read<pb::TrialRecord>(
+      "SELECT record, unit FROM units WHERE run = ? AND unit = ?",
+      [&](pb::TrialRecord best, std::int64_t) { *opened.mutable_best() = std::move(best); }, key,
+      best_row));
   return read<pb::TrialRecord>(
       "SELECT record, unit FROM units WHERE run = ? AND unit >= 0",
       [&](pb::TrialRecord record, std::int64_t) { *opened.add_records() = std::move(record); },

@@ -368,16 +368,16 @@ private:
       const bool retuned = std::ranges::any_of(
           list_changes(run, submit.spec(), registry_),
           [](const std::string& change) { return change.starts_with("tune."); });
-      if (!submit.spec().has_best() || retuned || changes_best(run.spec(), submit.spec()) ||
-          raises_budget(run.spec(), submit.spec())) {
-        TRY(forget_best(records, folder_of(run.id())));
+      if (opened.has_best()) {
+        TRY(renew_best(*opened.mutable_best(), folder_of(run.id()),
+                       submit.spec().has_best() && !retuned &&
+                           !changes_best(run.spec(), submit.spec()) &&
+                           !raises_budget(run.spec(), submit.spec())));
       }
     }
-    for (const pb::TrialRecord& record : records) {
-      if (record.index() == (submit.spec().has_best() ? best_unit : 0)) {
-        admission.set_earlier_attempts(record.started());
-      }
-    }
+    admission.set_earlier_attempts(submit.spec().has_best() || records.empty()
+                                       ? opened.best().started()
+                                       : records[0].started());
     if (!opened.records().empty()) {
       admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
                                                             : pb::Admission::RESUMED);
@@ -433,6 +433,9 @@ private:
       if (resubmitted) {
         pb::SaveTrials::Changes reset;
         *reset.mutable_records() = opened.records();
+        if (opened.has_best()) {
+          *reset.mutable_best() = opened.best();
+        }
         TRY(catalog_.put_trials(run.id(), reset));
       }
       if (resubmitted && !run.spec().user().empty()) {

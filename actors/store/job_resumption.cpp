@@ -22,6 +22,14 @@ bool is_done(const pb::TrialRecord& record) {
   return record.status() == pb::Run::SUCCEEDED || record.status() == pb::Run::STOPPED;
 }
 
+void requeue(pb::TrialRecord& record) {
+  record.set_status(pb::Run::QUEUED);
+  record.set_restarts(0);
+  if (record.has_context()) {
+    *record.mutable_context() = lasting_part(record.context());
+  }
+}
+
 }  // namespace
 
 bool have_results(const TrialRecords& records) {
@@ -34,40 +42,33 @@ void renew_trials(TrialRecords& records, const pb::RunSpec& spec, bool forget_tr
   const bool failures_count =
       !spec.experiment().tune().metric().empty() && std::ranges::any_of(records, is_done);
   for (pb::TrialRecord& record : records) {
-    if (is_done(record) ||
-        (failures_count && record.status() == pb::Run::FAILED && record.index() != best_unit)) {
+    if (is_done(record) || (failures_count && record.status() == pb::Run::FAILED)) {
       continue;
     }
-    record.set_status(pb::Run::QUEUED);
-    record.set_restarts(0);
-    if (record.has_context()) {
-      *record.mutable_context() = lasting_part(record.context());
-    }
+    requeue(record);
     if (forget_trials) {
       record.clear_trial();
     } else if (const pb::Tune& tune = spec.experiment().tune();
-               record.has_trial() && record.index() != best_unit &&
-               (record.index() > 0 || !is_hybrid(tune))) {
+               record.has_trial() && (record.index() > 0 || !is_hybrid(tune))) {
       tune.has_trial_time() ? record.mutable_trial()->set_time_limit(tune.trial_time())
                             : record.mutable_trial()->clear_time_limit();
     }
   }
 }
 
-Result<> forget_best(TrialRecords& records, const Path& run_folder) {
-  const auto best = std::ranges::find(records, best_unit, &pb::TrialRecord::index);
-  if (best == records.end() || !best->has_trial()) {
+Result<> renew_best(pb::TrialRecord& best, const Path& run_folder, bool winner_stands) {
+  if (winner_stands || !best.has_trial()) {
+    is_done(best) ? void() : requeue(best);
     return {};
   }
   for (const char* kind : {"output", "checkpoints"}) {
-    if (const Path folder = run_folder / kind / trial_name(best_unit); path_exists(folder)) {
-      TRY(rename_file(folder, fmt::format("{}.attempt-{}", folder.string(), best->started())));
+    if (const Path folder = run_folder / kind / best_job.name(); path_exists(folder)) {
+      TRY(rename_file(folder, fmt::format("{}.attempt-{}", folder.string(), best.started())));
     }
   }
-  best->set_status(pb::Run::QUEUED);
-  best->set_restarts(0);
-  best->clear_trial();
-  best->clear_context();
+  requeue(best);
+  best.clear_trial();
+  best.clear_context();
   return {};
 }
 
@@ -77,7 +78,7 @@ pb::JobResult summary_of(const TrialRecords& records, const pb::RunSpec& spec) {
   std::string& statuses = *summary.mutable_statuses();
   statuses.assign(search ? 0 : spec.trial_count(), pb::Run::QUEUED);
   for (const pb::TrialRecord& record : records) {
-    if (search && record.has_trial() && record.index() != best_unit) {
+    if (search && record.has_trial()) {
       statuses.resize(std::max<std::size_t>(statuses.size(), record.index() + 1), pb::Run::QUEUED);
     }
   }

@@ -16,8 +16,9 @@ bool have_results(const TrialRecords& records);
 /// too, unless it has nothing else. With `forget_trials` it chooses all of its trials again.
 void renew_trials(TrialRecords& records, const pb::RunSpec& spec, bool forget_trials);
 
-/// Has `run_best` choose its winner again and start from nothing. What it wrote is moved aside.
-Result<> forget_best(TrialRecords& records, const Path& run_folder);
+/// Gives the job of `run_best` another chance. Unless the winner stands, it sets that job's files
+/// aside, and the search chooses a winner again.
+Result<> renew_best(pb::TrialRecord& best, const Path& run_folder, bool winner_stands);
 
 /// One Run.Status for each trial.
 pb::JobResult summary_of(const TrialRecords& records, const pb::RunSpec& spec);

@@ -149,7 +149,7 @@ Result<> append_report_events(const Path& folder, std::string_view rows) {
   Events events;
   for (const std::string& row : split(rows, '\n')) {
     if (const std::optional<pb::Scalar> scalar = scalar_in_row(row)) {
-      const bool of_trial = scalar->has_trial() && scalar->trial() != best_unit;
+      const bool of_trial = scalar->has_trial() && !scalar->best();
       events.begin(scalar->time(), scalar->step());
       events.add(scalar->name() + (of_trial ? fmt::format("/trial-{}", scalar->trial()) : ""),
                  scalar->value());

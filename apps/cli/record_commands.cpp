@@ -194,8 +194,8 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   Records records(process, endpoint);
   TRY(records.open(options));
   pb::Run run = TRY(records->find(options.run));
-  if (options.logs.trial && options.logs.trial != best_unit &&
-      *options.logs.trial >= run.spec().trial_count()) {
+  if (options.logs.trial && !options.logs.trial->best &&
+      options.logs.trial->trial >= run.spec().trial_count()) {
     return bad_input("{} has {}, counted from 0", run.id(),
                      count_of(run.spec().trial_count(), "trial"));
   }
@@ -219,7 +219,7 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   printer.finish();
   Json logs = Json::array();
   for (const auto& [log, text] : texts) {
-    logs.push_back({{"trial", log.trial == best_unit ? Json("best") : Json(log.trial)},
+    logs.push_back({{"trial", log.job.best ? Json("best") : Json(log.job.trial)},
                     {"attempt", log.attempt},
                     {"rank", log.rank},
                     {"text", text}});

@@ -196,7 +196,7 @@ private:
     }
     if (experiment.has_job() && (!experiment.has_tune() || run_.spec().has_best()) && !logs_ &&
         !hooks_.quiet) {
-      const LogFilter filter{.trial = experiment.has_tune() ? best_unit : 0,
+      const LogFilter filter{.trial = JobId{.best = experiment.has_tune()},
                              .after_attempt = admission.earlier_attempts()};
       logs_.emplace(run_, filter);
       printer_.emplace(run_, filter);

@@ -30,8 +30,8 @@ std::string word_in(const Api::Query& query, const std::string& name) {
 
 Result<std::optional<std::uint64_t>> number_in(const Api::Query& query, const std::string& name) {
   const std::string word = word_in(query, name);
-  if (word.empty() || (name == "trial" && word == "best")) {
-    return word.empty() ? std::nullopt : std::optional(best_unit);
+  if (word.empty()) {
+    return std::nullopt;
   }
   std::uint64_t number = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
@@ -39,6 +39,14 @@ Result<std::optional<std::uint64_t>> number_in(const Api::Query& query, const st
     return bad_input("{} must be a whole number, not {}", name, quote(word));
   }
   return number;
+}
+
+Result<std::optional<JobId>> job_in(const Api::Query& query) {
+  if (word_in(query, "trial") == best_job.name()) {
+    return best_job;
+  }
+  const auto trial = TRY(number_in(query, "trial"));
+  return trial ? std::optional(JobId{.trial = *trial}) : std::nullopt;
 }
 
 /// Variables and set-up lines may hold secrets, and a pod's template both.
@@ -56,8 +64,8 @@ Json public_settings(const pb::Run& run, const Registry& registry) {
 Result<Json> logs_of(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
   Json logs = Json::array();
   for (const auto& [name, entry] :
-       TRY(LogReader(run, {.trial = TRY(number_in(query, "trial"))}).list(artifacts))) {
-    logs.push_back({{"trial", name.trial == best_unit ? Json("best") : Json(name.trial)},
+       TRY(LogReader(run, {.trial = TRY(job_in(query))}).list(artifacts))) {
+    logs.push_back({{"trial", name.job.best ? Json("best") : Json(name.job.trial)},
                     {"attempt", name.attempt},
                     {"rank", name.rank},
                     {"size", entry.size()}});
@@ -66,7 +74,7 @@ Result<Json> logs_of(const ArtifactCalls& artifacts, const pb::Run& run, const A
 }
 
 Result<Json> read_log(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
-  const LogName name{TRY(number_in(query, "trial")).value_or(0),
+  const LogName name{TRY(job_in(query)).value_or(JobId()),
                      static_cast<std::uint32_t>(TRY(number_in(query, "attempt")).value_or(1)),
                      static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
   const RunFile log{artifacts, run.id(),

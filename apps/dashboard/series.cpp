@@ -111,8 +111,8 @@ Result<> collect_columns(const RunFile& file, Collection& collection) {
 
 void collect_row(std::string_view line, Collection& collection) {
   if (const std::optional<pb::Scalar> row = scalar_in_row(line); row && row->has_step()) {
-    collection[{row->has_trial() ? trial_name(row->trial()) : "", row->name()}].add(row->step(),
-                                                                                    row->value());
+    collection[{row->has_trial() ? JobId::of(*row).name() : "", row->name()}].add(row->step(),
+                                                                                  row->value());
   }
 }
 

@@ -96,7 +96,7 @@ std::optional<double> goodput_of(const pb::Run& run) {
 }
 
 std::string checkpoint_of(const pb::Run& run) {
-  return Path(run.folder()) / saves_path(run.job().has_best() ? best_unit : 0) /
+  return Path(run.folder()) / saves_path({.best = run.job().has_best()}) /
          save_name(run.job().context().checkpoint());
 }
 

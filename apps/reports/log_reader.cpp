@@ -15,10 +15,10 @@ constexpr std::size_t longest_line = std::size_t{64} << 10;
 Result<std::map<LogName, pb::FileEntry>> LogReader::list(const ArtifactCalls& artifacts) const {
   std::map<LogName, pb::FileEntry> logs;
   std::string folder = job_ ? "logs" : "";
-  folder += job_ && filter_.trial ? '/' + trial_name(*filter_.trial) : "";
+  folder += job_ && filter_.trial ? '/' + filter_.trial->name() : "";
   for (pb::FileEntry& entry : TRY(list_all(artifacts, run_, folder))) {
     const auto name =
-        entry.path() == "output.log" ? LogName{0, 1, 0} : parse_log_path(entry.path());
+        entry.path() == "output.log" ? LogName{{}, 1, 0} : parse_log_path(entry.path());
     if (name && name->rank == filter_.rank.value_or(name->rank) &&
         name->attempt == filter_.attempt.value_or(name->attempt) &&
         name->attempt > filter_.after_attempt) {
@@ -54,19 +54,19 @@ Result<bool> LogReader::poll(const ArtifactCalls& artifacts, const Take& take) {
 
 LogPrinter::LogPrinter(const pb::Run& run, const LogFilter& filter) {
   const pb::Job& job =
-      (filter.trial == best_unit ? run.spec().best() : run.spec().experiment()).job();
+      (filter.trial == best_job ? run.spec().best() : run.spec().experiment()).job();
   names_trials_ = run.spec().experiment().has_tune() && !filter.trial;
   names_ranks_ = !filter.rank && (!job.groups().empty() || job.procs_per_node() > 1 ||
                                   std::max(job.nodes().min(), job.nodes().max()) > 1);
 }
 
 std::string LogPrinter::label(const LogName& log) const {
-  return (names_trials_ ? fmt::format("[trial {}] ", trial_name(log.trial)) : "") +
+  return (names_trials_ ? fmt::format("[trial {}] ", log.job.name()) : "") +
          (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
 }
 
 void LogPrinter::print(const LogName& log, std::string_view text) {
-  if (last_ && last_->trial == log.trial && last_->attempt < log.attempt) {
+  if (last_ && last_->job == log.job && last_->attempt < log.attempt) {
     finish();
     write_all(STDERR_FILENO, fmt::format("---- attempt {}\n", log.attempt));
   }

@@ -11,7 +11,7 @@
 namespace troupe {
 
 struct LogFilter {
-  std::optional<std::uint64_t> trial = {};
+  std::optional<JobId> trial = {};
   std::optional<std::uint32_t> rank = {};
   std::optional<std::uint32_t> attempt = {};
   /// Those up to this one are left out.

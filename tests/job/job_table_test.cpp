@@ -27,10 +27,11 @@ public:
 
   /// Returns how often each trial ran to its end on a node.
   std::map<std::uint64_t, int> run() {
-    for (int step = 0; board_->desk().finished.empty(); ++step) {
+    for (int step = 0; !result_; ++step) {
       RC_ASSERT(step < 100'000);
       now_ += 100ms;
-      board_->tick(now_);
+      table_->set_time(now_, 0);
+      table_->tick();
       Node& node = nodes_[random_() % nodes_.size()];
       const auto chance = random_() % 100;
       if (chance < 2 && step < 1000) {
@@ -44,7 +45,7 @@ public:
       }
       schedule();
     }
-    RC_ASSERT(board_->desk().finished.front()->result().status() == pb::Run::SUCCEEDED);
+    RC_ASSERT(result_.value_or(pb::Run()).status() == pb::Run::SUCCEEDED);
     return completions_;
   }
 
@@ -61,7 +62,7 @@ private:
 
   void restart() {
     placement_ = {};
-    board_ = std::make_unique<JobTable>(lease_seconds, ++epoch_ << 32);
+    table_ = std::make_unique<JobTable>(lease_seconds, ++epoch_ << 32);
     for (Node& node : nodes_) {
       node.linked = false;
       node.inbox.clear();
@@ -71,7 +72,8 @@ private:
     for (const auto& [index, record] : records_) {
       *start.mutable_opened()->add_records() = record;
     }
-    board_->start(start, now_);
+    table_->set_time(now_, 0);
+    table_->start(start);
   }
 
   void cut(Node& node, bool for_long) {
@@ -79,12 +81,12 @@ private:
       node.inbox.clear();
       node.back = for_long ? now_ + 40s : now_;
       placement_.remove_node(node_id(node.name, node.session));
-      board_->disconnect(node.name, node.session);
+      table_->disconnect(node.name, node.session);
     }
   }
 
   void commit() {
-    const pb::SaveTrials saved = std::exchange(board_->desk().unsaved, {});
+    const pb::SaveTrials saved = table_->begin_commit();
     for (const auto& [run, changes] : saved.runs()) {
       for (const pb::TrialRecord& record : changes.records()) {
         records_[record.index()] = record;
@@ -92,14 +94,13 @@ private:
       *stored_.mutable_assigned_nodes() =
           changes.has_assigned_nodes() ? changes.assigned_nodes() : stored_.assigned_nodes();
     }
-    for (const auto& then : std::exchange(board_->desk().once_saved, {})) {
-      then();
-    }
+    table_->finish_commit();
   }
 
   void schedule() {
-    Desk& desk = board_->desk();
-    for (const auto& message : std::exchange(desk.to_scheduler, {})) {
+    Outbox outbox = table_->take_outbox();
+    result_ = outbox.finished.empty() ? result_ : outbox.finished.front();
+    for (const auto& message : outbox.to_scheduler) {
       if (const auto* request = std::get_if<pb::AllocationRequest>(&message)) {
         placement_.request({0, request->token()}, *request);
       } else {
@@ -107,14 +108,14 @@ private:
       }
     }
     for (const Placement::Decisions decided = placement_.place(now_);
-         const auto& [lease, allocations] : decided.grants) {
+         const auto& [token, allocations] : decided.grants) {
       pb::AllocationGranted grant;
-      grant.set_token(lease.number);
+      grant.set_token(token.number);
       grant.mutable_allocations()->Assign(allocations.begin(), allocations.end());
-      board_->use(grant);
+      table_->use(grant);
     }
     for (Node& node : nodes_) {
-      if (auto orders = desk.orders.extract(node.name); !orders.empty() && node.linked) {
+      if (auto orders = outbox.orders.extract(node.name); !orders.empty() && node.linked) {
         node.inbox.push_back(orders.mapped());
       }
     }
@@ -129,7 +130,7 @@ private:
     for (const auto& [token, assignment] : node.assignments) {
       *request.add_assignments() = assignment;
     }
-    board_->join(request, now_);
+    table_->join(request);
     placement_.add_node(node_id(node.name, node.session), request.node());
     for (const pb::HeldAllocation& held : request.held()) {
       placement_.adopt({0, held.token()}, node_id(node.name, node.session), held);
@@ -149,7 +150,7 @@ private:
     }
     pb::Renew renewal;
     renewal.set_incarnation(node.name);
-    board_->renew(renewal, now_);
+    table_->renew(renewal);
     node.lease_end = now_ + from_seconds(lease_seconds);
     for (const pb::Orders& orders : std::exchange(node.inbox, {})) {
       obey(node, orders);
@@ -194,7 +195,7 @@ private:
       pb::AssignmentNews news;
       news.set_incarnation(node.name);
       *news.mutable_assignment() = assignment;
-      board_->note(news);
+      table_->note(news);
     }
   }
 
@@ -205,7 +206,8 @@ private:
   pb::OpenedRun stored_;
   std::map<std::uint64_t, pb::TrialRecord> records_;
   std::uint64_t epoch_ = 0;
-  std::unique_ptr<JobTable> board_;
+  std::unique_ptr<JobTable> table_;
+  std::optional<pb::Run> result_;
   Placement placement_;
   std::map<std::uint64_t, int> completions_;
 };
@@ -220,7 +222,7 @@ pb::RunSpec sweep_on(int nodes) {
   return spec;
 }
 
-TEST_CASE("through restarts and lost links, each unit runs exactly once") {
+TEST_CASE("through restarts and lost links, each trial runs exactly once") {
   const pb::RunSpec spec = sweep_on(1);
   check_property([&](std::uint64_t seed) {
     const auto completions = Trouble(seed, spec, false).run();
@@ -230,7 +232,7 @@ TEST_CASE("through restarts and lost links, each unit runs exactly once") {
   });
 }
 
-TEST_CASE("when nodes are away for longer than their lease, no unit runs twice at once") {
+TEST_CASE("when nodes are away for longer than their lease, no trial runs twice at once") {
   const std::array specs{sweep_on(1), sweep_on(2)};
   check_property([&](std::uint64_t seed) {
     RC_ASSERT(Trouble(seed, specs[seed % 2], true).run().size() == 30U);
@@ -257,10 +259,11 @@ struct SlowDisk {
     assignment.mutable_id()->set_parts(1);
     assignment.add_allocations()->set_node("a");
     assignment.set_working(1);
-    board.start(start, now);
+    table.set_time(now, 0);
+    table.start(start);
     if (!restarted) {
       rejoin();
-      board.disconnect("a/1", session);
+      table.disconnect("a/1", session);
     }
   }
 
@@ -270,31 +273,38 @@ struct SlowDisk {
     request.set_incarnation("a/1");
     request.set_session(++session);
     *request.add_assignments() = assignment;
-    board.join(request, now);
-    return !board.desk().orders["a/1"].forget().empty();
+    table.join(request);
+    outbox = table.take_outbox();
+    return !outbox.orders["a/1"].forget().empty();
   }
 
   void commit() {
-    for (const auto& then : std::exchange(board.desk().once_saved, {})) {
-      then();
-    }
+    table.begin_commit();
+    table.finish_commit();
   }
 
-  JobTable board{lease_seconds, 100};
+  void wait(Duration time) {
+    table.set_time(now += time, 0);
+    table.tick();
+  }
+
+  /// What the latest `rejoin` led to.
+  Outbox outbox;
+  JobTable table{lease_seconds, 100};
   Instant now{1h};
   std::uint64_t session = 0;
   pb::AssignmentState assignment;
 };
 
-TEST_CASE("a node that returns too late ends its task, even before that loss is stored") {
+TEST_CASE("a node that returns too late ends its assignment, even before that loss is stored") {
   SlowDisk job(false);
   CHECK_FALSE(job.rejoin());
-  job.board.disconnect("a/1", job.session);
-  job.board.tick(job.now += 30s);
+  job.table.disconnect("a/1", job.session);
+  job.wait(30s);
   CHECK(job.rejoin());
 }
 
-TEST_CASE("a node keeps a finished task until its outcome is stored") {
+TEST_CASE("a node keeps a finished assignment until its outcome is stored") {
   SlowDisk job(false);
   job.assignment.add_exits();
   job.assignment.set_working(0);
@@ -307,18 +317,17 @@ TEST_CASE("a node keeps a finished task until its outcome is stored") {
 
 TEST_CASE("a restarted coordinator stores the loss of a node before it runs that node's job") {
   SlowDisk job(true);
-  job.board.tick(job.now += 30s);
-  CHECK(job.board.desk().to_scheduler.empty());
+  job.wait(30s);
+  CHECK(job.table.take_outbox().to_scheduler.empty());
   job.commit();
-  CHECK(job.board.desk().to_scheduler.size() == 1);
+  CHECK(job.table.take_outbox().to_scheduler.size() == 1);
 }
 
 TEST_CASE("the tuner's advice to stop a trial holds only for the attempt that it was asked about") {
   SlowDisk job(false,
                "{job: {command: [x, '{x}']}, tune: {space: {x: {low: 0, high: 1}}, metric: loss, "
                "trials: 9, early_stop: median}}");
-  Desk& desk = job.board.desk();
-  REQUIRE(desk.to_tuners.size() == 1);
+  REQUIRE(job.outbox.to_tuners.size() == 1);
   bool restarts = false;
   SUBCASE("the same attempt") { job.rejoin(); }
   SUBCASE("a later one") {
@@ -328,15 +337,16 @@ TEST_CASE("the tuner's advice to stop a trial holds only for the attempt that it
     job.rejoin();
     job.commit();
     pb::AllocationGranted grant;
-    grant.set_token(desk.last_token);
+    grant.set_token(
+        std::get<pb::AllocationRequest>(job.table.take_outbox().to_scheduler.at(0)).token());
     grant.add_allocations()->set_node_id(node_id("a/1", job.session));
-    job.board.use(grant);
-    REQUIRE(desk.orders["a/1"].start_size() == 1);
+    job.table.use(grant);
+    REQUIRE(job.table.take_outbox().orders["a/1"].start_size() == 1);
   }
   pb::TunerAdvice advice;
   advice.add_stop(0);
-  job.board.find("job@1")->take_advice(advice);
-  CHECK(desk.orders["a/1"].stop().empty() == restarts);
+  job.table.find("job@1")->policy().take_advice(advice);
+  CHECK(job.table.take_outbox().orders["a/1"].stop().empty() == restarts);
 }
 
 TEST_CASE("a grid keeps its values as written, and its last dimension varies fastest") {

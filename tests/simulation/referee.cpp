@@ -16,7 +16,7 @@ constexpr std::string_view nothing_lost = "nothing acknowledged is lost";
 constexpr std::string_view one_winner = "each search has one winner";
 
 std::string name_of(const pb::AssignmentId& id) {
-  return fmt::format("attempt {} of {} unit {}", id.attempt(), id.run(), id.trial());
+  return fmt::format("attempt {} of {} trial {}", id.attempt(), id.run(), JobId::of(id).name());
 }
 
 std::string values_of(const pb::Trial& trial) { return trial.point().ShortDebugString(); }
@@ -40,7 +40,7 @@ Referee::Process& Referee::begin(const pb::StartAssignment& plan,
   spdlog::info("  {} begins on {}", name_of(id), plan.allocations(0).node());
   check_devices(plan, true);
   Process& process = processes_.emplace_back(Process{plan, std::move(node_lapsed)});
-  Trial& trial = trials_[{id.run(), id.trial()}];
+  Trial& trial = trials_[{id.run(), JobId::of(id)}];
   // An elastic job regroups without waiting for a lost node, whose ranks can publish nothing.
   const bool elastic = can_grow(plan.job());
   for (const Process* other : trial.processes) {
@@ -104,36 +104,38 @@ std::vector<const Referee::Process*> Referee::last_success(const Trial& trial) {
 void Referee::note_stored(const pb::SaveTrials& changes) {
   for (const auto& [run, changed] : changes.runs()) {
     for (const pb::TrialRecord& trial : changed.records()) {
-      trials_[{run, trial.index()}].stored_as_done |= trial.status() == pb::Run::SUCCEEDED;
+      trials_[{run, {.trial = trial.index()}}].stored_as_done |=
+          trial.status() == pb::Run::SUCCEEDED;
     }
+    trials_[{run, best_job}].stored_as_done |= changed.best().status() == pb::Run::SUCCEEDED;
   }
 }
 
 void Referee::check_result(const pb::Run& run) {
   if (run.job().statuses().size() != run.spec().trial_count()) {
-    broken(nothing_lost, fmt::format("{} ended with {} of its {} units", run.id(),
+    broken(nothing_lost, fmt::format("{} ended with {} of its {} trials", run.id(),
                                      run.job().statuses().size(), run.spec().trial_count()));
   }
   if (is_search(run.spec().experiment())) {
     check_search(run);
-    check_trial(run, best_unit);
+    check_trial(run, best_job);
   }
   for (std::uint64_t index = 0; index < run.job().statuses().size(); ++index) {
     if (run.job().statuses()[index] != pb::Run::STOPPED) {
-      check_trial(run, index);
+      check_trial(run, {.trial = index});
     }
   }
 }
 
-void Referee::check_trial(const pb::Run& run, std::uint64_t index) {
-  const auto success = last_success(trials_[{run.id(), index}]);
+void Referee::check_trial(const pb::Run& run, JobId job) {
+  const auto success = last_success(trials_[{run.id(), job}]);
   if (success.empty()) {
-    broken(nothing_lost, fmt::format("unit {} of {} never ran to its end", index, run.id()));
+    broken(nothing_lost, fmt::format("trial {} of {} never ran to its end", job.name(), run.id()));
   }
   for (const Process* process : success) {
     const pb::StartAssignment& plan = process->plan;
     const Path log =
-        Path(run.folder()) / log_path({index, plan.id().attempt(), plan.processes(0).rank()});
+        Path(run.folder()) / log_path({job, plan.id().attempt(), plan.processes(0).rank()});
     if (const std::string kept = read_file(log, 4096).value_or(""); kept != process->printed) {
       broken(nothing_lost, fmt::format("the log of {} has\n{}in place of\n{}", name_of(plan.id()),
                                        kept, process->printed));
@@ -153,7 +155,7 @@ void Referee::check_search(const pb::Run& run) {
       broken(one_winner, fmt::format("trial {} of {} is better than it", trial.id(), run.id()));
     }
   }
-  for (const Process* process : trials_[{run.id(), best_unit}].processes) {
+  for (const Process* process : trials_[{run.id(), best_job}].processes) {
     if (values_of(process->plan.trial()) != values_of(winner)) {
       broken(one_winner, name_of(process->plan.id()) + " ran other values");
     }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "messages/wire.pb.h"
 
 namespace troupe::simulation {
@@ -51,11 +52,11 @@ private:
   /// The processes of the latest attempt in which all succeeded.
   static std::vector<const Process*> last_success(const Trial& trial);
   void check_devices(const pb::StartAssignment& plan, bool begins);
-  void check_trial(const pb::Run& run, std::uint64_t index);
+  void check_trial(const pb::Run& run, JobId job);
   void check_search(const pb::Run& run);
 
   std::deque<Process> processes_;
-  std::map<std::pair<std::string, std::uint64_t>, Trial> trials_;
+  std::map<std::pair<std::string, JobId>, Trial> trials_;
   std::string verdict_;
 };
 

@@ -25,7 +25,7 @@ Path own_checkpoint_folder(const pb::StartAssignment& plan, const Path& shared) 
   return Path(shared.string() + ".trials") /
          fmt::format("{}-{:04x}", Path(plan.id().run()).filename().string(),
                      fingerprint(plan.run_folder()) >> 48) /
-         trial_name(plan.id().trial());
+         JobId::of(plan.id()).name();
 }
 
 bool CheckpointFolder::is_on_a_local_disk() const {
@@ -83,7 +83,8 @@ Result<> CheckpointFolder::restore(const pb::StartAssignment& plan, const FileVe
     }
     missing.emplace(path, file);
   }
-  return download_files(artifacts, plan.id().run(), mirror_path(plan.id().trial()), missing, path_);
+  return download_files(artifacts, plan.id().run(), mirror_path(JobId::of(plan.id())), missing,
+                        path_);
 }
 
 Result<> CheckpointFolder::set_aside(const pb::FileEntry& file) {

@@ -62,10 +62,10 @@ Result<> CheckpointMirror::restore() {
     ::unlink(tidy_mark().c_str());
   }
   if (id.attempt() > 1) {
-    stored_ = TRY(stored_versions(setup_.artifacts, id.run(), mirror_path(id.trial())));
+    stored_ = TRY(stored_versions(setup_.artifacts, id.run(), mirror_path(JobId::of(id))));
     std::erase_if(stored_, [](const auto& entry) { return entry.second.folder(); });
   }
-  if (const std::string previous = previous_mirror_path(id.trial());
+  if (const std::string previous = previous_mirror_path(JobId::of(id));
       !stored_.empty() && plan_.node_rank() == 0 && !plan_.has_trial() &&
       !TRY(list_all(setup_.artifacts, id.run(), previous)).empty()) {
     notes_.warn("the save before the latest is kept in " +
@@ -207,12 +207,12 @@ bool CheckpointMirror::take_step(bool call_off) {
 
 OutgoingPart CheckpointMirror::part_for(const HeldSave& save, std::uint64_t copy) const {
   OutgoingPart part{plan_.id().run(), {}, changes_between(stored_, save.state.files), {}};
-  part.delivery.set_trial(plan_.id().trial());
+  JobId::of(plan_.id()).write_to(part.delivery);
   part.delivery.set_attempt(plan_.id().attempt());
   part.delivery.set_copy(copy);
   part.delivery.set_node_rank(plan_.node_rank());
   part.delivery.set_parts(folders_);
-  part.changes.set_target(mirror_path(plan_.id().trial()));
+  part.changes.set_target(mirror_path(JobId::of(plan_.id())));
   for (const pb::FileEntry& file : part.changes.written()) {
     const auto held = save.copies.find(file.path());
     // A file that an earlier copy has dropped can come back only under its own name.

@@ -11,7 +11,7 @@ constexpr Duration retry_delay = 1s;
 
 std::string part_path(const pb::StartAssignment& plan, const pb::SavedState& save,
                       std::uint32_t rank) {
-  return fmt::format("{}/{}/part-{}-of-{}", saves_path(plan.id().trial()), save_name(save), rank,
+  return fmt::format("{}/{}/part-{}-of-{}", saves_path(JobId::of(plan.id())), save_name(save), rank,
                      save.parts());
 }
 

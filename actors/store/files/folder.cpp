@@ -82,8 +82,7 @@ Failure not_plain(const std::string& path) {
 }  // namespace
 
 std::string log_path(const LogName& name) {
-  return fmt::format("logs/{}/attempt-{}.rank-{}.log", trial_name(name.trial), name.attempt,
-                     name.rank);
+  return fmt::format("logs/{}/attempt-{}.rank-{}.log", name.job.name(), name.attempt, name.rank);
 }
 
 std::optional<LogName> parse_log_path(const std::string& path) {
@@ -91,23 +90,19 @@ std::optional<LogName> parse_log_path(const std::string& path) {
     const std::size_t at = path.find(word);
     return at == std::string::npos ? 0 : std::strtoul(path.c_str() + at + word.size(), nullptr, 10);
   };
-  const LogName name{path.starts_with("logs/best/") ? best_unit : figure_after("logs/"),
+  const LogName name{{path.starts_with("logs/best/"), figure_after("logs/")},
                      static_cast<std::uint32_t>(figure_after("attempt-")),
                      static_cast<std::uint32_t>(figure_after("rank-"))};
   return log_path(name) == path ? std::optional(name) : std::nullopt;
 }
 
-std::string saves_path(std::uint64_t trial) {
-  return fmt::format("checkpoints/{}/memory", trial_name(trial));
-}
+std::string saves_path(JobId job) { return fmt::format("checkpoints/{}/memory", job.name()); }
 
 std::string save_name(const pb::SavedState& save) {
   return fmt::format("{:06}-{:09}", save.attempt(), save.number());
 }
 
-std::string mirror_path(std::uint64_t trial) {
-  return fmt::format("checkpoints/{}/files", trial_name(trial));
-}
+std::string mirror_path(JobId job) { return fmt::format("checkpoints/{}/files", job.name()); }
 
 pb::FileEntry entry_for(const struct stat& status) {
   pb::FileEntry entry;

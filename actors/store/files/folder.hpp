@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "messages/jobs.pb.h"
 
 namespace troupe {
@@ -21,7 +22,7 @@ inline constexpr std::size_t piece_size = std::size_t{1} << 20;
 inline constexpr std::string_view partial_suffix = ".troupe-partial";
 
 struct LogName {
-  std::uint64_t trial;
+  JobId job;
   std::uint32_t attempt;
   std::uint32_t rank;
 
@@ -34,9 +35,9 @@ std::optional<LogName> parse_log_path(const std::string& path);
 
 /// Where a trial's memory checkpoints are, each in a folder whose name sorts by age; and where its
 /// `checkpoint_dir` is copied to.
-std::string saves_path(std::uint64_t trial);
+std::string saves_path(JobId job);
 std::string save_name(const pb::SavedState& save);
-std::string mirror_path(std::uint64_t trial);
+std::string mirror_path(JobId job);
 
 /// With no path.
 pb::FileEntry entry_for(const struct stat& status);

@@ -25,7 +25,7 @@ struct Part {
   pb::Changes changes;
 };
 
-std::string trial_path(std::uint64_t trial) { return "incoming/" + trial_name(trial); }
+std::string incoming_folder(JobId job) { return "incoming/" + job.name(); }
 
 /// The number in a name such as `attempt-3` or `node-12`.
 std::uint64_t number_in(const std::string& name) {
@@ -161,14 +161,12 @@ Result<> settle_output(const Path& root, const Path& set) {
 
 // ---- Checkpoints
 
-Path next_mirror(const Path& root, std::uint64_t trial) {
-  return root / (mirror_path(trial) + ".next");
-}
+Path next_mirror(const Path& root, JobId job) { return root / (mirror_path(job) + ".next"); }
 
 /// Puts the finished next set in place. What it displaces goes into `trash`.
-Result<> swap_in(const Path& root, std::uint64_t trial, bool keep_present, const Path& trash) {
-  const Path present = root / mirror_path(trial);
-  const Path previous = root / previous_mirror_path(trial);
+Result<> swap_in(const Path& root, JobId job, bool keep_present, const Path& trash) {
+  const Path present = root / mirror_path(job);
+  const Path previous = root / previous_mirror_path(job);
   if (path_exists(present)) {
     TRY(make_folders(trash));
     if (keep_present && path_exists(previous)) {
@@ -176,16 +174,16 @@ Result<> swap_in(const Path& root, std::uint64_t trial, bool keep_present, const
     }
     TRY(rename_file(present, keep_present ? previous : free_name(trash / "old")));
   }
-  TRY(rename_file(next_mirror(root, trial), present));
+  TRY(rename_file(next_mirror(root, job), present));
   return sync_folder(present.parent_path());
 }
 
 /// Builds the new set beside the present one, with links to the files that both have.
-Result<> publish_checkpoint(const Path& root, const Path& set, std::uint64_t trial) {
+Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
   const std::vector<Part> parts = TRY(read_parts(set));
-  const Path present = root / mirror_path(trial);
-  if (path_exists(next_mirror(root, trial))) {
-    return swap_in(root, trial, true, set);
+  const Path present = root / mirror_path(job);
+  if (path_exists(next_mirror(root, job))) {
+    return swap_in(root, job, true, set);
   }
   std::map<std::string, Path> sources;
   for (const auto& [path, entry] : TRY(list_versions(present))) {
@@ -223,25 +221,25 @@ Result<> publish_checkpoint(const Path& root, const Path& set, std::uint64_t tri
     TRY(sync_folder(folder));
   }
   TRY(make_folders(present.parent_path()));
-  TRY(rename_file(built, next_mirror(root, trial)));
-  return swap_in(root, trial, keep_present, set);
+  TRY(rename_file(built, next_mirror(root, job)));
+  return swap_in(root, job, keep_present, set);
 }
 
 }  // namespace
 
 std::string incoming_path(const pb::Delivery& delivery) {
-  return fmt::format("{}/attempt-{}{}/node-{}", trial_path(delivery.trial()), delivery.attempt(),
-                     delivery.copy() == 0 ? "" : fmt::format(".copy-{}", delivery.copy()),
-                     delivery.node_rank());
+  return fmt::format(
+      "{}/attempt-{}{}/node-{}", incoming_folder(JobId::of(delivery)), delivery.attempt(),
+      delivery.copy() == 0 ? "" : fmt::format(".copy-{}", delivery.copy()), delivery.node_rank());
 }
 
 std::string scratch_path(const pb::Delivery& delivery) {
-  return fmt::format("{}/attempt-{}.scratch-{}", trial_path(delivery.trial()), delivery.attempt(),
-                     delivery.node_rank());
+  return fmt::format("{}/attempt-{}.scratch-{}", incoming_folder(JobId::of(delivery)),
+                     delivery.attempt(), delivery.node_rank());
 }
 
-std::string previous_mirror_path(std::uint64_t trial) {
-  return fmt::format("checkpoints/{}/previous", trial_name(trial));
+std::string previous_mirror_path(JobId job) {
+  return fmt::format("checkpoints/{}/previous", job.name());
 }
 
 Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
@@ -260,20 +258,20 @@ Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
   } else if (matching_files(set, "node-*/complete").size() >= delivery.parts()) {
     TRY(write_file(set / "all-here", {}));
     TRY(delivery.copy() == 0 ? settle_output(root, set)
-                             : publish_checkpoint(root, set, delivery.trial()));
+                             : publish_checkpoint(root, set, JobId::of(delivery)));
     discard(set);
   }
   return {};
 }
 
 Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin) {
-  const Path folder = root / trial_path(begin.trial());
+  const Path folder = root / incoming_folder(JobId::of(begin));
   const std::uint64_t latest = latest_attempt(folder);
   if (latest >= begin.attempt()) {
     return {};
   }
-  if (path_exists(next_mirror(root, begin.trial()))) {
-    TRY(swap_in(root, begin.trial(), true, folder / "attempt-0.trash"));
+  if (path_exists(next_mirror(root, JobId::of(begin)))) {
+    TRY(swap_in(root, JobId::of(begin), true, folder / "attempt-0.trash"));
   }
   for (const std::string& name : matching_files(folder, "attempt-*")) {
     if (number_in(name) >= begin.attempt()) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "actors/base/files.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "messages/jobs.pb.h"
 
 namespace troupe {
@@ -17,7 +18,7 @@ std::string incoming_path(const pb::Delivery& delivery);
 /// A place for a node's own use during an attempt. The next attempt deletes it.
 std::string scratch_path(const pb::Delivery& delivery);
 /// The whole save before the one in `mirror_path`.
-std::string previous_mirror_path(std::uint64_t trial);
+std::string previous_mirror_path(JobId job);
 /// Holds output that could not be published, because it came too late or without its other parts.
 inline constexpr const char* recovered_folder = "recovered";
 

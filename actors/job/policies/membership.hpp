@@ -2,16 +2,14 @@
 
 #include <optional>
 
-#include "actors/job/attempt.hpp"
-#include "actors/job/desk.hpp"
+#include "actors/job/job_run.hpp"
 
 namespace troupe {
 
-/// How a job that is no sweep keeps its nodes from one attempt to the next, and gains more.
+/// How a gang keeps its nodes from one attempt to the next, and gains more.
 class Membership {
 public:
-  Membership(Desk& desk, JobRun& run, const pb::RunSpec& spec)
-      : desk_(desk), run_(run), spec_(spec) {}
+  Membership(JobRun& run, const pb::RunSpec& spec) : table_(run.table()), run_(run), spec_(spec) {}
 
   /// The request for the next attempt, which takes the place of what is kept.
   pb::AllocationRequest next_request(const pb::JobContext& context);
@@ -25,25 +23,26 @@ public:
   /// Keeps a request out for further nodes while the attempt has room for them. Returns how many
   /// have come, once it is time to regroup.
   std::uint32_t look_for_more(const Attempt& attempt, const pb::JobContext& context);
-  /// These two return whether the allocation is that request's.
-  bool take_grant(const pb::AllocationGranted& grant);
-  bool take_revocation(std::uint64_t token);
+  /// These two ignore any allocation but that request's.
+  void take_grant(const pb::AllocationGranted& grant);
+  void take_revocation(std::uint64_t token);
 
 private:
-  Desk& desk_;
+  TableState& table_;
   JobRun& run_;
   const pb::RunSpec& spec_;
   std::vector<std::uint64_t> kept_;
-  /// The end of the wait for a full house, which only the first request has.
+  /// When to stop waiting for `nodes.max`. Set only for the first attempt.
   std::optional<Instant> last_call_;
   bool called_ = false;
 
+  /// The token of the request for further nodes.
   std::optional<std::uint64_t> scout_;
   std::uint32_t newcomers_ = 0;
   Instant newcomers_since_;
 };
 
-/// With the context's quarantine.
+/// Adds the context's quarantined nodes to those that the request avoids.
 pb::AllocationRequest avoiding(pb::AllocationRequest request, const pb::JobContext& context);
 
 }  // namespace troupe

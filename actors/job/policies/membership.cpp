@@ -1,4 +1,4 @@
-#include "actors/job/membership.hpp"
+#include "actors/job/policies/membership.hpp"
 
 #include <algorithm>
 
@@ -48,16 +48,16 @@ pb::AllocationRequest Membership::next_request(const pb::JobContext& context) {
   last_call_.reset();
   if (!std::exchange(called_, true) && spec_.user().empty() && !spec_.local() && can_grow(job) &&
       request.avoid_nodes().empty()) {
-    last_call_ = desk_.now + from_seconds(job.last_call());
+    last_call_ = table_.now + from_seconds(job.last_call());
     request.mutable_demands(0)->set_min_nodes(request.demands(0).max_nodes());
   }
   return request;
 }
 
-bool Membership::last_call_is_over() const { return last_call_ && desk_.now >= *last_call_; }
+bool Membership::last_call_is_over() const { return last_call_ && table_.now >= *last_call_; }
 
 void Membership::keep(std::uint64_t token) {
-  desk_.owners.erase(token);
+  table_.owners.erase(token);
   kept_.push_back(token);
 }
 
@@ -66,7 +66,7 @@ void Membership::release_all() {
     keep(*scout);
   }
   for (const std::uint64_t token : std::exchange(kept_, {})) {
-    desk_.release(token);
+    table_.release(token);
   }
 }
 
@@ -75,7 +75,7 @@ std::uint32_t Membership::look_for_more(const Attempt& attempt, const pb::JobCon
   const std::uint32_t size = attempt.id().parts();
   if (spec_.local() || !can_grow(job) || size + job.node_unit() > job.nodes().max() ||
       attempt.id().check() || attempt.decided() || attempt.winding_up() ||
-      grew_in_vain(context, desk_.wall_time())) {
+      grew_in_vain(context, table_.wall_time)) {
     return 0;
   }
   if (!scout_) {
@@ -86,32 +86,28 @@ std::uint32_t Membership::look_for_more(const Attempt& attempt, const pb::JobCon
     request.mutable_demands(0)->set_min_nodes(job.node_unit());
     request.mutable_demands(0)->set_max_nodes(request.demands(0).max_nodes() - size);
     request.set_spare(true);
-    request.set_token(scout_.emplace(desk_.new_token(run_)));
+    scout_ = table_.request(run_, std::move(request));
     newcomers_ = 0;
-    desk_.to_scheduler.emplace_back(std::move(request));
   }
   const bool full = size + newcomers_ + job.node_unit() > job.nodes().max();
-  if (newcomers_ == 0 || (!full && desk_.now < newcomers_since_ + from_seconds(job.last_call()))) {
+  if (newcomers_ == 0 || (!full && table_.now < newcomers_since_ + from_seconds(job.last_call()))) {
     return 0;
   }
   return newcomers_;
 }
 
-bool Membership::take_grant(const pb::AllocationGranted& grant) {
+void Membership::take_grant(const pb::AllocationGranted& grant) {
   if (grant.token() == scout_) {
     newcomers_ = grant.allocations_size();
-    newcomers_since_ = desk_.now;
+    newcomers_since_ = table_.now;
   }
-  return grant.token() == scout_;
 }
 
-bool Membership::take_revocation(std::uint64_t token) {
-  if (token != scout_) {
-    return false;
+void Membership::take_revocation(std::uint64_t token) {
+  if (token == scout_) {
+    scout_.reset();
+    table_.release(token);
   }
-  scout_.reset();
-  desk_.release(token);
-  return true;
 }
 
 }  // namespace troupe

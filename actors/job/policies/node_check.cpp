@@ -1,4 +1,4 @@
-#include "actors/job/node_check.hpp"
+#include "actors/job/policies/node_check.hpp"
 
 #include <fmt/format.h>
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "messages/wire.pb.h"
+
+namespace troupe {
+
+/// The messages that the job table wants sent. Whatever they depend on has been stored already.
+struct Outbox {
+  std::vector<std::variant<pb::AllocationRequest, pb::AllocationRelease>> to_scheduler;
+  /// By the node's incarnation.
+  std::map<std::string, pb::Orders> orders;
+  std::vector<pb::Notice> notices;
+  std::vector<pb::WriteFiles> to_artifacts;
+  /// With the id of the run whose tuner is meant.
+  std::vector<std::pair<std::string, pb::TunerQuestion>> to_tuners;
+  /// The final records of runs that have ended, and have left the table.
+  std::vector<pb::Run> finished;
+};
+
+}  // namespace troupe

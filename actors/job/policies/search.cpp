@@ -1,0 +1,318 @@
+#include "actors/job/policies/search.hpp"
+
+#include <algorithm>
+
+#include "actors/base/text.hpp"
+#include "actors/job/diagnosis.hpp"
+#include "actors/job/policies/gang.hpp"
+#include "actors/job/scoring.hpp"
+
+namespace troupe {
+namespace {
+
+/// How many points of the curve can no longer change.
+int final_points(const pb::Reading& reading) {
+  const bool open = reading.provisional() && !reading.steps().empty() &&
+                    *reading.steps().rbegin() >= reading.position();
+  return reading.steps_size() - (open ? 1 : 0);
+}
+
+bool is_refused(const pb::Reading& reading) { return !reading.refusal().empty(); }
+
+/// Clears what does not carry over into a further attempt.
+void begin_trial(const pb::Tune& tune, pb::Trial& trial) {
+  trial.clear_values();
+  trial.clear_out_of_memory();
+  for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
+    pb::Reading& reading = *trial.mutable_readings(i);
+    // The node sees from the first step whether the trial resumes, and joins the curves if it does.
+    // Without steps that cannot be told.
+    if (is_refused(reading)) {
+      reading.Clear();
+    } else if (tune.metric(i).attempts() == pb::Metric::LATEST &&
+               reading.axis() == pb::Reading::COUNT) {
+      reading.clear_count();
+      reading.clear_skipped();
+    }
+    reading.clear_hint();
+  }
+}
+
+pb::Trial& add_summary(pb::JobResult& result, const pb::Trial& trial) {
+  constexpr std::size_t longest_error = 300;
+  pb::Trial& summary = *result.add_trials() = trial;
+  summary.clear_readings();
+  summary.clear_memo();
+  summary.clear_edits();
+  const std::string& error = trial.error();
+  summary.set_error(error.size() <= longest_error
+                        ? error
+                        : fmt::format("{}\n  {}",
+                                      error.substr(0, error.find('\n')).substr(0, longest_error),
+                                      last_line(error).substr(0, longest_error)));
+  return summary;
+}
+
+}  // namespace
+
+SearchPolicy::SearchPolicy(JobRun& run, pb::OpenedRun& opened)
+    : BatchPolicy(run, run.record().spec(), run.record().job().statuses().size()),
+      concluded_(opened.best().has_trial()),
+      best_record_(opened.best()) {
+  for (pb::TrialRecord& record : *opened.mutable_records()) {
+    restore(std::move(record));
+  }
+  for (auto& [index, record] : records_) {
+    if (!record.has_trial()) {
+      continue;
+    }
+    pb::Trial& trial = *record.mutable_trial();
+    trial.set_status(statuses_[index]);
+    untold_.insert(index);
+    unshown_.insert(index);
+    earlier_seconds_ = std::max(earlier_seconds_, trial.ended_after());
+    if (!is_finished(trial)) {
+      unfinished_.insert(index);
+    }
+  }
+}
+
+// ---- The tuner
+
+void SearchPolicy::advance() {
+  BatchPolicy::advance();
+  if (!queue_ || asking_ || concluded_) {
+    return;
+  }
+  // Only one trial waits for an allocation, so that each is chosen with the latest results.
+  const bool wants_trial = unfinished_.size() == run_.attempts().size() && !exhausted_ &&
+                           (!tune().has_parallel() || unfinished_.size() < tune().parallel());
+  if (!wants_trial && untold_.empty()) {
+    return;
+  }
+  pb::TunerQuestion question;
+  question.set_wants_trial(wants_trial);
+  question.set_seconds(seconds());
+  for (const std::uint64_t index : std::exchange(untold_, {})) {
+    asked_about_[index] = records_.at(index).started();
+    *question.add_trials() = records_.at(index).trial();
+  }
+  asking_ = true;
+  table_.outbox.to_tuners.emplace_back(run_.record().id(), std::move(question));
+}
+
+void SearchPolicy::take_advice(const Result<pb::TunerAdvice>& advice) {
+  asking_ = false;
+  if (run_.ending()) {
+    return;
+  }
+  if (!advice) {
+    run_.stop(pb::Run::FAILED, "the tuner failed: " + advice.error().message);
+    return;
+  }
+  exhausted_ = advice->exhausted();
+  for (const pb::Trial& trial : advice->trials()) {
+    add_trial(trial);
+  }
+  for (auto& [token, attempt] : run_.attempts()) {
+    const pb::AssignmentId& id = attempt.id();
+    if (std::ranges::count(advice->stop(), id.trial()) > 0 &&
+        asked_about_[id.trial()] == id.attempt() && !attempt.decided()) {
+      stopped_early_.insert(token);
+      attempt.cut_short(pb::AttemptRecord::STOPPED, "it was stopped early");
+    }
+  }
+  for (const std::string& note : advice->notes()) {
+    run_.notify(notes_.emplace_back(note));
+  }
+  concluded_ = advice->concluded();
+  error_ = advice->error();
+  if (advice->has_winner()) {
+    *best_record_.mutable_trial() = advice->winner();
+    best_record_.set_status(pb::Run::QUEUED);
+    best_record_.clear_error();
+    *run_.changes().mutable_best() = best_record_;
+    run_.once_saved(true, [this] { run_.hand_over(GangPolicy::for_winner(run_, best_record_)); });
+  }
+  run_.review_all();
+  run_.advance();
+}
+
+/// A trial is stored before it starts, so that a restarted coordinator knows what its nodes run.
+void SearchPolicy::add_trial(const pb::Trial& trial) {
+  const std::uint64_t index = trial.id();
+  statuses_.resize(std::max<std::size_t>(statuses_.size(), index + 1), pb::Run::QUEUED);
+  pb::TrialRecord& record = record_of(index);
+  *record.mutable_trial() = trial;
+  const bool known = is_finished(trial);
+  record.set_error(known ? trial.error() : "");
+  set_status(record, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
+  untold_.erase(index);
+  run_.once_saved(true, [this, index, known] {
+    if (queue_ && !known) {
+      queue_->push_back(index);
+    }
+  });
+}
+
+// ---- Trials
+
+bool SearchPolicy::start(const pb::AllocationGranted& grant) {
+  if (!queue_ || queue_->empty()) {
+    return false;
+  }
+  pb::TrialRecord& record = record_of(queue_->front());
+  if (record.started() == 0 && tune().has_time() && seconds() >= tune().time()) {
+    queue_->pop_front();
+    set_status(record, pb::Run::CANCELLED);
+    return false;
+  }
+  begin_trial(tune(), *record.mutable_trial());
+  return BatchPolicy::start(grant);
+}
+
+void SearchPolicy::follow(const Attempt& attempt) {
+  pb::Trial& trial = *record_of(attempt.id().trial()).mutable_trial();
+  std::vector<int> known(trial.readings_size());
+  std::ranges::transform(trial.readings(), known.begin(), final_points);
+  if (take_readings(trial, attempt)) {
+    if (tune().has_early_stop() || std::ranges::any_of(trial.readings(), is_refused)) {
+      untold_.insert(trial.id());
+    }
+    known.resize(trial.readings_size());
+    for (int i = 0; i < std::min(tune().metric_size(), trial.readings_size()); ++i) {
+      const pb::Reading& reading = trial.readings(i);
+      // Reports reach the run's files by themselves, and whole.
+      const int end = reading.reported() ? 0 : final_points(reading);
+      for (int at = known[i] > end ? 0 : known[i]; at < end; ++at) {
+        keep_value(trial.id(), tune().metric(i).name(), reading.values(at))
+            .set_step(reading.steps(at));
+      }
+    }
+  }
+  BatchPolicy::follow(attempt);
+}
+
+/// Scores a trial that has run its course, or that was stopped early or at its `trial_time`.
+pb::AttemptRecord SearchPolicy::judge(pb::TrialRecord& record, const Attempt& attempt) {
+  using Outcome = pb::AttemptRecord;
+  pb::Trial& trial = *record.mutable_trial();
+  Outcome outcome = diagnose(attempt, job());
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    for (const pb::Exit& exit : assignment.exits()) {
+      trial.set_seconds(std::max(trial.seconds(), exit.seconds()));
+    }
+  }
+  const bool stopped =
+      stopped_early_.erase(attempt.id().token()) > 0 && outcome.reason() != Outcome::SUCCEEDED;
+  const bool timed = outcome.reason() == Outcome::TIME_LIMIT && trial.has_time_limit() &&
+                     (!job().has_time_limit() || trial.time_limit() <= job().time_limit());
+  trial.set_out_of_memory(trial.out_of_memory() || outcome.reason() == Outcome::MEMORY);
+  if (!stopped && !timed && outcome.reason() != Outcome::SUCCEEDED) {
+    // It has ended for another reason, which is the one to tell.
+    if (std::ranges::any_of(trial.readings(), is_refused)) {
+      trial.clear_readings();
+    }
+    // The same point would run out of memory again.
+    if (is_failure(outcome.reason()) && trial.out_of_memory()) {
+      outcome.set_action(Outcome::ABORT);
+    }
+    choose_next(record, attempt, outcome);
+    return outcome;
+  }
+  outcome.Clear();
+  const bool doomed = trial.out_of_memory() && is_hybrid(tune());
+  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, tune(), stopped);
+  trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
+  if (!trouble.empty()) {
+    outcome.set_reason(Outcome::OTHER);
+    outcome.set_action(Outcome::ABORT);
+    outcome.set_exit_code(1);
+    outcome.set_text(trouble);
+  } else if (stopped) {
+    outcome.set_reason(Outcome::STOPPED);
+  }
+  return outcome;
+}
+
+void SearchPolicy::set_status(pb::TrialRecord& record, pb::Run::Status status) {
+  pb::Trial& trial = *record.mutable_trial();
+  if (status == pb::Run::RUNNING) {
+    first_start_ = first_start_.value_or(table_.now);
+  } else if (trial.status() != status) {
+    untold_.insert(record.index());
+  }
+  unshown_.insert(record.index());
+  trial.set_status(status);
+  if (is_finished(trial)) {
+    trial.set_error(status == pb::Run::FAILED ? record.error() : "");
+    trial.set_ended_after(seconds());
+    unfinished_.erase(record.index());
+    keep_results(trial);
+    exhausted_ = false;
+  } else {
+    unfinished_.insert(record.index());
+  }
+  BatchPolicy::set_status(record, status);
+}
+
+// ---- Results
+
+pb::Scalar& SearchPolicy::keep_value(std::uint64_t trial, const std::string& name, double value) {
+  pb::Scalar& scalar = *run_.changes().add_scalars();
+  scalar.set_trial(trial);
+  scalar.set_time(table_.wall_time);
+  scalar.set_name(name);
+  scalar.set_value(value);
+  return scalar;
+}
+
+void SearchPolicy::keep_results(const pb::Trial& trial) {
+  const auto& metrics = tune().metric();
+  for (int i = 0; i < std::min(metrics.size(), trial.readings_size()); ++i) {
+    // A thinned curve still gets its end.
+    if (const pb::Reading& read = trial.readings(i);
+        !read.reported() && read.count() > 0 &&
+        (final_points(read) == 0 || read.last_step() > read.steps(final_points(read) - 1))) {
+      keep_value(trial.id(), metrics[i].name(), *read.recent().rbegin()).set_step(read.last_step());
+    }
+  }
+  for (int i = 0; i < std::min(metrics.size(), trial.values_size()); ++i) {
+    keep_value(trial.id(), metrics[i].name(), trial.values(i));
+  }
+}
+
+void SearchPolicy::describe(pb::Progress& progress) {
+  BatchPolicy::describe(progress);
+  progress.mutable_job()->mutable_early_stop_notes()->Assign(notes_.begin(), notes_.end());
+  for (const std::uint64_t index : std::exchange(unshown_, {})) {
+    add_summary(*progress.mutable_job(), records_.at(index).trial());
+  }
+}
+
+void SearchPolicy::conclude(pb::Run& run) const {
+  BatchPolicy::conclude(run);
+  pb::JobResult& result = *run.mutable_job();
+  result.mutable_early_stop_notes()->Assign(notes_.begin(), notes_.end());
+  const pb::Run::Status stop = run_.stopping().value_or(pb::Run::INTERRUPTED);
+  const pb::Run::Status left_over =
+      concluded_ ? pb::Run::CANCELLED : (stop == pb::Run::FAILED ? pb::Run::INTERRUPTED : stop);
+  for (std::uint64_t index = 0; index < statuses_.size(); ++index) {
+    if (pb::Trial& trial = add_summary(result, records_.at(index).trial()); !is_finished(trial)) {
+      trial.set_status(left_over);
+      (*result.mutable_statuses())[index] = static_cast<char>(left_over);
+    }
+  }
+  if (!error_.empty()) {
+    run.set_status(pb::Run::FAILED);
+    run.set_error(error_);
+    result.set_exit_code(1);
+  } else if (concluded_) {
+    run.set_status(pb::Run::SUCCEEDED);
+    result.set_exit_code(0);
+  } else {
+    run.set_status(stop);
+  }
+}
+
+}  // namespace troupe

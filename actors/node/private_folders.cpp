@@ -8,6 +8,7 @@
 #include <array>
 
 #include "actors/base/machine.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {

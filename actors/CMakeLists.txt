@@ -17,10 +17,8 @@ troupe_library(troupe_runtime runtime USES troupe_net)
 troupe_library(troupe_experiment experiment USES troupe_base)
 
 troupe_library(troupe_process process process/python
-  ALONE process/python/interpreter.cpp
   USES troupe_experiment troupe_runtime ${CMAKE_DL_LIBS})
-troupe_embed(process/python/interpreter.cpp
-             ${CMAKE_CURRENT_SOURCE_DIR}/process/python/troupe_host.py)
+troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
 
 troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
@@ -39,18 +37,12 @@ troupe_library(troupe_kernels worker/kernels
 target_link_libraries(troupe_kernels PRIVATE hwy::hwy)
 troupe_embed(worker/kernels/noise.cpp ${noise_table})
 
-troupe_library(troupe_worker worker worker/objectives
-  ALONE worker/objectives/python.cpp
-  USES troupe_kernels troupe_process)
-troupe_embed(worker/objectives/python.cpp
-             ${CMAKE_CURRENT_SOURCE_DIR}/worker/objectives/python_objective.py)
+troupe_library(troupe_worker worker worker/objectives USES troupe_kernels troupe_process)
 
 troupe_library(troupe_trainer trainer trainer/optimizers trainer/schedules trainer/strategies
-  ALONE trainer/schedules/python.cpp trainer/strategies/linear_algebra.cpp
+  ALONE trainer/strategies/linear_algebra.cpp
   USES troupe_client troupe_kernels troupe_process)
 target_link_libraries(troupe_trainer PRIVATE Eigen3::Eigen)
-troupe_embed(trainer/schedules/python.cpp
-             ${CMAKE_CURRENT_SOURCE_DIR}/trainer/schedules/python_schedule.py)
 
 troupe_library(troupe_tuner tuner tuner/metrics tuner/parallel tuner/searchers
   ALONE tuner/searchers/gaussian_process.cpp tuner/searchers/tpe.cpp
@@ -58,11 +50,7 @@ troupe_library(troupe_tuner tuner tuner/metrics tuner/parallel tuner/searchers
 target_link_libraries(troupe_tuner PRIVATE Eigen3::Eigen)
 troupe_vectorise(tuner/searchers/tpe.cpp)
 
-troupe_library(troupe_node node node/checkpoints
-  ALONE node/python_package.cpp
-  USES troupe_process troupe_store troupe_tuner)
-file(GLOB python_package ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
-troupe_embed(node/python_package.cpp ${python_package})
+troupe_library(troupe_node node node/checkpoints USES troupe_process troupe_store troupe_tuner)
 
 troupe_library(troupe_submission experiment/submission
   USES troupe_job troupe_node troupe_scheduler troupe_trainer)

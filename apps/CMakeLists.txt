@@ -2,17 +2,14 @@ troupe_library(troupe_inlining inlining USES troupe_kernels troupe_process)
 troupe_library(troupe_reports reports USES troupe_coordinator)
 
 troupe_library(troupe_dashboard dashboard
-  ALONE dashboard/assets.cpp dashboard/log_pages.cpp dashboard/server.cpp
+  ALONE dashboard/log_pages.cpp dashboard/server.cpp
   USES troupe_reports prometheus::core)
 target_link_libraries(troupe_dashboard PRIVATE httplib::httplib)
 # As Debian builds cpp-httplib. They change the layout of its classes.
 set_source_files_properties(dashboard/server.cpp PROPERTIES COMPILE_DEFINITIONS
   "CPPHTTPLIB_BROTLI_SUPPORT;CPPHTTPLIB_OPENSSL_SUPPORT;CPPHTTPLIB_ZLIB_SUPPORT")
 troupe_vectorise(dashboard/log_pages.cpp)
-file(GLOB web_files ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/web/*)
-troupe_embed(dashboard/assets.cpp ${web_files} ${CHART_JS})
-set_source_files_properties(dashboard/assets.cpp PROPERTIES
-                            COMPILE_DEFINITIONS TROUPE_CHART_JS="${CHART_JS}")
+troupe_embed_files(troupe_dashboard dashboard_assets dashboard/web/* ${CHART_JS})
 
 troupe_library(troupe_commands cli cli/launch USES troupe_dashboard troupe_inlining)
 

@@ -206,7 +206,7 @@ Result<CsvTable> parse_csv(std::string_view text, std::string_view known_column)
         "line {}: it holds a NUL, as a workbook or UTF-16 text does; save it as CSV in UTF-8",
         1 + std::ranges::count(text.substr(0, at), '\n'));
   }
-  text.remove_prefix(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+  text = without_byte_order_mark(text);
   std::string_view separators = ",;\t";
   if (const std::size_t at = text.starts_with('"') ? 1 : 0;
       text.size() > at + 4 && text.substr(at).starts_with("sep=")) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -64,6 +65,14 @@ Result<Fd> open_file(const Path& path, int flags, unsigned mode) {
     return cannot((flags & O_CREAT) != 0 ? "write" : "read", path);
   }
   return fd;
+}
+
+Result<Fd> memory_file(const std::string& name, std::string_view content) {
+  Fd file(::memfd_create(name.substr(0, 200).c_str(), MFD_CLOEXEC));
+  if (!file || !write_all(file.get(), content) || ::lseek(file.get(), 0, SEEK_SET) != 0) {
+    return system_failure("cannot create shared memory");
+  }
+  return file;
 }
 
 Result<std::string> read_file(const Path& path, std::size_t limit) {

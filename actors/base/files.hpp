@@ -36,6 +36,9 @@ private:
 /// Opens with O_CLOEXEC added to `flags`.
 Result<Fd> open_file(const Path& path, int flags, unsigned mode = 0666);
 
+/// A file that lives in memory and has no path, to be read from its start. `name` shows in /proc.
+Result<Fd> memory_file(const std::string& name, std::string_view content = "");
+
 /// Refuses a file of more than `limit` bytes without reading it all.
 Result<std::string> read_file(const Path& path, std::size_t limit);
 

@@ -14,10 +14,10 @@ using yaml::Node;
 
 class HjsonParser {
 public:
-  HjsonParser(std::string_view text, std::string_view source) : rest_(text), source_(source) {}
+  HjsonParser(std::string_view text, std::string_view source)
+      : rest_(without_byte_order_mark(text)), source_(source) {}
 
   Result<Node> document() {
-    take("\xEF\xBB\xBF");
     TRY(skip_blank());
     Node root{.kind = Node::Kind::map, .where = where()};
     TRY(members(root, take("{") ? "}" : "", 1));

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -14,8 +17,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::string_view blank = " \t\r\n";
-
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /// Edits needed to turn one word into the other, where swapping two neighbours is one edit.
@@ -41,27 +43,17 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string_view trim(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(blank);
-  if (first == std::string_view::npos) {
-    return {};
-  }
-  return text.substr(first, text.find_last_not_of(blank) - first + 1);
-}
+std::string_view trim(std::string_view text) { return boost::trim_copy_if(text, is_blank); }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
-  return lower;
-}
+std::string lower_case(std::string_view text) { return boost::to_lower_copy(std::string(text)); }
 
 std::string replace_all(std::string text, std::string_view from, std::string_view to) {
-  for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
+  boost::replace_all(text, from, to);
   return text;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -80,7 +72,7 @@ std::vector<std::string> shell_words(std::string_view line, std::string_view bre
   char open_quote = 0;
   for (std::size_t i = 0; i < line.size(); ++i) {
     const char c = line[i];
-    if (open_quote == 0 && (among(" \t\r\n", c) || among(breaks, c))) {
+    if (open_quote == 0 && (is_blank(c) || among(breaks, c))) {
       in_word = false;
       continue;
     }
@@ -124,7 +116,7 @@ std::string shell_word(std::string_view text) {
 }
 
 std::string indent(std::string_view text) {
-  text = text.substr(0, text.find_last_not_of(blank) + 1);
+  text = boost::trim_right_copy_if(text, is_blank);
   return text.empty() ? "" : "  " + replace_all(std::string(text), "\n", "\n  ");
 }
 

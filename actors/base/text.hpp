@@ -10,9 +10,14 @@
 
 namespace troupe {
 
+// Boost's algorithms of these names, whose headers are too slow to include everywhere.
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
+/// What some editors, and Excel, put at the start of a UTF-8 file.
+inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+std::string_view without_byte_order_mark(std::string_view text);
 
 /// A separator at the end starts no further piece.
 std::vector<std::string> split(std::string_view text, char separator);

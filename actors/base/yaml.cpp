@@ -60,10 +60,21 @@ struct Event {
   bool quoted = false;
 };
 
+/// An object counts even if it has a mistake further on. The value of a --set may be any JSON.
+bool looks_like_json(std::string_view text) {
+  return (text.starts_with('{') && trim(text.substr(1)).starts_with('"')) ||
+         nlohmann::json::accept(text);
+}
+
 class Parser {
 public:
-  Parser(std::string_view text, std::string_view source, bool is_json)
-      : text_(text), source_(source), is_json_(is_json) {
+  /// `from_file` says whether a line's number means anything to the user.
+  Parser(std::string_view text, std::string_view source, bool from_file)
+      : text_(text), source_(source), from_file_(from_file), is_json_(source.ends_with(".json")) {
+    if (looks_like_json(trim(text))) {
+      text_ = json_as_yaml(text);
+      is_json_ = true;
+    }
     yaml_parser_initialize(&parser_);
     yaml_parser_set_input_string(&parser_, reinterpret_cast<const yaml_char_t*>(text_.c_str()),
                                  text_.size());
@@ -96,7 +107,7 @@ public:
 
 private:
   [[nodiscard]] std::string where(std::size_t line) const {
-    return source_.starts_with("--set ") ? source_ : fmt::format("{}:{}", source_, line);
+    return from_file_ ? fmt::format("{}:{}", source_, line) : source_;
   }
 
   [[nodiscard]] Failure syntax_error() const {
@@ -298,6 +309,7 @@ private:
 
   std::string text_;
   std::string source_;
+  bool from_file_;
   bool is_json_;
   yaml_parser_t parser_ = {};
   std::map<std::string, Node> anchors_;
@@ -317,16 +329,11 @@ Node* Node::find(std::string_view child_key) {
 }
 
 Result<Node> parse(std::string_view text, std::string_view source) {
-  if (text.starts_with("\xEF\xBB\xBF")) {
-    text.remove_prefix(3);
-  }
-  const std::string_view body = trim(text);
-  // The value of a --set may be any JSON, and not only an object.
-  if ((body.starts_with('{') && trim(body.substr(1)).starts_with('"')) ||
-      nlohmann::json::accept(body)) {
-    return Parser(json_as_yaml(text), source, true).document();
-  }
-  return Parser(text, source, source.ends_with(".json")).document();
+  return Parser(without_byte_order_mark(text), source, true).document();
+}
+
+Result<Node> parse_value(std::string_view text, std::string_view where) {
+  return Parser(text, where, false).document();
 }
 
 Result<> assign(Node& root, std::string_view assignment) {
@@ -337,7 +344,7 @@ Result<> assign(Node& root, std::string_view assignment) {
     return bad_input("--set {}: expected KEY=VALUE, such as train.sigma=0.2", quote(assignment));
   }
   return assign(root, path,
-                TRY(parse(assignment.substr(equals + 1), fmt::format("--set {}", path))));
+                TRY(parse_value(assignment.substr(equals + 1), fmt::format("--set {}", path))));
 }
 
 Result<> assign(Node& root, std::string_view path, Node value) {
@@ -345,7 +352,8 @@ Result<> assign(Node& root, std::string_view path, Node value) {
   Node* node = &root;
   for (bool more = true; more;) {
     if (node->kind != Node::Kind::map && node->kind != Node::Kind::null) {
-      return bad_input("{}: {} is not a mapping, so set it as a whole", source, quote(node->key));
+      return bad_input("{}{} is not a mapping, so set it as a whole", as_prefix(source),
+                       quote(node->key));
     }
     node->kind = Node::Kind::map;
     const std::size_t dot = path.find('.');
@@ -360,6 +368,8 @@ Result<> assign(Node& root, std::string_view path, Node value) {
   *node = std::move(value);
   return {};
 }
+
+std::string as_prefix(const std::string& where) { return where.empty() ? "" : where + ": "; }
 
 std::string key_path(std::string_view parent, std::string_view key) {
   return parent.empty() ? std::string(key) : fmt::format("{}.{}", parent, key);

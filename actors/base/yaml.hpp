@@ -36,13 +36,19 @@ struct Node {
 /// Parses one document of YAML or JSON. `source` names it in errors and in `Node::where`.
 Result<Node> parse(std::string_view text, std::string_view source);
 
+/// The same for text that comes from no file. `where`, which may be empty, gets no line number.
+Result<Node> parse_value(std::string_view text, std::string_view where);
+
 /// Applies "a.b.c=VALUE", where the value is YAML, creating the maps on the way.
 Result<> assign(Node& root, std::string_view assignment);
 Result<> assign(Node& root, std::string_view path, Node value);
 
 // Plain scalars keep their spelling. Comments and anchors are lost.
-std::string as_yaml(const Node& node);
+Result<std::string> as_yaml(const Node& node);
 std::string as_json(const Node& node);
+
+/// "WHERE: " for the start of a message, or nothing if `where` is empty.
+std::string as_prefix(const std::string& where);
 
 /// "a" and "b" give "a.b"; an empty parent gives "b".
 std::string key_path(std::string_view parent, std::string_view key);

@@ -28,7 +28,7 @@ const pb::Rule& rule_of(const FieldDescriptor& field) {
 template <class... Args>
 Failure wrong(const Node& node, const std::string& path, fmt::format_string<Args...> format,
               Args&&... args) {
-  return bad_input("{}: {}{}{}", node.where, path, path.empty() ? "" : ": ",
+  return bad_input("{}{}{}", yaml::as_prefix(node.where), yaml::as_prefix(path),
                    fmt::format(format, std::forward<Args>(args)...));
 }
 

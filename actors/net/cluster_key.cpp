@@ -19,7 +19,7 @@ Result<ClusterKey> ClusterKey::load(const Path& file) {
 
 Result<ClusterKey> ClusterKey::of(std::string_view text, const std::string& source) {
   constexpr std::size_t shortest = 32;
-  text = trim(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+  text = trim(without_byte_order_mark(text));
   if (text.size() < shortest) {
     return bad_input("{} is too short to be a cluster key; copy the coordinator's cluster.key",
                      source);

@@ -61,14 +61,13 @@ Address address_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
 
 }  // namespace
 
-Result<Fd> listen_on(const Address& address) {
+Result<Fd> listen_on(const Address& address, std::string_view advice) {
   auto socket = first_socket(address, [](int fd, const addrinfo& entry) {
     enable(fd, SOL_SOCKET, SO_REUSEADDR);
     return ::bind(fd, entry.ai_addr, entry.ai_addrlen) == 0 && ::listen(fd, SOMAXCONN) == 0;
   });
   if (!socket) {
-    return bad_input("cannot listen on {}: {}; choose another address with --listen",
-                     address.text(), socket.error().message);
+    return bad_input("cannot listen on {}: {}; {}", address.text(), socket.error().message, advice);
   }
   return socket;
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "actors/base/files.hpp"
@@ -10,7 +11,9 @@
 
 namespace troupe {
 
-Result<Fd> listen_on(const Address& address);
+/// An error ends with `advice`.
+Result<Fd> listen_on(const Address& address,
+                     std::string_view advice = "choose another address with --listen");
 Result<Fd> connect_to(const Address& address, Duration limit);
 /// A socket that is bound to `wanted` if that is free, or else to any free port. It does not
 /// listen.

@@ -10,8 +10,8 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/node/private_folders.hpp"
-#include "actors/node/python_package.hpp"
 #include "actors/process/memory_guard.hpp"
+#include "actors/process/python/package.hpp"
 
 namespace troupe {
 namespace {

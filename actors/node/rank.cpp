@@ -14,7 +14,6 @@ namespace {
 
 /// A prompt or a progress bar has no end of line to wait for.
 constexpr Duration unfinished_line_delay = 50ms;
-constexpr int messages_per_turn = 1024;
 
 /// Whether a traceback ends in the lack of one of torchrun's variables.
 bool asks_for_a_rank(std::string_view words) {
@@ -237,20 +236,15 @@ void Rank::take_output(int stream, std::string_view text) {
 // ---- The Python package
 
 void Rank::take_messages() {
-  for (int count = 0; count < messages_per_turn; ++count) {
-    const std::optional<std::string> text = slot_.channel.receive();
-    if (!text) {
-      return;
-    }
+  for (const auto& [message, sender] : slot_.channel.receive()) {
     try {
-      const auto message = nlohmann::json::parse(*text);
       if (message.contains("metrics")) {
         words_.note_progress();
         metrics_.take_report(message);
       } else if (message.contains("imported")) {
         metrics_.expect_reports();
       } else {
-        take_checkpoint(message);
+        take_checkpoint(message, *sender);
       }
     } catch (const nlohmann::json::exception&) {
       assignment_.notes.warn("a message on TROUPE_CHANNEL was not understood");
@@ -258,11 +252,12 @@ void Rank::take_messages() {
   }
 }
 
-void Rank::take_checkpoint(const nlohmann::json& message) {
+void Rank::take_checkpoint(const nlohmann::json& message, const PythonChannel& sender) {
   if (message.contains("fetch")) {
     const auto& fetch = assignment_.stage.fetch_all_parts;
     const Result<> fetched = fetch ? without_throwing(fetch) : Result<>();
-    slot_.channel.answer(fetched ? "done" : fetched.error().message);
+    sender.send(fetched ? nlohmann::json::object()
+                        : nlohmann::json{{"error", fetched.error().message}});
     return;
   }
   if (!writer_) {
@@ -275,11 +270,11 @@ void Rank::take_checkpoint(const nlohmann::json& message) {
     part.set_parts(told.at("parts"));
     writer_->write(told.at("buffer"), told.at("size"), std::move(part));
   } else if (const auto claimed = writer_->claim(); !claimed) {
-    slot_.channel.answer(claimed.error().message);
+    sender.send({{"error", claimed.error().message}});
   } else if (const std::optional<CheckpointWriter::Buffer>& buffer = *claimed) {
-    slot_.channel.answer(std::to_string(buffer->index), buffer->fd);
+    sender.send({{"buffer", buffer->index}}, std::array{buffer->fd});
   } else {
-    slot_.channel.answer("busy");
+    sender.send({{"busy", true}});
   }
 }
 

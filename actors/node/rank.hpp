@@ -1,18 +1,16 @@
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <optional>
 
 #include "actors/node/checkpoints/checkpoint_watcher.hpp"
 #include "actors/node/checkpoints/memory_checkpoints.hpp"
 #include "actors/node/crash_report.hpp"
-#include "actors/node/rank_channel.hpp"
 #include "actors/node/rank_command.hpp"
 #include "actors/node/rank_console.hpp"
 #include "actors/node/rank_metrics.hpp"
 #include "actors/node/spool.hpp"
 #include "actors/process/program.hpp"
+#include "actors/process/python/channel.hpp"
 
 namespace troupe {
 
@@ -22,7 +20,7 @@ struct ProcessSlot {
 
   Workplace workplace;
   Program program{workplace};
-  RankChannel channel;
+  PythonListener channel;
 };
 
 /// What the processes of an assignment share.
@@ -61,7 +59,7 @@ private:
   Program::Event attend(Instant deadline, const Cancellation& interruption);
   void take_output(int stream, std::string_view text);
   void take_messages();
-  void take_checkpoint(const nlohmann::json& message);
+  void take_checkpoint(const nlohmann::json& message, const PythonChannel& sender);
 
   const AssignmentShared& assignment_;
   int index_;

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
+#include <span>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
@@ -165,12 +168,14 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const NodeDirec
   for (std::string& word : after_setup(rank.assignment.setup(), argv, command.environment)) {
     spare.add_argv(std::move(word));
   }
-  std::vector<std::string> fields{stage.folder, std::to_string(command.argv.end() - script)};
-  fields.insert(fields.end(), script, command.argv.end());
-  for (const auto& [name, value] : variables) {
-    fields.push_back(fmt::format("{}={}", name, value));
+  nlohmann::json request{{"folder", to_hex(stage.folder.string())}};
+  for (const std::string& word : std::span(script, command.argv.end())) {
+    request["arguments"].push_back(to_hex(word));
   }
-  spare.set_request(fmt::format("{}{}", fmt::join(fields, nul), nul));
+  for (const auto& [name, value] : variables) {
+    request["variables"][name] = to_hex(value);
+  }
+  spare.set_request(request.dump());
   return spare;
 }
 

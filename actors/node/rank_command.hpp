@@ -43,7 +43,7 @@ std::vector<std::string> words_of(const pb::StartAssignment& assignment,
                                   const pb::ProcessPlan& process, const Stage& stage,
                                   const NodeDirectory& directory);
 
-/// `channel` is the name of the process's RankChannel.
+/// `channel` is the name of the process's PythonListener.
 RankCommand command_for(const RankInWorld& rank, const Stage& stage, const NodeDirectory& directory,
                         const std::string& channel);
 

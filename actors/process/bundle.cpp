@@ -8,7 +8,7 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/process/losses.hpp"
+#include "actors/process/program.hpp"
 
 namespace troupe {
 namespace {
@@ -86,11 +86,13 @@ Result<> Bundle::write(const Path& file) const {
     fs::create_symlink(source, scratch / "troupe/lib" / name);
   }
   const Path staged = fs::absolute(file).string() + '.' + to_hex(random_bytes(4));
-  TRY(tar.start({"tar", "--force-local", "--owner=0", "--group=0", "--use-compress-program=gzip -1",
-                 "-chf", staged, "-C", scratch, "troupe"}));
-  if (tar.wait(Instant::max()) != Program::Event::exited || !tar.status().succeeded()) {
+  const auto packed =
+      tar.run({"tar", "--force-local", "--owner=0", "--group=0", "--use-compress-program=gzip -1",
+               "-chf", staged, "-C", scratch, "troupe"},
+              1h);
+  if (!packed) {
     fs::remove(staged);
-    return ended_badly(Fault::failed, "tar", tar);
+    return Failure(packed.error());
   }
   return rename_file(staged, file);
 }

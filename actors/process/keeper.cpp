@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +17,7 @@
 #include "actors/process/lease_clock.hpp"
 #include "actors/process/memory_guard.hpp"
 #include "actors/process/process_tree.hpp"
+#include "actors/process/python/channel.hpp"
 
 namespace troupe {
 namespace {
@@ -47,7 +47,7 @@ public:
     for (bool running = true; running;) {
       std::array<pollfd, 3> watched{{{owner_.get(), POLLIN, 0},
                                      {signals_.get(), POLLIN, 0},
-                                     {forking() ? spare_.socket.get() : -1, POLLIN, 0}}};
+                                     {forking() ? spare_.channel.fd() : -1, POLLIN, 0}}};
       ::poll(watched.data(), watched.size(), enforce_limits());
       take_fork();
       running =
@@ -106,7 +106,7 @@ private:
 
   Result<Started> start(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
     if (spare_.pid > 0 &&
-        (order.spare().key() != spare_.key || wait_for(spare_.socket.get(), POLLIN, {}))) {
+        (order.spare().key() != spare_.key || wait_for(spare_.channel.fd(), POLLIN, {}))) {
       spare_ = {};
       end_tree();
     }
@@ -119,19 +119,18 @@ private:
       descriptors.push_back(std::move(theirs));
       *order.mutable_argv() = order.spare().argv();
       const Started started = TRY(start_program(order, descriptors, -1));
-      spare_ = {started.pid, started.program, order.spare().key(), std::move(ours)};
+      spare_ = {started.pid, started.program, order.spare().key(), PythonChannel(std::move(ours))};
     }
-    send_bytes(spare_.socket.get(), order.spare().request(), streams);
+    spare_.channel.send(nlohmann::json::parse(order.spare().request()), streams);
     return Started{spare_.pid, spare_.program};
   }
 
   void take_fork() {
-    pid_t child = 0;
-    const ssize_t count =
-        forking() ? ::recv(spare_.socket.get(), &child, sizeof child, MSG_DONTWAIT) : -1;
-    if (count == 0) {
-      spare_.socket.close();
-    } else if (count == sizeof child) {
+    if (!forking()) {
+      return;
+    }
+    if (const auto answers = spare_.channel.receive(); answers && !answers->empty()) {
+      const pid_t child = answers->front().at("pid");
       program_ = child;
       if (killing_) {
         ::kill(child, SIGKILL);
@@ -270,7 +269,7 @@ private:
     pid_t pid = -1;
     Path program;
     std::uint64_t key = 0;
-    Fd socket;
+    PythonChannel channel;
   };
 
   Fd owner_;

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -88,11 +87,7 @@ Result<int> run_plugin_probe(Registry& registry) {
 }
 
 Result<> load_plugin(const pb::Plugin& plugin, Registry& registry) {
-  Fd memory(
-      ::memfd_create(Path(plugin.name()).filename().string().substr(0, 200).c_str(), MFD_CLOEXEC));
-  if (!memory || !write_all(memory.get(), plugin.library())) {
-    return system_failure(fmt::format("cannot load the plugin {}", plugin.name()));
-  }
+  Fd memory = TRY(memory_file(Path(plugin.name()).filename(), plugin.library()));
   // It stays open: the loader knows a library by its path, which the next one must not reuse.
   const std::string path = fmt::format("/proc/self/fd/{}", memory.release());
   void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

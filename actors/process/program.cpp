@@ -15,12 +15,14 @@
 #include "actors/base/text.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/keeper.hpp"
+#include "actors/process/losses.hpp"
 #include "messages/keeper.pb.h"
 
 namespace troupe {
 namespace {
 
 constexpr std::size_t tail_size = 4096;
+constexpr std::size_t largest_tool_output = std::size_t{64} << 20;
 constexpr std::size_t crash_report_lines = 20;
 // A keeper that takes longer than this is frozen, and is killed itself.
 constexpr Duration keeper_patience = 10s;
@@ -109,7 +111,7 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
     const std::optional<winsize>& terminal = surroundings.terminals.at(i);
     auto [ours, theirs] = TRY(terminal ? open_terminal(*terminal) : open_pipe());
     ::fcntl(ours.get(), F_SETFL, O_NONBLOCK);
-    streams_.at(i) = {std::move(ours), ""};
+    streams_.at(i) = {std::move(ours), "", tail_size};
     descriptors.push_back(write_ends.emplace_back(std::move(theirs)).get());
   }
   if (shares_streams_) {
@@ -145,6 +147,23 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   }
   note_start(event.started());
   return {};
+}
+
+Result<std::string> Program::run(const std::vector<std::string>& argv, Duration limit,
+                                 std::string_view name) {
+  name = name.empty() ? argv.front() : name;
+  TRY(start(argv));
+  streams_[0].tail_limit = largest_tool_output;
+  if (const Event event = wait(Clock::now() + limit); event != Event::exited) {
+    stop();
+    return event == Event::cancelled
+               ? fail("{} was cancelled", name)
+               : fail("{} did not finish within {}", name, format_seconds(to_seconds(limit)));
+  }
+  if (!status_.succeeded()) {
+    return ended_badly(Fault::failed, name, *this);
+  }
+  return std::move(streams_[0].tail);
 }
 
 void Program::note_start(pid_t pid) {
@@ -250,7 +269,7 @@ bool Program::drain(Stream& stream) {
   }
   const std::string_view text(buffer.data(), static_cast<std::size_t>(count));
   stream.tail += text;
-  stream.tail.erase(0, stream.tail.size() - std::min(stream.tail.size(), tail_size));
+  stream.tail.erase(0, stream.tail.size() - std::min(stream.tail.size(), stream.tail_limit));
   if (on_output) {
     on_output(&stream == streams_.data() ? STDOUT_FILENO : STDERR_FILENO, text);
     return true;

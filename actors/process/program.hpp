@@ -36,6 +36,12 @@ public:
   Result<> start(const std::vector<std::string>& argv, std::span<const int> extra = {},
                  const pb::Spare* spare = nullptr);
 
+  /// Runs a tool such as git or tar to its end, and returns its stdout. Unless it succeeds within
+  /// `limit`, the error says how it ended, and has the end of its stderr as the detail. The error
+  /// calls it `name`, or else by its first word.
+  Result<std::string> run(const std::vector<std::string>& argv, Duration limit,
+                          std::string_view name = "");
+
   /// Waits for the program's end, or for `also` or `another` to become readable. A program that
   /// timed out or was cancelled is still running.
   Event wait(Instant deadline, int also = -1, int another = -1);
@@ -103,7 +109,9 @@ public:
 private:
   struct Stream {
     Fd pipe;
+    /// The end of what came through it, up to `tail_limit` bytes.
     std::string tail;
+    std::size_t tail_limit = 0;
   };
 
   Result<> hire_keeper();

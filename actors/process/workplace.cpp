@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
-#include "actors/process/losses.hpp"
+#include "actors/process/program.hpp"
 
 namespace troupe {
 namespace {
@@ -19,24 +20,14 @@ std::vector<std::string> bash_running(const std::string& script, Environment& en
 Result<Environment> environment_after(const std::string& setup, Workplace& workplace) {
   Program bash(workplace);
   const Path file = TRY(bash.scratch_folder()) / "environment";
-  TRY(bash.start(bash_running(
-      fmt::format("set -e; {}\n/usr/bin/env -0 > {}", setup, shell_word(file.string())),
-      workplace.environment)));
-  if (bash.wait(Clock::now() + setup_limit) != Program::Event::exited) {
-    return fail("`setup` did not finish within {}", format_seconds(to_seconds(setup_limit)));
-  }
-  if (!bash.status().succeeded()) {
-    return ended_badly(Fault::failed, "`setup`", bash);
-  }
+  const std::string script =
+      fmt::format("set -e; {}\n/usr/bin/env -0 > {}", setup, shell_word(file.string()));
+  TRY(bash.run(bash_running(script, workplace.environment), setup_limit, "`setup`"));
   const auto entries = read_file(file, std::size_t{16} << 20);
   if (!entries) {
     return fail("`setup` must not call exit or exec");
   }
-  Environment environment;
-  for (std::size_t start = 0; start < entries->size(); start += environment.back().size() + 1) {
-    environment.emplace_back(entries->c_str() + start);
-  }
-  return environment;
+  return split(*entries, '\0');
 }
 
 }  // namespace

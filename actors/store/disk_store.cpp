@@ -365,9 +365,7 @@ private:
       renew_trials(records, submit.spec(),
                    !progress || (is_hybrid(submit.spec().experiment().tune()) &&
                                  !have_results(records) && !may_be_running));
-      const bool retuned = std::ranges::any_of(
-          list_changes(run, submit.spec(), registry_),
-          [](const std::string& change) { return change.starts_with("tune."); });
+      const bool retuned = changes_search(run.spec(), submit.spec(), registry_);
       if (opened.has_best()) {
         TRY(renew_best(*opened.mutable_best(), folder_of(run.id()),
                        submit.spec().has_best() && !retuned &&

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <set>
 #include <span>
 
@@ -97,8 +98,10 @@ std::string describe_change(const std::string& key, const std::string& was,
   return fmt::format("{} was {} and is now {}", key, was, now);
 }
 
-std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::RunSpec& after,
-                                          const Registry& registry) {
+/// The key of each setting that has changed, with a description of the change.
+std::map<std::string, std::string> changed_settings(const pb::RunSpec& before,
+                                                    const pb::RunSpec& after,
+                                                    const Registry& registry) {
   pb::RunSpec began = before;
   keep_defaults(before, began);
   const Settings was = list_settings(began.experiment(), registry);
@@ -111,7 +114,7 @@ std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::R
     return settings.contains(key) ? settings.at(key) : "unset";
   };
 
-  std::vector<std::string> changes;
+  std::map<std::string, std::string> changes;
   for (const auto& [key, unused] : either) {
     if (value(was, key) == value(now, key) || key.starts_with("pool.") || key == "priority" ||
         key == "preemptible" || key == "after" || key == "tune.parallel" ||
@@ -121,10 +124,10 @@ std::vector<std::string> changed_settings(const pb::RunSpec& before, const pb::R
          recipes_of(before).first == recipes_of(after).first)) {
       continue;
     }
-    changes.push_back(describe_change(key, value(was, key), value(now, key)));
+    changes[key] = describe_change(key, value(was, key), value(now, key));
   }
   if (!same_trials(before, after) && changes.empty()) {
-    changes.emplace_back("the order of tune.space changed");
+    changes["tune.space"] = "the order of tune.space changed";
   }
   return changes;
 }
@@ -218,9 +221,17 @@ bool keep_defaults(const pb::RunSpec& before, pb::RunSpec& after) {
 
 std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& after,
                                       const Registry& registry) {
-  std::vector<std::string> changes = changed_settings(run.spec(), after, registry);
+  std::vector<std::string> changes;
+  for (auto& [key, text] : changed_settings(run.spec(), after, registry)) {
+    changes.push_back(std::move(text));
+  }
   std::ranges::move(changed_files(run, after), std::back_inserter(changes));
   return changes;
+}
+
+bool changes_search(const pb::RunSpec& before, const pb::RunSpec& after, const Registry& registry) {
+  return std::ranges::any_of(changed_settings(before, after, registry),
+                             [](const auto& change) { return change.first.starts_with("tune."); });
 }
 
 std::string changes_as_text(const std::vector<std::string>& changes) {

@@ -22,6 +22,9 @@ std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& aft
 /// The same on indented lines, of which there are only so many.
 std::string changes_as_text(const std::vector<std::string>& changes);
 
+/// Whether any of those changes is to a setting under `tune`.
+bool changes_search(const pb::RunSpec& before, const pb::RunSpec& after, const Registry& registry);
+
 /// Where `after` leaves a metric's goal or the framework to the default, it takes what the stored
 /// run began with. Returns whether that changed it.
 bool keep_defaults(const pb::RunSpec& before, pb::RunSpec& after);

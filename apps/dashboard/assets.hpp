@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-/// The page's own files, by name.
+/// The files of web/ and Chart.js, by name. The build generates this function.
 const std::map<std::string_view, std::string_view>& dashboard_assets();
 
 }  // namespace troupe

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "actors/base/machine.hpp"
-#include "actors/process/losses.hpp"
+#include "actors/process/program.hpp"
 #include "apps/inlining/compiler.hpp"
 #include "apps/inlining/elf.hpp"
 #include "apps/inlining/modules.hpp"
@@ -145,15 +145,7 @@ public:
     std::filesystem::remove(object);
     entry.argv.insert(entry.argv.end(), {"-o", object});
     workplace_.folder = entry.folder;
-    TRY(program_.start(entry.argv));
-    if (program_.wait(Clock::now() + compile_limit) != Program::Event::exited) {
-      program_.stop();
-      return fail("{} did not finish within {}", entry.argv.front(),
-                  format_seconds(to_seconds(compile_limit)));
-    }
-    if (!program_.status().succeeded()) {
-      return ended_badly(Fault::failed, entry.argv.front(), program_);
-    }
+    TRY(program_.run(entry.argv, compile_limit));
     const std::string content = TRY(read_file(object, max_file_size));
     const std::vector<Section> sections = TRY(read_sections(content));
     for (const auto& [name, suffix] :

@@ -3,6 +3,7 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/text.hpp"
+#include "actors/base/yaml.hpp"
 #include "actors/net/address.hpp"
 #include "tests/support/support.hpp"
 
@@ -30,6 +31,19 @@ TEST_CASE("numbers are read as people write them") {
   CHECK(parse_seconds("250ms") == 0.25);
   CHECK(parse_seconds("1.5 m") == 90);
   CHECK(!parse_seconds("soon"));
+}
+
+TEST_CASE("YAML that is written reads back the same, and plain values keep their spelling") {
+  const yaml::Node node = must(yaml::parse(
+      "\xEF\xBB\xBF"
+      R"({rate: 1e-3, quoted: "1", lines: "a\nb", "odd: key": [é, ~, [], {}, {x: '${y}'}]})",
+      "test.yaml"));
+  const std::string text = must(yaml::as_yaml(node));
+  CHECK(text.starts_with("rate: 1e-3\nquoted: \"1\"\n"));
+  CHECK(yaml::as_json(must(yaml::parse(text, "again.yaml"))) == yaml::as_json(node));
+  CHECK_MENTIONS(
+      error_of(yaml::as_yaml({.kind = yaml::Node::Kind::scalar, .where = "", .text = "\xFF"})),
+      "not UTF-8");
 }
 
 TEST_CASE("suggestions name a close word, or else all of them") {

@@ -43,6 +43,14 @@ TEST_CASE_FIXTURE(Shell, "a program's status and last words") {
         "cannot run 'no-such-program': No such file or directory");
 }
 
+TEST_CASE_FIXTURE(Shell, "a tool gives all of its output, or says why not") {
+  CHECK(must(program.run({"head", "-c", "100000", "/dev/zero"}, 1min)).size() == 100000);
+  CHECK(program.run({"sh", "-c", "echo oops >&2; exit 3"}, 1min, "`setup`").error().text() ==
+        "`setup` exited with status 3\n  oops");
+  CHECK(error_of(program.run({"sleep", "600"}, 10ms)) == "sleep did not finish within 10 ms");
+  CHECK(!program.running());
+}
+
 TEST_CASE_FIXTURE(Shell, "a program gets three descriptors, and default signal handling") {
   run("exec ls /proc/self/fd");
   // The fourth is ls's own.

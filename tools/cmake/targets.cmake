@@ -51,12 +51,30 @@ function(troupe_library name)
   set_source_files_properties(${arg_ALONE} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
-# Lets `source` embed `file`, and others of its folder, with TROUPE_EMBED(name, "FILE NAME").
+# Lets `source` embed `file` with TROUPE_EMBED(name, "FILE NAME").
 function(troupe_embed source file)
   get_filename_component(folder ${file} DIRECTORY)
-  file(RELATIVE_PATH folder ${PROJECT_BINARY_DIR} ${folder})
-  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${file};${ARGN}"
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS ${file}
                                                    COMPILE_OPTIONS -Wa,-I${folder})
+endfunction()
+
+# troupe_embed_files(TARGET FUNCTION PATTERN...) links the files that match into the target, and
+# defines troupe::FUNCTION(), which returns their contents by their names.
+function(troupe_embed_files target function)
+  file(GLOB files ${ARGN})
+  foreach(file IN LISTS files)
+    get_filename_component(name ${file} NAME)
+    get_filename_component(folder ${file} DIRECTORY)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder})
+    string(MAKE_C_IDENTIFIER ${function}_${name} symbol)
+    string(APPEND embeds "TROUPE_EMBED(${symbol}, \"${file}\");\n")
+    string(APPEND entries "{\"${name}\", {${symbol}, ${symbol}_end}},\n")
+  endforeach()
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_files.cpp.in ${source})
+  target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}"
+                                                   SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # At -O2, GCC 12 leaves loops of unknown length alone. These flags change no result.

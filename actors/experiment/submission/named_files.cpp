@@ -362,12 +362,9 @@ private:
     for (const auto& [name, value] : spec_.experiment().env()) {
       set_variable(workplace.environment, name, value);
     }
-    Program python(workplace);
-    if (python.start({interpreter_, "-c", locate_module, top}) &&
-        python.wait(Clock::now() + 10s) == Program::Event::exited && python.status().succeeded()) {
-      if (const Path place = last_line(python.stdout_tail()); place.is_absolute()) {
-        add_code_folder(is_code(place) ? place.parent_path() : place, true);
-      }
+    const auto located = Program(workplace).run({interpreter_, "-c", locate_module, top}, 10s);
+    if (const Path place = last_line(located.value_or("")); place.is_absolute()) {
+      add_code_folder(is_code(place) ? place.parent_path() : place, true);
     }
   }
 

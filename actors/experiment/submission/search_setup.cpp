@@ -68,16 +68,16 @@ Result<> check_key_paths(const yaml::Node& training, const pb::Tune& tune,
     values.insert(values.end(), point.values().begin(), point.values().end());
   }
   for (const pb::Value& value : values) {
-    yaml::Node root = training;
-    const Result<> usable =
-        yaml::assign(root, fmt::format("{}={}", value.name(), value.json())).and_then([&] {
-          return read_experiment(root, registry, false).map([](const pb::Experiment&) {});
-        });
-    if (!usable || (!value.name().starts_with("train.") && value.name() != "seed")) {
-      const std::string why =
-          usable ? "around `train`, a name is a key such as train.sigma" : usable.error().message;
-      return bad_setting("tune.space." + value.name(), "{}",
-                         why.substr(why.starts_with("--set") ? why.find(": ") + 2 : 0));
+    const std::string key = "tune.space." + value.name();
+    auto try_value = [&, root = training]() mutable -> Result<pb::Experiment> {
+      TRY(yaml::assign(root, value.name(), TRY(yaml::parse_value(value.json(), ""))));
+      return read_experiment(root, registry, false);
+    };
+    if (const auto usable = try_value(); !usable) {
+      return bad_setting(key, "{}", usable.error().message);
+    }
+    if (!value.name().starts_with("train.") && value.name() != "seed") {
+      return bad_setting(key, "around `train`, a name is a key such as train.sigma");
     }
   }
   return {};
@@ -111,14 +111,11 @@ Result<> estimate_with_tool(pb::RunSpec& spec, const pb::HybridParams& params) {
              std::to_string(pb::HybridParams::Model::GetReflection()->GetUInt32(model, field))});
       }
     }
-    TRY(tool.start(argv));
-    if (tool.wait(Clock::now() + 1min) != Program::Event::exited) {
-      return fail("it took more than a minute");
-    }
-    const auto mebibytes = parse_number(last_line(tool.stdout_tail()));
-    if (!tool.status().succeeded() || !mebibytes) {
-      return fail("it {}, and printed no number\n{}", tool.status().describe(),
-                  tool.crash_report());
+    const auto printed = tool.run(argv, 1min, "it");
+    const auto mebibytes = parse_number(last_line(printed.value_or("")));
+    if (!mebibytes) {
+      return fail(
+          "{}", printed ? "it printed no number\n" + tool.crash_report() : printed.error().text());
     }
     spec.mutable_hints()->add_estimates(*mebibytes);
   }
@@ -263,7 +260,7 @@ Result<> wrap_training(Submission& submission, const yaml::Node& root, const Reg
   for (const char* word : {"{troupe}", "trial", "--dir={output_dir}"}) {
     job.mutable_command()->add_argv(word);
   }
-  (*experiment.mutable_env())[trial_variable] = yaml::as_yaml(training);
+  (*experiment.mutable_env())[trial_variable] = TRY(yaml::as_yaml(training));
   job.set_procs_per_node(std::max(1U, experiment.pool().workers()));
   // One process, with what all of its workers need.
   *job.mutable_resources() = experiment.pool().resources();

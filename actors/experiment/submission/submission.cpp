@@ -95,12 +95,11 @@ std::string git_commit_of(const Path& folder) {
   Workplace workplace;
   workplace.folder = folder;
   workplace.environment = current_environment();
-  Program git(workplace);
-  const bool ran = git.start({"git", "--no-optional-locks", "describe", "--always", "--dirty",
-                              "--abbrev=40", "--exclude=*"}) &&
-                   git.wait(Clock::now() + 5s) == Program::Event::exited &&
-                   git.status().succeeded();
-  return ran ? std::string(last_line(git.stdout_tail())) : "";
+  const auto described =
+      Program(workplace).run({"git", "--no-optional-locks", "describe", "--always", "--dirty",
+                              "--abbrev=40", "--exclude=*"},
+                             5s);
+  return std::string(last_line(described.value_or("")));
 }
 
 Result<> add_files(Submission& submission, const Registry& registry,

@@ -1,7 +1,5 @@
 #include "actors/node/checkpoints/memory_checkpoints.hpp"
 
-#include <sys/mman.h>
-
 #include "actors/store/files/folder.hpp"
 
 namespace troupe {
@@ -39,10 +37,7 @@ Result<std::optional<CheckpointWriter::Buffer>> CheckpointWriter::claim() {
   const int index = queue_.empty() ? 0 : 1 - queue_.front().buffer;
   Fd& buffer = buffers_.at(index);
   if (!buffer) {
-    buffer = Fd(::memfd_create("troupe-checkpoint", MFD_CLOEXEC));
-  }
-  if (!buffer) {
-    return system_failure("cannot create shared memory");
+    buffer = TRY(memory_file("troupe-checkpoint"));
   }
   return Buffer{index, buffer.get()};
 }

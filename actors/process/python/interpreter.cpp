@@ -1,17 +1,14 @@
 #include "actors/process/python/interpreter.hpp"
 
-#include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
 #include <optional>
 
-#include "actors/base/embed.hpp"
+#include "actors/base/text.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/losses.hpp"
-
-TROUPE_EMBED(troupe_python_host, "troupe_host.py");
+#include "actors/process/python/package.hpp"
 
 namespace troupe {
 namespace {
@@ -35,11 +32,9 @@ std::vector<std::string> installed_pythons(const Environment& environment) {
   const bool activated = !variable(environment, "VIRTUAL_ENV").empty() ||
                          !variable(environment, "CONDA_PREFIX").empty();
   std::vector<std::string> found;
-  const std::string path = variable(environment, "PATH") + ':';
-  for (std::size_t start = 0, end = 0; start < path.size() && !activated; start = end + 1) {
-    end = path.find(':', start);
-    const std::string file = path.substr(start, end - start) + "/python3";
-    if (file.starts_with('/') && ::access(file.c_str(), X_OK) == 0) {
+  for (const std::string& folder : split(activated ? "" : variable(environment, "PATH"), ':')) {
+    if (const std::string file = folder + "/python3";
+        folder.starts_with('/') && ::access(file.c_str(), X_OK) == 0) {
       found.push_back(file);
     }
   }
@@ -50,8 +45,8 @@ std::vector<std::string> installed_pythons(const Environment& environment) {
 
 Result<> Interpreter::start(const Role& role, Instant deadline) {
   const Result<nlohmann::json> loaded = launch_any(role, deadline).and_then([&] {
-    return exchange({{"source", role.source}, {"settings", role.settings}},
-                    [deadline] { return deadline; });
+    channel_.send({{"module", role.module}, {"settings", role.settings}}, role.descriptors);
+    return next_reply([deadline] { return deadline; });
   });
   if (!loaded) {
     close();
@@ -64,7 +59,7 @@ Result<> Interpreter::launch_any(const Role& role, Instant deadline) {
   std::optional<Result<>> first_attempt;
   for (const std::string& python : role.command.empty() ? installed_pythons(workplace_.environment)
                                                         : std::vector{role.command}) {
-    Result<> launched = launch(python, role.memory, deadline);
+    Result<> launched = launch(python, role.needs_numpy, deadline);
     if (launched || timed_out_ || workplace_.cancellation.requested()) {
       return launched;
     }
@@ -73,21 +68,19 @@ Result<> Interpreter::launch_any(const Role& role, Instant deadline) {
   return first_attempt.value_or(Result<>());
 }
 
-Result<> Interpreter::launch(const std::string& command, int memory, Instant deadline) {
+Result<> Interpreter::launch(const std::string& command, bool needs_numpy, Instant deadline) {
   close();
-  const Fd script(::memfd_create("troupe_host.py", MFD_CLOEXEC));
-  if (!script || !write_all(script.get(), {troupe_python_host, troupe_python_host_end})) {
-    return system_failure("cannot create shared memory");
-  }
+  // JSON's objects of strings are Python's dictionaries too.
+  static const std::string source = fmt::format("{}boot({})", python_files().at("_boot.py"),
+                                                nlohmann::json(python_files()).dump());
+  const Fd script = TRY(memory_file("troupe-python", source));
   auto [ours, theirs] = TRY(socket_pair());
-  socket_ = std::move(ours);
+  channel_ = PythonChannel(std::move(ours));
   std::vector<std::string> argv{command, "-u", "-c", bootstrap};
-  std::vector<int> descriptors{theirs.get(), script.get()};
-  if (memory >= 0) {
+  if (needs_numpy) {
     argv.emplace_back("numpy");
-    descriptors.push_back(memory);
   }
-  TRY(program_.start(argv, descriptors));
+  TRY(program_.start(argv, std::array{theirs.get(), script.get()}));
   theirs.close();
   TRY(next_reply([deadline] { return deadline; }));
   workplace_.note_interpreter(program_.file());
@@ -98,21 +91,15 @@ bool Interpreter::alive() { return program_.wait(Clock::now()) != Program::Event
 
 Result<nlohmann::json> Interpreter::call(std::string_view method, const nlohmann::json& arguments,
                                          const Deadline& deadline) {
-  return TRY(exchange({{"method", method}, {"arguments", arguments}}, deadline)).at("value");
-}
-
-Result<nlohmann::json> Interpreter::exchange(const nlohmann::json& request,
-                                             const Deadline& deadline) {
-  // If this fails, the wait for the reply finds out why.
-  write_all(socket_.get(), request.dump() + '\n');
-  return next_reply(deadline);
+  channel_.send({{"method", method}, {"arguments", arguments}});
+  return TRY(next_reply(deadline)).at("value");
 }
 
 Result<nlohmann::json> Interpreter::next_reply(const Deadline& deadline) {
   timed_out_ = false;
-  std::string line;
-  while (!line.ends_with('\n')) {
-    const Program::Event event = program_.wait(deadline(), socket_.get());
+  Result<std::vector<nlohmann::json>> replies;
+  while (replies && replies->empty()) {
+    const Program::Event event = program_.wait(deadline(), channel_.fd());
     if (event == Program::Event::timed_out && Clock::now() < deadline()) {
       continue;
     }
@@ -120,19 +107,17 @@ Result<nlohmann::json> Interpreter::next_reply(const Deadline& deadline) {
       timed_out_ = event == Program::Event::timed_out;
       return stop_overdue(program_, workplace_, event);
     }
-    std::array<char, 4096> buffer{};
-    const ssize_t count = ::recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
-    if (count <= 0) {
+    replies = channel_.receive();
+    if (replies && replies->empty() && (!channel_.is_open() || event == Program::Event::exited)) {
       close();
       return ended_badly(Fault::lost, "Python", program_);
     }
-    line.append(buffer.data(), static_cast<std::size_t>(count));
   }
-  auto reply = nlohmann::json::parse(line, nullptr, false);
-  if (!reply.is_object()) {
+  if (!replies) {
     close();
-    return fail(Fault::lost, "Python wrote {} to Troupe's descriptor 3", quote(line));
+    return Failure(replies.error());
   }
+  nlohmann::json reply = std::move(replies->front());
   if (reply.contains("error")) {
     return Failure(
         Error{Fault::failed, reply.value("error", ""), indent(reply.value("detail", ""))});
@@ -141,7 +126,7 @@ Result<nlohmann::json> Interpreter::next_reply(const Deadline& deadline) {
 }
 
 void Interpreter::close() {
-  socket_.close();
+  channel_ = {};
   program_.stop(exit_grace);
 }
 

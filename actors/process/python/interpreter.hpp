@@ -9,24 +9,26 @@
 #include <vector>
 
 #include "actors/process/program.hpp"
+#include "actors/process/python/channel.hpp"
 
 namespace troupe {
 
-/// A long-lived Python process that runs troupe_host.py. Requests and replies are lines of JSON on
-/// a socket of their own, so nothing that user code prints can disturb them.
+/// A long-lived Python process that runs apps/python/troupe/_host.py. Requests and replies have a
+/// channel of their own, so nothing that user code prints can disturb them.
 class Interpreter {
 public:
-  /// Asked again whenever it seems to have passed, as it may move while a request makes progress.
+  /// A function, since a request that makes progress moves its own deadline.
   using Deadline = std::function<Instant()>;
 
-  /// Python code that defines a class `Role`, whose methods can then be called.
+  /// A module of that package with a class `Role`, which is built from the settings and the
+  /// descriptors. Its methods can then be called.
   struct Role {
     /// Without one, the first python3 on PATH that will do.
     std::string command;
-    std::string_view source;
+    std::string_view module;
     nlohmann::json settings;
-    /// Becomes descriptor 5. A role that has one needs numpy.
-    int memory = -1;
+    std::vector<int> descriptors = {};
+    bool needs_numpy = false;
   };
 
   explicit Interpreter(const Workplace& workplace) : workplace_(workplace), program_(workplace) {}
@@ -45,15 +47,14 @@ public:
 
 private:
   Result<> launch_any(const Role& role, Instant deadline);
-  Result<> launch(const std::string& command, int memory, Instant deadline);
-  Result<nlohmann::json> exchange(const nlohmann::json& request, const Deadline& deadline);
+  Result<> launch(const std::string& command, bool needs_numpy, Instant deadline);
   Result<nlohmann::json> next_reply(const Deadline& deadline);
   /// Lets Python exit by itself, so that its atexit handlers run.
   void close();
 
   const Workplace& workplace_;
   Program program_;
-  Fd socket_;
+  PythonChannel channel_;
   bool timed_out_ = false;
 };
 

@@ -1,11 +1,8 @@
-#include "actors/base/embed.hpp"
 #include "actors/base/text.hpp"
 #include "actors/process/python/interpreter.hpp"
 #include "actors/trainer/schedules/schedules.hpp"
 #include "messages/schedules.pb.h"
 #include "troupe/schedule.hpp"
-
-TROUPE_EMBED(troupe_python_schedule, "python_schedule.py");
 
 namespace troupe {
 namespace {
@@ -33,10 +30,9 @@ public:
         {"args", nlohmann::json::parse(params_.has_args() ? params_.args() : "{}")},
         {"lr", base_.lr},
         {"momentum", base_.momentum ? nlohmann::json(*base_.momentum) : nullptr}};
-    TRY(explained(python_->start({.command = params_.interpreter(),
-                                  .source = {troupe_python_schedule, troupe_python_schedule_end},
-                                  .settings = settings},
-                                 deadline())));
+    TRY(explained(python_->start(
+        {.command = params_.interpreter(), .module = "_schedule", .settings = settings},
+        deadline())));
     return step_size(TRY(call("start", {updates, state})));
   }
 

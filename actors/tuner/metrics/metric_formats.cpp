@@ -21,7 +21,6 @@ namespace troupe {
 namespace {
 
 using Samples = std::vector<Sample>;
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 // ---- JSON lines
 
@@ -31,8 +30,7 @@ public:
 
   Result<Samples> take(std::string& bytes, bool complete, NameHints& hints) override {
     Samples samples;
-    std::string_view rest = bytes;
-    rest.remove_prefix(rest.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
+    std::string_view rest = without_byte_order_mark(bytes);
     for (std::size_t end = 0; (end = rest.find_first_of("\r\n")) != std::string_view::npos ||
                               (complete && !rest.empty());) {
       const std::string_view line = rest.substr(0, end);
@@ -338,8 +336,7 @@ std::unique_ptr<MetricFormat> format_of(std::string_view start, bool complete,
   if (starts_with_tf_record(start)) {
     return std::make_unique<Events>(metric);
   }
-  std::string_view text =
-      trim(start.substr(start.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+  std::string_view text = trim(without_byte_order_mark(start));
   // Comments may come first in either kind of text.
   while (text.starts_with('#') || text.starts_with("//") || text.starts_with("```")) {
     text = trim(text.substr(std::min(text.find_first_of("\r\n"), text.size())));

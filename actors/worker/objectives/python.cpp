@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "actors/base/embed.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
@@ -15,12 +14,10 @@
 #include "messages/parts.pb.h"
 #include "troupe/objective.hpp"
 
-TROUPE_EMBED(troupe_python_objective, "python_objective.py");
-
 namespace troupe {
 namespace {
 
-/// Memory shared with the interpreter; python_objective.py lays it out the same way. Python works
+/// Memory shared with the interpreter; _objective.py lays it out the same way. Python works
 /// through many vectors for one request, and notes its progress here. So an evaluation costs no
 /// system call, yet a crash or a timeout is pinned on the right one.
 class Exchange {
@@ -241,12 +238,12 @@ private:
       request[key] = reference;
     }
     request["args"] = nlohmann::json::parse(params_.has_args() ? params_.args() : "{}");
-    return within_setup_limit(
-        "Python's set-up", python_->start({params_.interpreter(),
-                                           {troupe_python_objective, troupe_python_objective_end},
-                                           request,
-                                           exchange_->fd()},
-                                          deadline));
+    return within_setup_limit("Python's set-up", python_->start({.command = params_.interpreter(),
+                                                                 .module = "_objective",
+                                                                 .settings = request,
+                                                                 .descriptors = {exchange_->fd()},
+                                                                 .needs_numpy = true},
+                                                                deadline));
   }
 
   /// Replaces an interpreter that crashed or was stopped.

@@ -25,16 +25,12 @@ Result<Fd> claim_endpoint(const LaunchEndpoint& rendezvous) {
   }
   // A host's own name may mean a loopback address to itself, and a real one to others.
   const bool as_given = here && (endpoint.is_loopback() || endpoint.is_numeric());
-  auto socket = listen_on(as_given ? endpoint : Address{"::", endpoint.port});
+  constexpr auto advice = "choose another port, or give this launcher its own --node-rank";
+  auto socket = listen_on(as_given ? endpoint : Address{"::", endpoint.port}, advice);
   if (!socket && !as_given) {
-    socket = listen_on({"0.0.0.0", endpoint.port});
+    socket = listen_on({"0.0.0.0", endpoint.port}, advice);
   }
-  if (!socket && rendezvous.is_host) {
-    const std::string& why = socket.error().message;
-    return bad_input("{}; choose another port, or give this launcher its own --node-rank",
-                     why.substr(0, why.find(';')));
-  }
-  return socket ? std::move(*socket) : Fd();
+  return socket || rendezvous.is_host ? std::move(socket) : Fd();
 }
 
 class Launch {

@@ -3,12 +3,12 @@
 Every job can import this without installing it. Outside a job it reports and saves nothing.
 """
 
-from . import _channel
-from ._channel import report
+from . import _node
 from ._checkpoints import load, load_parts, save
+from ._node import report
 from ._runs import Run, RunError, submit
 from ._shards import Shard, Shards
 
 __all__ = ["Run", "RunError", "Shard", "Shards", "load", "load_parts", "report", "save", "submit"]
 
-_channel.announce()
+_node.announce()

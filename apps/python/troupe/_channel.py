@@ -1,60 +1,79 @@
-"""A process's line to the node that started it: datagrams of JSON."""
+"""Python's end of a `PythonChannel`, which is how all Python code talks to Troupe.
+
+It is a Unix stream socket. A frame is a 4-byte length and then a JSON object of that many bytes.
+Descriptors travel with the length. This file imports no other of the package, as the warm spare
+loads it alone.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+# Not `socket`, whose own imports would hide a user's selectors.py or array.py.
+import _socket
 import json
 import os
-import socket
-from typing import SupportsFloat, SupportsInt
+import sys
+from collections.abc import Mapping
+from typing import Any
 
-# So many always fit in one datagram.
-_NAMES_PER_MESSAGE = 100
-
-
-def rank() -> int:
-    # Some scripts are given -1, to say that they run alone.
-    return max(0, int(os.environ.get("RANK", "0")))
+_LENGTH_SIZE = 4
+_MAX_DESCRIPTORS = 8
 
 
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
+class ClosedError(ConnectionError):
+    pass
 
 
-@functools.lru_cache(maxsize=1)
-def _connect(_process: int, name: str) -> socket.socket | None:
-    channel = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    try:
-        channel.bind("")
-        channel.connect("\0" + name)
-    except OSError:
-        channel.close()
-        return None
-    return channel
+def os_text(in_hex: str) -> str:
+    """Paths, arguments and variables travel in hex, since they need not be UTF-8."""
+    return os.fsdecode(bytes.fromhex(in_hex))
 
 
-def channel() -> socket.socket | None:
-    """None outside a job. A forked child gets its own, so that it takes no answer of its parent."""
-    name = os.environ.get("TROUPE_CHANNEL")
-    return _connect(os.getpid(), name) if name else None
+class Channel:
+    def __init__(self, connected: _socket.socket) -> None:
+        self._end = connected
 
+    @classmethod
+    def inherited(cls) -> Channel:
+        """The one that Troupe gave this process as descriptor 3."""
+        os.set_inheritable(3, False)
+        return cls(_socket.socket(fileno=3))
 
-def _tell(message: dict[str, object]) -> None:
-    if node := channel():
-        with contextlib.suppress(OSError):
-            node.send(json.dumps(message).encode())
+    @classmethod
+    def connect(cls, name: str) -> Channel | None:
+        """Connects to a `PythonListener`. None if there is none of that name."""
+        dialled = _socket.socket(_socket.AF_UNIX)
+        try:
+            dialled.settimeout(None)
+            dialled.connect("\0" + name)
+        except OSError:
+            dialled.close()
+            return None
+        return cls(dialled)
 
+    def send(self, message: Mapping[str, Any]) -> None:
+        """The kernel keeps a frame of up to 32 KiB in one piece, so threads need no lock for it."""
+        body = json.dumps(message, ensure_ascii=False).encode("utf-8", "replace")
+        self._end.sendall(
+            len(body).to_bytes(_LENGTH_SIZE, sys.byteorder) + body, _socket.MSG_NOSIGNAL
+        )
 
-def announce() -> None:
-    """Reports outweigh the log, so the node waits for one before it refuses a doubtful line."""
-    _tell({"imported": True})
+    def receive(self) -> tuple[dict[str, Any], list[int]]:
+        """Waits for a message and its descriptors. Raises ClosedError once Troupe has gone."""
+        start, attached, _, _ = self._end.recvmsg(
+            _LENGTH_SIZE, _socket.CMSG_SPACE(4 * _MAX_DESCRIPTORS), _socket.MSG_CMSG_CLOEXEC
+        )
+        size = int.from_bytes(start + self._read(_LENGTH_SIZE - len(start)), sys.byteorder)
+        descriptors = [number for _, _, data in attached for number in memoryview(data).cast("i")]
+        return json.loads(self._read(size)), descriptors
 
+    def close(self) -> None:
+        self._end.close()
 
-def report(step: SupportsInt | None = None, **metrics: SupportsFloat) -> None:
-    """Says that training has finished `step`, counted over all restarts, with these results."""
-    # As text, since JSON has no NaN.
-    values = [(name, repr(float(value))) for name, value in metrics.items()]
-    at = {} if step is None else {"step": max(0, int(step))}
-    for start in range(0, max(1, len(values)), _NAMES_PER_MESSAGE):
-        _tell({"metrics": dict(values[start : start + _NAMES_PER_MESSAGE]), **at})
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            more = self._end.recv(size - len(data), _socket.MSG_WAITALL)
+            if not more:
+                raise ClosedError("Troupe has closed the channel")
+            data += more
+        return data

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-import json
 import mmap
 import os
-import socket
 import time
 import warnings
 from pathlib import Path
 from typing import Any, SupportsInt
 
 from . import _shards
-from ._channel import channel, rank, world_size
+from ._channel import Channel
+from ._node import ask, channel, rank, send, world_size
 from ._snapshot import Snapshot, read
 
 _mapped: dict[int, mmap.mmap] = {}
 _sharded: bool | None = None
 
 
-def _claim_buffer(node: socket.socket, size: int) -> tuple[int, mmap.mmap]:
+def _claim_buffer(node: Channel, size: int) -> tuple[int, mmap.mmap]:
     while True:
-        node.send(b'{"claim": true}')
-        answer, descriptors, _, _ = socket.recv_fds(node, 4096, 1)
+        answer, descriptors = ask(node, "claim")
         if descriptors:
             break
-        if answer != b"busy":
-            raise OSError(f"cannot save a checkpoint: {answer.decode()}")
+        if "error" in answer:
+            raise OSError(f"cannot save a checkpoint: {answer['error']}")
+        # Both buffers are still being written out.
         time.sleep(0.002)
-    index = int(answer)
+    index = answer["buffer"]
     try:
         if index not in _mapped or len(_mapped[index]) < size:
             # With room to grow, since mapping it again costs more than filling it.
@@ -60,7 +59,7 @@ def save(state: object, step: SupportsInt, *, sharded: bool = False) -> None:
     index, memory = _claim_buffer(node, snapshot.size)
     snapshot.write(memory)
     part = {"buffer": index, "size": snapshot.size, "step": max(0, int(step))}
-    node.send(json.dumps({"part": part | {"parts": world_size() if sharded else 1}}).encode())
+    send(node, part=part | {"parts": world_size() if sharded else 1})
 
 
 def _find(folder: str | os.PathLike[str] | None) -> list[Path]:
@@ -101,7 +100,7 @@ def load_parts(folder: str | os.PathLike[str] | None = None) -> list[Any]:
     """The state of each rank that saved, for a world of another size. Empty at first."""
     parts = _find(folder)
     if not folder and not all(part.exists() for part in parts) and (node := channel()):
-        node.send(b'{"fetch": true}')
-        if (answer := node.recv(4096)) != b"done":
-            raise OSError(f"cannot fetch the other ranks' parts: {answer.decode()}")
+        answer, _ = ask(node, "fetch")
+        if "error" in answer:
+            raise OSError(f"cannot fetch the other ranks' parts: {answer['error']}")
     return [_restore(part, own=not folder) for part in parts]

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ._channel import rank, world_size
+from ._node import rank, world_size
 
 _live: weakref.WeakValueDictionary[str, Shards] = weakref.WeakValueDictionary()
 # From a checkpoint, for those that have yet to be constructed.

@@ -2,9 +2,8 @@
 
     python _spare.py MODULE,MODULE... (SCRIPT | -m MODULE) ARGUMENT...
 
-A request comes on descriptor 3, with the rank's standard streams. Its fields end in NUL: the
-folder, the number of arguments, the arguments, and variables. The rank answers with its id, once it
-is the keeper's own child.
+A request comes on the channel, with the rank's standard streams. It has the rank's folder,
+arguments and variables. The rank answers with its id, once it is the keeper's own child.
 """
 
 from __future__ import annotations
@@ -20,12 +19,18 @@ import pkgutil
 import runpy
 import signal
 import socket
-import struct
 import sys
 import time
 import types
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from ._channel import Channel, os_text
+else:
+    # By its path, since importing the package would tell the node that the script uses it.
+    _names = runpy.run_path(os.path.join(os.path.dirname(__file__), "_channel.py"))
+    Channel, os_text = _names["Channel"], _names["os_text"]
 
 PR_SET_PDEATHSIG = 1
 STORE_PATIENCE = 2
@@ -44,14 +49,14 @@ class Request(NamedTuple):
     variables: dict[str, str]
 
 
-def receive(keeper: socket.socket) -> Request:
-    length, streams, _, _ = socket.recv_fds(keeper, 4, 3)
-    if not length:
+def receive(keeper: Channel) -> Request:
+    try:
+        request, streams = keeper.receive()
+    except ConnectionError:
         os._exit(0)
-    text = keeper.recv(struct.unpack("I", length)[0], socket.MSG_WAITALL)
-    folder, count, *rest = os.fsdecode(text).split("\0")[:-1]
-    variables = dict(entry.split("=", 1) for entry in rest[int(count) :])
-    return Request(streams, folder, rest[: int(count)], variables)
+    variables = {name: os_text(value) for name, value in request["variables"].items()}
+    arguments = [os_text(word) for word in request["arguments"]]
+    return Request(streams, os_text(request["folder"]), arguments, variables)
 
 
 def set_first_path(arguments: list[str]) -> None:
@@ -156,7 +161,7 @@ def warm_up(modules: list[str]) -> None:
     gc.freeze()
 
 
-def serve(keeper: socket.socket) -> Request:
+def serve(keeper: Channel) -> Request:
     """Returns in a rank, and never in the spare."""
     keeper_id = os.getppid()
     nothing = os.open(os.devnull, os.O_RDWR)
@@ -190,7 +195,7 @@ def serve(keeper: socket.socket) -> Request:
         os.kill(keeper_id, 0)
         time.sleep(0.0002)
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    keeper.sendall(struct.pack("i", os.getpid()))
+    keeper.send({"pid": os.getpid()})
     keeper.close()
     return request
 
@@ -225,7 +230,7 @@ def run(arguments: list[str], main: types.ModuleType) -> None:
 
 
 def main() -> None:
-    keeper = socket.socket(fileno=3)
+    keeper = Channel.inherited()
     interpreter = getattr(sys, "orig_argv", [])[: -len(sys.argv)]
     set_first_path(sys.argv[2:])
     modules = sys.argv[1].split(",")

@@ -1,23 +1,26 @@
-"""The interpreter's side of `Interpreter`. It is compiled into the binary.
+"""The Python side of `Interpreter`, which runs users' objectives and schedules.
 
-Descriptor 3 carries requests and replies as lines of JSON. The first request brings the source of
-a role, whose class `Role` is built from the request's settings. Later ones call its methods.
+The first request names a module of this package, whose class `Role` is built from the request's
+settings and descriptors. Later requests call its methods.
 """
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import functools
 import importlib
 import importlib.util
-import json
 import os
 import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-CHANNEL, SCRIPT = 3, 4
+from ._channel import Channel, ClosedError
+
+# The descriptor on which `_boot.py` arrived.
+SCRIPT = 4
 
 
 class MisuseError(Exception):
@@ -77,48 +80,32 @@ def describe(error: BaseException) -> dict[str, str]:
     return {"error": summary[:300], "detail": detail[-8000:]}
 
 
-def send(reply: Mapping[str, Any]) -> None:
-    line = json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
-    while line:
-        line = line[os.write(CHANNEL, line) :]
-
-
-def load_role(source: str, settings: dict[str, Any]) -> Any:
-    names: dict[str, Any] = {"__name__": "troupe_role"}
-    exec(compile(source, "<troupe>", "exec"), names)
-    return names["Role"](settings)
-
-
-def serve() -> None:
+def serve(channel: Channel) -> None:
     role = None
     own_pid = os.getpid()
-    for line in os.fdopen(CHANNEL, "rb", closefd=False):
-        request = json.loads(line)
+    while True:
+        request, descriptors = channel.receive()
         reply: Mapping[str, Any] = {}
         try:
             if role is None:
-                role = load_role(request["source"], request["settings"])
+                module = importlib.import_module(f".{request['module']}", __package__)
+                role = module.Role(request["settings"], *descriptors)
             else:
                 reply = {"value": getattr(role, request["method"])(*request["arguments"])}
         except BaseException as error:  # Even sys.exit() fails just this request.
             if os.getpid() != own_pid:
                 raise
             reply = describe(error)
-        send(reply)
+        channel.send(reply)
 
 
 def main() -> None:
     os.close(SCRIPT)
-    os.set_inheritable(CHANNEL, False)
-    sys.modules["troupe_host"] = sys.modules[__name__]
     faulthandler.enable()
-    if importlib.util.find_spec("numpy") is None and "numpy" in sys.argv:
-        advice = "install it there, or name another Python as the `interpreter`"
-        send({"error": f"{sys.executable} has no numpy; {advice}"})
-        return
-    send({})
-    serve()
-
-
-if __name__ == "__main__":
-    main()
+    with contextlib.closing(Channel.inherited()) as channel, contextlib.suppress(ClosedError):
+        if importlib.util.find_spec("numpy") is None and "numpy" in sys.argv:
+            advice = "install it there, or name another Python as the `interpreter`"
+            channel.send({"error": f"{sys.executable} has no numpy; {advice}"})
+            return
+        channel.send({})
+        serve(channel)

@@ -1,4 +1,4 @@
-"""The role that serves the `python` schedule. It is compiled into the binary."""
+"""The role that serves the `python` schedule."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import warnings
 from types import SimpleNamespace
 from typing import Any
 
-from troupe_host import MisuseError, as_number, resolve
+from ._host import MisuseError, as_number, resolve
 
 
 def stand_in_optimizer(lr: float, momentum: float | None) -> Any:

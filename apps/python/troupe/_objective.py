@@ -1,6 +1,6 @@
-"""The role that serves the `python` objective. It is compiled into the binary.
+"""The role that serves the `python` objective.
 
-Descriptor 5 is shared memory: the count of finished evaluations and the start time of the current
+Its descriptor is shared memory: the count of finished evaluations and the start time of the current
 one, then a seed for each slot, then a reward for each, all 8 bytes wide, and last the slots'
 float32 vectors.
 """
@@ -15,9 +15,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy
-from troupe_host import MisuseError, as_number, resolve
 
-MEMORY = 5
+from ._channel import os_text
+from ._host import MisuseError, as_number, resolve
 
 
 def function_at(reference: str) -> Any:
@@ -55,15 +55,11 @@ class Normalizer:
         return [len(rows), (rows[0] + offsets.mean(0)).tolist(), offsets.std(0).tolist()]
 
 
-def item_name(in_hex: str) -> str:
-    return os.fsdecode(bytes.fromhex(in_hex))
-
-
 class Role:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], descriptor: int) -> None:
         slots, dimension = settings["slots"], settings["dimension"]
-        memory = memoryview(mmap.mmap(MEMORY, 0))
-        os.close(MEMORY)
+        memory = memoryview(mmap.mmap(descriptor, 0))
+        os.close(descriptor)
         self.progress = memory[:16].cast("q")
         self.seeds = memory[16 : 16 + 8 * slots].cast("q")
         self.rewards = memory[16 + 8 * slots : 16 + 16 * slots].cast("d")
@@ -92,11 +88,11 @@ class Role:
         self.normalizer.shift, self.normalizer.factor = numpy.array(rows, "f4").reshape(2, -1)
 
     def evaluate_one(self, seed: int, *item: str) -> list[Any] | None:
-        arguments = (self.vectors[0].copy(), seed, *map(item_name, item))
+        arguments = (self.vectors[0].copy(), seed, *map(os_text, item))
         return self.observe(self.function, arguments, self.name)
 
     def baseline(self, item: str) -> list[Any] | None:
-        return self.observe(self.baseline_of, (item_name(item),), "the baseline")
+        return self.observe(self.baseline_of, (os_text(item),), "the baseline")
 
     def observe(self, function: Any, arguments: tuple[Any, ...], name: str) -> list[Any] | None:
         self.normalizer.seen.clear()

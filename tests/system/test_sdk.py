@@ -137,11 +137,42 @@ def test_the_deb_declares_its_dependencies_and_trains(lab):
     assert solves_cartpole(lab, lab.folder / "root/usr/share/troupe/examples/cartpole.yaml")
 
 
-@pytest.mark.skipif(
+builds_again = pytest.mark.skipif(
     "TROUPE_TEST_ALL" not in os.environ, reason="builds again; use tools/test --all"
 )
+
+
+@builds_again
 def test_a_fresh_clone_builds_and_trains(lab):
     call("git", "clone", "--quiet", f"file://{ROOT}", lab.folder / "clone")
     call(lab.folder / "clone/tools/troupe", "--version")
     lab.binary = lab.folder / "clone/tools/troupe"
     assert solves_cartpole(lab, lab.folder / "clone/apps/examples/cartpole.yaml")
+
+
+@builds_again
+def test_a_project_that_fetches_troupe_builds_its_plugin(lab):
+    project = shutil.copytree(EXAMPLES / "objective", lab.folder / "project")
+    commit = call("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+    fetch = f"""include(FetchContent)
+        FetchContent_Declare(troupe GIT_REPOSITORY file://{ROOT} GIT_TAG {commit})
+        FetchContent_MakeAvailable(troupe)"""
+    lists = project / "CMakeLists.txt"
+    lists.write_text(lists.read_text().replace("find_package(troupe REQUIRED)", fetch))
+    build = project / "build"
+    call("cmake", "-G", "Ninja", "-B", build, cwd=project)
+    assert "CMAKE_BUILD_TYPE:STRING=\n" in (build / "CMakeCache.txt").read_text()
+    assert not (build / "CPackConfig.cmake").exists()
+    call("ninja", "-n", cwd=build)
+
+    # ccache cannot serve a build of another layout, and compiling Troupe again takes many minutes.
+    # So the library is the one under test, and of Troupe's sources only one is compiled here.
+    shutil.copy(BUILD / "libtroupe.so", build / "_deps/troupe-build")
+    commands = call("ninja", "-t", "commands", "bowl", cwd=build).splitlines()
+    (own,) = (line for line in commands if line.endswith("/python_files.cpp"))
+    assert " -O2 " in own
+    for line in commands:
+        if line == own or "--cpp_out" in line or "bowl" in line:
+            call("sh", "-c", line, cwd=build)
+    result = lab.run(file=project / "experiment.yaml")
+    assert np.load(result["train"]["parameters_file"]) == pytest.approx(3, abs=0.15)

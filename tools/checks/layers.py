@@ -1,58 +1,84 @@
-"""Checks that each folder includes only what docs/architecture.md allows it to."""
+"""Checks that each folder includes only from the folders that it may use."""
 
 import re
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-RUNTIME = ("actors/base/", "actors/runtime/", "actors/interfaces.hpp")
-REPORTS = (
-    "actors/base/",
-    "actors/runtime/",
-    "actors/coordinator/",
-    "actors/tuner/",
-    "actors/job/job_plan.hpp",
-)
-# A file belongs to the longest prefix here that it has, and may include that folder too.
+# These are compiled by users, who have only the SDK.
+PUBLIC = ("sdk/", "apps/examples/")
+ACTOR = "interfaces.hpp runtime/"
+# What each folder may include, besides its own files, actors/base, the SDK and the messages. Names
+# are below actors/ unless they start with apps/. `x/` does not cover the folders within x.
 ALLOWED = {
-    "actors/sdk/": (),
-    "actors/base/": (),
-    "actors/interfaces.hpp": ("actors/runtime/caf.hpp",),
-    "actors/runtime/": RUNTIME,
-    "actors/store/": RUNTIME,
-    "actors/scheduler/": RUNTIME,
-    "actors/job/": RUNTIME,
-    "actors/pool/": RUNTIME,
-    "actors/tuner/": RUNTIME,
-    "actors/worker/": RUNTIME,
-    "actors/worker/kernels/": ("actors/base/", "actors/runtime/shared_parameters.hpp"),
-    "actors/trainer/": (*RUNTIME, "actors/worker/kernels/", "actors/pool/"),
-    "actors/coordinator/": ("actors/",),
-    "apps/examples/": (),
-    "apps/reports/": REPORTS,
-    "apps/dashboard/": (*REPORTS, "apps/reports/"),
-    "apps/node/": (
-        *REPORTS,
-        "apps/reports/",
-        "apps/dashboard/",
-        "actors/worker/inlining/",
-        "actors/node/devices.hpp",
-        "actors/node/own_launch.hpp",
-        "actors/node/private_folders.hpp",
-        "actors/pool/fleet/",
-    ),
+    "base/": "",
+    "net/": "",
+    "experiment/": "",
+    "interfaces.hpp": "runtime/caf.hpp",
+    "runtime/": "interfaces.hpp net/",
+    "process/": "experiment/ net/sockets.hpp process/python/channel.hpp runtime/executor.hpp",
+    "process/python/": "net/sockets.hpp process/",
+    "store/": f"{ACTOR} experiment/ store/files/",
+    "store/files/": "experiment/",
+    "scheduler/": f"{ACTOR} experiment/",
+    "scheduler/autoscaler/": f"{ACTOR} experiment/ net/ process/",
+    "job/": f"{ACTOR} experiment/ process/exit_status.hpp store/files/",
+    "client/": f"{ACTOR} experiment/ experiment/submission/submission.hpp",
+    "worker/": f"{ACTOR} process/ worker/kernels/",
+    "worker/kernels/": "runtime/shared_parameters.hpp",
+    "worker/kernels/table/": "worker/kernels/",
+    "worker/objectives/": "experiment/ process/ process/python/ worker/kernels/",
+    "trainer/": f"{ACTOR} client/ experiment/ process/ trainer/strategies/ worker/kernels/",
+    "trainer/optimizers/": "worker/kernels/",
+    "trainer/schedules/": "process/python/",
+    "trainer/strategies/": "trainer/rewards.hpp worker/kernels/",
+    "tuner/": f"{ACTOR} experiment/ tuner/parallel/ tuner/searchers/",
+    "tuner/metrics/": "experiment/ store/files/tf_record.hpp",
+    "tuner/parallel/": "tuner/proposer.hpp",
+    "tuner/searchers/": "",
+    "node/": f"""{ACTOR} experiment/ net/ node/checkpoints/ process/ process/python/ store/files/
+        tuner/metrics/""",
+    "node/checkpoints/": """experiment/ net/sockets.hpp node/assignment_notes.hpp
+        node/private_folders.hpp process/ store/files/""",
+    # It builds each part once to check it, so it knows many of them, but no actor.
+    "experiment/submission/": """experiment/ job/job_plan.hpp node/file_edits.hpp process/
+        scheduler/autoscaler/node_group.hpp store/files/ store/input_changes.hpp
+        store/kept_split.hpp trainer/corpus.hpp trainer/learner.hpp trainer/strategies/
+        tuner/metrics/ tuner/parallel/""",
+    "coordinator/": f"""{ACTOR} client/ experiment/ experiment/submission/submission.hpp job/ net/
+        node/ process/ scheduler/ scheduler/autoscaler/ store/ store/files/ trainer/trainer.hpp
+        tuner/tuner.hpp worker/""",
+    "apps/inlining/": "process/ worker/kernels/noise.hpp",
+    "apps/reports/": "coordinator/ experiment/ job/job_plan.hpp store/ store/files/ tuner/",
+    "apps/dashboard/": "apps/reports/ coordinator/ experiment/ net/address.hpp store/files/ tuner/",
+    "apps/cli/launch/": """apps/cli/ apps/reports/ experiment/ net/ node/devices.hpp
+        node/own_launch.hpp tuner/ tuner/parallel/""",
+    "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
+        coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
+        store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
+        tuner/ worker/ worker/objectives/""",
+    "apps/": "apps/cli/ experiment/ process/",
 }
 
 
+def folder_of(name: str) -> str:
+    return name[: name.rfind("/") + 1]
+
+
 def violations(file: Path) -> list[str]:
-    name = str(file.relative_to(ROOT))
-    layer = max((prefix for prefix in ALLOWED if name.startswith(prefix)), key=len, default=None)
-    if layer is None:
-        return [f"{name}: its folder is not listed in {Path(__file__).name}"]
+    name = str(file.relative_to(ROOT)).removeprefix("actors/")
+    text = file.read_text()
+    headers = re.findall(r'^#include "(?:actors/|(?=apps/))(.+)"', text, re.MULTILINE)
+    if name.startswith(PUBLIC):
+        return [f"{file}: users cannot include {header}" for header in headers]
+    layer = folder_of(name) or name
+    if layer not in ALLOWED:
+        return [f"{file}: {layer} is not listed in {Path(__file__).name}"]
+    allowed = {layer, "base/", *ALLOWED[layer].split()}
     return [
-        f"{name}: {layer} may not include {header}"
-        for header in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE)
-        if "/" in header and not header.startswith((layer, "messages/", "troupe/", *ALLOWED[layer]))
+        f"{file}: {layer} may not include {header}"
+        for header in headers
+        if not allowed & {header, folder_of(header)}
     ]
 
 

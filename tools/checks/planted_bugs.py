@@ -3,7 +3,6 @@
 Usage: planted_bugs.py BUILD_FOLDER, after a build of the tests. No source or object is changed.
 """
 
-import json
 import os
 import re
 import subprocess
@@ -13,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
+from compilations import ROOT, compilations, write_unit
 
 
 class Bug(NamedTuple):
@@ -85,17 +84,21 @@ BUGS = [
 
 
 def build_with(bug: Bug, build: Path, folder: Path) -> Path:
-    """The linker prefers an object to the member of a library that defines the same."""
+    """Compiles the unit that holds the bug's file, with a changed copy in that file's place.
+
+    The linker prefers this object to the library's member that defines the same.
+    """
     text = (ROOT / bug.file).read_text()
     if text.count(bug.right) != 1:
         sys.exit(f"{bug.file} must have this exactly once: {bug.right}")
-    source, compiled, program = folder / "bug.cpp", folder / "bug.o", folder / "tests"
+    source, unit = folder / "bug.cpp", folder / "unit.cpp"
+    compiled, program = folder / "unit.o", folder / "tests"
     source.write_text(text.replace(bug.right, bug.wrong))
-    entries = json.loads((build / "compile_commands.json").read_text())
-    compiler = next(entry["command"] for entry in entries if entry["file"].endswith(bug.file))
+    holder = next(one for one in compilations(build) if ROOT / bug.file in one.sources)
+    write_unit(unit, [source if file == ROOT / bug.file else file for file in holder.sources])
     commands = subprocess.check_output(["ninja", "-t", "commands", "-s", "troupe_tests"], cwd=build)
     for command in (
-        re.sub(r" -o \S+ -c \S+$", f" -w -o {compiled} -c {source}", compiler),
+        f"{holder.command} -w -o {compiled} -c {unit}",
         commands.decode().replace(" -o troupe_tests", f" {compiled} -o {program}"),
     ):
         subprocess.run(["sh", "-c", command], cwd=build, check=True)

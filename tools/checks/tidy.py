@@ -1,11 +1,12 @@
 """Runs clang-tidy-19 over the project's sources, skipping those that passed with the same input.
 
-Usage: tidy.py BUILD_FOLDER CACHE_FOLDER, after a build, which records what each source includes.
+Usage: tidy.py BUILD_FOLDER CACHE_FOLDER [TARGET...], after a build, which records what each unit
+includes. A target's sources are checked together, since nearly all of the time goes into the
+headers that they share. That also finds file-local names which clash, whichever units they are in.
 """
 
 import functools
 import hashlib
-import json
 import os
 import re
 import shlex
@@ -15,10 +16,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from compilations import ROOT, Compilation, compilations, write_unit
+
 TIDY = "clang-tidy-19"
 SETTINGS = ROOT / ".clang-tidy"
-Flags = tuple[str, ...]
 
 
 def output_of(*command: str | Path) -> str:
@@ -39,10 +40,9 @@ def includes_by_object(build: Path) -> dict[str, list[Path]]:
 
 
 def flags_for_clang(command: str) -> list[str]:
-    """The compiler's flags, less GCC's precompiled header, which clang cannot read."""
-    command = re.sub(
-        r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -Wa,\S+| -o \S+ -c \S+$", "", command
-    )
+    """The compiler's flags, less the precompiled header, which clang-tidy cannot read."""
+    command = re.sub(r"( -Xclang)? -include(-pch)?( -Xclang)? \S*cmake_pch\S+", "", command)
+    command = re.sub(r" -Winvalid-pch| -Wa,\S+", "", command)
     # Clang faults libstdc++ 12's own stable_sort as deprecated. GCC still checks our code for that.
     return [
         *shlex.split(command)[1:],
@@ -51,50 +51,36 @@ def flags_for_clang(command: str) -> list[str]:
     ]
 
 
-def mark_of(source: Path, flags: Flags, includes: list[Path], cache: Path) -> Path:
-    """The file whose existence says that this source, as it is now, is clean."""
-    inputs = [
-        file for file in (SETTINGS, *includes) if "cmake_pch" not in file.name and file.exists()
-    ]
-    described = [tidy_version(), str(source), *flags, *sorted(map(digest, inputs))]
+def mark_of(group: list[Compilation], includes: dict[str, list[Path]], cache: Path) -> Path:
+    """The file whose existence says that these sources, as they are now, are clean."""
+    outputs = [one.output for one in group]
+    # A unit's own list lacks what came through the precompiled header.
+    outputs += [output for output in includes if "cmake_pch" in output and group[0].is_unit]
+    files = {SETTINGS, *(file for output in outputs for file in includes[output])}
+    digests = sorted(digest(file) for file in files if "cmake_pch" not in file.name)
+    described = [tidy_version(), *flags_for_clang(group[0].command), *digests]
     return cache / hashlib.sha256("\n".join(described).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def count_faulty(sources: list[tuple[Path, Path]], flags: Flags) -> int:
-    """Checks sources as one unit, since nearly all of the time goes into the headers they share.
-
-    If that does not compile, perhaps only because two of them use one name, it is halved.
-    """
-    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
-        unit.writelines(f'#include "{source}"  // NOLINT\n' for source, _ in sources)
-        unit.flush()
-        together = [
-            r"--header-filter=/(actors|apps|tests|tools)/.*\.[ch]pp$",
-            unit.name,
-            "--",
-            "-w",
-        ]
-        target = together if len(sources) > 1 else [str(sources[0][0]), "--"]
-        command = [TIDY, "--quiet", f"--config-file={SETTINGS}", *target, *flags]
+def is_clean(group: list[Compilation], mark: Path) -> bool:
+    if mark.exists():
+        return True
+    with tempfile.NamedTemporaryFile(suffix=".cpp") as unit:
+        write_unit(Path(unit.name), sources_of(group))
+        together = [r"--header-filter=/(actors|apps|tests)/.*\.[ch]pp$", unit.name, "--", "-w"]
+        checked = together if group[0].is_unit else [str(group[0].sources[0]), "--"]
+        flags = flags_for_clang(group[0].command)
+        command = [TIDY, "--quiet", f"--config-file={SETTINGS}", *checked, *flags]
         run = subprocess.run(command, check=False, capture_output=True, text=True)
     if run.returncode == 0:
-        for _, mark in sources:
-            mark.touch()
-        return 0
-    errors = re.findall(r"^(\S+):\d+:\d+: (?:fatal )?error: .*$", run.stdout, re.MULTILINE)
-    faulted = {Path(file) for file in errors}
-    if errors and "[clang-diagnostic-error]" not in run.stdout:
-        print(run.stdout, flush=True)
-        # A finding in a header belongs to any of them.
-        others = [mark for source, mark in sources if source not in faulted]
-        clean = others if len(others) + len(faulted) == len(sources) else []
-        for mark in clean:
-            mark.touch()
-        return len(sources) - len(clean)
-    if len(sources) == 1:
+        mark.touch()
+    else:
         print(run.stdout or run.stderr, flush=True)
-        return 1
-    return count_faulty(sources[::2], flags) + count_faulty(sources[1::2], flags)
+    return run.returncode == 0
+
+
+def sources_of(group: list[Compilation]) -> list[Path]:
+    return [source for one in group for source in one.sources]
 
 
 @functools.cache
@@ -103,28 +89,23 @@ def tidy_version() -> str:
 
 
 def main() -> int:
-    build, cache = (Path(argument).resolve() for argument in sys.argv[1:])
+    build, cache = (Path(argument).resolve() for argument in sys.argv[1:3])
+    targets = sys.argv[3:]
     cache.mkdir(parents=True, exist_ok=True)
     includes = includes_by_object(build)
-    total = 0
-    unchecked: dict[tuple[Path, Flags], list[tuple[Path, Path]]] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        source, flags = Path(entry["file"]), tuple(flags_for_clang(entry["command"]))
-        if not source.is_relative_to(build):
-            total += 1
-            built = entry["command"].rpartition(" -o ")[2].split()[0]
-            if not (mark := mark_of(source, flags, includes[built], cache)).exists():
-                # Highway's sources include themselves, once for each target.
-                group = source if "foreach_target.h" in source.read_text() else source.parent
-                unchecked.setdefault((group, flags), []).append((source, mark))
+    by_name: dict[str, list[Compilation]] = {}
+    for one in compilations(build):
+        if one.sources and (not targets or one.target in targets):
+            by_name.setdefault(one.target if one.is_unit else one.output, []).append(one)
+    # The largest first, so that no thread is left alone with one at the end.
+    groups = sorted(by_name.values(), key=len, reverse=True)
+    marks = [mark_of(group, includes, cache) for group in groups]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        checks = [
-            threads.submit(count_faulty, sources, flags)
-            for (_, flags), sources in unchecked.items()
-        ]
-    faulty = sum(finished.result() for finished in checks)
-    print(f"{total - faulty} of {total} sources are clean")
-    return 0 if total > 0 and faulty == 0 else 1
+        verdicts = list(threads.map(is_clean, groups, marks))
+    faulty = {group[0].target for group, clean in zip(groups, verdicts, strict=True) if not clean}
+    total = sum(len(sources_of(group)) for group in groups)
+    print(f"Faults in {', '.join(sorted(faulty))}" if faulty else f"{total} sources are clean")
+    return 0 if total > 0 and not faulty else 1
 
 
 if __name__ == "__main__":

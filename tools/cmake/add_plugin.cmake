@@ -5,6 +5,8 @@ function(troupe_add_plugin name)
   list(FILTER sources EXCLUDE REGEX "\\.proto$")
   list(FILTER protos INCLUDE REGEX "\\.proto$")
   if(protos)
+    # After FetchContent, what Troupe has found is not visible in the caller's folder.
+    find_package(Protobuf REQUIRED QUIET)
     protobuf_generate_cpp(generated_sources generated_headers ${protos})
     set_source_files_properties(${generated_sources} PROPERTIES COMPILE_OPTIONS -w)
   endif()

@@ -1,12 +1,20 @@
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+else()
+  # The build type belongs to the project that fetched Troupe. Without one, Troupe is still optimised.
+  add_compile_options("$<$<CONFIG:>:-O2;-DNDEBUG>")
+  # That project's own choices of these would break libtroupe.so.
+  set(CMAKE_CXX_VISIBILITY_PRESET default)
+  set(CMAKE_UNITY_BUILD OFF)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Everything ends up in libtroupe.so, which plugins share with the program.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-fno-semantic-interposition)

@@ -13,6 +13,10 @@ find_package(tl-expected REQUIRED)
 
 # For libraries that ship no CMake package. Without a library name, the target is headers only.
 function(troupe_import target header)
+  # A project that fetches Troupe may have imported it already.
+  if(TARGET ${target})
+    return()
+  endif()
   string(MAKE_C_IDENTIFIER ${target} prefix)
   find_path(${prefix}_INCLUDE_DIR ${header} REQUIRED)
   add_library(${target} INTERFACE IMPORTED)

@@ -17,6 +17,9 @@ install(DIRECTORY apps/deploy apps/examples apps/python DESTINATION ${CMAKE_INST
         PATTERN corpus EXCLUDE PATTERN packages EXCLUDE)
 install(DIRECTORY docs/ TYPE DOC)
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "Troupe maintainers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Actor framework for distributed machine-learning work")

@@ -231,10 +231,12 @@ bool JobRun::note(const std::string& node, const pb::AssignmentState& assignment
       note_place(*assigned_nodes_.mutable_places(), place_of(*allocation, exit.program()));
     }
   }
-  for (const std::string& warning : assignment.warnings()) {
-    if (warnings_.insert(warning).second) {
-      policy().notify(id.trial(),
-                      fmt::format("on node {}, {}", assignment.allocations(0).node(), warning));
+  for (const pb::Warning& warning : assignment.warnings()) {
+    if (warnings_.insert(warning.trouble()).second) {
+      policy().notify(
+          id.trial(),
+          fmt::format("on node {}, {}{}{}", assignment.allocations(0).node(), warning.trouble(),
+                      warning.cause().empty() ? "" : ": ", warning.cause()));
     }
   }
   entry->second.note(node, assignment, table_.now);

@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "actors/base/text.hpp"
-#include "actors/experiment/shared_model.hpp"
 
 namespace troupe {
 namespace {
@@ -68,7 +67,8 @@ bool take_readings(pb::Trial& trial, const Attempt& attempt) {
 std::string score(pb::Trial& trial, const pb::Tune& tune, bool stopped) {
   for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
     if (const std::string& refusal = trial.readings(i).refusal(); !refusal.empty()) {
-      return refusal.starts_with(shared_model_refusal)
+      trial.set_shared_model(trial.readings(i).shared_model());
+      return trial.shared_model()
                  ? refusal
                  : fmt::format("{} cannot be read: {}", quote(tune.metric(i).name()), refusal);
     }

@@ -69,11 +69,11 @@ bool AssignmentLogs::note_answer(const Piece& piece, const Result<pb::Done>& wri
     log.failing_since.reset();
   } else if (written.error().fault != Fault::unreachable && log.complete && !log.failing_since) {
     log.failing_since = now;
-    assignment_->notes().warn("a log waits to be stored: " + written.error().message);
+    assignment_->notes().warn("a log waits to be stored", written.error().message);
   }
   const bool hopeless = now - log.failing_since.value_or(now) > log_patience;
   if (hopeless) {
-    assignment_->notes().warn("a log is cut short: " + written.error().message);
+    assignment_->notes().warn("a log is cut short", written.error().message);
   }
   log.delivered = (written && piece.last) || hopeless;
   return log.delivered;

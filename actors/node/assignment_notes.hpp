@@ -4,17 +4,11 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <string>
 
 #include "messages/jobs.pb.h"
-#include "troupe/error.hpp"
 
 namespace troupe {
-
-/// The end of the message, without the path before it, so that one cause gives one warning.
-inline std::string cause_of(const Error& error) {
-  const std::size_t colon = error.message.rfind(": ");
-  return colon == std::string::npos ? error.message : error.message.substr(colon + 2);
-}
 
 /// An assignment's state, which its threads write and its node agent reports.
 class AssignmentNotes {
@@ -33,12 +27,15 @@ public:
   /// Has it notice now.
   void hurry() const { wake_agent_(); }
 
-  /// Each text reaches the user once.
-  void warn(const std::string& text) {
+  /// Each trouble reaches the user once, with its first cause.
+  void warn(const std::string& trouble, const std::string& cause = "") {
     constexpr int most = 10;
     change([&](pb::AssignmentState& state) {
-      if (state.warnings_size() < most && std::ranges::count(state.warnings(), text) == 0) {
-        state.add_warnings(text);
+      if (state.warnings_size() < most &&
+          std::ranges::count(state.warnings(), trouble, &pb::Warning::trouble) == 0) {
+        pb::Warning& warning = *state.add_warnings();
+        warning.set_trouble(trouble);
+        warning.set_cause(cause);
       }
     });
   }

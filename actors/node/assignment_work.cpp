@@ -337,7 +337,7 @@ Result<> AssignmentWork::until_stored(const std::function<Result<>()>& store) {
     if (stored || stored.error().fault == Fault::rejected || waits_no_more_) {
       return stored;
     }
-    notes_.warn("files wait to be stored: " + cause_of(stored.error()));
+    notes_.warn("files wait to be stored", stored.error().message);
     changed_.wait_for(lock, delay, [this] { return waits_no_more_.has_value(); });
   }
 }
@@ -362,7 +362,7 @@ void AssignmentWork::finish_checkpoints(const ArtifactCalls& artifacts,
     return abandoned() ? Result<>() : mirror_->tidy_up(interrupted_ && !cut_off_);
   });
   if (!done) {
-    notes_.warn("the last save in checkpoint_dir was not copied: " + done.error().message);
+    notes_.warn("the last save in checkpoint_dir was not copied", done.error().message);
   }
   std::unique_lock lock(mutex_);
   std::unique_ptr<CheckpointMirror> ended = std::move(mirror_);

@@ -84,7 +84,7 @@ void RankMetrics::end_reading(bool ended_by_itself, bool by_sigkill) {
   }
   reader_->finish(ended_by_itself);
   if (const auto refusal = folder_watch_ ? folder_watch_->refusal() : std::nullopt) {
-    reader_->refuse(*refusal);
+    reader_->refuse_shared_model(*refusal);
   }
   folder_watch_.reset();
   const bool by_the_kernel = by_sigkill && count_of_oom_kills() > oom_kills_before_;

@@ -15,7 +15,6 @@
 #include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
-#include "actors/experiment/shared_model.hpp"
 #include "actors/store/files/snapshot.hpp"
 
 namespace troupe {
@@ -159,9 +158,10 @@ std::optional<std::string> SharedFolderWatch::refusal() const {
           return are_counterparts(path, other.first, words_);
         })) {
       return fmt::format(
-          "{}{}, so each may score another's model. Save it below {{output_dir}}, give each trial "
-          "its own folder with `files`, or set `parallel: 1`; then run with --fresh",
-          shared_model_refusal, quote(path));
+          "trials that run at the same time share {}, so each may score another's model. Save it "
+          "below {{output_dir}}, give each trial its own folder with `files`, or set `parallel: "
+          "1`; then run with --fresh",
+          quote(path));
     }
   }
   return std::nullopt;

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "actors/base/text.hpp"
-#include "actors/experiment/shared_model.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 
 namespace troupe {
@@ -131,7 +130,7 @@ double loss_of(const pb::Metric& metric, double value) {
 }
 
 bool spoils_the_search(const pb::Trial& trial) {
-  return trial.status() == pb::Run::FAILED && trial.error().starts_with(shared_model_refusal);
+  return trial.status() == pb::Run::FAILED && trial.shared_model();
 }
 
 std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const pb::Trial> trials) {

@@ -13,7 +13,7 @@ Result<std::string> start_dashboard(Process& process, const HttpOptions& options
   }
   Dashboard dashboard = TRY(serve_dashboard(
       std::make_shared<Api>(std::move(archive), host, process.registry()), options, folder));
-  process.console().say("Dashboard: " + dashboard.link);
+  process.console().announce("Dashboard: " + dashboard.link);
   process.before_exit(std::move(dashboard.linger));
   return dashboard.link;
 }

@@ -63,7 +63,6 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const P
   TRY(make_folders(folder));
   const Path log = folder / "troupe.log";
   const Fd output = TRY(open_private_log(log));
-  const auto start = static_cast<std::uint64_t>(::lseek(output.get(), 0, SEEK_END));
   std::vector<std::string> words = options.words;
   if (options.fresh) {
     words.emplace_back("--fresh");
@@ -89,10 +88,8 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const P
   if (!answer.has_admission()) {
     return fail(answer.bad_input() ? Fault::bad_input : Fault::failed, "{}", answer.error());
   }
-  for (const std::string& line : split(read_range(log, start, 1 << 16).value_or(""), '\n')) {
-    if (line.starts_with("Dashboard: ") || line.starts_with("Listening on ")) {
-      process.console().say(line);
-    }
+  for (const std::string& text : answer.announcements()) {
+    process.console().say(text);
   }
   for (const std::string& warning : answer.admission().warnings()) {
     process.console().say("warning: " + warning);
@@ -125,9 +122,11 @@ Result<DetachedStart> DetachedStart::take(RunOptions& options) {
   return start;
 }
 
-void DetachedStart::confirm(const pb::Admission& admission) {
+void DetachedStart::confirm(const pb::Admission& admission,
+                            const std::vector<std::string>& announcements) {
   pb::Detached message;
   *message.mutable_admission() = admission;
+  message.mutable_announcements()->Add(announcements.begin(), announcements.end());
   answer(message);
 }
 

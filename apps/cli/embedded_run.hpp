@@ -30,7 +30,7 @@ public:
   /// Completes `options` with what was kept off the command line.
   static Result<DetachedStart> take(RunOptions& options);
 
-  void confirm(const pb::Admission& admission);
+  void confirm(const pb::Admission& admission, const std::vector<std::string>& announcements);
   void refuse(const Error& error);
 
 private:

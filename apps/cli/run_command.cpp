@@ -42,7 +42,7 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   }
   if (has_node_group(spec.experiment().pool())) {
     const Endpoint opened = TRY(open_node_group_port(host, endpoint, options, spec, folder));
-    process.console().say(fmt::format(
+    process.console().announce(fmt::format(
         "Listening on {} for the {} pool's workers. It admits only those with the key in {}.",
         opened.address.text(), spec.experiment().pool().type(), opened.key_file.string()));
   } else if (!spec.local()) {
@@ -53,8 +53,8 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
                   "{}. To use a standing coordinator, add --coordinator HOST:PORT",
                   opened.error().message);
     }
-    process.console().say(fmt::format("Listening on {}. Join a worker with:\n  {}",
-                                      opened->address.text(), join_command(*opened)));
+    process.console().announce(fmt::format("Listening on {}. Join a worker with:\n  {}",
+                                           opened->address.text(), join_command(*opened)));
   }
   return {};
 }
@@ -157,9 +157,10 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint, RunOptions options) {
   if (options.detached) {
     DetachedStart start = TRY(DetachedStart::take(options));
-    Result<int> outcome = carry_out(
-        process, endpoint, options,
-        {.reach = nullptr, .admitted = [&](const pb::Admission& run) { start.confirm(run); }});
+    Result<int> outcome = carry_out(process, endpoint, options,
+                                    {.reach = nullptr, .admitted = [&](const pb::Admission& run) {
+                                       start.confirm(run, process.console().announcements());
+                                     }});
     if (!outcome) {
       start.refuse(outcome.error());
     }

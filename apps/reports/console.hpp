@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "actors/base/files.hpp"
 
@@ -23,6 +24,9 @@ public:
 
   /// A line on stderr, above the status line.
   void say(std::string_view text);
+  /// The same for what a run in the background must pass on to the command that started it.
+  void announce(const std::string& text) { say(announcements_.emplace_back(text)); }
+  [[nodiscard]] const std::vector<std::string>& announcements() const { return announcements_; }
 
   /// The terminal's width, if stderr is one.
   [[nodiscard]] std::optional<std::size_t> columns() const;
@@ -35,6 +39,7 @@ private:
   bool terminal_;
   bool printed_result_ = false;
   std::string status_;
+  std::vector<std::string> announcements_;
 };
 
 /// Makes spdlog's messages of level info and above appear on stderr, with their time. Without this

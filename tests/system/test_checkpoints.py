@@ -241,6 +241,6 @@ troupe.save("small", 2)
 """
     job(lab, source)
     running = lab.start_run(prefix=["unshare", "--mount"])
-    running.expect("checkpoints are not being saved: No space left")
+    running.expect("checkpoints are not being saved: .*No space left")
     lab.write("told", "")
     assert running.finish()["job"]["checkpoint"]["step"] == 2

@@ -133,7 +133,7 @@ def test_a_full_disk_at_the_coordinator_only_delays_the_output(lab, namespaces):
     filler = Path(f"/proc/{head.process.pid}/cwd/head/filler")
     filler.write_bytes(bytes(6_000_000))
     lab.write("go", "")
-    client.expect("files wait to be stored: No space left")
+    client.expect("files wait to be stored: .*No space left")
     filler.unlink()
     assert Path(client.finish()["job"]["output_dir"], "model").stat().st_size == 3_000_000
     assert lab.lines("ran") == [""]

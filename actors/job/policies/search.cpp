@@ -23,6 +23,7 @@ bool is_refused(const pb::Reading& reading) { return !reading.refusal().empty();
 void begin_trial(const pb::Tune& tune, pb::Trial& trial) {
   trial.clear_values();
   trial.clear_out_of_memory();
+  trial.clear_shared_model();
   for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
     pb::Reading& reading = *trial.mutable_readings(i);
     // The node sees from the first step whether the trial resumes, and joins the curves if it does.

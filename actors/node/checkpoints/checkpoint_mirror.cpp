@@ -132,7 +132,7 @@ void CheckpointMirror::start(const pb::Rendezvous& rendezvous) {
   thread_ = std::thread([this] {
     if (const Result<> sent = without_throwing([this] { return send_saves(), Result<>(); });
         !sent) {
-      notes_.warn("checkpoint_dir is not being copied: " + sent.error().message);
+      notes_.warn("checkpoint_dir is not being copied", sent.error().message);
     }
   });
 }
@@ -237,7 +237,7 @@ bool CheckpointMirror::send(const HeldSave& save, std::uint64_t copy) {
     }
     std::unique_lock lock(mutex_);
     if (!ending_) {
-      notes_.warn("checkpoint_dir is not being copied: " + cause_of(sent.error()));
+      notes_.warn("checkpoint_dir is not being copied", sent.error().message);
     }
     if (changed_.wait_for(lock, delay, [this] { return ending_; })) {
       return false;
@@ -290,7 +290,7 @@ std::optional<OutgoingPart> CheckpointMirror::finish(const std::function<bool()>
   const Result<bool> as_left = without_throwing([this] { return watcher_->conclude(); });
   stop_sending();
   if (!as_left) {
-    notes_.warn("checkpoint_dir is not being copied: " + as_left.error().message);
+    notes_.warn("checkpoint_dir is not being copied", as_left.error().message);
   }
   concluded_ = as_left.has_value();
   // A save that was only held here is one that the other nodes have not agreed to.

@@ -106,7 +106,7 @@ void CheckpointWatcher::watch() {
     const Instant began = Clock::now();
     if (const Result<> looked = without_throwing([this] { return look_again(); });
         !looked && looked.error().fault != Fault::lost) {
-      notes_.warn("checkpoint_dir is not being copied: " + looked.error().message);
+      notes_.warn("checkpoint_dir is not being copied", looked.error().message);
     }
     const Duration took = std::min<Duration>(Clock::now() - began, 1s);
     std::unique_lock lock(mutex_);

@@ -71,7 +71,7 @@ void CheckpointWriter::work() {
         *state.mutable_ranks(process_)->mutable_saved() = filled.part;
       });
     } else {
-      notes_.warn("checkpoints are not being saved: " + cause_of(sent.error()));
+      notes_.warn("checkpoints are not being saved", sent.error().message);
       discard(filled.part);
     }
     lock.lock();

@@ -168,7 +168,8 @@ bool MetricReader::refuses(const Followed& followed) const {
   return !followed.refusal.empty() && (finished_ || followed.file || !expects_reports_);
 }
 
-void MetricReader::refuse(const std::string& why) {
+void MetricReader::refuse_shared_model(const std::string& why) {
+  shared_model_ = true;
   for (Followed& followed : metrics_) {
     followed.refusal = why;
   }
@@ -199,6 +200,7 @@ void MetricReader::write_to(pb::RankState& state) const {
   for (const Followed& followed : metrics_) {
     pb::Reading& reading = *state.mutable_readings(followed.index) = followed.builder.reading();
     reading.set_refusal(refuses(followed) ? followed.refusal : "");
+    reading.set_shared_model(shared_model_);
     reading.set_hint(finished_ && reading.count() == 0 ? explain_absence(followed) : "");
   }
   state.set_out_of_memory(out_of_memory_);

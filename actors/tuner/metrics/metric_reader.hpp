@@ -35,8 +35,8 @@ public:
 
   [[nodiscard]] bool follows_files() const;
   [[nodiscard]] bool has_refusal() const;
-  /// Refuses all values, for a reason that lies outside what was read.
-  void refuse(const std::string& why);
+  /// Refuses all values, because they may be those of another trial's model.
+  void refuse_shared_model(const std::string& why);
   void write_to(pb::RankState& state) const;
 
 private:
@@ -67,6 +67,7 @@ private:
   bool expects_reports_ = false;
   bool finished_ = false;
   bool out_of_memory_ = false;
+  bool shared_model_ = false;
 };
 
 /// How many processes the kernel has killed for want of memory.

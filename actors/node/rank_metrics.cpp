@@ -8,6 +8,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/scalar_rows.hpp"
+#include "actors/experiment/sweep.hpp"
 
 namespace troupe {
 namespace {

@@ -15,6 +15,7 @@
 #include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/store/files/snapshot.hpp"
 
 namespace troupe {

@@ -22,8 +22,8 @@ std::string counter_pattern(std::string_view names) {
 }
 
 /// Moves `text` past the counter.
-std::optional<Position> find_counter(StringPiece& text, const RE2& pattern,
-                                     pb::Reading::Axis axis) {
+std::optional<StepPosition> find_counter(StringPiece& text, const RE2& pattern,
+                                         pb::Reading::Axis axis) {
   const auto number = [](const std::string& digits) {
     return parse_number(replace_all(digits, ",", "")).value_or(0);
   };
@@ -36,7 +36,7 @@ std::optional<Position> find_counter(StringPiece& text, const RE2& pattern,
     if (other_meaning.empty() && (unit.empty() || unit == "k" || unit == "K")) {
       text = rest;
       const double scale = unit.empty() ? 1 : 1000;
-      return Position{axis, number(step) * (total.empty() ? scale : 1), number(total) * scale};
+      return StepPosition{axis, number(step) * (total.empty() ? scale : 1), number(total) * scale};
     }
   }
   return std::nullopt;
@@ -59,7 +59,7 @@ void LogClock::read(std::string_view line) {
   static const RE2 finer(R"((?i)\b(?:step|iter|batch)|\d ?/ ?\d)");
 
   StringPiece rest(line.data(), line.size());
-  std::optional<Position> found =
+  std::optional<StepPosition> found =
       named_ ? find_counter(rest, *named_, pb::Reading::NAMED) : std::nullopt;
   found = found ? found : find_counter(rest, epochs, pb::Reading::EPOCH);
   has_finer_counter_ = found && RE2::PartialMatch(rest, finer);
@@ -67,7 +67,7 @@ void LogClock::read(std::string_view line) {
   found = found ? found : find_counter(rest, steps, pb::Reading::STEP);
   // As XGBoost and LightGBM print it.
   if (double round = 0; !found && RE2::PartialMatch(rest, boosting_round, &round)) {
-    found = Position{pb::Reading::STEP, round};
+    found = StepPosition{pb::Reading::STEP, round};
   }
   on_this_line_ = found && found->axis >= position_.axis;
   if (on_this_line_) {
@@ -106,11 +106,11 @@ void LogClock::follow_bar() {
   }
 }
 
-Position LogClock::position() const {
+StepPosition LogClock::position() const {
   if (position_.axis == pb::Reading::COUNT && bar_) {
     return {pb::Reading::BAR, earlier_rounds_ + followed_.done, followed_.total, true};
   }
-  Position at = position_;
+  StepPosition at = position_;
   at.provisional = !on_this_line_ || has_finer_counter_ || bar_.has_value();
   return at;
 }

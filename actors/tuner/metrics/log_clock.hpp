@@ -30,7 +30,7 @@ public:
   void set_named_step(double step);
 
   /// Of a value on the latest line.
-  [[nodiscard]] Position position() const;
+  [[nodiscard]] StepPosition position() const;
   /// The bar that the latest line is part of.
   [[nodiscard]] const std::optional<Bar>& bar() const { return bar_; }
   /// Notes that this bar shows the metric, so that its counter can stand in for a step.
@@ -41,7 +41,7 @@ private:
 
   std::shared_ptr<const re2::RE2> named_;
   /// The best axis that any line has given, and its latest step.
-  Position position_;
+  StepPosition position_;
   bool on_this_line_ = false;
   bool has_finer_counter_ = false;
   std::optional<Bar> bar_;

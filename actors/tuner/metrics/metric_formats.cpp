@@ -151,7 +151,7 @@ private:
     return samples;
   }
 
-  Result<Position> position_of(const CsvTable& table, const CsvTable::Row& row) const {
+  Result<StepPosition> position_of(const CsvTable& table, const CsvTable::Row& row) const {
     const auto named = metric_.has_step() ? table.column(metric_.step()) : std::nullopt;
     if (metric_.has_step() && !named) {
       return bad_input("it has no column {} for the metric's `step`", quote(metric_.step()));
@@ -170,13 +170,13 @@ private:
                               ? parse_number(cell.substr(0, slash))
                               : table.number(row, *column).value_or(std::nullopt);
       if (number) {
-        return Position{
+        return StepPosition{
             axis, *number,
             slash != std::string_view::npos ? parse_number(cell.substr(slash + 1)).value_or(0) : 0,
             step && step != column};
       }
     }
-    return Position();
+    return StepPosition();
   }
 
   Result<> check_split(const CsvTable& table, const CsvTable::Row& row) {
@@ -318,14 +318,14 @@ private:
                       : metric_.name().starts_with("epoch_") ? pb::Reading::EPOCH
                                                              : pb::Reading::REPORTED_STEP;
     for (const double value : std::exchange(waiting_, {})) {
-      samples.push_back({clock_.value_or(Position{axis, step_}), value});
+      samples.push_back({clock_.value_or(StepPosition{axis, step_}), value});
     }
   }
 
   pb::Metric metric_;
   double step_ = 0;
   std::vector<double> waiting_;
-  std::optional<Position> clock_;
+  std::optional<StepPosition> clock_;
   bool found_ = false;
 };
 

@@ -33,8 +33,9 @@ void drop_escapes(std::string& line) {
   }
 }
 
-Position position_of_report(const pb::Metric& metric, const std::map<std::string, double>& values,
-                            std::optional<double> step) {
+StepPosition position_of_report(const pb::Metric& metric,
+                                const std::map<std::string, double>& values,
+                                std::optional<double> step) {
   if (const auto named = values.find(metric.step()); metric.has_step() && named != values.end()) {
     return {pb::Reading::NAMED, named->second};
   }
@@ -44,7 +45,7 @@ Position position_of_report(const pb::Metric& metric, const std::map<std::string
   if (const auto epoch = values.find("epoch"); epoch != values.end()) {
     return {pb::Reading::EPOCH, epoch->second, 0, step.has_value()};
   }
-  return step ? Position{pb::Reading::REPORTED_STEP, *step} : Position();
+  return step ? StepPosition{pb::Reading::REPORTED_STEP, *step} : StepPosition();
 }
 
 }  // namespace

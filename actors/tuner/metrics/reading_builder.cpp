@@ -18,7 +18,7 @@ ReadingBuilder::ReadingBuilder(pb::Metric metric, pb::Reading earlier)
     : metric_(std::move(metric)), earlier_(std::move(earlier)), reading_(earlier_) {}
 
 bool ReadingBuilder::add(const Sample& sample) {
-  Position at = sample.at;
+  StepPosition at = sample.at;
   const bool reported = sample.form == Sample::Form::reported;
   if (!sample.value) {
     const bool moved = form_ != Sample::Form::none && reported == reading_.reported() &&
@@ -54,7 +54,7 @@ bool ReadingBuilder::add(const Sample& sample) {
   return true;
 }
 
-void ReadingBuilder::join_earlier(const Position& first) {
+void ReadingBuilder::join_earlier(const StepPosition& first) {
   reading_ = earlier_;
   steps_back_ = 0;
   const bool keeps_all = metric_.attempts() == pb::Metric::ALL;
@@ -109,7 +109,7 @@ void ReadingBuilder::add_to_summary(double step, double value) {
   reading_.set_last_step(step);
 }
 
-void ReadingBuilder::add_to_curve(const Position& at, double value) {
+void ReadingBuilder::add_to_curve(const StepPosition& at, double value) {
   if (at.axis < reading_.axis() || !std::isfinite(at.step)) {
     return;
   }

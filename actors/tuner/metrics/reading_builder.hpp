@@ -9,7 +9,7 @@
 namespace troupe {
 
 /// How far training has come.
-struct Position {
+struct StepPosition {
   pb::Reading::Axis axis = pb::Reading::COUNT;
   double step = 0;
   /// The step at which training will end, or 0 if that is unknown.
@@ -35,7 +35,7 @@ struct Sample {
     reported
   };
 
-  Position at;
+  StepPosition at;
   /// Without one, the sample only says that training has moved on.
   std::optional<double> value;
   Form form = Form::plain;
@@ -58,10 +58,10 @@ public:
 
 private:
   /// Decides from this attempt's first step how much of the earlier reading still holds.
-  void join_earlier(const Position& first);
+  void join_earlier(const StepPosition& first);
   void rewind_to(double step);
   void add_to_summary(double step, double value);
-  void add_to_curve(const Position& at, double value);
+  void add_to_curve(const StepPosition& at, double value);
 
   pb::Metric metric_;
   pb::Reading earlier_;

@@ -120,13 +120,16 @@ using Trainer = Owner::extend_with<BatchOwner>;
 
 using Watcher = caf::typed_actor<On<pb::Progress>, On<pb::Notice>, On<pb::RunEnded>>;
 
+/// Hands out the trials of a sweep or a search, a page at a time.
+using TrialSource = caf::typed_actor<Answers<pb::TrialPage, pb::ListTrials>>;
+
 /// Answers once the change is on disk. Its blobs are runs' final parameters, by run id.
 using Store =
     BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
                        Answers<pb::Done, pb::CloseRun>, Answers<pb::Done, pb::SaveTrials>,
                        Answers<pb::Done, pb::SaveSummary>, Answers<pb::Done, pb::Drain>,
                        Answers<pb::Recalled, pb::Recall>, Answers<pb::RunList, pb::ListRuns>,
-                       Answers<pb::KeepChunks, pb::RemoveRun>>;
+                       Answers<pb::KeepChunks, pb::RemoveRun>>::extend_with<TrialSource>;
 
 /// What an Owner reports to, and saves through.
 using RunHost = Watcher::extend<Answers<pb::Checkpoint, pb::TakeCheckpoint>,
@@ -146,6 +149,6 @@ using Coordinator =
                      Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>,
                      Answers<pb::Done, pb::Open>, Answers<pb::RunList, pb::ListRuns>,
                      Answers<pb::Done, pb::RemoveRun>, Answers<pb::Done, pb::Shutdown>>::
-        extend_with<NodeRegistry, JobDesk, ArtifactStore, Watcher, BlobSource>;
+        extend_with<NodeRegistry, JobDesk, ArtifactStore, Watcher, BlobSource, TrialSource>;
 
 }  // namespace troupe

@@ -29,12 +29,6 @@ public:
       // Only the latest progress matters, which bounds the queue while its reader is blocked.
       if (!events_.empty() && std::holds_alternative<pb::Progress>(events_.back()) &&
           std::holds_alternative<pb::Progress>(event)) {
-        // Trials come only as they change.
-        auto& older = *std::get<pb::Progress>(events_.back()).mutable_job()->mutable_trials();
-        if (pb::Progress& newer = std::get<pb::Progress>(event); !older.empty()) {
-          older.MergeFrom(newer.job().trials());
-          newer.mutable_job()->mutable_trials()->Swap(&older);
-        }
         events_.pop_back();
       }
       events_.push_back(std::move(event));

@@ -9,6 +9,16 @@
 
 namespace troupe {
 
+pb::Run ActiveRun::brief() {
+  if (!brief_spec) {
+    brief_spec = brief_of(record).spec();
+  }
+  record.mutable_spec()->Swap(&*brief_spec);
+  pb::Run copy = record;
+  record.mutable_spec()->Swap(&*brief_spec);
+  return copy;
+}
+
 ActiveRun* find_by_id(ActiveRuns& runs, const std::string& id) {
   const auto found = runs.find(series_of(id));
   return found != runs.end() && found->second.record.id() == id ? &found->second : nullptr;

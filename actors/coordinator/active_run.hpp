@@ -29,6 +29,11 @@ struct ActiveRun {
   bool summary_due = false;
   /// What last kept its pool from getting a worker.
   std::string pending_reason;
+  /// Made once, since the whole spec may be large and never changes.
+  std::optional<pb::RunSpec> brief_spec;
+
+  /// The record as `brief_of` gives it.
+  pb::Run brief();
 
   template <class Self, class Message>
   void relay(Self& self, const Message& message) const {

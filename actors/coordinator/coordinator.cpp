@@ -38,14 +38,16 @@ public:
         scheduler_(spawn_scheduler(node)),
         spawner_(spawn_spawner(node)),
         agent_(spawn_agent(node, setup.launcher)),
-        job_manager_setup_{setup.lease_seconds,
-                           setup.first_token,
-                           setup.folder,
-                           scheduler_,
-                           store_,
-                           artifacts_,
-                           {},
-                           [&node](const pb::RunSpec& spec) { return spawn_tuner(node, spec); }} {}
+        job_manager_setup_{
+            setup.lease_seconds,
+            setup.first_token,
+            setup.folder,
+            scheduler_,
+            store_,
+            artifacts_,
+            {},
+            [&node, store = store_](const pb::Run& run) { return spawn_tuner(node, run, store); }} {
+  }
 
   const char* name() const override { return "coordinator"; }
 
@@ -114,6 +116,7 @@ private:
           return delegate(scheduler_, leave, agent);
         },
         [this](const pb::ListNodes& list) { return delegate(scheduler_, list); },
+        [this](const pb::ListTrials& request) { return delegate(store_, request); },
         [this](const pb::Fetch& fetch) { return delegate(store_, fetch); },
         [this](const pb::Renew& renewal) { return delegate(job_manager_, renewal); },
         [this](pb::AssignmentNews& news) { send(job_manager_, std::move(news)); },

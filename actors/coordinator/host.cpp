@@ -227,6 +227,10 @@ Result<pb::RunList> Host::list_runs(const pb::ListRuns& request) {
   return state_->call<pb::RunList>(until_saved, request);
 }
 
+Result<pb::TrialPage> Host::list_trials(const pb::ListTrials& request) {
+  return state_->call<pb::TrialPage>(until_saved, request);
+}
+
 Result<> Host::remove_run(const std::string& id) {
   pb::RemoveRun request;
   request.set_run(id);

@@ -54,6 +54,7 @@ public:
   Result<pb::NodeList> list_nodes();
   Result<pb::NodeList> drain(const pb::Drain& request);
   Result<pb::RunList> list_runs(const pb::ListRuns& request);
+  Result<pb::TrialPage> list_trials(const pb::ListTrials& request);
   Result<> remove_run(const std::string& id);
   Result<> upload(const Snapshot& snapshot);
   ArtifactCalls artifacts();

@@ -60,6 +60,7 @@ void find_awaited(Actor<Coordinator>& self, const Store& store, std::vector<std:
   }
   pb::ListRuns question;
   question.set_run(ids.front());
+  question.set_brief(true);
   self.ask<pb::RunList>(
       store, store_policy,
       [=, &self](const Result<pb::RunList>& found) {
@@ -126,11 +127,11 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
                const pb::ListRuns& request, const Answer<pb::RunList>& then) {
   self.ask<pb::RunList>(
       store, store_policy,
-      [&active, then](Result<pb::RunList> list) {
+      [&active, then, brief = request.brief() || request.run().empty()](Result<pb::RunList> list) {
         for (int i = 0; list && i < list->runs_size(); ++i) {
           pb::Run& listed = *list->mutable_runs(i);
-          if (const ActiveRun* run = find_by_id(active, listed.id())) {
-            listed = run->record;
+          if (ActiveRun* run = find_by_id(active, listed.id())) {
+            listed = brief ? run->brief() : run->record;
           } else if (is_active(listed) && !listed.spec().user().empty()) {
             listed.set_status(pb::Run::INTERRUPTED);
             listed.set_error("it has ended, but that could not be stored; is the disk full?");
@@ -161,7 +162,7 @@ void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run) 
   if (run != nullptr) {
     run->summary_due = false;
     pb::SaveSummary request;
-    *request.mutable_run() = run->record;
+    *request.mutable_run() = run->brief();
     self.ask<pb::Done>(store, store_policy, [](const Result<pb::Done>&) {}, std::move(request));
   }
 }

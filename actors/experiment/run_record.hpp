@@ -41,6 +41,14 @@ inline bool succeeded(const pb::Exit& exit) {
   return exit.cause() == pb::Exit::ENDED && exit.code() == 0 && exit.signal() == 0;
 }
 
+/// The record as lists of runs have it, whose size depends on neither the run's trials nor its
+/// files. The lists in `tune` and `train.items` keep their first entry, so that `is_search` and
+/// tests for emptiness still hold.
+pb::Run brief_of(pb::Run run);
+
+/// Release 0.1.0 copied all trials into the record. This leaves only their counts.
+void drop_old_trials(pb::Run& run);
+
 inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
   run.set_status(progress.queued() ? pb::Run::QUEUED : pb::Run::RUNNING);
   run.set_waiting(progress.waiting());
@@ -49,15 +57,7 @@ inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
     *run.mutable_train()->mutable_workers() = progress.shares();
   }
   if (progress.has_job()) {
-    auto trials = std::move(*run.mutable_job()->mutable_trials());
-    for (const pb::Trial& trial : progress.job().trials()) {
-      for (std::uint64_t id = trials.size(); id <= trial.id(); ++id) {
-        trials.Add()->set_id(id);
-      }
-      trials[static_cast<int>(trial.id())] = trial;
-    }
     *run.mutable_job() = progress.job();
-    *run.mutable_job()->mutable_trials() = std::move(trials);
     *run.mutable_places() = progress.places();
   }
 }

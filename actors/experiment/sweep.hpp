@@ -13,7 +13,8 @@
 namespace troupe {
 
 inline constexpr std::uint64_t max_trials = 1'000'000;
-/// All of a search's trials must fit in one message.
+/// A search's tuner holds every trial in memory and looks at them all to choose the next, so the
+/// time that a search spends choosing grows with the square of this.
 inline constexpr std::uint64_t max_searched = 20'000;
 inline constexpr std::string_view hybrid_searcher = "hybrid_parallel";
 /// The variable in which a trial around `train` gets its experiment.

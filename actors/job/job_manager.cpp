@@ -157,7 +157,7 @@ private:
   void consult(const std::string& id, pb::TunerQuestion question) {
     const auto [entry, first] = tuners_.try_emplace(id);
     if (first) {
-      entry->second = setup_.spawn_tuner(table_.find(id)->record().spec());
+      entry->second = setup_.spawn_tuner(table_.find(id)->record());
     }
     ask<pb::TunerAdvice>(
         entry->second, {.deadline = 24h, .tries = 1},

@@ -16,7 +16,7 @@ struct JobManagerSetup {
   ArtifactStore artifacts;
   /// Gets progress and notices, and each run once its end is stored.
   Watcher watcher;
-  std::function<Tuner(const pb::RunSpec&)> spawn_tuner;
+  std::function<Tuner(const pb::Run&)> spawn_tuner;
 };
 
 JobManager spawn_job_manager(Services& services, JobManagerSetup setup);

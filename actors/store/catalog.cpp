@@ -7,21 +7,24 @@
 #include <algorithm>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/store/resumption.hpp"
 
 namespace troupe {
 namespace {
 
-/// Covers the database, the checkpoints and the folders' layout. Format 2 adds the table `removed`,
-/// and keeps secrets from other users.
+/// Covers the database, the checkpoints and the folders' layout. Format 2 adds the tables `removed`
+/// and `briefs`, takes trials out of the runs' records, and keeps secrets from other users.
 constexpr std::int64_t format_version = 2;
-constexpr std::int64_t runs_per_page = 200;
-constexpr std::size_t bytes_per_page = std::size_t{2} << 20;
-/// The table `units` has a row for each of a run's trials, by its number, and these two beside
+constexpr std::int64_t rows_per_page = 200;
+constexpr std::size_t bytes_per_page = std::size_t{1} << 20;
+/// The table `trials` has a row for each of a run's trials, by its number, and these two beside
 /// them.
 constexpr std::int64_t assigned_nodes_row = -1;
 constexpr std::int64_t best_row = -2;
 
+// A trial gets a new `revision` whenever it is written, by which readers ask for what has changed.
 constexpr const char* schema = R"(
   CREATE TABLE IF NOT EXISTS runs (
     key INTEGER PRIMARY KEY,
@@ -29,6 +32,7 @@ constexpr const char* schema = R"(
     series TEXT NOT NULL,
     record BLOB NOT NULL);
   CREATE INDEX IF NOT EXISTS runs_by_series ON runs (series);
+  CREATE TABLE IF NOT EXISTS briefs (run INTEGER PRIMARY KEY REFERENCES runs, record BLOB NOT NULL);
   CREATE TABLE IF NOT EXISTS metrics (
     run INTEGER NOT NULL REFERENCES runs,
     generation INTEGER NOT NULL,
@@ -42,11 +46,13 @@ constexpr const char* schema = R"(
     generations INTEGER NOT NULL,
     reward REAL,
     PRIMARY KEY (run, generations)) WITHOUT ROWID;
-  CREATE TABLE IF NOT EXISTS units (
+  CREATE TABLE IF NOT EXISTS trials (
+    revision INTEGER PRIMARY KEY AUTOINCREMENT,
     run INTEGER NOT NULL REFERENCES runs,
-    unit INTEGER NOT NULL,
+    trial INTEGER NOT NULL,
     record BLOB NOT NULL,
-    PRIMARY KEY (run, unit)) WITHOUT ROWID;
+    UNIQUE (run, trial));
+  CREATE INDEX IF NOT EXISTS trials_by_revision ON trials (run, revision);
   CREATE TABLE IF NOT EXISTS pending (run INTEGER PRIMARY KEY REFERENCES runs, request BLOB NOT NULL);
   CREATE TABLE IF NOT EXISTS drained (node TEXT PRIMARY KEY);
   CREATE TABLE IF NOT EXISTS removed (series TEXT PRIMARY KEY, version INTEGER NOT NULL);
@@ -102,15 +108,9 @@ Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& mig
       // Free pages may hold the environments of ended runs. This fails on a full disk, harmlessly.
       database.tryExec("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
     }
-    SQLite::Transaction upgrade(database, SQLite::TransactionBehavior::IMMEDIATE);
-    database.exec(schema);
-    if (version < format_version) {
-      // Format 1 kept the job of `run_best` as one more trial.
-      database.exec(fmt::format("UPDATE units SET unit = {} WHERE unit = 1000000", best_row));
-      database.exec(fmt::format("PRAGMA user_version = {}", format_version));
-    }
-    upgrade.commit();
-    return Catalog(std::move(database));
+    Catalog catalog(std::move(database));
+    TRY(catalog.transaction([&] { return catalog.upgrade_tables(version); }));
+    return catalog;
   });
 }
 
@@ -154,11 +154,41 @@ Result<> Catalog::read(const std::string& sql, const Take& take, const Values&..
   return sound ? Result<>() : fail("a record in {} is damaged", database_.getFilename());
 }
 
+Result<> Catalog::upgrade_tables(std::int64_t version) {
+  database_.exec(schema);
+  if (version < format_version) {
+    database_.exec(fmt::format("PRAGMA user_version = {}", format_version));
+  }
+  if (!database_.tableExists("units")) {
+    return {};
+  }
+  // Format 1 kept the job of `run_best` as trial 1000000.
+  database_.exec(
+      fmt::format("INSERT INTO trials (run, trial, record) "
+                  "SELECT run, CASE unit WHEN 1000000 THEN {} ELSE unit END, record FROM units; "
+                  "DROP TABLE units",
+                  best_row));
+  std::vector<std::string> ids;
+  TRY(query("SELECT id FROM runs",
+            [&](const SQLite::Statement& row) { ids.push_back(row.getColumn(0).getString()); }));
+  for (const std::string& id : ids) {
+    pb::Run run;
+    TRY(read<pb::Run>(
+        "SELECT record, key FROM runs WHERE id = ?",
+        [&](pb::Run stored, std::int64_t) { run = std::move(stored); }, id));
+    drop_old_trials(run);
+    TRY(put(run));
+  }
+  return {};
+}
+
 Result<> Catalog::put(const pb::Run& run) {
-  return execute(
-      "INSERT INTO runs (id, series, record) VALUES (?, ?, ?) "
-      "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-      run.id(), series_of(run.spec()), run);
+  TRY(
+      execute("INSERT INTO runs (id, series, record) VALUES (?, ?, ?) "
+              "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+              run.id(), series_of(run.spec()), run));
+  return execute("INSERT OR REPLACE INTO briefs VALUES (?, ?)", TRY(key_of(run.id())),
+                 brief_of(run));
 }
 
 Result<std::optional<pb::Run>> Catalog::latest_of(const std::string& series) {
@@ -174,7 +204,7 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
   if (request.run().empty()) {
     std::size_t bytes = 0;
     TRY(read<pb::Run>(
-        "SELECT record, key FROM runs WHERE ?1 = 0 OR key < ?1 ORDER BY key DESC LIMIT ?2",
+        "SELECT record, run FROM briefs WHERE ?1 = 0 OR run < ?1 ORDER BY run DESC LIMIT ?2",
         [&](pb::Run run, std::int64_t key) {
           if (bytes < bytes_per_page) {
             bytes += run.ByteSizeLong();
@@ -182,13 +212,15 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
             list.set_next(key);
           }
         },
-        request.from(), runs_per_page));
+        request.from(), rows_per_page));
     return list;
   }
   // The user's own run of that name comes before one that has no user.
   for (const std::string& name : {request.user() + "/" + request.run(), request.run()}) {
     TRY(read<pb::Run>(
-        "SELECT record, key FROM runs WHERE id = ?1 OR series = ?1 ORDER BY key DESC LIMIT 1",
+        fmt::format("SELECT record, 0 FROM {} WHERE rowid = "
+                    "(SELECT max(key) FROM runs WHERE id = ?1 OR series = ?1)",
+                    request.brief() ? "briefs" : "runs"),
         [&](pb::Run run, std::int64_t) { *list.add_runs() = std::move(run); }, name));
     if (!list.runs().empty()) {
       return list;
@@ -202,7 +234,7 @@ Result<> Catalog::remove(const std::string& id) {
   const std::string series = series_of(id);
   TRY(execute("INSERT OR REPLACE INTO removed VALUES (?, ?)", series,
               TRY(last_version_of(series))));
-  for (const char* table : {"metrics", "validations", "units", "pending"}) {
+  for (const char* table : {"metrics", "validations", "trials", "briefs", "pending"}) {
     TRY(execute(fmt::format("DELETE FROM {} WHERE run = ?", table), key));
   }
   return execute("DELETE FROM runs WHERE key = ?", key);
@@ -253,7 +285,8 @@ Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations)
 Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Changes& changes) {
   const std::int64_t key = TRY(key_of(id));
   const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
-    return execute("INSERT OR REPLACE INTO units VALUES (?, ?, ?)", key, index, record);
+    return execute("INSERT OR REPLACE INTO trials (run, trial, record) VALUES (?, ?, ?)", key,
+                   index, record);
   };
   for (const pb::TrialRecord& record : changes.records()) {
     TRY(put_row(static_cast<std::int64_t>(record.index()), record));
@@ -265,22 +298,38 @@ Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Change
                                       : Result<>();
 }
 
-Result<> Catalog::read_trials(const std::string& id, pb::OpenedRun& opened) {
+Result<pb::TrialPage> Catalog::list_trials(const pb::ListTrials& request) {
+  pb::TrialPage page;
+  *page.mutable_next() = request.after();
+  std::size_t bytes = 0;
+  TRY(read<pb::TrialRecord>(
+      "SELECT record, revision FROM trials INDEXED BY trials_by_revision "
+      "WHERE run = ? AND revision > ? AND trial >= 0 ORDER BY revision LIMIT ?",
+      [&](pb::TrialRecord record, std::int64_t revision) {
+        if (bytes < bytes_per_page) {
+          bytes += record.ByteSizeLong();
+          *page.add_records() = request.whole() ? std::move(record) : summary_of(record);
+          page.mutable_next()->set_position(revision);
+        }
+      },
+      TRY(key_of(request.run())), request.after().position(), rows_per_page));
+  page.set_more(bytes >= bytes_per_page || page.records_size() == rows_per_page);
+  return page;
+}
+
+Result<> Catalog::read_job(const std::string& id, pb::OpenedRun& opened) {
   const std::int64_t key = TRY(key_of(id));
+  const std::string one_row = "SELECT record, trial FROM trials WHERE run = ? AND trial = ?";
   TRY(read<pb::AssignedNodes>(
-      "SELECT record, unit FROM units WHERE run = ? AND unit = ?",
-      [&](pb::AssignedNodes assigned_nodes, std::int64_t) {
-        *opened.mutable_assigned_nodes() = std::move(assigned_nodes);
+      one_row,
+      [&](pb::AssignedNodes nodes, std::int64_t) {
+        *opened.mutable_assigned_nodes() = std::move(nodes);
       },
       key, assigned_nodes_row));
-  TRY(read<pb::TrialRecord>(
-      "SELECT record, unit FROM units WHERE run = ? AND unit = ?",
-      [&](pb::TrialRecord best, std::int64_t) { *opened.mutable_best() = std::move(best); }, key,
-      best_row));
   return read<pb::TrialRecord>(
-      "SELECT record, unit FROM units WHERE run = ? AND unit >= 0",
-      [&](pb::TrialRecord record, std::int64_t) { *opened.add_records() = std::move(record); },
-      key);
+      one_row,
+      [&](pb::TrialRecord best, std::int64_t) { *opened.mutable_best() = std::move(best); }, key,
+      best_row);
 }
 
 Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request) {

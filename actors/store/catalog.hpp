@@ -37,7 +37,9 @@ public:
   Result<> trim_metrics(const std::string& id, std::uint64_t generations);
 
   Result<> put_trials(const std::string& id, const pb::SaveTrials::Changes& changes);
-  Result<> read_trials(const std::string& id, pb::OpenedRun& opened);
+  Result<pb::TrialPage> list_trials(const pb::ListTrials& request);
+  /// Fills in the run's assigned nodes, and the job of `run_best`.
+  Result<> read_job(const std::string& id, pb::OpenedRun& opened);
 
   /// What it takes to resume a run without its client. Null forgets it.
   Result<> set_pending(const std::string& id, const pb::OpenRun* request);
@@ -50,6 +52,9 @@ private:
   using OnRow = std::function<void(const SQLite::Statement&)>;
 
   explicit Catalog(SQLite::Database database) : database_(std::move(database)) {}
+
+  /// Makes the tables, or brings those of release 0.1.0 up to date.
+  Result<> upgrade_tables(std::int64_t version);
 
   /// Runs one statement with `values` for its parameters, which may be messages too.
   template <class... Values>

@@ -24,6 +24,7 @@
 #include "actors/store/resumption.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
+#include "actors/store/summaries.hpp"
 
 namespace troupe {
 namespace {
@@ -180,7 +181,7 @@ public:
       std::ignore = catalog_.erase_deleted();
     }
     summarized_.erase(run.id());
-    return run.spec().user().empty() ? write_summary(folder_, run) : Result<>();
+    return run.spec().user().empty() ? publish_run(folder_of(run.id()), run, rows()) : Result<>();
   }
 
   Result<> save_trials(const pb::SaveTrials& changes) override {
@@ -189,16 +190,22 @@ public:
       std::ignore =
           changed.scalars().empty() ? Result<>() : append_metrics(folder_of(id), changed.scalars());
     }
-    return catalog_.transaction([&]() -> Result<> {
+    TRY(catalog_.transaction([&]() -> Result<> {
       for (const auto& [id, changed] : changes.runs()) {
         TRY(catalog_.put_trials(id, changed));
       }
       return {};
-    });
+    }));
+    for (const auto& [id, changed] : changes.runs()) {
+      if (summarized_.contains(id)) {
+        append_trials(folder_of(id), changed);
+      }
+    }
+    return {};
   }
 
   Result<> save_summary(const pb::Run& run) override {
-    return summarized_.contains(run.id()) ? write_summary(folder_, run) : Result<>();
+    return summarized_.contains(run.id()) ? write_summary(folder_of(run.id()), run) : Result<>();
   }
 
   Result<> set_drained(const pb::Drain& drain) override { return catalog_.set_drained(drain); }
@@ -210,6 +217,10 @@ public:
       relocate(run, folder_of(run.id()));
     }
     return page;
+  }
+
+  Result<pb::TrialPage> list_trials(const pb::ListTrials& request) override {
+    return catalog_.list_trials(request);
   }
 
   Result<pb::KeepChunks> remove(const std::string& id) override {
@@ -237,6 +248,17 @@ public:
   }
 
 private:
+  TrialPages rows() {
+    return [this](const pb::ListTrials& request) { return list_trials(request); };
+  }
+
+  Result<> for_each_row(const std::string& id, const std::function<void(pb::TrialRecord&)>& visit) {
+    pb::ListTrials request;
+    request.set_run(id);
+    request.set_whole(true);
+    return for_each_trial(rows(), request, visit);
+  }
+
   [[nodiscard]] Path folder_of(const std::string& id) const {
     return run_folder(folder_, id).value();
   }
@@ -349,22 +371,35 @@ private:
   Result<> recover_job(const pb::Submit& submit, pb::OpenedRun& opened) {
     pb::Admission& admission = *opened.mutable_admission();
     const pb::Run& run = admission.run();
-    TRY(catalog_.read_trials(run.id(), opened));
-    TrialRecords& records = *opened.mutable_records();
+    TRY(catalog_.read_job(run.id(), opened));
+    bool any_done = false;
+    bool any_results = false;
+    TRY(for_each_row(run.id(), [&](const pb::TrialRecord& record) {
+      any_done |= is_done(record);
+      any_results |= has_results(record);
+      admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
+                                                            : pb::Admission::RESUMED);
+    }));
     const bool may_be_running = !run.spec().local() && !opened.assigned_nodes().nodes().empty();
     const bool progress =
-        have_results(records) || may_be_running || has_files(folder_of(run.id()) / "output");
-    if (have_results(records)) {
+        any_results || may_be_running || has_files(folder_of(run.id()) / "output");
+    if (any_results) {
       TRY(check_comparable(run, submit.spec()));
     }
     if (progress) {
       TRY(check_resumable(run, submit, registry_));
     }
-    if (submit.rejoin() != run.id()) {
-      // A hybrid search comes to the same points again, and builds their commands anew.
-      renew_trials(records, submit.spec(),
-                   !progress || (is_hybrid(submit.spec().experiment().tune()) &&
-                                 !have_results(records) && !may_be_running));
+    const bool resubmitted = submit.rejoin() != run.id();
+    // A hybrid search comes to the same points again, and builds their commands anew.
+    const bool forget_trials = !progress || (is_hybrid(submit.spec().experiment().tune()) &&
+                                             !any_results && !may_be_running);
+    TRY(for_each_row(run.id(), [&](pb::TrialRecord& record) {
+      if (resubmitted) {
+        renew_trial(record, submit.spec(), any_done, forget_trials);
+      }
+      take_up_trial(std::move(record), submit.spec(), opened);
+    }));
+    if (resubmitted) {
       const bool retuned = changes_search(run.spec(), submit.spec(), registry_);
       if (opened.has_best()) {
         TRY(renew_best(*opened.mutable_best(), folder_of(run.id()),
@@ -373,13 +408,9 @@ private:
                            !raises_budget(run.spec(), submit.spec())));
       }
     }
-    admission.set_earlier_attempts(submit.spec().has_best() || records.empty()
+    admission.set_earlier_attempts(submit.spec().has_best() || opened.records().empty()
                                        ? opened.best().started()
-                                       : records[0].started());
-    if (!opened.records().empty()) {
-      admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
-                                                            : pb::Admission::RESUMED);
-    }
+                                       : opened.records(0).started());
     return {};
   }
 
@@ -411,7 +442,10 @@ private:
     renewed.set_folder(folder_of(run.id()));
     *renewed.mutable_places() = run.places();
     if (job) {
-      *renewed.mutable_job() = summary_of(opened.records(), submit.spec());
+      if (!is_search(submit.spec().experiment())) {
+        opened.mutable_statuses()->resize(submit.spec().trial_count(), pb::Run::QUEUED);
+      }
+      count_statuses(opened.statuses(), *renewed.mutable_job());
     } else {
       *renewed.mutable_train()->mutable_totals() = opened.checkpoint().totals();
     }
@@ -428,14 +462,12 @@ private:
     }
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
-      if (resubmitted) {
-        pb::SaveTrials::Changes reset;
-        *reset.mutable_records() = opened.records();
-        if (opened.has_best()) {
-          *reset.mutable_best() = opened.best();
-        }
-        TRY(catalog_.put_trials(run.id(), reset));
+      pb::SaveTrials::Changes renewed;
+      *renewed.mutable_records() = opened.records();
+      if (opened.has_best()) {
+        *renewed.mutable_best() = opened.best();
       }
+      TRY(catalog_.put_trials(run.id(), renewed));
       if (resubmitted && !run.spec().user().empty()) {
         pb::OpenRun pending = request;
         pending.mutable_submit()->set_rejoin(run.id());
@@ -454,7 +486,7 @@ private:
       return {};
     }
     summarized_.insert(run.id());
-    return write_summary(folder_, run);
+    return publish_run(folder_of(run.id()), run, rows());
   }
 
   Path folder_;

@@ -18,10 +18,6 @@ pb::JobContext lasting_part(const pb::JobContext& context) {
   return kept;
 }
 
-bool is_done(const pb::TrialRecord& record) {
-  return record.status() == pb::Run::SUCCEEDED || record.status() == pb::Run::STOPPED;
-}
-
 void requeue(pb::TrialRecord& record) {
   record.set_status(pb::Run::QUEUED);
   record.set_restarts(0);
@@ -32,27 +28,27 @@ void requeue(pb::TrialRecord& record) {
 
 }  // namespace
 
-bool have_results(const TrialRecords& records) {
-  return std::ranges::any_of(records, [](const pb::TrialRecord& record) {
-    return is_done(record) || record.context().has_checkpoint() || record.context().mirrored();
-  });
+bool is_done(const pb::TrialRecord& record) {
+  return record.status() == pb::Run::SUCCEEDED || record.status() == pb::Run::STOPPED;
 }
 
-void renew_trials(TrialRecords& records, const pb::RunSpec& spec, bool forget_trials) {
-  const bool failures_count =
-      !spec.experiment().tune().metric().empty() && std::ranges::any_of(records, is_done);
-  for (pb::TrialRecord& record : records) {
-    if (is_done(record) || (failures_count && record.status() == pb::Run::FAILED)) {
-      continue;
-    }
-    requeue(record);
-    if (forget_trials) {
-      record.clear_trial();
-    } else if (const pb::Tune& tune = spec.experiment().tune();
-               record.has_trial() && (record.index() > 0 || !is_hybrid(tune))) {
-      tune.has_trial_time() ? record.mutable_trial()->set_time_limit(tune.trial_time())
-                            : record.mutable_trial()->clear_time_limit();
-    }
+bool has_results(const pb::TrialRecord& record) {
+  return is_done(record) || record.context().has_checkpoint() || record.context().mirrored();
+}
+
+void renew_trial(pb::TrialRecord& record, const pb::RunSpec& spec, bool any_done,
+                 bool forget_trial) {
+  const pb::Tune& tune = spec.experiment().tune();
+  const bool failure_counts = any_done && !tune.metric().empty();
+  if (is_done(record) || (failure_counts && record.status() == pb::Run::FAILED)) {
+    return;
+  }
+  requeue(record);
+  if (forget_trial) {
+    record.clear_trial();
+  } else if (record.has_trial() && (record.index() > 0 || !is_hybrid(tune))) {
+    tune.has_trial_time() ? record.mutable_trial()->set_time_limit(tune.trial_time())
+                          : record.mutable_trial()->clear_time_limit();
   }
 }
 
@@ -72,22 +68,25 @@ Result<> renew_best(pb::TrialRecord& best, const Path& run_folder, bool winner_s
   return {};
 }
 
-pb::JobResult summary_of(const TrialRecords& records, const pb::RunSpec& spec) {
-  pb::JobResult summary;
+void take_up_trial(pb::TrialRecord record, const pb::RunSpec& spec, pb::OpenedRun& opened) {
+  // It counts as running again once its node has reported it.
+  if (record.status() == pb::Run::RUNNING) {
+    record.set_status(pb::Run::QUEUED);
+  }
   const bool search = is_search(spec.experiment());
-  std::string& statuses = *summary.mutable_statuses();
-  statuses.assign(search ? 0 : spec.trial_count(), pb::Run::QUEUED);
-  for (const pb::TrialRecord& record : records) {
-    if (search && record.has_trial()) {
-      statuses.resize(std::max<std::size_t>(statuses.size(), record.index() + 1), pb::Run::QUEUED);
-    }
+  const bool counted = search ? record.has_trial() : record.index() < spec.trial_count();
+  if (counted) {
+    std::string& statuses = *opened.mutable_statuses();
+    statuses.resize(std::max<std::size_t>(statuses.size(), record.index() + 1), pb::Run::QUEUED);
+    statuses[record.index()] = static_cast<char>(record.status());
+    opened.set_search_seconds(std::max(opened.search_seconds(), record.trial().ended_after()));
   }
-  for (const pb::TrialRecord& record : records) {
-    if (record.index() < statuses.size()) {
-      statuses[record.index()] = static_cast<char>(record.status());
-    }
+  const bool over = search ? record.status() != pb::Run::QUEUED : is_done(record);
+  if (counted && over && spec.experiment().has_tune()) {
+    opened.set_other_restarts(opened.other_restarts() + record.restarts());
+  } else {
+    *opened.add_records() = std::move(record);
   }
-  return summary;
 }
 
 }  // namespace troupe

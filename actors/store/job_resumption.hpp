@@ -7,20 +7,20 @@
 
 namespace troupe {
 
-using TrialRecords = google::protobuf::RepeatedPtrField<pb::TrialRecord>;
+bool is_done(const pb::TrialRecord& record);
+/// Whether starting over would throw any of its work away.
+bool has_results(const pb::TrialRecord& record);
 
-/// Whether starting over would throw any work away.
-bool have_results(const TrialRecords& records);
-
-/// Gives those that did not succeed another chance. A search keeps its failures, which are answers
-/// too, unless it has nothing else. With `forget_trials` it chooses all of its trials again.
-void renew_trials(TrialRecords& records, const pb::RunSpec& spec, bool forget_trials);
+/// Gives a trial that did not succeed another chance. A search keeps its failures, which are
+/// answers too, as long as `any_done`. With `forget_trial` the search chooses the trial again.
+void renew_trial(pb::TrialRecord& record, const pb::RunSpec& spec, bool any_done,
+                 bool forget_trial);
 
 /// Gives the job of `run_best` another chance. Unless the winner stands, it sets that job's files
 /// aside, and the search chooses a winner again.
 Result<> renew_best(pb::TrialRecord& best, const Path& run_folder, bool winner_stands);
 
-/// One Run.Status for each trial.
-pb::JobResult summary_of(const TrialRecords& records, const pb::RunSpec& spec);
+/// Counts a row into what the job manager starts from, and keeps the row only if that needs it.
+void take_up_trial(pb::TrialRecord record, const pb::RunSpec& spec, pb::OpenedRun& opened);
 
 }  // namespace troupe

@@ -1,27 +1,14 @@
 #include "actors/store/run_folders.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
 #include "actors/base/text.hpp"
-#include "actors/experiment/run_record.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/input_changes.hpp"
 
 namespace troupe {
-namespace {
-
-/// Without taking the lock, which would turn away a run that is starting.
-bool in_use(const Path& store) {
-  const auto lock = open_file(store / "lock", O_RDONLY);
-  struct flock probe = {};
-  probe.l_type = F_RDLCK;
-  return lock && ::fcntl(lock->get(), F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK;
-}
-
-}  // namespace
 
 Result<Path> run_folder(const Path& store, const std::string& id) {
   if (!is_plain_path(id) || id.find('@') == std::string::npos) {
@@ -69,37 +56,6 @@ double last_sign_of_life(const Path& folder) {
     }
   }
   return last;
-}
-
-Result<> write_summary(const Path& store, const pb::Run& run) {
-  // The database has the truth, so this need not survive a power cut.
-  const Path file = TRY(run_folder(store, run.id())) / "summary";
-  const Path staged = file.string() + ".partial";
-  TRY(write_file(staged, {run.SerializeAsString()}, 0600));
-  return rename_file(staged, file);
-}
-
-std::vector<pb::Run> read_summaries(const Path& store) {
-  // First, or a run that ends in between would seem to have been killed.
-  const bool held_before = in_use(store);
-  std::vector<pb::Run> runs;
-  for (const std::string& name : matching_files(store, "*@*/summary")) {
-    pb::Run run;
-    if (run.ParseFromString(read_file(store / name, std::size_t{1} << 30).value_or("")) &&
-        !run.id().empty()) {
-      relocate(run, std::filesystem::absolute(store / name).lexically_normal().parent_path());
-      runs.push_back(std::move(run));
-    }
-  }
-  std::ranges::sort(runs, std::greater(), &pb::Run::submitted);
-  const bool held = held_before || in_use(store);
-  for (pb::Run& run : runs) {
-    if (is_active(run) && (!held || &run != runs.data())) {
-      run.set_status(pb::Run::INTERRUPTED);
-      run.clear_waiting();
-    }
-  }
-  return runs;
 }
 
 }  // namespace troupe

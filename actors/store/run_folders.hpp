@@ -1,9 +1,8 @@
 #pragma once
 
-// The layout of a store's folder, and what can be read from it without its lock.
+// The layout of a store's folder.
 
 #include <string>
-#include <vector>
 
 #include "actors/base/files.hpp"
 #include "messages/state.pb.h"
@@ -23,9 +22,5 @@ void protect_run_folder(const Path& folder);
 
 /// When a run that was killed last wrote to its folder, in seconds since 1970.
 double last_sign_of_life(const Path& folder);
-
-Result<> write_summary(const Path& store, const pb::Run& run);
-/// Of the embedded runs, from the latest back. If nobody holds the store, none is still going.
-std::vector<pb::Run> read_summaries(const Path& store);
 
 }  // namespace troupe

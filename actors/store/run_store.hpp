@@ -18,11 +18,12 @@ public:
   virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
   virtual Result<> close(const pb::Run& run) = 0;
   virtual Result<> save_trials(const pb::SaveTrials& changes) = 0;
-  /// Unless the run has ended meanwhile.
+  /// Takes a brief record. Does nothing if the run has ended meanwhile.
   virtual Result<> save_summary(const pb::Run& run) = 0;
   virtual Result<> set_drained(const pb::Drain& drain) = 0;
   virtual Result<pb::Recalled> recall() = 0;
   virtual Result<pb::RunList> list(const pb::ListRuns& request) = 0;
+  virtual Result<pb::TrialPage> list_trials(const pb::ListTrials& request) = 0;
   /// With its folder. Returns the snapshots that other runs still use.
   virtual Result<pb::KeepChunks> remove(const std::string& id) = 0;
   /// Part of a run's exported parameters.

@@ -59,6 +59,10 @@ private:
         [this](const pb::ListRuns& request) {
           return on_disk<pb::RunList>([request](RunStore& runs) { return runs.list(request); });
         },
+        [this](const pb::ListTrials& request) {
+          return on_disk<pb::TrialPage>(
+              [request](RunStore& runs) { return runs.list_trials(request); });
+        },
         [this](const pb::RemoveRun& request) {
           return on_disk<pb::KeepChunks>(
               [request](RunStore& runs) { return runs.remove(request.run()); });

@@ -7,6 +7,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/early_stop.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/tuner/ranking.hpp"
@@ -88,7 +89,8 @@ public:
     observe(trials);
     std::vector<double> memo;
     if (!trials.empty()) {
-      memo.assign(trials.back().memo().begin(), trials.back().memo().end());
+      const pb::Trial last = unpacked(trials.back());
+      memo.assign(last.memo().begin(), last.memo().end());
     }
     std::optional<Position> position = first_guess();
     position = position ? position : settle(searcher_->suggest(*this, memo));
@@ -201,7 +203,7 @@ private:
   void note_positions(std::span<const pb::Trial> trials) {
     for (std::size_t i = history_.size(); i < trials.size(); ++i) {
       history_.push_back(
-          {space_.position_of(trials[i].point()).value_or(Position(axes().size(), 0.5))});
+          {space_.position_of(unpacked(trials[i]).point()).value_or(Position(axes().size(), 0.5))});
       tried_.insert(key_of(history_.back().position));
     }
   }

@@ -15,7 +15,7 @@ class Proposer {
 public:
   virtual ~Proposer() = default;
 
-  /// Nothing once the space is used up.
+  /// Nothing once the space is used up. The trials may be packed.
   virtual std::optional<pb::Trial> next(std::span<const pb::Trial> trials) = 0;
   /// Every point, in the order of a search without results. Nothing if they are too many to list.
   virtual std::optional<std::vector<pb::Point>> candidates() = 0;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 
 namespace troupe {
@@ -219,7 +220,8 @@ std::vector<std::pair<std::string, double>> importance(std::span<const pb::Trial
   std::vector<std::vector<double>> columns;
   std::map<std::string, double> codes;
   for (std::size_t row = 0; row < scored.size(); ++row) {
-    for (const pb::Value& value : scored[row]->point().values()) {
+    const pb::Trial trial = unpacked(*scored[row]);
+    for (const pb::Value& value : trial.point().values()) {
       const auto column =
           static_cast<std::size_t>(std::ranges::find(names, value.name()) - names.begin());
       if (column == names.size()) {

@@ -5,6 +5,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/ranking.hpp"
 
 namespace troupe {
@@ -22,6 +23,15 @@ Result<Study> Study::of(const pb::RunSpec& spec, const Registry& registry) {
     study.judge_.emplace(study.tune(), TRY(registry.make<EarlyStop>(study.tune().early_stop())));
   }
   return study;
+}
+
+void Study::recall(const pb::TrialPage& page) {
+  for (const pb::TrialRecord& row : page.records()) {
+    // A trial that has been given another chance still holds the status that it ended with.
+    if (is_finished(row.trial()) && row.status() == row.trial().status()) {
+      take(row.trial());
+    }
+  }
 }
 
 pb::TunerAdvice Study::advise(const pb::TunerQuestion& question) {
@@ -73,9 +83,11 @@ void Study::take(const pb::Trial& trial) {
     as_due_.resize(id + 1);
   }
   unfinished_ += (is_finished(trials_[id]) ? 1 : 0) - (is_finished(trial) ? 1 : 0);
-  trials_[id] = trial;
-  trials_[id].clear_readings();
-  as_due_[id] = trials_[id];
+  as_due_[id] = packed(trial);
+  trials_[id] = as_due_[id];
+  // Clearing would keep the memory.
+  std::string().swap(*trials_[id].mutable_packed());
+  std::string().swap(*as_due_[id].mutable_error());
   if (spoils_the_search(trial) ||
       (trial.status() != pb::Run::QUEUED &&
        std::ranges::count(trial.readings(), "", &pb::Reading::refusal) < trial.readings_size())) {
@@ -146,6 +158,7 @@ void Study::conclude(pb::TunerAdvice& advice) const {
     advice.set_error("no trial succeeded");
   } else if (spec_.has_best()) {
     pb::Trial& winner = *advice.mutable_winner() = *ranked.front();
+    winner.MergeFromString(as_due_[winner.id()].packed());
     winner.clear_time_limit();
     proposer_->complete(winner, true);
     winner.mutable_args()->MergeFrom(spec_.best_args());

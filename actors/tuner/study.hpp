@@ -14,6 +14,8 @@ class Study {
 public:
   static Result<Study> of(const pb::RunSpec& spec, const Registry& registry);
 
+  /// Takes the stored trials that have ended. The first question brings the others.
+  void recall(const pb::TrialPage& page);
   pb::TunerAdvice advise(const pb::TunerQuestion& question);
 
 private:
@@ -30,8 +32,9 @@ private:
   std::unique_ptr<Proposer> proposer_;
   std::optional<CurveJudge> judge_;
 
-  /// As they ended; and as the proposer sees them, with each stop exactly where it was due.
+  /// Only the outcome of each, as it ended.
   std::vector<pb::Trial> trials_;
+  /// Packed, and as the proposer sees them: with each stop exactly where it was due.
   std::vector<pb::Trial> as_due_;
   /// Those whose metric cannot be read.
   std::set<std::uint64_t> unreadable_;

@@ -5,6 +5,7 @@
 
 namespace troupe {
 
-Tuner spawn_tuner(Services& services, pb::RunSpec spec);
+/// It reads the trials that have already ended from `store`.
+Tuner spawn_tuner(Services& services, const pb::Run& run, const TrialSource& store);
 
 }  // namespace troupe

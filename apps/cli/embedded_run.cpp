@@ -95,8 +95,10 @@ Result<int> detach_embedded(Process& process, const RunOptions& options, const P
     process.console().say("warning: " + warning);
   }
   const pb::Run& run = answer.admission().run();
-  process.console().print_result(
-      run_as_json(run),
+  Trials trials;
+  TRY(trials.update(run, folder_archive({folder}, process.registry())->trials_of(run)));
+  print_run(
+      process.console(), run, trials,
       fmt::format("{} goes on in the background, and writes to {}.\n", run.id(), log.string()));
   return 0;
 }

@@ -98,8 +98,8 @@ std::string time_of(double seconds) {
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(static_cast<std::time_t>(seconds)));
 }
 
-std::string details_of(const pb::Run& run) {
-  std::string text = run_as_text(run, 0);
+std::string details_of(const pb::Run& run, const Trials& trials) {
+  std::string text = run_as_text(run, trials, 0);
   const auto add = [&](std::string_view name, const std::string& value) {
     text += value.empty() ? "" : fmt::format("  {}: {}\n", name, value);
   };
@@ -134,21 +134,22 @@ Result<int> show_status(Process& process, const EndpointOptions& endpoint,
   Records records(process, endpoint);
   TRY(records.open(options));
   if (!options.run.empty()) {
-    const pb::Run run = TRY(records->find(options.run));
-    process.console().print_result(run_as_json(run), details_of(run));
+    pb::Run run = TRY(records->find(options.run));
+    const Trials trials = TRY(records->load(run));
+    print_run(process.console(), run, trials, details_of(run, trials));
     return 0;
   }
-  Json runs = Json::array();
+  const std::vector<pb::Run> runs = TRY(records->list());
   std::vector<std::vector<std::string>> rows{{"RUN", "STATUS", "SUBMITTED", "TIME", ""}};
-  for (const pb::Run& run : TRY(records->list())) {
-    runs.push_back(run_as_json(run));
+  for (const pb::Run& run : runs) {
     const double end = is_active(run) ? wall_time() : run.ended();
-    rows.push_back({run.id(), runs.back()["status"], time_of(run.submitted()),
-                    end > 0 ? format_seconds(std::max(0.0, end - run.submitted())) : "",
-                    note_on(run)});
+    rows.push_back(
+        {run.id(), lower_case(pb::Run::Status_Name(run.status())), time_of(run.submitted()),
+         end > 0 ? format_seconds(std::max(0.0, end - run.submitted())) : "", note_on(run)});
   }
-  process.console().print_result({{"runs", runs}},
-                                 runs.empty() ? "There are no runs yet.\n" : format_table(rows));
+  process.console().print_result(
+      process.console().owes_json() ? TRY(records->json_of(runs)) : Json(),
+      runs.empty() ? "There are no runs yet.\n" : format_table(rows));
   return 0;
 }
 
@@ -156,15 +157,16 @@ Result<int> show_best(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options) {
   Records records(process, endpoint);
   TRY(records.open(options));
-  const pb::Run run = TRY(records->find(options.run));
+  pb::Run run = TRY(records->find(options.run));
+  const Trials all = TRY(records->load(run));
+  const std::vector<pb::Trial>& trials = all.searched();
   const pb::Tune& tune = run.spec().experiment().tune();
   if (tune.metric().empty()) {
     return bad_input("{} has no tune.metric, so none of it is best", run.id());
   }
   if (!options.csv.empty()) {
-    TRY(write_file(options.csv, {trials_as_csv(run)}));
+    TRY(write_file(options.csv, {trials_as_csv(run, trials)}));
   }
-  const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
   const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
   if (const auto spoilt = std::ranges::find_if(trials, spoils_the_search); spoilt != trials.end()) {
     return fail("{} has no best trial: {}", run.id(), spoilt->error());
@@ -173,10 +175,10 @@ Result<int> show_best(Process& process, const EndpointOptions& endpoint,
     return fail("no trial of {} has succeeded", run.id());
   }
   const std::string command = command_for_trial(run, *ranked.front(), process.registry());
-  Json json = run_as_json(run);
+  Json json = run_as_json(run, all);
   json["tune"]["best"]["command"] = command;
   json["tune"]["importance"] = Json::object();
-  std::string text = job_as_text(run);
+  std::string text = job_as_text(run, all);
   for (const char* heading = "  importance:"; const auto& [name, share] : importance(trials)) {
     json["tune"]["importance"][name] = share;
     text += fmt::format("{:<14}{:3.0f}% {}\n", std::exchange(heading, ""), 100 * share, name);
@@ -212,7 +214,12 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   };
   std::optional<Signal> signal;
   if (options.follow) {
+    if (run.spec().experiment().has_tune() && !options.logs.trial) {
+      reader.follow_trials(records->trials_of(run));
+    }
     signal = TRY(records.follow(run, step));
+    // A node that was lost may have sent a log after its trial had ended elsewhere.
+    reader.follow_trials(nullptr);
   }
   while (!signal && !printer.closed() && TRY(step())) {
   }
@@ -249,10 +256,15 @@ Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
   TRY(records.open(options));
   pb::Run run = TRY(records->find(options.run));
   const std::optional<Signal> signal = TRY(records.follow(run, [] { return false; }));
+  const Result<Trials> trials = records->load(run);
+  if (!trials) {
+    // The signal may have come while the coordinator was away.
+    return signal ? Result<int>(exit_status_for(*signal)) : Failure(trials.error());
+  }
   if (!signal) {
     records.fetch(run);
   }
-  process.console().print_result(run_as_json(run), run_as_text(run, 0));
+  print_run(process.console(), run, *trials, run_as_text(run, *trials, 0));
   if (!run.error().empty()) {
     process.console().say("error: " + run.error());
   }
@@ -263,8 +275,9 @@ Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
                        const RecordOptions& options) {
   Records records(process, endpoint);
   TRY(records.open(options, true));
-  const pb::Run run = TRY(records->cancel(options.run));
-  process.console().print_result(run_as_json(run), run_as_text(run, 0));
+  pb::Run run = TRY(records->cancel(options.run));
+  const Trials trials = TRY(records->load(run));
+  print_run(process.console(), run, trials, run_as_text(run, trials, 0));
   return 0;
 }
 

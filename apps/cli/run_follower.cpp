@@ -17,6 +17,7 @@
 #include "apps/cli/fetch_results.hpp"
 #include "apps/cli/progress_display.hpp"
 #include "apps/cli/search_display.hpp"
+#include "apps/reports/archive.hpp"
 #include "apps/reports/job_report.hpp"
 #include "apps/reports/run_report.hpp"
 #include "apps/reports/search_report.hpp"
@@ -76,7 +77,8 @@ public:
       open_when_due();
       TRY(hooks_.opened());
     } else if (options_.detach) {
-      console_.print_result(run_as_json(run_), run_.id() + '\n');
+      TRY(read_trials());
+      print_run(console_, run_, trials_, run_.id() + '\n');
       return 0;
     }
     for (Instant next_poll = Clock::now() + poll_interval; is_active(run_);) {
@@ -141,12 +143,28 @@ private:
     if (progress.has_totals() && !options_.scoring && !hooks_.quiet) {
       display_.show(progress, Clock::now());
     } else if (is_search(experiment)) {
-      search_display_.show(run_, progress);
+      search_changed_ = true;
     } else if (experiment.has_tune() && console_.columns()) {
       console_.set_status(trial_counts(run_));
     } else if (experiment.has_tune() && Clock::now() - last_line_ > 10s) {
       last_line_ = Clock::now();
       console_.say(trial_counts(run_));
+    }
+  }
+
+  Result<bool> read_trials() {
+    return trials_.update(run_, trials_at(host_), [this](const pb::Trial& trial) {
+      search_display_.tell_end(run_, trial);
+    });
+  }
+
+  void show_search() {
+    if (read_trials().value_or(false)) {
+      hooks_.on_trials(run_, trials_);
+      search_changed_ = true;
+    }
+    if (std::exchange(search_changed_, false)) {
+      search_display_.show(run_, trials_.searched());
     }
   }
 
@@ -170,6 +188,9 @@ private:
       stop(pb::Run::CANCELLED);
     }
     stop_if_edited();
+    if (is_search(run_.spec().experiment())) {
+      show_search();
+    }
     // While the link is down, it waits.
     return logs_ && printer_ && !printer_->closed() &&
            logs_
@@ -192,6 +213,10 @@ private:
     }
     const pb::Experiment& experiment = run_.spec().experiment();
     if (experiment.has_tune() && !edits_) {
+      if (is_search(experiment) && admission.kind() != pb::Admission::STARTED) {
+        // Those that ended before this command began get no line.
+        TRY(trials_.update(run_, trials_at(host_)));
+      }
       edits_.emplace(run_.spec(), process_.registry());
     }
     if (experiment.has_job() && (!experiment.has_tune() || run_.spec().has_best()) && !logs_ &&
@@ -240,7 +265,9 @@ private:
   }
 
   int detach(Signal signal) {
-    console_.print_result(run_as_json(run_), "");
+    // While the coordinator is away, the trials are as they were last read.
+    std::ignore = read_trials();
+    print_run(console_, run_, trials_, "");
     console_.say(
         fmt::format("Detached; {} goes on at the coordinator. Run {} to follow it again, or "
                     "`troupe cancel {}` to stop it.",
@@ -284,12 +311,14 @@ private:
     }
   }
 
-  int conclude() {
+  Result<int> conclude() {
     while (!signal_ && poll()) {
     }
     if (printer_) {
       printer_->finish();
     }
+    TRY(read_trials());
+    hooks_.on_trials(run_, trials_);
     if (!embedded()) {
       fetch_results(host_, console_, folder_, run_);
     }
@@ -297,13 +326,13 @@ private:
     mention_edits();
     const bool search = is_search(run_.spec().experiment());
     if (hooks_.quiet && search) {
-      console_.say(trim(job_as_text(run_)));
+      console_.say(trim(job_as_text(run_, trials_)));
     }
     const std::uint64_t evaluations = run_.train().totals().evaluations();
-    console_.print_result(
-        run_as_json(run_),
-        hooks_.quiet ? ""
-                     : run_as_text(run_, evaluations - std::min(evaluations, evaluations_before_)));
+    print_run(console_, run_, trials_,
+              hooks_.quiet ? ""
+                           : run_as_text(run_, trials_,
+                                         evaluations - std::min(evaluations, evaluations_before_)));
     if (run_.status() == pb::Run::SUCCEEDED) {
       return 0;
     }
@@ -340,6 +369,8 @@ private:
   ProgressDisplay display_;
   SearchDisplay search_display_;
   pb::Run run_;
+  Trials trials_;
+  bool search_changed_ = false;
   std::uint64_t evaluations_before_ = 0;
   std::optional<Signal> signal_;
   std::optional<LogReader> logs_;

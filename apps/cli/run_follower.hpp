@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "apps/cli/commands.hpp"
+#include "apps/reports/trials.hpp"
 
 namespace troupe {
 
@@ -17,6 +18,9 @@ struct FollowHooks {
   std::function<void(Signal)> on_signal = [](Signal) {};
   /// Also at the end.
   std::function<void(const pb::Run&)> on_progress = [](const pb::Run&) {};
+  /// Whenever a search's trials have changed, and at its end.
+  std::function<void(const pb::Run&, const Trials&)> on_trials = [](const pb::Run&, const Trials&) {
+  };
   /// The job's output reaches the console by another way, and is all that goes to stdout.
   bool quiet = false;
   /// Completes "To resume, run ...".

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "actors/experiment/sweep.hpp"
 #include "apps/reports/search_report.hpp"
 
 namespace troupe {
@@ -15,27 +14,25 @@ constexpr Duration count_interval = 10s;
 
 }  // namespace
 
-void SearchDisplay::show(const pb::Run& run, const pb::Progress& progress) {
-  const bool table = console_.columns() && !lines_only_;
-  const std::string prefix = lines_only_ ? "troupe: " : "";
-  for (const pb::Trial& trial : progress.job().trials()) {
-    if (is_finished(trial) && told_.insert(trial.id()).second &&
-        (!table || trial.status() == pb::Run::FAILED) && ++lines_ <= most_lines) {
-      console_.say(prefix + trial_line(run, trial));
-    }
+void SearchDisplay::tell_end(const pb::Run& run, const pb::Trial& trial) {
+  if ((!draws_table() || trial.status() == pb::Run::FAILED) && ++lines_ <= most_lines) {
+    say(trial_line(run, trial));
   }
+}
+
+void SearchDisplay::show(const pb::Run& run, std::span<const pb::Trial> trials) {
   if (run.job().has_best()) {
     console_.set_status("");
     if (!std::exchange(told_best_, true)) {
       const pb::Trial& winner = run.job().best().trial();
-      console_.say(fmt::format("{}running the best, trial {}: {}", prefix, winner.id(),
-                               params_as_text(winner.point())));
+      say(fmt::format("running the best, trial {}: {}", winner.id(),
+                      params_as_text(winner.point())));
     }
-  } else if (table) {
-    console_.set_status(search_table(run, live_rows, true) + search_counts(run));
+  } else if (draws_table()) {
+    console_.set_status(search_table(run, trials, live_rows, true) + search_counts(run));
   } else if (lines_ > most_lines && Clock::now() - last_count_ > count_interval) {
     last_count_ = Clock::now();
-    console_.say(prefix + search_counts(run));
+    say(search_counts(run));
   }
 }
 

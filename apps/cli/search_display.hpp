@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <span>
 
 #include "apps/reports/console.hpp"
 #include "messages/wire.pb.h"
@@ -14,14 +14,15 @@ public:
   /// With `lines_only` no table is drawn, as others write to the terminal too.
   SearchDisplay(Console& console, bool lines_only) : console_(console), lines_only_(lines_only) {}
 
-  /// `run` has had the progress applied.
-  void show(const pb::Run& run, const pb::Progress& progress);
+  void tell_end(const pb::Run& run, const pb::Trial& trial);
+  void show(const pb::Run& run, std::span<const pb::Trial> trials);
 
 private:
+  [[nodiscard]] bool draws_table() const { return console_.columns() && !lines_only_; }
+  void say(const std::string& line) { console_.say((lines_only_ ? "troupe: " : "") + line); }
+
   Console& console_;
   bool lines_only_;
-  /// Trials that had ended before this command began, or have been told of.
-  std::set<std::uint64_t> told_;
   std::size_t lines_ = 0;
   Instant last_count_ = Clock::now();
   bool told_best_ = false;

@@ -105,7 +105,7 @@ Result<Json> Api::get(const std::string& path, const Query& query) const {
   if (slash != std::string::npos && std::ranges::count(parts_of_run, rest.substr(slash + 1)) > 0) {
     return part_of(TRY(find(rest.substr(0, slash))), rest.substr(slash + 1), query);
   }
-  return run_as_json(TRY(find(rest)));
+  return archive_->json_of(TRY(find(rest)));
 }
 
 Result<Json> Api::post(const std::string& path) const {
@@ -116,7 +116,7 @@ Result<Json> Api::post(const std::string& path) const {
   }
   const pb::Run run =
       TRY(find(path.substr(runs_prefix.size(), path.size() - runs_prefix.size() - action.size())));
-  return run_as_json(TRY(archive_->cancel(run.id())));
+  return archive_->json_of(TRY(archive_->cancel(run.id())));
 }
 
 Result<std::string> Api::metrics() const {
@@ -135,14 +135,17 @@ Result<pb::NodeList> Api::nodes() const {
 }
 
 Result<Json> Api::list_runs(bool brief) const {
+  if (!brief) {
+    return archive_->json_of(TRY(archive_->list()));
+  }
   Json runs = Json::array();
   for (const pb::Run& run : TRY(archive_->list())) {
-    runs.push_back(brief ? run_in_brief(run) : run_as_json(run));
+    runs.push_back(run_in_brief(run));
   }
   return Json{{"runs", std::move(runs)}};
 }
 
-Result<Json> Api::part_of(const pb::Run& run, const std::string& part, const Query& query) const {
+Result<Json> Api::part_of(pb::Run run, const std::string& part, const Query& query) const {
   const ArtifactCalls artifacts = archive_->files_of(run);
   if (part == "metrics") {
     const std::vector<std::string> trials = split(word_in(query, "trials"), ',');
@@ -151,14 +154,15 @@ Result<Json> Api::part_of(const pb::Run& run, const std::string& part, const Que
                                                                  {trials.begin(), trials.end()}))}};
   }
   if (part == "importance") {
-    const std::vector<pb::Trial> trials(run.job().trials().begin(), run.job().trials().end());
+    const Trials trials = TRY(archive_->load(run));
     Json shares = Json::object();
-    for (const auto& [name, share] : importance(trials)) {
+    for (const auto& [name, share] : importance(trials.searched())) {
       shares[name] = share;
     }
     return Json{{"importance", shares}};
   }
   if (part == "settings") {
+    TRY(archive_->complete(run));
     return Json{{"settings", public_settings(run, registry_)}};
   }
   return part == "logs" ? logs_of(artifacts, run, query) : read_log(artifacts, run, query);

@@ -27,7 +27,7 @@ private:
   [[nodiscard]] Result<pb::Run> find(const std::string& name) const;
   [[nodiscard]] Result<pb::NodeList> nodes() const;
   [[nodiscard]] Result<Json> list_runs(bool brief) const;
-  [[nodiscard]] Result<Json> part_of(const pb::Run& run, const std::string& part,
+  [[nodiscard]] Result<Json> part_of(pb::Run run, const std::string& part,
                                      const Query& query) const;
 
   std::unique_ptr<Archive> archive_;

@@ -6,6 +6,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "apps/reports/context_report.hpp"
 
 namespace troupe {
@@ -75,7 +76,7 @@ void add_run(Families& out, const pb::Run& run) {
   for (int status = 0; run.spec().experiment().has_tune() && status <= pb::Run::Status_MAX;
        ++status) {
     out.add("trials", "Trials, by status.", {{"run", run.id()}, {"status", status_label(status)}},
-            std::ranges::count(run.job().statuses(), static_cast<char>(status)));
+            trials_with(run.job(), static_cast<pb::Run::Status>(status)));
   }
 }
 

@@ -1,7 +1,10 @@
 #include "apps/reports/archive.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "actors/base/machine.hpp"
@@ -12,6 +15,8 @@
 #include "actors/store/files/folder.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
+#include "actors/store/summaries.hpp"
+#include "apps/reports/run_report.hpp"
 
 namespace troupe {
 namespace {
@@ -41,9 +46,19 @@ public:
     pb::ListRuns request;
     request.set_run(name);
     request.set_user(user_name());
+    request.set_brief(true);
     return name.empty() ? bad_input("name a run")
                         : Result<pb::Run>(TRY(host_.list_runs(request)).runs(0));
   }
+
+  Result<> complete(pb::Run& run) override {
+    pb::ListRuns request;
+    request.set_run(run.id());
+    run = TRY(host_.list_runs(request)).runs(0);
+    return {};
+  }
+
+  TrialPages trials_of(const pb::Run& /*run*/) override { return trials_at(host_); }
 
   ArtifactCalls files_of(const pb::Run& run) override {
     return own_ ? files_on_this_machine(run) : host_.artifacts();
@@ -103,6 +118,30 @@ public:
                      names.empty() ? "" : suggest(name, names));
   }
 
+  Result<> complete(pb::Run& run) override {
+    if (run.spec().user().empty()) {
+      run = TRY(read_whole_record(run));
+      return {};
+    }
+    pb::ListRuns request;
+    request.set_run(run.id());
+    const pb::Run whole =
+        TRY(in_database(run, [&](RunStore& store) { return store.list(request); })).runs(0);
+    *run.mutable_spec() = whole.spec();
+    if (run.has_train()) {
+      *run.mutable_train() = whole.train();
+    }
+    return {};
+  }
+
+  TrialPages trials_of(const pb::Run& run) override {
+    return [this, run](const pb::ListTrials& request) {
+      return run.spec().user().empty()
+                 ? read_trials(run.folder(), request)
+                 : in_database(run, [&](RunStore& store) { return store.list_trials(request); });
+    };
+  }
+
   ArtifactCalls files_of(const pb::Run& run) override { return files_on_this_machine(run); }
 
   Result<pb::Run> cancel(const std::string& name) override {
@@ -129,6 +168,15 @@ public:
   }
 
 private:
+  /// For the runs of a standing coordinator that has stopped. The database is held only for the
+  /// call, so that the coordinator can start again.
+  template <class Read>
+  std::invoke_result_t<Read, RunStore&> in_database(const pb::Run& run, const Read& read) {
+    const std::scoped_lock lock(database_mutex_);
+    return read(*TRY(open_disk_store(store_of(run), registry_)));
+  }
+
+  std::mutex database_mutex_;
   std::vector<Path> stores_;
   const Registry& registry_;
   /// Of a standing coordinator that has stopped.
@@ -138,6 +186,37 @@ private:
 };
 
 }  // namespace
+
+Result<Trials> Archive::load(pb::Run& run) {
+  // Of what a brief record leaves out, reports show only these.
+  if (run.spec().experiment().has_tune() || !run.train().items().empty()) {
+    TRY(complete(run));
+  }
+  Trials trials;
+  TRY(trials.update(run, trials_of(run)));
+  return trials;
+}
+
+Result<Json> Archive::json_of(pb::Run run) {
+  const Trials trials = TRY(load(run));
+  return run_as_json(run, trials);
+}
+
+Result<Json> Archive::json_of(const std::vector<pb::Run>& runs) {
+  Json listed = Json::array();
+  for (const pb::Run& run : runs) {
+    if (Result<Json> json = json_of(run)) {
+      listed.push_back(std::move(*json));
+    } else if (std::ranges::count(TRY(list()), run.id(), &pb::Run::id) > 0) {
+      return json;
+    }
+  }
+  return Json{{"runs", std::move(listed)}};
+}
+
+TrialPages trials_at(Host& host) {
+  return [&host](const pb::ListTrials& request) { return host.list_trials(request); };
+}
 
 std::unique_ptr<Archive> coordinator_archive(Host& host, bool own) {
   return std::make_unique<CoordinatorArchive>(host, own);

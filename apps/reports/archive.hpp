@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "actors/store/files/remote_folder.hpp"
+#include "apps/reports/console.hpp"
+#include "apps/reports/trials.hpp"
 #include "troupe/registry.hpp"
 
 namespace troupe {
@@ -16,15 +18,27 @@ class Archive {
 public:
   virtual ~Archive() = default;
 
-  /// From the latest back.
+  /// Brief records, from the latest back.
   virtual Result<std::vector<pb::Run>> list() = 0;
-  /// A name means the user's latest run of that name.
+  /// A brief record. A name means the user's latest run of that name.
   virtual Result<pb::Run> find(const std::string& name) = 0;
+  /// Replaces a brief record with the whole one.
+  virtual Result<> complete(pb::Run& run) = 0;
+  virtual TrialPages trials_of(const pb::Run& run) = 0;
   virtual ArtifactCalls files_of(const pb::Run& run) = 0;
   /// Returns the run once it has ended.
   virtual Result<pb::Run> cancel(const std::string& name) = 0;
   virtual Result<> remove(const pb::Run& run) = 0;
+
+  /// Gets all that a report of the run needs: it completes the record, and reads the trials.
+  Result<Trials> load(pb::Run& run);
+  /// The run as `troupe status --json` has it.
+  Result<Json> json_of(pb::Run run);
+  /// The same for each of `runs` that has not been removed meanwhile.
+  Result<Json> json_of(const std::vector<pb::Run>& runs);
 };
+
+TrialPages trials_at(Host& host);
 
 /// If the coordinator is this process's `own`, files are read without troubling it.
 std::unique_ptr<Archive> coordinator_archive(Host& host, bool own = false);

@@ -17,20 +17,14 @@ namespace {
 
 constexpr std::size_t max_rows = 30;
 
-std::string status_of(const pb::Run& run, std::size_t trial) {
-  const auto status = static_cast<pb::Run::Status>(run.job().statuses()[trial]);
-  const bool unfinished = status == pb::Run::QUEUED || status == pb::Run::RUNNING;
-  return lower_case(pb::Run::Status_Name(
-      unfinished && run.status() == pb::Run::INTERRUPTED ? run.status() : status));
-}
+std::string status_word(char status) { return lower_case(pb::Run::Status_Name(status)); }
 
 /// All trials if they are few, and else those that failed.
-std::string trial_table(const pb::Run& run) {
-  const std::string& statuses = run.job().statuses();
+std::string trial_table(const pb::Run& run, const std::string& statuses) {
   std::vector<std::vector<std::string>> rows{{"TRIAL", "STATUS", "PARAMS"}};
   for (std::size_t trial = 0; trial < statuses.size() && rows.size() <= max_rows; ++trial) {
     if (statuses.size() <= max_rows || statuses[trial] == pb::Run::FAILED) {
-      rows.push_back({std::to_string(trial), status_of(run, trial),
+      rows.push_back({std::to_string(trial), status_word(statuses[trial]),
                       params_as_text(trial_point(run.spec().experiment().tune(), trial))});
     }
   }
@@ -59,7 +53,7 @@ std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
   return all;
 }
 
-void add_job_json(Json& json, const pb::Run& run) {
+void add_job_json(Json& json, const pb::Run& run, const Trials& trials) {
   const pb::JobResult& job = run.job();
   json["job"] = {{"restarts", job.restarts()},
                  {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
@@ -68,36 +62,32 @@ void add_job_json(Json& json, const pb::Run& run) {
     json["job"].update(context_as_json(run));
   }
   if (is_search(run.spec().experiment())) {
-    json["tune"] = search_as_json(run);
+    json["tune"] = search_as_json(run, trials.searched());
   }
   if (!run.spec().experiment().has_tune() || json.contains("tune")) {
     return;
   }
-  Json trials = Json::array();
-  for (std::size_t trial = 0; trial < job.statuses().size(); ++trial) {
-    trials.push_back(
+  json["tune"] = {{"trials", Json::array()}, {"best", nullptr}};
+  Json& listed = json["tune"]["trials"];
+  for (std::size_t trial = 0; trial < trials.statuses().size(); ++trial) {
+    listed.push_back(
         {{"id", trial},
          {"params", params_as_json(trial_point(run.spec().experiment().tune(), trial))},
-         {"status", status_of(run, trial)},
+         {"status", status_word(trials.statuses()[trial])},
          {"value", nullptr}});
   }
-  for (const pb::TrialRecord& failure : job.failures()) {
-    trials[failure.index()].update(
-        {{"exit_code", failure.exit_code()}, {"error", failure.error()}});
+  for (const auto& [trial, failure] : trials.failures()) {
+    listed[trial].update({{"exit_code", failure.exit_code()}, {"error", failure.error()}});
   }
-  json["tune"] = {{"trials", std::move(trials)}, {"best", nullptr}};
 }
 
 std::string trial_counts(const pb::Run& run) {
   if (is_search(run.spec().experiment())) {
     return search_counts(run);
   }
-  const std::string& statuses = run.job().statuses();
-  const auto count = [&](pb::Run::Status status) {
-    return std::ranges::count(statuses, static_cast<char>(status));
-  };
+  const auto count = [&](pb::Run::Status status) { return trials_with(run.job(), status); };
   std::string text =
-      fmt::format("{}/{} trials succeeded", count(pb::Run::SUCCEEDED), statuses.size());
+      fmt::format("{}/{} trials succeeded", count(pb::Run::SUCCEEDED), run.spec().trial_count());
   for (const auto status : {pb::Run::FAILED, pb::Run::RUNNING}) {
     if (count(status) > 0 && (status == pb::Run::FAILED || run.status() == status)) {
       text += fmt::format(", {} {}", count(status), lower_case(pb::Run::Status_Name(status)));
@@ -106,7 +96,7 @@ std::string trial_counts(const pb::Run& run) {
   return text;
 }
 
-std::string job_as_text(const pb::Run& run) {
+std::string job_as_text(const pb::Run& run, const Trials& trials) {
   const bool sweep = run.spec().experiment().has_tune();
   std::string text =
       fmt::format("{} {}{}{}", run.id(), lower_case(pb::Run::Status_Name(run.status())),
@@ -115,9 +105,9 @@ std::string job_as_text(const pb::Run& run) {
               ? fmt::format(", after {}\n", count_of(run.job().restarts(), "restart"))
               : "\n";
   if (is_search(run.spec().experiment())) {
-    text += search_table(run, max_rows / 3, false);
+    text += search_table(run, trials.searched(), max_rows / 3, false);
   } else if (sweep) {
-    text += trial_table(run);
+    text += trial_table(run, trials.statuses());
   }
   text += context_as_text(run);
   std::error_code missing;

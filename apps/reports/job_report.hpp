@@ -4,14 +4,15 @@
 
 #include "actors/base/files.hpp"
 #include "apps/reports/console.hpp"
+#include "apps/reports/trials.hpp"
 #include "messages/state.pb.h"
 #include "troupe/registry.hpp"
 
 namespace troupe {
 
 /// Adds `job`, and for a sweep `tune`.
-void add_job_json(Json& json, const pb::Run& run);
-std::string job_as_text(const pb::Run& run);
+void add_job_json(Json& json, const pb::Run& run, const Trials& trials);
+std::string job_as_text(const pb::Run& run, const Trials& trials);
 
 /// For a sweep, such as "7/20 done, 1 failed, 2 running".
 std::string trial_counts(const pb::Run& run);

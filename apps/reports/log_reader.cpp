@@ -14,8 +14,14 @@ constexpr std::size_t longest_line = std::size_t{64} << 10;
 
 Result<std::map<LogName, pb::FileEntry>> LogReader::list(const ArtifactCalls& artifacts) const {
   std::map<LogName, pb::FileEntry> logs;
+  TRY(list_into(logs, artifacts, filter_.trial));
+  return logs;
+}
+
+Result<> LogReader::list_into(std::map<LogName, pb::FileEntry>& logs,
+                              const ArtifactCalls& artifacts, std::optional<JobId> job) const {
   std::string folder = job_ ? "logs" : "";
-  folder += job_ && filter_.trial ? '/' + filter_.trial->name() : "";
+  folder += job_ && job ? '/' + job->name() : "";
   for (pb::FileEntry& entry : TRY(list_all(artifacts, run_, folder))) {
     const auto name =
         entry.path() == "output.log" ? LogName{{}, 1, 0} : parse_log_path(entry.path());
@@ -25,13 +31,37 @@ Result<std::map<LogName, pb::FileEntry>> LogReader::list(const ArtifactCalls& ar
       logs.emplace(*name, std::move(entry));
     }
   }
-  return logs;
+  return {};
+}
+
+Result<> LogReader::find_unread(const ArtifactCalls& artifacts) {
+  // If this call fails, the next one looks at every trial.
+  std::optional<std::set<std::uint64_t>> busy = std::exchange(busy_, std::nullopt);
+  if (pages_) {
+    changes_.set_run(run_);
+    TRY(for_each_trial(pages_, changes_, [&](const pb::TrialRecord& row) {
+      row.status() == pb::Run::RUNNING ? void(running_.insert(row.index()))
+                                       : void(running_.erase(row.index()));
+      if (busy) {
+        busy->insert(row.index());
+      }
+    }));
+  }
+  // The job of `run_best` is no trial, so no row says whether it is running.
+  TRY(list_into(unread_, artifacts, busy ? best_job : filter_.trial));
+  for (const std::uint64_t trial : busy.value_or(std::set<std::uint64_t>())) {
+    TRY(list_into(unread_, artifacts, JobId{.trial = trial}));
+  }
+  if (pages_) {
+    busy_ = running_;
+  }
+  return {};
 }
 
 Result<bool> LogReader::poll(const ArtifactCalls& artifacts, const Take& take) {
   const bool listed_earlier = !unread_.empty();
   if (!listed_earlier) {
-    unread_ = TRY(list(artifacts));
+    TRY(find_unread(artifacts));
   }
   for (std::size_t bytes = 0; !unread_.empty() && bytes < bytes_per_poll;) {
     const auto& [name, entry] = *unread_.begin();

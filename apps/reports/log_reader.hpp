@@ -3,8 +3,10 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/files/remote_folder.hpp"
 
@@ -26,11 +28,27 @@ public:
   LogReader(const pb::Run& run, LogFilter filter)
       : run_(run.id()), job_(run.spec().experiment().has_job()), filter_(filter) {}
 
+  /// Has each later poll look only at the trials that have run since the one before, so that
+  /// following a sweep costs nothing for those that have ended. Null undoes that.
+  void follow_trials(TrialPages pages) {
+    pages_ = std::move(pages);
+    busy_.reset();
+  }
+
   /// Reads a few MiB at most. Returns whether more is waiting.
   Result<bool> poll(const ArtifactCalls& artifacts, const Take& take);
   [[nodiscard]] Result<std::map<LogName, pb::FileEntry>> list(const ArtifactCalls& artifacts) const;
 
 private:
+  Result<> list_into(std::map<LogName, pb::FileEntry>& logs, const ArtifactCalls& artifacts,
+                     std::optional<JobId> job) const;
+  Result<> find_unread(const ArtifactCalls& artifacts);
+
+  TrialPages pages_;
+  pb::ListTrials changes_;
+  std::set<std::uint64_t> running_;
+  /// Trials whose logs may have grown. Absent if any may have.
+  std::optional<std::set<std::uint64_t>> busy_;
   std::string run_;
   bool job_;
   LogFilter filter_;

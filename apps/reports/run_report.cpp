@@ -164,7 +164,7 @@ Json run_in_brief(const pb::Run& run) {
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
 }
 
-Json run_as_json(const pb::Run& run) {
+Json run_as_json(const pb::Run& run, const Trials& trials) {
   Json json{{"name", run.spec().experiment().name()},
             {"id", run.id()},
             {"status", status_of(run)},
@@ -172,7 +172,7 @@ Json run_as_json(const pb::Run& run) {
             {"waiting", text_or_null(run.waiting())},
             {"record", record_of(run)}};
   if (run.spec().experiment().has_job()) {
-    add_job_json(json, run);
+    add_job_json(json, run, trials);
     return json;
   }
   if (run.spec().experiment().has_actor()) {
@@ -222,9 +222,13 @@ Json run_as_json(const pb::Run& run) {
   return json;
 }
 
-std::string run_as_text(const pb::Run& run, std::uint64_t new_evaluations) {
+void print_run(Console& console, const pb::Run& run, const Trials& trials, std::string_view text) {
+  console.print_result(console.owes_json() ? run_as_json(run, trials) : Json(), text);
+}
+
+std::string run_as_text(const pb::Run& run, const Trials& trials, std::uint64_t new_evaluations) {
   if (run.spec().experiment().has_job()) {
-    return job_as_text(run);
+    return job_as_text(run, trials);
   }
   if (run.spec().experiment().has_actor()) {
     return fmt::format(

@@ -14,6 +14,7 @@
 #include "actors/experiment/command.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/tuner/proposer.hpp"
 #include "actors/tuner/ranking.hpp"
@@ -22,15 +23,15 @@
 namespace troupe {
 namespace {
 
-std::vector<pb::Trial> trials_of(const pb::Run& run) {
-  return {run.job().trials().begin(), run.job().trials().end()};
+std::string trial_status(const pb::Trial& trial) {
+  return lower_case(pb::Run::Status_Name(trial.status()));
 }
 
 Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
   const pb::Tune& tune = run.spec().experiment().tune();
   Json json{{"id", trial.id()},
-            {"params", params_as_json(trial.point())},
-            {"status", trial_status(run, trial)},
+            {"params", params_as_json(unpacked(trial).point())},
+            {"status", trial_status(trial)},
             {"value", trial.values().empty() ? Json() : Json(trial.values(0))},
             {"seconds", trial.seconds()}};
   for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
@@ -50,13 +51,14 @@ std::string brief(const pb::Value& value) {
 }
 
 /// In the order of their first appearance.
-std::vector<std::string> names_in(const pb::Run& run) {
+std::vector<std::string> names_in(const pb::Run& run, std::span<const pb::Trial> trials) {
   std::vector<std::string> names;
   for (const pb::Dimension& dimension : run.spec().experiment().tune().space()) {
     names.push_back(dimension.name());
   }
-  if (names.empty() && !run.job().trials().empty()) {
-    for (const pb::Value& value : run.job().trials(0).point().values()) {
+  if (names.empty() && !trials.empty()) {
+    const pb::Trial first = unpacked(trials.front());
+    for (const pb::Value& value : first.point().values()) {
       names.push_back(value.name());
     }
   }
@@ -69,12 +71,12 @@ const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
 }
 
 /// The table leaves out stopped trials, which would hide that the winner has overfitted.
-std::string note_on_stopped(const pb::Tune& tune, const std::vector<pb::Trial>& trials) {
+std::string note_on_stopped(const pb::Tune& tune, std::span<const pb::Trial> trials) {
   const std::vector<const pb::Trial*> better = stopped_above_winner(tune, trials);
   if (better.empty()) {
     return "";
   }
-  const pb::Trial& first = *better.front();
+  const pb::Trial first = unpacked(*better.front());
   return fmt::format(
       "  Trial {} ({}) was stopped early with a better {} than the winner's: {:.6g}.{}\n"
       "  The winner may have overfitted. To rank trials by their best value, give the metric "
@@ -160,14 +162,8 @@ std::string params_as_text(const pb::Point& point) {
   return fmt::format("{}", fmt::join(pairs, " "));
 }
 
-std::string trial_status(const pb::Run& run, const pb::Trial& trial) {
-  const bool cut_off = !is_finished(trial) && run.status() == pb::Run::INTERRUPTED;
-  return lower_case(pb::Run::Status_Name(cut_off ? run.status() : trial.status()));
-}
-
-Json search_as_json(const pb::Run& run) {
+Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials) {
   const pb::Tune& tune = run.spec().experiment().tune();
-  const std::vector<pb::Trial> trials = trials_of(run);
   const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
   Json json{{"trials", Json::array()},
             {"best", ranked.empty() ? Json() : trial_as_json(run, *ranked.front())}};
@@ -192,24 +188,23 @@ Json search_as_json(const pb::Run& run) {
   }
   if (run.job().has_best()) {
     const pb::TrialRecord& best = run.job().best();
-    pb::Trial as_trial;
-    as_trial.set_status(best.status());
-    json["run_best"] = {{"trial", best.trial().id()}, {"status", trial_status(run, as_trial)}};
+    const bool cut_off = run.status() == pb::Run::INTERRUPTED &&
+                         (best.status() == pb::Run::QUEUED || best.status() == pb::Run::RUNNING);
+    json["run_best"] = {
+        {"trial", best.trial().id()},
+        {"status", lower_case(pb::Run::Status_Name(cut_off ? run.status() : best.status()))}};
   }
   return json;
 }
 
 std::string search_counts(const pb::Run& run) {
-  const std::string& statuses = run.job().statuses();
-  const auto count = [&](pb::Run::Status status) {
-    return std::ranges::count(statuses, static_cast<char>(status));
-  };
+  const auto count = [&](pb::Run::Status status) { return trials_with(run.job(), status); };
   const auto ended = count(pb::Run::SUCCEEDED) + count(pb::Run::FAILED) + count(pb::Run::STOPPED);
   const bool bounded = run.spec().trial_count() < max_searched &&
                        run.status() != pb::Run::SUCCEEDED && !run.job().has_best();
   std::string text = bounded ? fmt::format("{}/{} trials ended", ended, run.spec().trial_count())
                              : count_of(ended, "trial");
-  const auto add = [&](std::ptrdiff_t number, std::string_view what) {
+  const auto add = [&](std::uint64_t number, std::string_view what) {
     text += number > 0 ? fmt::format(", {} {}", number, what) : "";
   };
   add(count(pb::Run::FAILED), "failed");
@@ -221,9 +216,9 @@ std::string search_counts(const pb::Run& run) {
   return text;
 }
 
-std::string search_table(const pb::Run& run, std::size_t rows, bool live) {
+std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, std::size_t rows,
+                         bool live) {
   const pb::Tune& tune = run.spec().experiment().tune();
-  const std::vector<pb::Trial> trials = trials_of(run);
   std::vector<const pb::Trial*> shown =
       tune.metric_size() > 1 && !live ? pareto_front(tune, trials) : rank_trials(tune, trials);
   shown.resize(std::min(shown.size(), rows));
@@ -238,16 +233,16 @@ std::string search_table(const pb::Run& run, std::size_t rows, bool live) {
   for (const pb::Metric& metric : tune.metric()) {
     table.front().push_back(metric.name());
   }
-  const std::vector<std::string> names = names_in(run);
+  const std::vector<std::string> names = names_in(run, trials);
   table.front().insert(table.front().end(), names.begin(), names.end());
   for (const pb::Trial* trial : shown) {
-    auto& row =
-        table.emplace_back(std::vector{std::to_string(trial->id()), trial_status(run, *trial)});
+    auto& row = table.emplace_back(std::vector{std::to_string(trial->id()), trial_status(*trial)});
     for (int i = 0; i < tune.metric_size(); ++i) {
       row.push_back(i < trial->values_size() ? fmt::format("{:.6g}", trial->values(i)) : "");
     }
+    const pb::Trial whole = unpacked(*trial);
     for (const std::string& name : names) {
-      const pb::Value* value = value_called(*trial, name);
+      const pb::Value* value = value_called(whole, name);
       row.push_back(value == nullptr ? "" : brief(*value));
     }
   }
@@ -258,20 +253,20 @@ std::string search_table(const pb::Run& run, std::size_t rows, bool live) {
 
 std::string trial_line(const pb::Run& run, const pb::Trial& trial) {
   const pb::Tune& tune = run.spec().experiment().tune();
-  std::string text = fmt::format("trial {} {}", trial.id(), trial_status(run, trial));
+  std::string text = fmt::format("trial {} {}", trial.id(), trial_status(trial));
   for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
     text += fmt::format(", {} {:.6g}", tune.metric(i).name(), trial.values(i));
   }
   const std::string why =
       trial.out_of_memory() ? "out of memory" : trial.error().substr(0, trial.error().find('\n'));
-  return fmt::format("{} ({}){}", text, params_as_text(trial.point()),
+  return fmt::format("{} ({}){}", text, params_as_text(unpacked(trial).point()),
                      trial.status() == pb::Run::FAILED ? ": " + why : "");
 }
 
 std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
                               const Registry& registry) {
   const pb::Experiment& experiment = run.spec().experiment();
-  pb::Trial final = trial;
+  pb::Trial final = unpacked(trial);
   if (const auto proposer = make_proposer(run.spec(), registry)) {
     (*proposer)->complete(final, true);
   }
@@ -310,9 +305,9 @@ std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
-std::string trials_as_csv(const pb::Run& run) {
+std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials) {
   const pb::Tune& tune = run.spec().experiment().tune();
-  const std::vector<std::string> names = names_in(run);
+  const std::vector<std::string> names = names_in(run, trials);
   std::string text = "trial,status";
   for (const pb::Metric& metric : tune.metric()) {
     text += ',' + csv_field(metric.name(), true);
@@ -321,8 +316,9 @@ std::string trials_as_csv(const pb::Run& run) {
     text += ',' + csv_field(name, true);
   }
   text += ",seconds,error\r\n";
-  for (const pb::Trial& trial : run.job().trials()) {
-    text += fmt::format("{},{}", trial.id(), trial_status(run, trial));
+  for (const pb::Trial& listed : trials) {
+    const pb::Trial trial = unpacked(listed);
+    text += fmt::format("{},{}", trial.id(), trial_status(trial));
     for (int i = 0; i < tune.metric_size(); ++i) {
       text += i < trial.values_size() ? fmt::format(",{}", trial.values(i)) : ",";
     }

@@ -1,7 +1,8 @@
 #pragma once
 
-// A search, as `troupe run`, `status` and `best` show it.
+// A search, as `troupe run`, `status` and `best` show it. Trials may be packed.
 
+#include <span>
 #include <string>
 
 #include "apps/reports/console.hpp"
@@ -12,19 +13,19 @@ namespace troupe {
 
 Json params_as_json(const pb::Point& point);
 std::string params_as_text(const pb::Point& point);
-std::string trial_status(const pb::Run& run, const pb::Trial& trial);
 
 /// The run's `tune`.
-Json search_as_json(const pb::Run& run);
+Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials);
 /// Such as "12/50 trials ended, 3 stopped early, 2 running".
 std::string search_counts(const pb::Run& run);
 /// The best few, and with `live` those that are running.
-std::string search_table(const pb::Run& run, std::size_t rows, bool live);
+std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, std::size_t rows,
+                         bool live);
 std::string trial_line(const pb::Run& run, const pb::Trial& trial);
 
 /// What runs that trial's values by hand.
 std::string command_for_trial(const pb::Run& run, const pb::Trial& trial, const Registry& registry);
 
-std::string trials_as_csv(const pb::Run& run);
+std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials);
 
 }  // namespace troupe

@@ -249,7 +249,7 @@ struct SlowDisk {
     *run.mutable_spec() = must(TemporaryFolder().submission(experiment)).request.spec();
     run.mutable_spec()->set_local(false);
     if (is_search(run.spec().experiment())) {
-      run.mutable_job()->set_statuses({pb::Run::RUNNING});
+      opened.set_statuses(std::string(1, pb::Run::QUEUED));
       opened.add_records()->mutable_trial();
     }
     (*opened.mutable_assigned_nodes()->mutable_nodes())["a/1"] = lease_seconds;

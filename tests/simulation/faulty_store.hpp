@@ -46,6 +46,9 @@ public:
   }
   Result<pb::Recalled> recall() override { return disk_->recall(); }
   Result<pb::RunList> list(const pb::ListRuns& request) override { return disk_->list(request); }
+  Result<pb::TrialPage> list_trials(const pb::ListTrials& request) override {
+    return disk_->list_trials(request);
+  }
   Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
     return disk_->read_parameters(request, size);
   }

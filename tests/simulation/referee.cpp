@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/sweep.hpp"
@@ -106,22 +107,24 @@ void Referee::note_stored(const pb::SaveTrials& changes) {
     for (const pb::TrialRecord& trial : changed.records()) {
       trials_[{run, {.trial = trial.index()}}].stored_as_done |=
           trial.status() == pb::Run::SUCCEEDED;
+      trials_[{run, {.trial = trial.index()}}].stored = trial;
     }
     trials_[{run, best_job}].stored_as_done |= changed.best().status() == pb::Run::SUCCEEDED;
   }
 }
 
 void Referee::check_result(const pb::Run& run) {
-  if (run.job().statuses().size() != run.spec().trial_count()) {
-    broken(nothing_lost, fmt::format("{} ended with {} of its {} trials", run.id(),
-                                     run.job().statuses().size(), run.spec().trial_count()));
+  const std::uint64_t count = std::reduce(run.job().counts().begin(), run.job().counts().end());
+  if (count != run.spec().trial_count()) {
+    broken(nothing_lost, fmt::format("{} ended with {} of its {} trials", run.id(), count,
+                                     run.spec().trial_count()));
   }
   if (is_search(run.spec().experiment())) {
     check_search(run);
     check_trial(run, best_job);
   }
-  for (std::uint64_t index = 0; index < run.job().statuses().size(); ++index) {
-    if (run.job().statuses()[index] != pb::Run::STOPPED) {
+  for (std::uint64_t index = 0; index < count; ++index) {
+    if (trials_[{run.id(), {.trial = index}}].stored.status() != pb::Run::STOPPED) {
       check_trial(run, {.trial = index});
     }
   }
@@ -145,7 +148,8 @@ void Referee::check_trial(const pb::Run& run, JobId job) {
 
 void Referee::check_search(const pb::Run& run) {
   const pb::Trial& winner = run.job().best().trial();
-  for (const pb::Trial& trial : run.job().trials()) {
+  for (std::uint64_t index = 0; index < run.spec().trial_count(); ++index) {
+    const pb::Trial& trial = trials_[{run.id(), {.trial = index}}].stored.trial();
     if (trial.status() != pb::Run::SUCCEEDED) {
       continue;
     }

@@ -47,6 +47,7 @@ private:
     /// In the order in which they began.
     std::vector<Process*> processes;
     bool stored_as_done = false;
+    pb::TrialRecord stored;
   };
 
   /// The processes of the latest attempt in which all succeeded.

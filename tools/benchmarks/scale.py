@@ -1,4 +1,4 @@
-"""One coordinator with many real workers, and one run with very many parameters."""
+"""Many real workers, one run with very many parameters, and the largest search."""
 
 import argparse
 import contextlib
@@ -21,6 +21,8 @@ NODES = 1000
 WORKERS = 256
 SLEEP_SECONDS = 0.1
 PARAMETERS = 100_000_000
+TRIALS = 20_000
+NAMES = 16
 WATCHED_SECONDS = 20
 Process = subprocess.Popen[str]
 
@@ -176,14 +178,44 @@ def many_parameters(cluster: Cluster) -> Iterator[Figure]:
     yield Figure(f"{name}: the coordinator's", memory_mib(cluster.coordinator.pid) / copy)
 
 
+def many_trials(cluster: Cluster) -> Iterator[Figure]:
+    cluster.add_node("node", 2)
+    names = [f"layer_{number}_dropout_rate" for number in range(NAMES)]
+    space = {name: {"low": 0, "high": 1} for name in names}
+    tune = {"space": space, "metric": "loss", "searcher": "random", "trials": TRIALS}
+    command = ["printf", "loss: %s\\n", *(f"{{{name}}}" for name in names)]
+    file = cluster.folder / "search.json"
+    file.write_text(json.dumps({"job": {"command": command}, "tune": tune}))
+    run = cluster.ask("run", file, "--detach", "--wait-for-nodes")
+    wait_until(Path(run["record"]["folder"], "logs", str(TRIALS - 500)).exists)
+
+    def peak(when: str) -> Figure:
+        name = f"A search of {TRIALS:,} trials with {NAMES} names: the coordinator's peak"
+        return Figure(f"{name} {when}, MiB", memory_mib(cluster.coordinator.pid), at_most=150)
+
+    yield peak("while it runs")
+    cluster.coordinator.kill()
+    cluster.coordinator.wait()
+    cluster.start_coordinator()
+    if cluster.ask("status", "search")["status"] == "succeeded":
+        raise RuntimeError("the search ended before its coordinator was restarted")
+    if len(cluster.ask("wait", "search")["tune"]["trials"]) != TRIALS:
+        raise RuntimeError("the search has lost trials")
+    report = ("report", "-o", cluster.folder / "report.html")
+    for words in (("best",), ("logs",), report, ("rm",)):
+        if error := cluster.ask(*words, "search").get("error"):
+            raise RuntimeError(error)
+    yield peak("when resumed, and over `status`, `best`, `logs`, `report` and `rm`")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench scale", description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("words", nargs="*", help="nodes, workers or parameters")
+    parser.add_argument("words", nargs="*", help="nodes, workers, parameters or trials")
     options = parser.parse_args()
     print("| | Measured | Target |\n|---|---|---|")
     figures = []
-    for measure in (many_nodes, many_workers, many_parameters):
+    for measure in (many_nodes, many_workers, many_parameters, many_trials):
         if any(word in measure.__name__ for word in options.words or [""]):
             with contextlib.ExitStack() as cleanup:
                 for figure in measure(Cluster(options.troupe, cleanup)):

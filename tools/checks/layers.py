@@ -35,7 +35,7 @@ ALLOWED = {
     "trainer/strategies/": "trainer/rewards.hpp worker/kernels/",
     "tuner/": f"{ACTOR} experiment/ tuner/parallel/ tuner/searchers/",
     "tuner/metrics/": "experiment/ store/files/tf_record.hpp",
-    "tuner/parallel/": "tuner/proposer.hpp",
+    "tuner/parallel/": "experiment/trial_rows.hpp tuner/proposer.hpp",
     "tuner/searchers/": "",
     "node/": f"""{ACTOR} experiment/ net/ node/checkpoints/ process/ process/python/ store/files/
         tuner/metrics/""",

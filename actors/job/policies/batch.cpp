@@ -5,6 +5,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
@@ -37,6 +38,14 @@ void BatchPolicy::restore(pb::TrialRecord record) {
     statuses_[record.index()] = static_cast<char>(record.status());
   }
   records_[record.index()].Swap(&record);
+}
+
+void BatchPolicy::restore_all(pb::OpenedRun& opened) {
+  statuses_.replace(0, opened.statuses().size(), opened.statuses());
+  restarts_ = opened.other_restarts();
+  for (pb::TrialRecord& record : *opened.mutable_records()) {
+    restore(std::move(record));
+  }
 }
 
 bool BatchPolicy::elastic() const { return is_elastic(job()); }
@@ -284,17 +293,23 @@ void BatchPolicy::describe(pb::Progress& progress) {
   pb::JobResult& result = *progress.mutable_job();
   result.set_restarts(result.restarts() + restarts_);
   if (!best_) {
-    result.set_statuses(statuses_);
+    count_statuses(statuses_, result);
     progress.set_queued(statuses_.find_first_not_of(static_cast<char>(pb::Run::QUEUED)) ==
                         std::string::npos);
   }
+}
+
+void BatchPolicy::count_unfinished_as(pb::Run::Status status, pb::JobResult& result) {
+  auto& counts = *result.mutable_counts();
+  counts[status] +=
+      std::exchange(counts[pb::Run::QUEUED], 0) + std::exchange(counts[pb::Run::RUNNING], 0);
 }
 
 void BatchPolicy::conclude(pb::Run& run) const {
   pb::JobResult& result = *run.mutable_job();
   result.set_restarts(result.restarts() + restarts_);
   if (!best_) {
-    result.set_statuses(statuses_);
+    count_statuses(statuses_, result);
   }
 }
 

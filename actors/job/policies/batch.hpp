@@ -52,12 +52,16 @@ protected:
 
   /// Takes up a record from the store.
   void restore(pb::TrialRecord record);
+  /// Takes up all that the store knows of the trials, and takes the records out of `opened`.
+  void restore_all(pb::OpenedRun& opened);
   /// Fills in the action, unless the attempt has succeeded.
   void choose_next(const pb::TrialRecord& record, const Attempt& attempt,
                    pb::AttemptRecord& outcome) const;
   /// Sends the assignments for processes that form one world, and returns their nodes.
   Attempt::Nodes launch_world(const pb::AssignmentId& id, const pb::TrialRecord& record,
                               const Allocations& world);
+  /// For a run that ends before all of its trials have.
+  static void count_unfinished_as(pb::Run::Status status, pb::JobResult& result);
   /// Whether all of the attempt's nodes have a link.
   [[nodiscard]] bool is_audible(const Attempt& attempt) const;
   [[nodiscard]] const pb::Job& job() const { return spec_.experiment().job(); }
@@ -71,7 +75,7 @@ protected:
   pb::AllocationRequest request_;
   /// A Run.Status for each trial.
   std::string statuses_;
-  /// Of the trials that have been started.
+  /// Of the trials that have been started, until their policy has no more use for them.
   std::map<std::uint64_t, pb::TrialRecord> records_;
   /// The trials that wait for an attempt. It is filled once all nodes have been heard.
   std::optional<std::deque<std::uint64_t>> queue_;

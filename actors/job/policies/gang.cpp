@@ -140,8 +140,6 @@ void GangPolicy::add_to(pb::JobResult& result) const {
   if (best_) {
     (*result.mutable_best() = record).clear_context();
     result.mutable_best()->set_status(static_cast<pb::Run::Status>(statuses_[0]));
-  } else if (record.status() == pb::Run::FAILED) {
-    *result.add_failures() = record;
   }
   if (record.status() == pb::Run::FAILED) {
     result.set_exit_code(record.exit_code());
@@ -179,7 +177,7 @@ void GangPolicy::conclude(pb::Run& run) const {
   } else {
     run.set_status(run_.stopping().value_or(pb::Run::INTERRUPTED));
     best_ ? result.mutable_best()->set_status(run.status())
-          : result.set_statuses(std::string(1, static_cast<char>(run.status())));
+          : count_unfinished_as(run.status(), result);
   }
 }
 

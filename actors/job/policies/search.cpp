@@ -39,40 +39,18 @@ void begin_trial(const pb::Tune& tune, pb::Trial& trial) {
   }
 }
 
-pb::Trial& add_summary(pb::JobResult& result, const pb::Trial& trial) {
-  constexpr std::size_t longest_error = 300;
-  pb::Trial& summary = *result.add_trials() = trial;
-  summary.clear_readings();
-  summary.clear_memo();
-  summary.clear_edits();
-  const std::string& error = trial.error();
-  summary.set_error(error.size() <= longest_error
-                        ? error
-                        : fmt::format("{}\n  {}",
-                                      error.substr(0, error.find('\n')).substr(0, longest_error),
-                                      last_line(error).substr(0, longest_error)));
-  return summary;
-}
-
 }  // namespace
 
 SearchPolicy::SearchPolicy(JobRun& run, pb::OpenedRun& opened)
-    : BatchPolicy(run, run.record().spec(), run.record().job().statuses().size()),
+    : BatchPolicy(run, run.record().spec(), opened.statuses().size()),
       concluded_(opened.best().has_trial()),
-      best_record_(opened.best()) {
-  for (pb::TrialRecord& record : *opened.mutable_records()) {
-    restore(std::move(record));
-  }
+      best_record_(opened.best()),
+      earlier_seconds_(opened.search_seconds()) {
+  restore_all(opened);
   for (auto& [index, record] : records_) {
-    if (!record.has_trial()) {
-      continue;
-    }
-    pb::Trial& trial = *record.mutable_trial();
-    trial.set_status(statuses_[index]);
-    untold_.insert(index);
-    unshown_.insert(index);
-    earlier_seconds_ = std::max(earlier_seconds_, trial.ended_after());
-    if (!is_finished(trial)) {
+    if (record.has_trial()) {
+      record.mutable_trial()->set_status(pb::Run::QUEUED);
+      untold_.insert(index);
       unfinished_.insert(index);
     }
   }
@@ -97,6 +75,10 @@ void SearchPolicy::advance() {
   for (const std::uint64_t index : std::exchange(untold_, {})) {
     asked_about_[index] = records_.at(index).started();
     *question.add_trials() = records_.at(index).trial();
+    if (!unfinished_.contains(index)) {
+      records_.erase(index);
+      asked_about_.erase(index);
+    }
   }
   asking_ = true;
   table_.outbox.to_tuners.emplace_back(run_.record().id(), std::move(question));
@@ -149,6 +131,9 @@ void SearchPolicy::add_trial(const pb::Trial& trial) {
   record.set_error(known ? trial.error() : "");
   set_status(record, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
   untold_.erase(index);
+  if (known) {
+    records_.erase(index);
+  }
   run_.once_saved(true, [this, index, known] {
     if (queue_ && !known) {
       queue_->push_back(index);
@@ -243,7 +228,6 @@ void SearchPolicy::set_status(pb::TrialRecord& record, pb::Run::Status status) {
   } else if (trial.status() != status) {
     untold_.insert(record.index());
   }
-  unshown_.insert(record.index());
   trial.set_status(status);
   if (is_finished(trial)) {
     trial.set_error(status == pb::Run::FAILED ? record.error() : "");
@@ -286,9 +270,6 @@ void SearchPolicy::keep_results(const pb::Trial& trial) {
 void SearchPolicy::describe(pb::Progress& progress) {
   BatchPolicy::describe(progress);
   progress.mutable_job()->mutable_early_stop_notes()->Assign(notes_.begin(), notes_.end());
-  for (const std::uint64_t index : std::exchange(unshown_, {})) {
-    add_summary(*progress.mutable_job(), records_.at(index).trial());
-  }
 }
 
 void SearchPolicy::conclude(pb::Run& run) const {
@@ -298,12 +279,7 @@ void SearchPolicy::conclude(pb::Run& run) const {
   const pb::Run::Status stop = run_.stopping().value_or(pb::Run::INTERRUPTED);
   const pb::Run::Status left_over =
       concluded_ ? pb::Run::CANCELLED : (stop == pb::Run::FAILED ? pb::Run::INTERRUPTED : stop);
-  for (std::uint64_t index = 0; index < statuses_.size(); ++index) {
-    if (pb::Trial& trial = add_summary(result, records_.at(index).trial()); !is_finished(trial)) {
-      trial.set_status(left_over);
-      (*result.mutable_statuses())[index] = static_cast<char>(left_over);
-    }
-  }
+  count_unfinished_as(left_over, result);
   if (!error_.empty()) {
     run.set_status(pb::Run::FAILED);
     run.set_error(error_);

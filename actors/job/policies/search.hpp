@@ -33,9 +33,9 @@ private:
     return earlier_seconds_ + to_seconds(table_.now - first_start_.value_or(table_.now));
   }
 
-  /// Trials: those that the tuner and the watchers have yet to hear of, and those still to end.
+  /// Trials: those that the tuner has yet to hear of, and those still to end. Only these have a
+  /// record in memory.
   std::set<std::uint64_t> untold_;
-  std::set<std::uint64_t> unshown_;
   std::set<std::uint64_t> unfinished_;
   /// The tokens of attempts that the tuner has stopped.
   std::set<std::uint64_t> stopped_early_;

@@ -16,7 +16,8 @@ public:
   void conclude(pb::Run& run) const override;
 
 private:
-  void list_failures(pb::JobResult& result) const;
+  /// Null if none has failed.
+  [[nodiscard]] const pb::TrialRecord* first_failure() const;
 };
 
 }  // namespace troupe

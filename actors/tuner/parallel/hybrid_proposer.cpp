@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/parallel/run_cmd.hpp"
 
 namespace troupe {
@@ -53,7 +54,7 @@ std::optional<pb::Trial> HybridProposer::next(std::span<const pb::Trial> trials)
   std::map<Layout, std::size_t> ids;
   std::set<Layout> launched;
   for (std::size_t id = 0; id < trials.size(); ++id) {
-    if (const auto found = by_point_.find(trials[id].point().SerializeAsString());
+    if (const auto found = by_point_.find(unpacked(trials[id]).point().SerializeAsString());
         found != by_point_.end()) {
       ids.emplace(found->second, id);
       launched.insert(found->second);

@@ -6,6 +6,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/net/sockets.hpp"
+#include "apps/reports/archive.hpp"
 #include "apps/reports/run_report.hpp"
 
 namespace troupe {
@@ -34,6 +35,9 @@ public:
         process_.console().say("troupe: " + notice->text());
       } else if (const auto* ended = std::get_if<pb::RunEnded>(&event)) {
         return conclude(ended->run());
+      } else if (std::holds_alternative<pb::Progress>(event)) {
+        // The launcher at the endpoint may be gone as soon as the run has ended.
+        std::ignore = trials_.update(run_, trials_at(host_));
       } else if (const auto* received = std::get_if<Signal>(&event)) {
         signal = *received;
       } else if (std::holds_alternative<Disconnected>(event)) {
@@ -44,7 +48,7 @@ public:
     // The node stops its ranks as it leaves, and the job goes on without them if it can.
     plan_.own->signal = signal->number;
     run_.set_status(pb::Run::INTERRUPTED);
-    process_.console().print_result(run_as_json(run_), "");
+    print_result(run_);
     return exit_status_for(*signal);
   }
 
@@ -125,8 +129,15 @@ private:
                      rendezvous_.endpoint.text(), terms(found), terms(wanted_));
   }
 
+  void print_result(const pb::Run& run) {
+    if (process_.console().owes_json() && !trials_.update(run, trials_at(host_))) {
+      process_.console().say("warning: the endpoint has gone, so tune.trials may be out of date");
+    }
+    print_run(process_.console(), run, trials_, "");
+  }
+
   int conclude(const pb::Run& run) {
-    process_.console().print_result(run_as_json(run), "");
+    print_result(run);
     if (run.status() != pb::Run::SUCCEEDED) {
       process_.console().say(
           "error: " + (run.error().empty() ? "the job was stopped at its endpoint" : run.error()));
@@ -141,6 +152,7 @@ private:
   const pb::RunSpec& wanted_;
   const Path& key_file_;
   pb::Run run_;
+  Trials trials_;
 };
 
 }  // namespace

@@ -62,7 +62,7 @@ public:
     mention_checkpoint(archive->find(name));
     return follow_run(process_, host, endpoint, options_, std::move(submission_),
                       {.reach = [] { return Result<>(); },
-                       .on_progress = [this](const pb::Run& run) { keep_history(run); },
+                       .on_trials = std::bind_front(&Launch::keep_history, this),
                        .to_resume = resume_hint});
   }
 
@@ -99,7 +99,7 @@ public:
                       {.reach = join_if(!plan_.rendezvous),
                        .opened = join_if(plan_.rendezvous.has_value()),
                        .on_signal = [this](Signal signal) { plan_.own->signal = signal.number; },
-                       .on_progress = [this](const pb::Run& run) { keep_history(run); },
+                       .on_trials = std::bind_front(&Launch::keep_history, this),
                        .quiet = true,
                        .to_resume = resume_hint});
   }
@@ -135,8 +135,10 @@ private:
     }
   }
 
-  void keep_history(const pb::Run& run) {
-    if (const Result<> written = tuner_ ? tuner_->write_history(run) : Result<>(); !written) {
+  void keep_history(const pb::Run& run, const Trials& trials) {
+    if (const Result<> written =
+            tuner_ ? tuner_->write_history(run, trials.searched()) : Result<>();
+        !written) {
       process_.console().say("warning: " + written.error().message);
     }
   }

@@ -11,6 +11,7 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "apps/reports/search_report.hpp"
@@ -358,13 +359,14 @@ Result<> PaddleTuner::add_history(pb::RunSpec& spec, bool for_real) {
   return resume_from_ ? back_up(*resume_from_) : Result<>();
 }
 
-Result<> PaddleTuner::write_history(const pb::Run& run) {
+Result<> PaddleTuner::write_history(const pb::Run& run, std::span<const pb::Trial> trials) {
   const pb::Tune& tune = run.spec().experiment().tune();
   std::vector<pb::Trial> ended;
-  std::ranges::copy_if(run.job().trials(), std::back_inserter(ended), is_finished);
+  std::ranges::copy_if(trials, std::back_inserter(ended), is_finished);
   if (std::exchange(rows_written_, ended.size()) == ended.size() || ended.empty()) {
     return {};
   }
+  std::ranges::transform(ended, ended.begin(), unpacked);
   std::vector<const pb::Trial*> ordered = rank_trials(tune, ended);
   for (const pb::Trial& trial : ended) {
     if (trial.status() != pb::Run::SUCCEEDED) {

@@ -2,6 +2,8 @@
 
 // PaddlePaddle's tuner files, and its history of trials.
 
+#include <span>
+
 #include "actors/base/yaml.hpp"
 #include "apps/cli/process.hpp"
 
@@ -21,7 +23,7 @@ public:
   /// Gives the search the results in the history, if there is one. `for_real` also backs that up.
   Result<> add_history(pb::RunSpec& spec, bool for_real);
   /// Unless no trial has ended since the last time.
-  Result<> write_history(const pb::Run& run);
+  Result<> write_history(const pb::Run& run, std::span<const pb::Trial> trials);
 
 private:
   Result<> take_results(pb::RunSpec& spec, const Path& file);

@@ -1,0 +1,79 @@
+#include "apps/reports/trials.hpp"
+
+#include <algorithm>
+
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/sweep.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t max_failures_listed = 100;
+
+}  // namespace
+
+Result<bool> Trials::update(const pb::Run& run, const TrialPages& pages,
+                            const std::function<void(const pb::Trial&)>& on_end) {
+  if (!run.spec().experiment().has_tune()) {
+    return false;
+  }
+  const bool search = is_search(run.spec().experiment());
+  // A sweep's trial has no row until it starts.
+  statuses_.resize(search ? 0 : run.spec().trial_count(), pb::Run::QUEUED);
+  request_.set_run(run.id());
+  bool changed = false;
+  TRY(for_each_trial(pages, request_, [&](pb::TrialRecord& row) {
+    changed = true;
+    if (row.index() < statuses_.size()) {
+      take_swept(row);
+    } else if (search && row.has_trial()) {
+      // Rows come in the order in which they last changed, so earlier ids may still be missing.
+      for (std::size_t id = searched_.size(); id <= row.index(); ++id) {
+        searched_.emplace_back().set_id(id);
+      }
+      pb::Trial& trial = searched_[row.index()];
+      const bool was_finished = is_finished(trial);
+      trial = std::move(*row.mutable_trial());
+      trial.set_status(row.status());
+      if (on_end && !was_finished && is_finished(trial)) {
+        on_end(trial);
+      }
+    }
+  }));
+  mark_unfinished(run);
+  return changed;
+}
+
+void Trials::take_swept(pb::TrialRecord& row) {
+  statuses_[row.index()] = static_cast<char>(row.status());
+  failures_.erase(row.index());
+  if (row.status() == pb::Run::FAILED) {
+    failures_[row.index()].Swap(&row);
+  }
+  if (failures_.size() > max_failures_listed) {
+    failures_.erase(std::prev(failures_.end()));
+  }
+}
+
+/// Stopping a run does not rewrite the rows of its unfinished trials, which may be a million. They
+/// take their status from the run, unless it ended before it began and so still counts them as
+/// queued.
+void Trials::mark_unfinished(const pb::Run& run) {
+  if (is_active(run) ||
+      (run.status() != pb::Run::INTERRUPTED && trials_with(run.job(), pb::Run::QUEUED) > 0)) {
+    return;
+  }
+  std::ranges::replace_if(
+      statuses_,
+      [](char status) { return status == pb::Run::QUEUED || status == pb::Run::RUNNING; },
+      static_cast<char>(run.status()));
+  const bool resumable = !run.job().has_best() &&
+                         (run.status() == pb::Run::INTERRUPTED || run.status() == pb::Run::FAILED);
+  for (pb::Trial& trial : searched_) {
+    if (!is_finished(trial)) {
+      trial.set_status(resumable ? pb::Run::INTERRUPTED : pb::Run::CANCELLED);
+    }
+  }
+}
+
+}  // namespace troupe

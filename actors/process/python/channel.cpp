@@ -66,7 +66,7 @@ Result<std::string> PythonListener::open() {
   return name_;
 }
 
-bool PythonListener::watch(int descriptor) {
+bool PythonListener::watch(int descriptor) const {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = descriptor}};
   return ::epoll_ctl(fd(), EPOLL_CTL_ADD, descriptor, &event) == 0;
 }

@@ -54,7 +54,7 @@ public:
   std::vector<Request> receive();
 
 private:
-  bool watch(int descriptor);
+  [[nodiscard]] bool watch(int descriptor) const;
   void admit_callers();
 
   std::string name_;

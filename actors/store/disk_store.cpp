@@ -32,7 +32,7 @@ namespace {
 constexpr off_t max_output_size = off_t{256} << 20;
 
 /// The kernel drops the lock however its holder dies, so a stale file is harmless.
-Result<Fd> lock_folder(const Path& folder) {
+Result<Fd> lock_folder(const Path& folder, std::string_view advice) {
   const Path file = folder / "lock";
   Fd lock = TRY(open_file(file, O_RDWR | O_CREAT));
   struct flock whole = {};
@@ -42,8 +42,8 @@ Result<Fd> lock_folder(const Path& folder) {
       return system_failure(fmt::format("cannot lock {}", file.string()));
     }
     const std::string holder(trim(read_file(file, 1024).value_or("")));
-    return bad_input("{} is in use by {}; wait for it to end, or choose another --dir",
-                     folder.string(), holder.empty() ? "another process" : holder);
+    return bad_input("{} is in use by {}; {}", folder.string(),
+                     holder.empty() ? "another process" : holder, advice);
   }
   std::ignore = ::ftruncate(lock.get(), 0);
   write_all(lock.get(), fmt::format("process {} on {}\n", ::getpid(), host_name()));
@@ -499,10 +499,11 @@ private:
 
 }  // namespace
 
-Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Registry& registry) {
+Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Registry& registry,
+                                                  std::string_view advice) {
   const Path root = std::filesystem::absolute(folder).lexically_normal();
   TRY(make_folders(root));
-  Fd lock = TRY(lock_folder(root));
+  Fd lock = TRY(lock_folder(root, advice));
   protect_store(root);
   Catalog catalog = TRY(Catalog::open(root / "state.db", [&] {
     // Format 1 left these readable by all.

@@ -30,7 +30,10 @@ public:
   virtual Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) = 0;
 };
 
-/// Keeps runs under `folder`, which it creates, and locks against every other process.
-Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Registry& registry);
+/// Keeps runs under `folder`, which it creates, and locks against every other process. If another
+/// has the lock, the error ends with `advice`.
+Result<std::unique_ptr<RunStore>> open_disk_store(
+    const Path& folder, const Registry& registry,
+    std::string_view advice = "wait for it to end, or choose another --dir");
 
 }  // namespace troupe

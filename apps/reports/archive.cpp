@@ -237,14 +237,9 @@ Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& r
   }
   std::vector<pb::Run> standing;
   if (stores.size() == 1 && path_exists(stores.front() / "runs")) {
-    const auto store = open_disk_store(stores.front(), registry);
-    if (!store && store.error().fault == Fault::bad_input) {
-      return bad_input("{}. A running coordinator has a dashboard of its own: --http",
-                       store.error().message.substr(0, store.error().message.find(';')));
-    }
-    standing = TRY(all_pages([&](const pb::ListRuns& request) {
-      return store.and_then([&](const auto& open) { return open->list(request); });
-    }));
+    const auto store = TRY(open_disk_store(
+        stores.front(), registry, "a running coordinator has a dashboard of its own: --http"));
+    standing = TRY(all_pages([&](const pb::ListRuns& request) { return store->list(request); }));
     std::erase_if(standing, [](const pb::Run& run) { return run.spec().user().empty(); });
     for (pb::Run& run : standing) {
       run.set_folder(TRY(run_folder(stores.front(), run.id())));

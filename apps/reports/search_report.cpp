@@ -332,7 +332,7 @@ std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials)
   }
   // Without the mark, Excel reads other than ASCII in the machine's own code page.
   const bool ascii = std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
-  return ascii ? text : "\xEF\xBB\xBF" + text;
+  return ascii ? text : std::string(byte_order_mark) + text;
 }
 
 }  // namespace troupe

@@ -72,7 +72,7 @@ struct Header {
   RowReader below;
 };
 
-/// Tries the first rows with each separator.
+/// Looks for the header among the first rows, trying each separator in turn.
 Result<std::optional<Header>> find_header(std::string_view text, std::string_view separators,
                                           std::string_view known_column) {
   constexpr int most_rows_tried = 20;
@@ -106,13 +106,13 @@ Result<std::optional<Header>> find_header(std::string_view text, std::string_vie
   return best;
 }
 
-/// Reads a number whose decimal mark is `mark`. The other mark, a space or an apostrophe may part
-/// its thousands.
+/// Reads a number whose decimal mark is `mark`. The other mark, a space or an apostrophe may
+/// separate its thousands.
 std::optional<double> read_with_mark(std::string text, char mark) {
   if (text.empty() || text.find_first_of(".,' \xC2\xE2") == std::string_view::npos) {
     return parse_number(text);
   }
-  // Spreadsheets part thousands with non-breaking spaces, and some write a typographic minus.
+  // Spreadsheets separate thousands with non-breaking spaces, and some write a typographic minus.
   for (const char* space : {"\u00A0", "\u202F", "\u2019", "'", " ", mark == '.' ? "," : "."}) {
     text = replace_all(std::move(text), space, "_");
   }
@@ -146,7 +146,7 @@ void note_mark(const std::string& cell, CsvTable::Marks& marks) {
 
 std::string csv_field(std::string_view text, bool is_text) {
   std::string field(text);
-  // Formulas begin with these, and numbers and dates with a digit.
+  // A spreadsheet would read text that starts like this as a formula, a number or a date.
   const std::size_t first = field.find_first_not_of(' ');
   if (is_text && first != std::string::npos &&
       (field.find_first_of("=+-@\t\r") == first ||

@@ -10,7 +10,8 @@
 
 namespace troupe {
 
-/// A field of a CSV file. A spreadsheet takes text as text, whatever it looks like.
+/// Writes one field of a CSV file. With `is_text`, a spreadsheet will not take it for a formula, a
+/// number or a date.
 std::string csv_field(std::string_view text, bool is_text);
 
 /// The cells of one line that Troupe wrote itself. There is always at least one.
@@ -42,7 +43,7 @@ struct CsvTable {
   char separator = ',';
   std::vector<std::string> header;
   std::vector<Row> rows;
-  /// For each column.
+  /// The decimal marks of each column.
   std::vector<Marks> marks;
 };
 

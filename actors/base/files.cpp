@@ -131,7 +131,7 @@ Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode) {
 Result<Path> stage_file_with(const Path& path, const std::function<bool(const Fd&)>& write,
                              unsigned mode) {
   Path staged = path.string() + ".partial";
-  // A leftover would keep its old permissions.
+  // A staged file that a crash left behind would keep its old permissions.
   ::unlink(staged.c_str());
   const Fd fd = TRY(open_file(staged, O_WRONLY | O_CREAT | O_EXCL, mode));
   if (!write(fd) || ::fsync(fd.get()) != 0) {

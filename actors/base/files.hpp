@@ -70,7 +70,7 @@ Result<> make_folders(const Path& folder);
 /// change.
 void make_private(const Path& path);
 bool path_exists(const Path& path);
-/// As the pattern spells them: relative to `folder` unless it is absolute.
+/// The paths that match a shell pattern. A relative pattern and its paths start at `folder`.
 std::vector<std::string> matching_files(const Path& folder, const std::string& pattern);
 
 }  // namespace troupe

@@ -12,7 +12,7 @@ struct SHA256state_st;
 
 namespace troupe {
 
-/// For bytes that are never all at hand.
+/// Hashes bytes piece by piece, for content that is too large to hold at once.
 class Sha256 {
 public:
   Sha256();

@@ -58,7 +58,7 @@ private:
     return pass(end + closer.size()).substr(0, end);
   }
 
-  /// Comments too.
+  /// Skips blank space and comments.
   Result<> skip_blank() {
     for (;;) {
       pass(rest_.find_first_not_of(" \t\r\n"));
@@ -72,7 +72,7 @@ private:
     }
   }
 
-  /// Of a map or a list. An empty `closer` stands for the end of the file.
+  /// Reads the members of a map or a list, up to `closer`. An empty one means the end of the file.
   Result<> members(Node& parent, std::string_view closer, std::size_t depth) {
     if (depth > yaml::max_depth) {
       return bad_input("{}: nested deeper than the limit of {} levels", where(), yaml::max_depth);
@@ -99,7 +99,7 @@ private:
     }
   }
 
-  /// With its colon.
+  /// Reads a key and the colon after it.
   Result<std::string> key() {
     const bool quoted = comes_one_of("\"'");
     std::string name =
@@ -142,7 +142,7 @@ private:
   }
 
   Result<std::string> quoted_text() {
-    // As a string of JSON, whose escapes the library undoes.
+    // Rewrite it as a JSON string, so that the JSON library can undo its escapes.
     std::string json = "\"";
     std::size_t at = 1;
     for (; at < rest_.size() && rest_[at] != rest_[0] && rest_[at] != '\n'; ++at) {

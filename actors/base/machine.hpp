@@ -21,7 +21,7 @@ unsigned usable_cpus();
 /// In seconds since 1970, for people to read.
 double wall_time();
 
-/// This user's, for what can be made again.
+/// This user's folder for files that can be made again.
 Path cache_folder();
 
 std::string host_name();

@@ -19,7 +19,7 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 std::string_view without_byte_order_mark(std::string_view text);
 
-/// A separator at the end starts no further piece.
+/// Unlike Boost's split, it gives no empty piece after a separator at the end.
 std::vector<std::string> split(std::string_view text, char separator);
 
 /// The last line that is not blank. A carriage return ends a line too.

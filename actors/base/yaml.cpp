@@ -60,7 +60,7 @@ struct Event {
   bool quoted = false;
 };
 
-/// An object counts even if it has a mistake further on. The value of a --set may be any JSON.
+/// Text that starts like a JSON object counts, even with a mistake further on.
 bool looks_like_json(std::string_view text) {
   return (text.starts_with('{') && trim(text.substr(1)).starts_with('"')) ||
          nlohmann::json::accept(text);

@@ -72,14 +72,14 @@ bool is_override(std::string_view word) {
   return word.find('=') != npos && consists_of(word.substr(0, word.find('=')), "_-.+~@/:");
 }
 
-/// Whether it is such as `--amp` or `[--opt, O1]`, rather than the value of an option.
+/// Whether the value is itself options, such as `--amp` or `[--opt, O1]`.
 bool holds_options(const pb::Value& value) {
   const std::string& first = value.items().empty() ? value.text() : value.items(0).text();
   return (first.starts_with('-') && !parse_number(first)) || (value.list() && is_override(first));
 }
 
-/// What stands before the placeholder, if the word only passes on a name that has no value:
-/// `{name}`, `--flag={name}`, `-f{name}` or `key={name}`.
+/// If the word only passes on a name that has no value, returns what stands before the placeholder.
+/// Such words are `{name}`, `--flag={name}`, `-f{name}` and `key={name}`.
 std::optional<std::string> before_absent(std::string_view written, const WordLists& lists) {
   std::string word(written);
   std::erase_if(word, [](char c) { return c == '"' || c == '\''; });
@@ -96,7 +96,7 @@ std::optional<std::string> before_absent(std::string_view written, const WordLis
                                                                        : std::nullopt;
 }
 
-/// For each word of one command, whether it vanishes for want of a value.
+/// For each word of one command, whether it is left out because its placeholder has no value.
 std::vector<bool> find_vanishing(std::span<const std::string_view> words, const WordLists& lists) {
   std::vector<bool> gone(words.size());
   for (std::size_t i = 0; i < words.size(); ++i) {
@@ -106,7 +106,8 @@ std::vector<bool> find_vanishing(std::span<const std::string_view> words, const 
       gone[i - 1] = true;
     }
   }
-  // These flags take KEY=VALUE, and go when none is left. Any other may be a switch, and stays.
+  // These flags take KEY=VALUE words, and are left out once all of those are. Any other flag stays,
+  // since it may be a switch.
   for (std::size_t i = 0; i + 1 < words.size(); ++i) {
     if (!gone[i + 1] || !is_one_of(words[i], {"-o", "--set", "--opts", "--options", "--override",
                                               "--overrides", "--cfg-options"})) {
@@ -157,7 +158,7 @@ public:
   }
 
 private:
-  /// Replaces the line from the place that it is filed under, up to `end`.
+  /// Text that replaces the line from this entry's key, which is an offset, up to `end`.
   struct Change {
     std::size_t end;
     std::string text;
@@ -195,8 +196,8 @@ private:
     }
   }
 
-  /// Whether it is a test or an assignment, where to leave a word out would change what the rest
-  /// mean. An absent value is empty there.
+  /// Whether the words are a shell test or an assignment. Leaving one of those out would change
+  /// what the others mean, so a name without a value becomes empty text there.
   static bool is_shells_own(std::span<const std::string_view> words) {
     const auto program = std::ranges::find_if(words, [](std::string_view word) {
       return !is_override(word) &&
@@ -333,7 +334,7 @@ void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField
     if (values.try_emplace(value.name()).second) {
       lists[value.name()] = std::nullopt;
     }
-    // A name that stands for whole options has no flag before it to take along.
+    // A name that stands for whole options is no flag's value, so the flag before it stays.
     if (const auto list = lists.find(value.name());
         value.list() && list != lists.end() && !list->second) {
       list->second.emplace();

@@ -14,19 +14,21 @@ namespace troupe {
 /// What each `{name}` becomes. Other braces, and `${name}`, are left alone.
 using Placeholders = std::map<std::string, std::string, std::less<>>;
 
-/// In one pass, so that a value may itself hold braces.
+/// Replaces the placeholders in one pass, so braces within a value are left alone.
 std::string fill_in(std::string_view text, const Placeholders& values);
 
 /// The placeholders that stand for any number of words, or have no value at all.
 using WordLists = std::map<std::string, std::optional<std::vector<std::string>>, std::less<>>;
 
-/// The value of a variable of `env`. Nothing if its text is just a name that has no value.
+/// Fills in the text of a variable of `env`. Returns nothing if the text is just a placeholder that
+/// has no value.
 std::optional<std::string> fill_in_variable(std::string_view name, std::string_view text,
                                             const Placeholders& values, const WordLists& lists);
 
-/// In a shell line each value stays one word, or part of one, inside quotes or out. A list that is
-/// a whole argument becomes its words. A name without a value takes along the argument that passes
-/// it on: `--flag {name}`, `--flag={name}` or `key={name}`.
+/// The command's words, with the placeholders filled in. In a shell line each value stays one word,
+/// or part of one, inside quotes or out. A list that is a whole argument becomes several words. If
+/// a name has no value, the argument that passes it on is left out: `--flag {name}`,
+/// `--flag={name}` or `key={name}`.
 std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values,
                                  const WordLists& lists = {});
 
@@ -49,7 +51,7 @@ pb::Command extended(pb::Command command,
 /// be its own logs.
 std::vector<std::string> scripts_of(const pb::Command& command, const Path& folder);
 
-/// For a command that runs a script or a module in Python: the place of that script, or of `-m`.
+/// If the command runs a script or a module in Python, returns the index of that script or of `-m`.
 std::optional<std::size_t> python_target(const std::vector<std::string>& argv);
 
 }  // namespace troupe

@@ -15,7 +15,7 @@ inline constexpr std::string_view scalar_columns = "trial,step,time,name,value\n
 
 /// Always a single line, with its end.
 std::string row_of(const pb::Scalar& scalar);
-/// Nothing for the header, or for a torn line.
+/// Returns nothing for the header, or for a line that was only partly written.
 std::optional<pb::Scalar> scalar_in_row(std::string_view row);
 
 /// What ranks other than 0 report is kept as `rank1/loss` and so on.

@@ -267,7 +267,7 @@ Result<> read_devices(const Node& node, pb::Devices& devices, const std::string&
   return {};
 }
 
-/// `{KEY: node}`, for a section that is written as the value of its main key.
+/// Wraps the node as `{KEY: node}`. A section may be written as just the value of its main key.
 Node under(const std::vector<std::string>& keys, const Node& node) {
   Node section{.kind = Kind::map, .where = node.where};
   for (const std::string& key : keys) {

@@ -40,7 +40,7 @@ nlohmann::json value_of(const Message& message, const FieldDescriptor& field, in
     case FieldDescriptor::CPPTYPE_BOOL:
       return get(&R::GetBool, &R::GetRepeatedBool);
     case FieldDescriptor::CPPTYPE_FLOAT:
-      // By way of its shortest spelling, or 0.1 would show as 0.10000000149.
+      // Convert the float through its shortest spelling, or 0.1 would show as 0.10000000149.
       return parse_number(fmt::format("{}", get(&R::GetFloat, &R::GetRepeatedFloat))).value_or(0);
     case FieldDescriptor::CPPTYPE_DOUBLE:
       return get(&R::GetDouble, &R::GetRepeatedDouble);
@@ -80,7 +80,7 @@ bool has_value(const Message& message, const FieldDescriptor& field) {
          message.GetReflection()->HasField(message, &field);
 }
 
-/// For the messages that are written as something else than their fields.
+/// Some messages are written in a file in a shorter form than their fields. Returns that form.
 std::optional<nlohmann::json> as_written(const Message& message) {
   using google::protobuf::DynamicCastToGenerated;
   if (const auto* command = DynamicCastToGenerated<pb::Command>(&message)) {
@@ -165,7 +165,7 @@ private:
     if (const auto params = registry_.parse_params(kind, name, bytes)) {
       add_section(**params, key, "");
     } else {
-      // A plugin's, on a node that has not loaded it.
+      // These params belong to a plugin that this node has not loaded, so list their hash.
       add(key, "params " + to_hex(sha256({bytes})).substr(0, 8));
     }
   }
@@ -178,7 +178,7 @@ private:
         add_section(message.GetReflection()->GetRepeatedMessage(message, &field, i), entry, "");
         settings_.erase(entry + ".name");
         if (settings_.contains(entry + ".choices")) {
-          // These have defaults, but describe only a range.
+          // These keys have defaults, but mean something only for a range.
           settings_.erase(entry + ".type");
           settings_.erase(entry + ".log");
         }

@@ -91,7 +91,7 @@ private:
     return open;
   }
 
-  /// Returns whether it is a pipe.
+  /// Reads an operator such as `;`, `&&` or `|`, and returns whether it is a pipe.
   bool control_operator() {
     if (take("\n")) {
       for (Awaited& awaited : std::exchange(awaited_, {})) {
@@ -198,7 +198,7 @@ private:
 
   std::string_view line_;
   std::size_t at_ = 0;
-  /// Of the line, or of the here-document that is being read.
+  /// The end of the line, or of the here-document that is being read.
   std::size_t end_;
   int depth_ = 0;
   std::vector<Awaited> awaited_;

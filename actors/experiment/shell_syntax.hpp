@@ -8,8 +8,8 @@
 
 namespace troupe {
 
-/// Where the words and the quotes of a POSIX shell line are. Values reach the shell in variables,
-/// and this tells how to write a variable at each place, since single quotes hide one.
+/// Where the words and the quotes of a POSIX shell line are. Troupe passes values to the shell in
+/// variables, and how a variable must be written depends on the quotes around it.
 struct ShellSyntax {
   enum class Quoting : std::uint8_t {
     none,
@@ -35,7 +35,7 @@ struct ShellSyntax {
 
   static ShellSyntax of(std::string_view line);
 
-  /// For each character.
+  /// The quoting in force at each character of the line.
   std::vector<Quoting> quoting;
   /// The words of each simple command, those within `$(...)` too, without its redirections.
   std::vector<std::vector<Word>> commands;

@@ -61,7 +61,7 @@ Result<std::shared_ptr<const Tls>> Tls::create(ClusterKey key, Side side) {
   SSL_CTX_set_app_data(context, tls.get());
   SSL_CTX_set_psk_client_callback(context, offer_key);
   SSL_CTX_set_psk_server_callback(context, look_up_key);
-  // With nothing to trust, a server that offers a certificate instead of the key fails.
+  // No certificate is trusted, so a server that offers one instead of the key fails.
   SSL_CTX_set_verify(context, side == Side::client ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);

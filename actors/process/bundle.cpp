@@ -25,12 +25,12 @@ lib=${self%/*}/../lib
 exec "$lib/loader" --library-path "$lib" "$lib/troupe" "$@"
 )";
 
-/// The kernel names no loader for a program that is one.
+/// A bundle runs the loader as the program, and the kernel then reports no loader's address.
 bool in_bundle() {
   return ::getauxval(AT_BASE) == 0 || fs::read_symlink("/proc/self/exe").filename() == loader_name;
 }
 
-/// As they were at the start: plugins and drivers are not part of it.
+/// The libraries that are loaded now. At start-up, those include no plugin or device driver.
 std::vector<Path> linked_libraries() {
   std::vector<Path> found;
   ::dl_iterate_phdr(

@@ -10,7 +10,7 @@
 
 namespace troupe {
 
-/// What starts this program again. In a bundle that is not /proc/self/exe, which is the loader.
+/// The file that starts this program. In a bundle, /proc/self/exe is the loader instead.
 Path own_program();
 /// The same, or a name that holds even after a rebuild has replaced the file.
 Path own_executable();
@@ -19,7 +19,7 @@ class Bundle {
 public:
   static Result<Bundle> of_this_program();
 
-  /// Of all that it holds.
+  /// A hash of all its files.
   [[nodiscard]] const std::string& hash() const { return hash_; }
   /// A .tar.gz whose one folder is `troupe`.
   [[nodiscard]] Result<> write(const Path& file) const;
@@ -27,7 +27,7 @@ public:
   [[nodiscard]] Result<Path> cached() const;
 
 private:
-  /// By their names in lib/.
+  /// Each file's name in lib/, and where it comes from.
   std::vector<std::pair<std::string, Path>> files_;
   std::string hash_;
 };

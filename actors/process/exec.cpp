@@ -27,7 +27,7 @@ struct Plan {
 
   const char* program;
   const char* folder;
-  /// After one free place, for running a script without a first line through sh.
+  /// The first entry is left free, so that a script without `#!` can be run through sh.
   std::vector<char*> argv;
   std::vector<char*> environment;
   std::vector<int> descriptors;
@@ -35,7 +35,7 @@ struct Plan {
   /// Unless it is empty, the program sees this in the place of `shared_folder`.
   const char* own_folder = "";
   const char* shared_folder = "";
-  /// The lines that keep its user and its group as they are in a user namespace.
+  /// The lines of uid_map and gid_map that keep its user and group the same in a user namespace.
   std::string same_user = {};
   std::string same_group = {};
 
@@ -51,7 +51,7 @@ void add_pointers(std::vector<char*>& pointers,
   pointers.push_back(nullptr);
 }
 
-/// As execvp would, but by the program's own PATH and folder.
+/// Finds the program as execvp would, but by the launch's PATH and folder.
 Path find_program(const pb::KeeperLaunch& launch) {
   const std::string& name = launch.argv(0);
   if (name.find('/') != std::string::npos) {
@@ -77,7 +77,8 @@ bool write_to(const char* file, std::string_view text) {
   return fd && write_all(fd.get(), text);
 }
 
-/// Mounts the program's own folder where only it sees that. Others than root need a user namespace.
+/// Mounts the program's own folder over the shared one, in a mount namespace of its own. Any user
+/// but root needs a user namespace for that.
 bool replace_folder(const Plan& plan) {
   const bool has_namespace =
       ::unshare(CLONE_NEWNS) == 0 ||
@@ -88,7 +89,7 @@ bool replace_folder(const Plan& plan) {
          ::mount(plan.own_folder, plan.shared_folder, nullptr, MS_BIND, nullptr) == 0;
 }
 
-/// In the child, which may not allocate.
+/// Runs in the child, which shares its parent's memory and so must not allocate.
 Plan::Step become(Plan& plan) {
   ::setpgid(0, 0);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);

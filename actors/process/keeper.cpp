@@ -23,14 +23,14 @@ namespace troupe {
 namespace {
 
 constexpr Duration memory_interval = 100ms;
-/// A timeout stands still while the machine is suspended, and a lease does not.
+/// The lease is checked this often, since poll's timeout does not count a suspended machine's time.
 constexpr Duration lease_interval = 1s;
 
 class Keeper {
 public:
   explicit Keeper(Fd owner) : owner_(std::move(owner)) {
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-    // Programs inherit what is ignored.
+    // Programs would inherit any signal that is ignored here.
     for (int signal = 1; signal < NSIG; ++signal) {
       std::ignore = std::signal(signal, SIG_DFL);
     }
@@ -85,12 +85,12 @@ private:
   void signal_tree(int signal) {
     in_grace_ = true;
     for (const pid_t process : descendants_of(::getpid())) {
-      // It is sent for the stack dump, and a core would take minutes.
+      // SIGABRT is sent only to get Python's stacks, and writing a core dump would take minutes.
       if (const rlimit none = {}; signal == SIGABRT) {
         ::prlimit(process, RLIMIT_CORE, &none, nullptr);
       }
       if (process != spare_.pid || forking()) {
-        // If another thread took that one, the main thread would run on from where it was stuck.
+        // SIGABRT goes to the main thread, which would otherwise run on from where it was stuck.
         if (signal != SIGABRT || ::tgkill(process, process, signal) != 0) {
           ::kill(process, signal);
         }
@@ -101,7 +101,7 @@ private:
 
   // ---- The spare
 
-  /// Until the spare has forked the program, it stands in for it.
+  /// Until the spare has forked the program, `program_` holds the spare's id.
   [[nodiscard]] bool forking() const { return program_ > 0 && program_ == spare_.pid; }
 
   Result<Started> start(pb::KeeperLaunch& order, std::vector<Fd>& descriptors) {
@@ -197,7 +197,7 @@ private:
   bool take_signal() {
     signalfd_siginfo info = {};
     if (::read(signals_.get(), &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD) {
-      // A node has had the signal as well, and gives its programs their grace.
+      // The keeper's node has had this signal too, and gives its programs their grace period.
       if (lease_ && program_ > 0 && info.ssi_signo != SIGUSR1 && info.ssi_signo != SIGUSR2) {
         in_grace_ = true;
         ending_.set_signalled(true);
@@ -255,7 +255,7 @@ private:
         return;
       }
       for (const pid_t child : children) {
-        // Its whole group at once, if it leads one, so that a tree cannot outgrow the killing.
+        // Kill its whole process group too, so that a tree cannot fork faster than it is killed.
         ::kill(-child, SIGKILL);
         ::kill(child, SIGKILL);
       }

@@ -14,7 +14,7 @@ namespace troupe {
 /// node's own process is frozen. It counts the time in which the machine is suspended.
 class LeaseClock {
 public:
-  /// With no end yet.
+  /// Creates a clock whose lease has no end yet.
   LeaseClock() : memory_(::memfd_create("troupe-lease", MFD_CLOEXEC)) {}
   explicit LeaseClock(Fd memory) : memory_(std::move(memory)) {}
 

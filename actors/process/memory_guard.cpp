@@ -33,7 +33,8 @@ Path own_cgroup() {
   return unified;
 }
 
-/// What the kernel could not drop. `proportional` counts shared pages once, and is slower.
+/// The processes' memory that the kernel cannot reclaim. `proportional` counts shared pages once,
+/// and is slower.
 std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) {
   std::uint64_t kibibytes = 0;
   for (const pid_t pid : processes) {

@@ -13,7 +13,7 @@ Path claim_memory_cgroup();
 /// The machine's memory, or its cgroup's limit if that is less.
 std::uint64_t usable_memory();
 
-/// Holds a keeper's tree to a limit: in a cgroup of its own if it can, and else by being polled.
+/// Limits the memory of a keeper's processes: with a cgroup if it can make one, or else by polling.
 class MemoryGuard {
 public:
   MemoryGuard(std::uint64_t limit, const Path& parent_cgroup);

@@ -11,7 +11,7 @@ std::vector<pid_t> children_of(pid_t parent);
 std::vector<pid_t> descendants_of(pid_t ancestor);
 /// Whether a signal has suspended the process, or one below it.
 bool is_frozen(pid_t process);
-/// Whether the process has ended, or it or one below it has begun to. That closes its files.
+/// Whether the process has ended, or it or a descendant has begun to exit, which closes its files.
 bool is_dying(pid_t process);
 
 }  // namespace troupe

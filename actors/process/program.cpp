@@ -27,7 +27,7 @@ constexpr std::size_t crash_report_lines = 20;
 // A keeper that takes longer than this is frozen, and is killed itself.
 constexpr Duration keeper_patience = 10s;
 
-/// These return the end to read, and the program's end.
+/// These two return the end that Troupe reads, and the end that the program writes.
 Result<std::pair<Fd, Fd>> open_pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
@@ -44,7 +44,7 @@ Result<std::pair<Fd, Fd>> open_terminal(const winsize& size) {
   if (!theirs || ::tcgetattr(theirs.get(), &settings) != 0) {
     return system_failure("cannot create a terminal");
   }
-  // Or each line of the log would end in a carriage return.
+  // Without this, each line of the log would end in a carriage return.
   settings.c_oflag &= ~static_cast<tcflag_t>(OPOST);
   ::tcsetattr(theirs.get(), TCSANOW, &settings);
   ::ioctl(theirs.get(), TIOCSWINSZ, &size);

@@ -32,7 +32,8 @@ public:
   /// Returns once the keeper and everything below it are gone.
   ~Program() { dismiss_keeper(); }
 
-  /// `extra` descriptors become the program's 3, 4 and so on. With `spare`, that forks it.
+  /// `extra` descriptors become the program's 3, 4 and so on. With `spare`, the program is forked
+  /// from that warm interpreter.
   Result<> start(const std::vector<std::string>& argv, std::span<const int> extra = {},
                  const pb::Spare* spare = nullptr);
 
@@ -52,7 +53,7 @@ public:
   /// Gives the program `grace` to end by itself, then kills it and all that it started.
   void stop(Duration grace = {});
 
-  /// A private folder that goes with the keeper, however this process ends.
+  /// A private folder, which the keeper deletes however this process ends.
   Result<Path> scratch_folder();
 
   /// Leaves the last line of stdout out of what goes to the workplace, as it is a result.
@@ -74,7 +75,7 @@ public:
   struct Surroundings {
     /// For stdout and stderr: a terminal of this size in place of a pipe.
     std::array<std::optional<winsize>, 2> terminals = {};
-    /// Unless it is empty, the program sees the first folder in the place of the second.
+    /// If `own_folder` is set, the program sees it at the path of `shared_folder`.
     Path own_folder = {};
     Path shared_folder = {};
   };
@@ -85,9 +86,9 @@ public:
     /// For each program's whole tree. 0: none.
     std::uint64_t memory = 0;
     Path cgroup = {};
-    /// The keeper holds the first open, and obeys the LeaseClock in the second.
+    /// The lock on the node's folder, which the keeper holds open, and the node's LeaseClock.
     std::vector<int> node_descriptors = {};
-    /// It ends as soon as that clock says that the node is out of touch.
+    /// Ends the program as soon as that clock says that the node has lost its coordinator.
     bool needs_contact = false;
   };
 

@@ -39,7 +39,8 @@ std::uint64_t suitable_devices(const pb::Resources& wanted, const pb::NodeInfo& 
   });
 }
 
-/// All of one kind. Chips are wired in aligned blocks, so they are taken in such.
+/// Picks free devices that are all of one kind. TPU chips are wired in aligned blocks, so they are
+/// taken in such blocks.
 std::optional<std::uint64_t> pick_devices(const pb::Resources& wanted, const pb::NodeInfo& node,
                                           std::uint64_t free) {
   const unsigned count = devices_of(wanted).count();
@@ -72,7 +73,7 @@ bool has_labels(const pb::Resources& wanted, const pb::NodeInfo& node) {
   });
 }
 
-/// A node that states no topology has any that its own devices make up.
+/// A node that states no topology matches any that its own devices can make up.
 bool has_topology(const pb::Resources& wanted, const pb::NodeInfo& node) {
   return !wanted.has_topology() || wanted.topology() == node.topology() ||
          (node.topology().empty() &&

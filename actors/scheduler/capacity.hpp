@@ -17,7 +17,7 @@ struct Capacity {
 
   Capacity& operator+=(const Capacity& other);
   Capacity& operator-=(const Capacity& other);
-  /// What both have.
+  /// The resources that are in both this and `other`.
   [[nodiscard]] Capacity overlap(const Capacity& other) const;
   [[nodiscard]] bool holds(const Capacity& other) const;
 

@@ -5,7 +5,7 @@
 namespace troupe {
 namespace {
 
-/// Groups can stand in each other's way, so the search backs up, but only this often.
+/// One demand may take the node that another needs, so the search backtracks, at most this often.
 constexpr int max_retreats = 10'000;
 
 std::string_view slice_of(const pb::NodeInfo& node) {

@@ -20,8 +20,8 @@ struct Share {
   Capacity room;
 };
 
-/// Meets every demand or none. Earlier offers are preferred. With `generous`, a demand also takes
-/// as many nodes beyond its least as it may.
+/// Meets every demand or none. Earlier offers are preferred. With `generous`, a demand takes as
+/// many nodes as it can up to its maximum, and not just its minimum.
 std::optional<std::vector<Share>> fit(const pb::AllocationRequest& request,
                                       std::vector<Offer> offers, bool generous);
 

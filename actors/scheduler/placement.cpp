@@ -137,7 +137,8 @@ void Placement::release(Token token) {
   for (Node* node : held.mapped().nodes) {
     const Capacity room = node->grants.extract(token).mapped();
     node->free += room;
-    // A node that rejoins may bring an allocation that had ended, along with its devices' next one.
+    // Two allocations may hold one device: a node that rejoins can report one that had ended, along
+    // with its successor. The device then stays taken.
     for (auto other = node->grants.begin(); room.devices != 0 && other != node->grants.end();
          ++other) {
       node->free.devices &= ~other->second.devices;
@@ -202,7 +203,7 @@ Placement::Decisions Placement::place(Instant now) {
       }
       if (!line->request.spare()) {
         preempt_for(*line, now, decisions);
-        // If later ones could go on reserving, the nodes that this one needs might never be left.
+        // If a line waits for reserved nodes, later lines may not reserve, or it could starve.
         may_reserve = may_reserve && reserve(*line, now);
       }
     }
@@ -210,7 +211,8 @@ Placement::Decisions Placement::place(Instant now) {
   return decisions;
 }
 
-/// A user's share is that of the resource that they hold the most of.
+/// The lines in the order in which they are served. A user's share of the cluster is their largest
+/// share of any one resource.
 std::vector<Placement::Line*> Placement::in_turn() {
   std::vector<std::tuple<std::int64_t, bool, bool, double, std::uint64_t, std::uint64_t, Line*>>
       ranked;
@@ -264,10 +266,10 @@ std::optional<Placement::Plan> Placement::plan(const pb::AllocationRequest& requ
   return found;
 }
 
-/// Whether the line's head may take only the node's surplus.
+/// Whether the line's first request must leave alone what another line has reserved on this node.
 bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
   const Line* owner = node.reserved_by;
-  // It only takes back what it had, unless that is wanted more urgently.
+  // A request that replaces an allocation may retake its node, unless the owner is more urgent.
   if (owner != nullptr && !line.request.replaces().empty() && prefers(line.request, node.info)) {
     return priority_of(owner->request) > priority_of(line.request);
   }
@@ -329,7 +331,7 @@ bool Placement::reserve(Line& line, Instant now) {
     mark_reserved(line, *found, now);
     return true;
   }
-  // One that no present node could hold waits for a node, and holds up nobody.
+  // A request that the present nodes could never hold waits for new ones, and holds up nobody.
   return !plan(line.request, [](const Node& node) { return Capacity::all_of(node.info); }, false);
 }
 
@@ -371,7 +373,8 @@ void Placement::unreserve(Line& line) {
   }
 }
 
-/// Only if that makes room, and then the least urgent and the youngest first.
+/// Preempts allocations for the line's first request, if that makes enough room. Those of the
+/// lowest priority go first, and among those the youngest.
 void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
   const int priority = priority_of(line.request);
   if (preemptible_.empty() || *preemptible_.begin() >= priority) {
@@ -394,7 +397,7 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
         },
         false);
   };
-  // Those who are on their way out may be enough.
+  // The allocations that have already been preempted may free enough.
   auto found = plan_without([](const Held& grant) { return grant.preempted; });
   found = found ? found
                 : plan_without([&](const Held& grant) { return grant.preempted || yields(grant); });

@@ -21,12 +21,12 @@ struct Token {
   friend auto operator<=>(const Token&, const Token&) = default;
 };
 
-/// Decides who gets which nodes and devices, and when. Nodes are known by any unique text.
+/// Decides who gets which nodes and devices, and when. A node's id is any unique text.
 ///
 /// Requests that are alike wait in one line, so a decision costs the same however many wait. Lines
-/// take turns by priority, then by their user's share of the cluster, then by age. The head of a
-/// line that must wait reserves nodes. Others may then use only what it will not need there, or
-/// what they are sure to give back in time, so it cannot starve.
+/// take turns by priority, then by their user's share of the cluster, then by age. If a line's
+/// first request must wait, it reserves nodes, so that it cannot starve. Others may then use only
+/// what it will not need on those nodes, or what they are sure to give back in time.
 class Placement {
 public:
   struct Grant {
@@ -36,20 +36,20 @@ public:
 
   struct Decisions {
     std::vector<Grant> grants;
-    /// To be stopped for something more urgent, and then released.
+    /// Allocations that must be stopped and released, to make room for something more urgent.
     std::vector<Token> preempted;
   };
 
   void add_node(const std::string& id, pb::NodeInfo info);
-  /// Forgets the node and what was held on it. Returns whose that was; they must still release.
+  /// Forgets the node, and returns its allocations. Their holders must still release them.
   std::vector<Token> remove_node(const std::string& id);
   /// Returns the allocations that are held on it.
   std::vector<Token> set_draining(const std::string& id, bool draining);
-  /// With how much of it is allocated.
+  /// The node's description, with how much of it is allocated.
   [[nodiscard]] pb::NodeInfo describe_node(const std::string& id) const;
 
   void request(Token token, pb::AllocationRequest request);
-  /// Counts what was granted before the node's link, or the coordinator, was lost.
+  /// Takes on an allocation that a node kept while its link or the coordinator was down.
   void adopt(Token token, const std::string& node, const pb::HeldAllocation& held);
   /// Ends an allocation, or withdraws the request for it.
   void release(Token token);
@@ -69,10 +69,10 @@ private:
     Capacity free;
     std::map<Token, Capacity> grants = {};
 
-    /// Whose reservation it is under, and what that will take here.
+    /// The line that has reserved this node, and what its first request will take here.
     Line* reserved_by = nullptr;
     Capacity reserved = {};
-    /// What the reservation leaves, less what these have taken of it since.
+    /// What the reservation leaves over, less what the allocations of `in_surplus` have taken.
     Capacity surplus = {};
     std::set<Token> in_surplus = {};
   };
@@ -81,7 +81,7 @@ private:
     pb::AllocationRequest request;
     /// By order of arrival.
     std::map<std::uint64_t, Token> waiting = {};
-    /// The head's reservation, and by when that is sure to be free.
+    /// The nodes that the first request has reserved, and by when they are sure to be free.
     std::vector<Node*> reserved = {};
     std::optional<Instant> horizon = {};
   };
@@ -112,7 +112,7 @@ private:
     std::uint64_t last_served = 0;
   };
 
-  /// A place on each of `nodes` for the `shares`, whose `offer` indexes them.
+  /// Where a request would run. Each share's `offer` is an index into `nodes`.
   struct Plan {
     std::vector<Node*> nodes;
     std::vector<Share> shares;
@@ -129,7 +129,7 @@ private:
   void occupy(Token id, Held& grant, Node& node, const Capacity& room);
   void dequeue(Token token);
 
-  /// False if it has to wait for others' reservations.
+  /// Reserves nodes for the line's first request. False if other reservations are in its way.
   bool reserve(Line& line, Instant now);
   void preempt_for(Line& line, Instant now, Decisions& decisions);
   void mark_reserved(Line& line, const Plan& plan, Instant now);

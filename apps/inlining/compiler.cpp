@@ -12,7 +12,7 @@
 namespace troupe::inlining {
 namespace {
 
-/// Before LLVM 21, the default decision lands on this feature, and its own place stays zero.
+/// Before LLVM 21, clang writes the default decision over this feature, and not in its own slot.
 constexpr std::string_view overwritten_feature = "callee_basic_block_count";
 constexpr Duration probe_limit = 1min;
 constexpr Duration least_probe_limit = 10s;
@@ -25,8 +25,8 @@ void large(int x) { use(x); use(1); use(2); use(3); use(4); use(5); use(6); use(
 void caller(int x) { large(small(x)); use(0); }
 )";
 
-/// For both reading and writing, so that neither side's open waits for the other, and a compiler
-/// that never opens it is no different from one that has closed it.
+/// Opens a FIFO for both reading and writing. Then neither side's open waits for the other, and a
+/// compiler that never opens it looks like one that has closed it.
 Result<Fd> open_fifo(const std::string& path) {
   if (::mkfifo(path.c_str(), 0600) != 0 && errno != EEXIST) {
     return system_failure(fmt::format("cannot create {}", path));
@@ -40,7 +40,7 @@ void add_channel_flags(std::vector<std::string>& argv, const std::string& base) 
                                  "-mllvm", "-inliner-interactive-include-default"};
   const bool frontend = argv.size() > 1 && argv[1] == "-cc1";
   if (!frontend) {
-    // Or a command that only links would warn of them.
+    // Without this, a command that only links would warn of unused flags.
     flags.insert(flags.begin(), "--start-no-unused-arguments");
     flags.emplace_back("--end-no-unused-arguments");
   }
@@ -130,7 +130,7 @@ Result<std::vector<std::size_t>> Compiler::locate(const Shape& shape,
 
 Result<Compiler::Outcome> Compiler::run(std::vector<std::string> argv, Policy& policy,
                                         Instant deadline) {
-  // The policy's features, and last the default decision.
+  // Where the policy's features are among the compiler's, followed by the default decision.
   std::vector<std::size_t> places;
   std::vector<std::int64_t> inputs(policy.shape().features.size());
   return converse(std::move(argv),

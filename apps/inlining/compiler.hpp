@@ -20,7 +20,7 @@ public:
   struct Outcome {
     /// Unless this is `exited`, clang is still running.
     Program::Event event;
-    /// Whether it had an inliner to ask, which it has not at -O0, or when it only links.
+    /// Whether clang's inliner ran. It does not at -O0, or when clang only links.
     bool asked;
   };
 

@@ -16,7 +16,7 @@ struct Section {
   std::string_view content;
 };
 
-/// Of a little-endian ELF file of 32 or 64 bits. They point into `file`.
+/// The sections of a little-endian ELF file of 32 or 64 bits. They point into `file`.
 Result<std::vector<Section>> read_sections(std::string_view file);
 
 struct CodeSize {

@@ -68,7 +68,7 @@ std::string target_of(const std::string& compiler) {
   return "";
 }
 
-/// Returns whether it had to ask for optimisation.
+/// Makes the entry's command embed bitcode. Returns whether it had to add optimisation.
 bool rewrite(Entry& entry, const std::string& clang) {
   std::vector<std::string>& argv = entry.argv;
   drop_launchers(argv);
@@ -111,8 +111,8 @@ bool rewrite(Entry& entry, const std::string& clang) {
   return level == "-O0";
 }
 
-/// By their sources' paths below the folder that holds them all. A source that is compiled twice
-/// counts once, or its twins could land on both sides of a split.
+/// Names each module by its source's path below the folder that holds all sources. A source that is
+/// compiled twice counts once, or it could end up in both the training and the test items.
 void name_modules(std::vector<Entry>& entries) {
   std::ranges::stable_sort(entries, {}, &Entry::source);
   entries.erase(std::ranges::unique(entries, {}, &Entry::source).begin(), entries.end());

@@ -12,7 +12,7 @@ struct ExtractionOptions {
   /// compile_commands.json, or the folder that holds it.
   Path database;
   Path output;
-  /// For every entry. By default an entry keeps its own compiler if that is a clang.
+  /// The compiler for every entry. By default an entry keeps its own, if that is a clang.
   std::string clang = {};
   unsigned jobs = 1;
 };

@@ -16,7 +16,7 @@ namespace {
 using inlining::CorpusDescription;
 
 constexpr std::size_t max_file_size = std::size_t{2} << 30;
-/// Without train.timeout.
+/// The limit for compiling one module, unless train.timeout is set.
 constexpr Duration compile_limit = 5min;
 
 /// The size of a module's object file, when a policy makes the inliner's decisions.

@@ -30,7 +30,7 @@ struct Shape {
 /// add up to more than zero. Parameters of zero therefore echo the stock inliner.
 class Policy {
 public:
-  /// All three must outlive it.
+  /// The arguments must outlive the policy.
   Policy(const Shape& shape, std::span<const float> parameters, Normalizer& normalizer);
 
   [[nodiscard]] const Shape& shape() const { return shape_; }

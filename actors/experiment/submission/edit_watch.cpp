@@ -16,7 +16,7 @@
 namespace troupe {
 namespace {
 
-/// In ascending order of doubt that the file is only read.
+/// How source code uses a file. Of several uses, the highest counts.
 enum class Use : std::uint8_t { none, read, maybe_written };
 
 bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
@@ -36,7 +36,7 @@ Use use_in(std::string_view line, const std::string& name) {
   if (has_any(before, {"sed -i", "cp ", "mv "})) {
     return Use::maybe_written;
   }
-  // Outside quotes it is prose, or a word of a shell command, whose outputs are known.
+  // Outside quotes the name is prose, or part of a shell command, whose outputs were found earlier.
   if (!has_any(line, {name + '"', name + '\''})) {
     return Use::none;
   }
@@ -73,7 +73,8 @@ EditWatch::EditWatch(pb::RunSpec spec, const Registry& registry)
   }
 }
 
-/// The run's record has only one entry for a large folder, so its files count as they are now.
+/// The run's record has one entry for a whole large folder. So its files are compared with what
+/// they hold now, and not with what was submitted.
 void EditWatch::watch_folder(const Path& folder) {
   SourceSearch search({});
   search.add_root(folder);
@@ -88,7 +89,7 @@ void EditWatch::watch_folder(const Path& folder) {
 std::vector<std::string> EditWatch::edited() {
   std::vector<std::string> paths;
   for (auto& [path, file] : files_) {
-    // One that is missing may be in the middle of an editor's save.
+    // A missing file is no edit yet, since an editor may be in the middle of saving it.
     if (struct stat status = {}; ::stat((folder_ / path).c_str(), &status) == 0) {
       const std::string stamp =
           fmt::format("{} {} {}", status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);

@@ -21,8 +21,8 @@ public:
   /// The code and configuration that is no longer as it was submitted. It reads only the files
   /// that were written since the last call.
   std::vector<std::string> edited();
-  /// Whether the run itself may have written this one of them. No file says who wrote it, so this
-  /// goes by how the run's commands and source name it.
+  /// Whether the run itself may have written this edited file. The file system does not say who
+  /// wrote it, so this goes by how the run's commands and source mention it.
   bool may_be_output(const std::string& path);
 
 private:

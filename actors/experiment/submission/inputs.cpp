@@ -27,9 +27,9 @@ using Status = struct stat;
 
 /// A larger file counts by its size and its time of modification, so that submitting stays quick.
 constexpr std::uint64_t most_read_of_a_file = std::uint64_t{16} << 20;
-/// The limit for one item is smaller in a corpus that would otherwise need more than this.
+/// If reading a corpus would take more than this, the limit for each of its items is lowered.
 constexpr std::uint64_t most_read_of_a_corpus = std::uint64_t{1} << 30;
-/// The same for data that nothing names, of which there may be hundreds of files.
+/// The limit for a data file that no command names, since there may be hundreds of those.
 constexpr std::uint64_t most_read_of_data = std::uint64_t{256} << 10;
 /// These are never merged into an entry for their folder.
 constexpr std::size_t most_possible_outputs = 1000;
@@ -47,7 +47,7 @@ std::uint64_t fingerprint_of(const Path& file, const Status& status, std::uint64
                                            status.st_mtim.tv_nsec));
 }
 
-/// As in `troupe run --json > result.json`.
+/// Whether this command's own output goes to the file, as in `troupe run --json > result.json`.
 bool is_our_own_output(const Status& status) {
   return std::ranges::any_of(std::array{STDOUT_FILENO, STDERR_FILENO}, [&](int stream) {
     Status own = {};
@@ -55,7 +55,7 @@ bool is_our_own_output(const Status& status) {
   });
 }
 
-/// Another experiment's settings are not this one's, and this one's are compared key by key.
+/// Experiment files are no inputs: this one is compared key by key, and others do not matter.
 bool is_experiment(const Path& file) {
   if (file.extension() != ".yaml" && file.extension() != ".yml" && file.extension() != ".json") {
     return false;
@@ -74,7 +74,7 @@ bool is_experiment(const Path& file) {
          });
 }
 
-/// For what the search for source has found. Jobs write YAML too.
+/// The role of a file that the search for source has found. A YAML file may be a job's output.
 pb::Input::Role role_by_name(const std::string& path) {
   return is_named_like_output(path) && !is_code(path) ? pb::Input::POSSIBLE_OUTPUT
                                                       : pb::Input::LIKELY;
@@ -149,7 +149,7 @@ private:
     return entry;
   }
 
-  /// Unless it is known already.
+  /// Adds the file, unless it has been added before.
   void add_file(const Path& file, pb::Input::Role role,
                 std::uint64_t most_read = most_read_of_a_file) {
     const bool guessed = role == pb::Input::POSSIBLE_OUTPUT;
@@ -161,7 +161,7 @@ private:
   }
 
   void add_snapshot(const pb::FileList& list) {
-    // Files that were picked by name are inputs. A whole folder holds whatever has been left there.
+    // Files that `files` names one by one are inputs. A whole folder may also hold old outputs.
     const bool picked = std::ranges::none_of(spec_.experiment().files(), [](const Path& pattern) {
       return (pattern / "").lexically_normal() == "." ||
              (pattern / "").lexically_normal() == "./" || pattern == "*";
@@ -236,7 +236,7 @@ private:
 
   void add_sources() {
     std::set<Path> skipped = named_.outputs;
-    // Such as `--output-dir src`, or the `--dir .` of the run itself.
+    // An output folder may hold source too, as with `--output-dir src` or the run's own `--dir .`.
     std::erase_if(skipped, [&](const Path& output) {
       return output == folder_ || named_.code_folders.contains(output);
     });
@@ -304,7 +304,7 @@ private:
     }
   }
 
-  /// Whatever the run writes there is told by its time, as for the files that a command names.
+  /// Adds the data files. Those that the run itself writes are later recognised by their times.
   void add_data() {
     if (in_a_copy_) {
       return;

@@ -4,12 +4,12 @@
 
 namespace troupe {
 
-/// An error's key is below `key`. A topology that is written as a count of devices is moved to its
+/// Checks the resources at `key`. A topology that is written as a count of devices is moved to its
 /// own field.
 Result<> complete_resources(const std::string& key, pb::Resources& resources,
                             std::uint32_t processes);
 
-/// Those of `tune` that neither the command, `env` nor a condition has.
+/// The names of `tune` that appear in no command, variable of `env` or condition.
 std::vector<std::string> unused_names(const pb::Experiment& experiment);
 
 /// Checks the `job` section and a sweep, and adds what they need to the submission.

@@ -24,9 +24,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For what one word can stand for: a folder's files, a pattern's matches, a placeholder's values.
+/// The most paths that one word may stand for, as a folder, a pattern or a placeholder.
 constexpr std::size_t most_for_a_word = 500;
-/// How often a word is taken apart, as `sh -c 'a --in=b,c'` is three times.
+/// How deeply a word is split into further words. `sh -c 'a --in=b,c'` takes three levels.
 constexpr int deepest = 8;
 constexpr std::size_t most_scripts = 50;
 constexpr std::size_t largest_script = std::size_t{64} << 10;
@@ -133,7 +133,7 @@ private:
   }
 
   void read_if_script(const Path& file, bool original, bool sourced) {
-    // Such as ~/.bashrc, which names the user's tools.
+    // A dotfile such as ~/.bashrc names the user's own tools, which are not the experiment's.
     const bool personal = !is_within(folder_, file) && file.filename().string().starts_with('.');
     if (personal || scripts_.size() >= most_scripts || scripts_.contains(file)) {
       return;
@@ -220,7 +220,7 @@ private:
     --depth_;
   }
 
-  /// With each of the values that trials can put in it.
+  /// The word once for each value that a trial can put in its placeholders.
   [[nodiscard]] std::set<std::string> filled_in(const std::string& word) const {
     std::set<std::string> words{word};
     for (const auto& [placeholder, texts] : values_) {
@@ -291,7 +291,8 @@ private:
 
   void add_file(const Path& file, pb::Input::Role role, bool original) {
     if (is_shell_script(file) && in_script_) {
-      // It is read for what it runs. Its neighbours may be a whole home folder, as for ~/env.sh.
+      // The script is read for what it runs, but its folder is not searched: for ~/env.sh that
+      // would be the whole home folder.
     } else if (is_code(file)) {
       add_code_folder(file.parent_path(), original);
       // Python imports from beside the target of a link.
@@ -301,7 +302,7 @@ private:
             original);
       }
     } else if (!is_within(folder_, file) && ::access(file.c_str(), X_OK) == 0) {
-      // An interpreter or a tool.
+      // It is an interpreter or a tool, and not the experiment's own code.
       return;
     }
     pb::Input::Role& known = named_.files.try_emplace(file, role).first->second;
@@ -311,7 +312,8 @@ private:
     }
   }
 
-  /// Only a small one below the experiment's: any other may be shared with other work.
+  /// Adds a folder's files, if it is small and below the experiment's. Any other may be shared with
+  /// other work.
   void add_folder(const Path& folder, bool original) {
     if (folder == folder_ || !is_within(folder_, folder) || !read_folders_.insert(folder).second) {
       return;
@@ -327,7 +329,7 @@ private:
 
   void add_few(const std::vector<Path>& paths, bool original) {
     for (std::size_t i = 0; i < paths.size() && paths.size() <= most_for_a_word; ++i) {
-      // The search for source finds the others, and knows better what they are.
+      // Code is left to the search for source, which knows better what role it has.
       if (std::error_code missing; fs::is_regular_file(paths[i], missing) && !is_code(paths[i]) &&
                                    !is_configuration(paths[i])) {
         add_file(paths[i], pb::Input::POSSIBLE_OUTPUT, original);
@@ -344,7 +346,8 @@ private:
     }
   }
 
-  /// One that is not in the working folder may be on PYTHONPATH, or installed with `pip -e`.
+  /// Adds a Python module's code. If it is not in the working folder, Python is asked where it is,
+  /// since it may be on PYTHONPATH or installed with `pip -e`.
   void add_module(const std::string& module) {
     const std::string top = module.substr(0, module.find('.'));
     const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -376,7 +379,7 @@ private:
   bool in_script_ = false;
   std::set<Path> scripts_;
   std::string interpreter_ = "python3";
-  /// By placeholder, with its braces.
+  /// The values that each placeholder can take. The keys include the braces.
   std::map<std::string, std::set<std::string>> values_;
   std::set<std::string> modules_;
   std::set<Path> read_folders_;

@@ -9,15 +9,15 @@
 
 namespace troupe {
 
-/// What an experiment's commands, `setup` and `env` name, and the shell scripts among that. All
-/// paths are absolute.
+/// The paths that an experiment's commands, `setup` and `env` name, directly or through shell
+/// scripts. All are absolute.
 struct NamedFiles {
   /// Whether it runs the user's programs at all, rather than only built-in parts and plugins.
   bool runs_programs = false;
   std::map<Path, pb::Input::Role> files;
-  /// Such as the target of `>` or of `--output`. They need not exist.
+  /// What the commands write, such as the target of `>` or of `--output`. It need not exist.
   std::set<Path> outputs;
-  /// Whatever follows such a flag, even configuration that is read again.
+  /// Every path that follows such a flag, including configuration that is also read.
   std::set<Path> written;
   /// Other folders than the experiment's own that hold code: a script's, or a module's.
   std::set<Path> code_folders;

@@ -18,7 +18,7 @@ using KnownPaths = std::map<std::string, Path, std::less<>>;
 
 constexpr std::size_t longest_statement = 1000;
 
-/// Lines that a bracket holds together make one.
+/// Splits source into statements. Lines within an open bracket belong to one.
 std::vector<std::string> statements_of(const std::string& source) {
   std::vector<std::string> statements;
   std::ptrdiff_t open = 0;

@@ -68,7 +68,8 @@ std::string ShellVariables::value_of(const std::string& reference) const {
   const std::size_t end =
       std::min(reference.find_first_not_of(name_characters, start), reference.size());
   const std::string name = reference.substr(start, end - start);
-  // Its earlier entries have been seen. This also ends the one before `${PYTHONPATH:+:...}`.
+  // What PYTHONPATH held before has been read already. The colon also ends the entry that stands
+  // before `${PYTHONPATH:+:...}`.
   if (name == "PYTHONPATH") {
     return ":";
   }

@@ -18,11 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t most_found = 20'000;
-/// More in one folder are a data set's annotations.
+/// A folder with more configuration files than this is taken for a data set's annotations.
 constexpr std::size_t most_configurations = 200;
-/// The search reads this many entries of a folder, or below it, without finding code.
+/// The search gives up on a folder after this many entries in or below it without any code.
 constexpr std::size_t patience = 2000;
-/// What one subfolder can use up of that, so that `src/data` does not hide `src/model`.
+/// One subfolder counts as at most this many of those, so that `src/data` does not hide
+/// `src/model`.
 constexpr std::size_t most_charged = 100;
 /// How much of a folder is read to tell whether a link leads to source, or to sample its data.
 constexpr std::size_t a_glance = 200;
@@ -151,7 +152,7 @@ bool is_log(const Path& folder, const Path& file) {
 
 std::vector<Path> find_data_files(const Path& folder, const std::set<Path>& skipped) {
   std::vector<Path> files;
-  // Each with whether it is in a folder of data.
+  // The folders still to visit, each with whether it lies within a folder of data.
   std::deque<std::pair<Path, bool>> folders{{folder, false}};
   for (std::size_t read = 0; !folders.empty() && read < 5 * patience; folders.pop_front()) {
     const auto [current, in_data] = folders.front();

@@ -13,17 +13,17 @@ namespace troupe {
 
 /// A larger file is not searched for the names of others.
 constexpr std::size_t largest_source = std::size_t{1} << 20;
-/// Those of a variable or a module.
+/// The characters that the name of a variable or a module may have.
 constexpr std::string_view name_characters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
 bool is_within(const Path& folder, const Path& file);
 /// Installed packages and the system's programs are not the experiment's.
 bool is_installed(const Path& path);
-/// False for those, and for a folder such as /tmp, where the other files are other people's.
+/// False for an installed folder, and for one such as /tmp, whose other files are other people's.
 bool may_hold_own_code(const Path& folder);
 
-/// Whether `import` may mean this folder. `wandb/` is that package's logs.
+/// Whether an `import` of the folder's name may mean it. `wandb/`, say, only holds logs.
 bool is_importable(const Path& folder);
 
 bool is_named_like_output(const std::string& path);

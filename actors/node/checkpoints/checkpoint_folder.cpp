@@ -96,7 +96,7 @@ Result<> CheckpointFolder::set_aside(const pb::FileEntry& file) {
       break;
     }
   }
-  // The second serves a folder that is a mount, or whose parent cannot be written.
+  // The place inside serves where the folder is a mount, or where its parent cannot be written.
   for (const Path& aside : {aside_, path_ / aside_name}) {
     // Another node that shares the folder may have been quicker.
     if (!std::filesystem::exists(std::filesystem::symlink_status(path_ / moved))) {

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// Whether the assignment takes none of the checkpoints that it finds before its first save.
+/// Whether the assignment must start from an empty folder, and not from checkpoints that it finds.
 bool starts_without_checkpoints(const pb::StartAssignment& plan);
 
 /// The folder that a trial gets in place of `shared`, which all trials name.
@@ -17,7 +17,7 @@ Path own_checkpoint_folder(const pb::StartAssignment& plan, const Path& shared);
 
 class CheckpointFolder {
 public:
-  /// What must make way for a restored save moves to `aside`.
+  /// Files that are in the way of a restored save are moved to `aside`.
   CheckpointFolder(Path path, Path aside, AssignmentNotes& notes)
       : path_(std::move(path)), aside_(std::move(aside)), notes_(notes) {}
 
@@ -27,10 +27,10 @@ public:
   /// On a network file system, this machine cannot tell which files others have open.
   [[nodiscard]] bool is_on_a_local_disk() const;
 
-  /// Its files. `folders` gets the folders between them.
+  /// Lists its files. If `folders` is given, it gets the subfolders.
   [[nodiscard]] Result<FileVersions> list(std::vector<std::string>* folders = nullptr) const;
 
-  /// Sets aside the files that are not in `wanted`. Logs only grow, and so need not go.
+  /// Sets aside the files that are not in `wanted`. Without `and_logs`, logs stay where they are.
   Result<> keep_only(const FileVersions& wanted, bool and_logs = true);
   /// Makes the folder equal to `stored`, the run's copy of it.
   Result<> restore(const pb::StartAssignment& plan, const FileVersions& stored,
@@ -44,7 +44,8 @@ private:
   AssignmentNotes& notes_;
 };
 
-/// Beside the checkpoint folder, where a script that lists it will not look; or else inside it.
+/// Names the folder for files that are set aside. It goes beside the checkpoint folder, where a
+/// script that lists checkpoints will not look, or failing that inside it.
 inline constexpr const char* aside_name = ".set-aside";
 
 }  // namespace troupe

@@ -32,7 +32,7 @@ CheckpointMirror::~CheckpointMirror() {
   watcher_.reset();
   std::error_code ignored;
   std::filesystem::remove_all(setup_.scratch, ignored);
-  // In the run's folder, it may have been all that `incoming/` held.
+  // If the scratch folder was in the run's folder, remove its parents too where they are now empty.
   if (!setup_.artifacts.folder.empty() && ::rmdir(setup_.scratch.parent_path().c_str()) == 0) {
     ::rmdir(setup_.scratch.parent_path().parent_path().c_str());
   }
@@ -155,7 +155,7 @@ void CheckpointMirror::send_saves() {
     }
     lock.unlock();
     if ((sends_ && !send(*save, copy)) || (together && !take_step(false))) {
-      // Whether the set was published is unknown, so the last copy has to cover both cases.
+      // This save may or may not have been published, so the last copy must allow for both.
       const pb::Changes changes = changes_between(stored_, save->state.files);
       for (const auto* entries : {&changes.written(), &changes.replaced()}) {
         for (const pb::FileEntry& entry : *entries) {

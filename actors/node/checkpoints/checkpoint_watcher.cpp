@@ -28,7 +28,7 @@ constexpr double seconds_until_warning = 600;
 /// The kernel refuses a read lease while anyone has the file open for writing. While it is held, a
 /// process that opens the file to write waits until it is closed.
 bool take_lease(const Fd& file) {
-  // That writer's coming is announced by a signal, and the default one would end this process.
+  // The kernel announces such a writer with a signal, and the default one would end this process.
   ::fcntl(file.get(), F_SETSIG, SIGURG);
   return ::fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0;
 }
@@ -198,7 +198,7 @@ Result<> CheckpointWatcher::look_again() {
 
 // ---- Holding a save
 
-/// A job that deletes its old save before it writes the new one leaves nothing worth keeping.
+/// A job may delete its old save before it writes the new one. The state in between is no save.
 bool CheckpointWatcher::has_only_deleted(const FileVersions& files) const {
   const auto is_bare = [](const FileVersions& these) {
     return std::ranges::all_of(these, [](const auto& file) { return is_log(file.first); });

@@ -26,10 +26,10 @@ struct HeldFile {
   Path path;
 };
 
-/// A state that `checkpoint_dir` had, held fast so that the job may go on to its next save.
+/// A save that has been copied out of `checkpoint_dir`, so that the job may go on to its next one.
 struct HeldSave {
   SaveTracker::Save state;
-  /// Of the files that the run's copy did not have when the attempt began.
+  /// Copies of the files that the run's folder did not have when the attempt began.
   std::map<std::string, std::shared_ptr<const HeldFile>> copies;
   /// In seconds since 1970: when it was taken, and when the one before it was.
   double at = 0;
@@ -41,7 +41,7 @@ struct HeldSave {
 class CheckpointWatcher {
 public:
   struct Setup {
-    /// What needs no copy, as the run's folder has it.
+    /// The files that the run's folder already has, which need no copy.
     FileVersions stored;
     /// Where the copies go. Empty: another node takes them, as it shares the folder.
     Path scratch;
@@ -57,18 +57,18 @@ public:
 
   void note_start(int process, pid_t pid);
   void note_exception();
-  /// Just before the job is sent a signal.
+  /// Call it just before the job is sent a signal.
   void note_stop();
   void note_exit(int process, const pb::Exit& exit);
 
-  /// Null until there is one.
+  /// The latest save, or null until there is one.
   [[nodiscard]] std::shared_ptr<const HeldSave> latest() const;
   /// Whether the folder still is as it was in that save.
   [[nodiscard]] bool is_current(const HeldSave& save) const;
 
   // These are for when all of this node's processes have ended.
   [[nodiscard]] bool cut_a_file();
-  /// Takes the folder as the job left it for the latest save, and says whether it could.
+  /// Takes what the job left in the folder as the latest save, and returns whether it could.
   Result<bool> conclude();
 
 private:

@@ -40,7 +40,7 @@ std::vector<FolderEvents::Event> FolderEvents::take() {
       if ((event.mask & IN_ISDIR) != 0 && (event.mask & IN_DELETE) == 0) {
         watch(path);
       }
-      // A new folder stands for the files that are closed in it before it is watched.
+      // A new folder counts as a close, since files may be closed in it before it is watched.
       if ((event.mask & IN_CLOSE_WRITE) != 0 || event.mask == (IN_CREATE | IN_ISDIR)) {
         events.push_back({Kind::closed, path});
       } else if ((event.mask & IN_CREATE) == 0) {

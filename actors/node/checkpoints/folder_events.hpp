@@ -16,7 +16,7 @@ public:
 
   struct Event {
     Kind kind;
-    /// Within the folder.
+    /// Relative to the watched folder.
     std::string path;
   };
 

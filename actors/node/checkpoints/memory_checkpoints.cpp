@@ -75,7 +75,8 @@ void CheckpointWriter::work() {
       discard(filled.part);
     }
     lock.lock();
-    // A part may not be skipped: the manager takes a rank's latest to mean all before it too.
+    // A part of a sharded save may not be skipped: the job manager takes a rank's latest part to
+    // mean that all earlier ones are stored.
     if (sent || (filled.part.parts() == 1 && queue_.size() > 1)) {
       queue_.pop_front();
     } else if (last_try) {
@@ -98,7 +99,7 @@ Result<> CheckpointWriter::send(const Filled& filled) {
   return {};
 }
 
-/// What was written of it may be what fills the disk.
+/// Deletes a save that failed, since what was written of it may be what fills the disk.
 void CheckpointWriter::discard(const pb::SavedState& part) {
   if (part.parts() == 1) {
     pb::WriteFiles request;

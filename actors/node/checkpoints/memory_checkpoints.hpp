@@ -11,8 +11,9 @@
 
 namespace troupe {
 
-/// Lends one process two buffers, and writes what it puts there to the run's folder. They are
-/// memory without a name, so they outlive that process and never this one.
+/// Lends one process two buffers, and writes what it puts there to the run's folder. The buffers
+/// are shared memory that this process holds, so a save survives the death of the rank that made
+/// it.
 class CheckpointWriter {
 public:
   struct Buffer {
@@ -25,11 +26,12 @@ public:
       : plan_(plan), process_(process), artifacts_(artifacts), notes_(notes) {}
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
-  /// Waits for all that it was given.
+  /// Waits until every save has been written.
   ~CheckpointWriter();
 
-  /// Nothing while both are needed. A checkpoint of a single part that is still waiting gives way
-  /// to the newer one. One of several parts cannot, as other ranks may have written theirs.
+  /// Returns a free buffer, or nothing while both are in use. An unsharded save that is still
+  /// waiting is dropped for the newer one. A sharded one is not, as other ranks may have written
+  /// their parts.
   Result<std::optional<Buffer>> claim();
   void write(int buffer, std::uint64_t size, pb::SavedState part);
 

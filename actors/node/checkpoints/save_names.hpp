@@ -13,7 +13,7 @@ bool is_log(const std::string& path);
 /// False for logs, and for what only some saves have, such as a copy of the best model so far.
 bool is_in_every_save(const std::string& path);
 
-/// Such a file is about to be renamed.
+/// Whether the name says that the file is about to be renamed.
 bool looks_temporary(const std::string& path);
 
 /// The path with `#` for each number: `step-100/model` and `step-200/model` are the same file of

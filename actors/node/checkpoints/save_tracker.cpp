@@ -7,7 +7,7 @@
 namespace troupe {
 namespace {
 
-/// From a process's closing its files as it dies, until its death can be seen.
+/// A dying process closes its files first. Its death can be seen within this time after that.
 constexpr double seconds_to_confirm = 0.02;
 constexpr double seconds_to_confirm_blindly = 2;
 /// A traceback follows the closing of files at once, and the exit follows that within ten seconds.
@@ -16,7 +16,7 @@ constexpr double seconds_until_exit = 10;
 /// A file that is open for longer, and hardly grows, is a lock or a log rather than a save.
 constexpr double seconds_open_for_good = 10;
 constexpr double slowest_save_per_second = 1 << 20;
-/// How long the rest of a save is waited for: three times as long as the last took, within these.
+/// A save's missing files are awaited three times as long as the last save took, within these.
 constexpr double least_patience = 5;
 constexpr double most_patience = 600;
 constexpr double seconds_between_logs = 10;
@@ -76,7 +76,7 @@ SaveTracker::SaveTracker(FileVersions start) {
       all.emplace(version.modified(), 0, path);
     }
   }
-  // The latest save is the newest files, as far back as the first whose role comes twice.
+  // The latest save consists of the newest files, going back until a role comes up a second time.
   std::set<std::string> roles;
   for (auto write = all.rbegin();
        write != all.rend() && roles.insert(role_of(std::get<2>(*write))).second; ++write) {
@@ -193,7 +193,7 @@ std::optional<SaveTracker::Save> SaveTracker::take(const Look& look, bool dying)
       files[path] = quiet_.at(path);
     }
   }
-  // A state that is held back still teaches what a save is, should the next one begin after it.
+  // Even a state that is not returned shows which files a save has, should another follow it.
   const Progress& progress = progress_ = progress_with(files);
   followed_ = files;
   const bool is_new = !returned_ || !same_but_for_logs(files, *returned_);
@@ -246,7 +246,7 @@ SaveTracker::Progress SaveTracker::progress_with(const FileVersions& files) cons
     }
     progress.before = std::exchange(progress.present, {});
   }
-  // Such as a temporary file that has been renamed.
+  // Forget files that are gone, such as a temporary one that has been renamed.
   std::erase_if(progress.present,
                 [&](const auto& write) { return !files.contains(std::get<2>(write)); });
   progress.present.merge(fresh);

@@ -12,12 +12,13 @@
 
 namespace troupe {
 
-/// Tells the moments at which a checkpoint folder holds a whole save from those at which one is
-/// being written. It takes listings and events, with times in seconds since 1970.
+/// Decides when a checkpoint folder holds a whole save, and when one is still being written. It
+/// takes listings and events, with times in seconds since 1970.
 ///
-/// A file that its writer died over is closed like any other. So a version is *confirmed* only if
-/// the job is seen alive a moment after closing it. A save of several files is recognised by the
-/// one before it: it is *unfinished* while it lacks a file that came later in that one.
+/// A half-written file is closed like any other when its writer dies. So a version of a file is
+/// *confirmed* only if the job is seen alive a moment after closing it. A save of several files is
+/// compared with the previous one: it is *unfinished* while it lacks a file that the previous save
+/// went on to write. Files are matched by their *role*, which `role_of` explains.
 class SaveTracker {
 public:
   /// The folder at one instant.
@@ -42,7 +43,8 @@ public:
   void note_close(const std::string& path);
   /// A file or a folder has got this name by a rename.
   void note_move(const std::string& path, double now);
-  /// Only for a job of one process: it has deleted something, so it outlived its earlier closes.
+  /// The job has deleted something, which confirms the files that it closed before. This holds only
+  /// for a job of one process.
   void note_removal(double now);
   /// A process has printed a traceback, and may have closed a file as it unwound.
   void note_exception(double now) { exception_at_ = now; }
@@ -72,7 +74,7 @@ private:
     bool confirmed = false;
   };
 
-  /// The files of one save: when each was written, its place among the closes, and its path.
+  /// The files of one save: when each was written, the number of its close, and its path.
   using Writes = std::set<std::tuple<std::int64_t, std::uint64_t, std::string>>;
 
   struct Progress {
@@ -82,7 +84,7 @@ private:
     std::set<std::string> optional;
   };
 
-  /// Its place among the closes, or the next one if none was heard of.
+  /// Closes are numbered in order. Returns the file's latest, or the next if it has had none.
   [[nodiscard]] std::uint64_t close_of(const std::string& file) const;
   void sight(const Look& look, bool may_confirm);
   [[nodiscard]] bool stays_open(const std::string& path, double now) const;
@@ -95,13 +97,14 @@ private:
   [[nodiscard]] bool was_renamed(const pb::FileEntry& file) const;
   [[nodiscard]] bool may_be_cut(const pb::FileEntry& file) const;
 
-  /// The latest state that `take` returned. The first has the starting state until there is one.
+  /// Both hold the latest state that `take` returned. Before that, `quiet_` has the first state.
   FileVersions quiet_;
   std::optional<FileVersions> returned_;
   double returned_at_ = 0;
-  /// By role, in the first. A model's shards share a role, so only the smallest says anything.
+  /// The smallest size of each role in `quiet_`. A model's shards share a role, and differ in size.
   std::map<std::string, std::uint64_t> least_sizes_;
-  /// As of `followed_`, the latest state with all files confirmed, even if it was held back.
+  /// `followed_` is the latest state with all files confirmed, whether or not `take` returned it,
+  /// and this is the progress at that state.
   Progress progress_;
   FileVersions followed_;
   std::map<std::string, Sighting> sightings_;
@@ -117,7 +120,7 @@ private:
 
   double exception_at_ = 0;
   std::optional<double> stopped_at_;
-  /// How often each of the files that were open then has been closed since.
+  /// For each file that was open at the stop, how often it has been closed since.
   std::map<std::string, int> open_at_stop_;
   std::optional<double> killed_at_;
   bool failed_ = false;

@@ -23,7 +23,7 @@ public:
   /// A module of that package with a class `Role`, which is built from the settings and the
   /// descriptors. Its methods can then be called.
   struct Role {
-    /// Without one, the first python3 on PATH that will do.
+    /// The Python to run. If it is empty, the first python3 on PATH that will do.
     std::string command;
     std::string_view module;
     nlohmann::json settings;

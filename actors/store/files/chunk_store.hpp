@@ -26,7 +26,7 @@ public:
 
   /// Deletes those that have been unused the longest.
   void trim(std::uint64_t max_bytes) const;
-  /// Spares those in use within `recent` too, which a submission may be about to name.
+  /// Deletes all others, except those used within `recent`: a submission may be about to name them.
   void keep_only(const std::set<std::string>& digests, Duration recent) const;
 
 private:

@@ -62,7 +62,7 @@ Result<FileVersions> list_versions(const Path& folder,
     std::string path = entry.path();
     files.emplace(std::move(path), std::move(entry));
   }
-  // A file that only its folder keeps private must stay so in a copy that is made without that.
+  // If only the folder keeps its files private, their copies must be private themselves.
   const bool all_private = version_of(folder).value_or(pb::FileEntry()).owner_only();
   for (auto& [path, entry] : files) {
     const auto above = files.find(Path(path).parent_path());

@@ -40,7 +40,7 @@ pb::Changes changes_between(const FileVersions& before, const FileVersions& afte
 /// Writes `version.size()` bytes of `source` to the new file `target`, which gets the time and the
 /// mode of `version`.
 Result<> copy_version(const Fd& source, const pb::FileEntry& version, const Path& target);
-/// For a file that nothing will change. Some file systems have no hard links.
+/// Makes a hard link, or failing that a copy. Nothing may change the file afterwards.
 Result<> link_or_copy(const Path& source, const Path& target);
 
 /// `wanted`, or that with a number after it if it is taken.

@@ -41,7 +41,7 @@ std::uint64_t latest_attempt(const Path& trial_folder) {
   return latest;
 }
 
-/// The complete ones, by node rank.
+/// The parts of a set that have arrived completely, by node rank.
 Result<std::vector<Part>> read_parts(const Path& set) {
   std::vector<std::string> names = matching_files(set, "node-*/complete");
   std::ranges::sort(names, {}, number_in);
@@ -146,8 +146,9 @@ Result<> publish_output(const Path& root, const Part& part) {
   return keep_apart(root, part.folder);
 }
 
-/// A part that reports success may say so in its files, and must not appear without the others.
-/// Parts that were interrupted claim nothing, and the next attempt goes on from them.
+/// Decides what becomes of a set's output. The files of a node that succeeded may say so, and must
+/// not appear without the other nodes'. Those of an interrupted node may, as the next attempt goes
+/// on from them.
 Result<> settle_output(const Path& root, const Path& set) {
   const std::vector<Part> parts = TRY(read_parts(set));
   const bool publish =
@@ -249,7 +250,7 @@ Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
   if (path_exists(part / "changes")) {
     TRY(rename_file(part / "changes", part / "complete"));
   } else if (!path_exists(part / "complete")) {
-    // It has been dealt with, and the answer that said so was lost.
+    // This delivery is a repeat, sent because our answer to the first was lost.
     return {};
   }
   if (late) {

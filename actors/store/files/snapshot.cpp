@@ -238,7 +238,7 @@ Result<> Snapshot::upload(
       }
     }
   }
-  // With nothing in it, this asks for all of them to be made durable.
+  // An empty request asks the other side to make all the chunks durable.
   TRY(put({}));
   return {};
 }

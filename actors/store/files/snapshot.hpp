@@ -33,7 +33,7 @@ public:
 
 private:
   struct Origin {
-    /// Empty for the list of files.
+    /// The file that holds the chunk. Empty for a chunk of the list of files itself.
     std::string path;
     std::uint64_t offset;
   };
@@ -46,7 +46,7 @@ private:
   std::map<std::string, Origin> origins_;
 };
 
-/// Returns the first of the chunks, and as many of the rest as suits it.
+/// Fetches chunks. It must return the first that is asked for, and may add the next ones.
 using FetchChunks = std::function<Result<pb::Chunks>(const pb::Digests&)>;
 
 /// Writes a private copy of the snapshot, by way of a cache that is kept to `cache_size`.

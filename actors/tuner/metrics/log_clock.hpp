@@ -29,7 +29,7 @@ public:
   /// For a step that the caller has found on the latest line under the user's name.
   void set_named_step(double step);
 
-  /// Of a value on the latest line.
+  /// The position of a value on the latest line.
   [[nodiscard]] StepPosition position() const;
   /// The bar that the latest line is part of.
   [[nodiscard]] const std::optional<Bar>& bar() const { return bar_; }

@@ -316,7 +316,7 @@ Result<> LogParser::check_split(std::string_view context, const std::string& pat
   return {};
 }
 
-/// 1.2 s must not pass for less than 250 ms.
+/// Fails if the metric's unit changes, since 1.2 s would pass for less than 250 ms.
 Result<> LogParser::check_unit(std::string_view line, const Mention& mention) {
   static const RE2 units(R"( ([nuµμm]?s|secs?|min|h|[kKMGT]i?B|B)(?:$|[^\w:=]))");
   std::string unit;
@@ -369,7 +369,8 @@ Failure LogParser::refuse_number(std::string_view line, const Mention& mention) 
                    either_of(patterns));
 }
 
-/// The denominator is the same in all trials, so a search by it would find nothing.
+/// Suggests patterns for a value such as `20/100`. None takes the denominator, which is the same in
+/// all trials.
 std::vector<std::string> LogParser::offers_for_fraction(std::string_view line,
                                                         const Mention& mention) const {
   static const RE2 below(R"(\s*/\s*(\d(?:[.,]?\d)*))");

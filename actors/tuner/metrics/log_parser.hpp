@@ -42,7 +42,7 @@ private:
     double value = 0;
     double step = 0;
     double counter = 0;
-    /// It stayed while the bar moved on, so it is a result and no running figure.
+    /// The value stayed the same while the bar moved on, so it is no running average.
     bool held = false;
   };
 

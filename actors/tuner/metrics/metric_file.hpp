@@ -14,7 +14,7 @@
 namespace troupe {
 
 /// Follows the file that `metric.file` matches, while a process writes or rewrites it. What the
-/// matching files held before this was made belongs to others, and is passed over.
+/// matching files held before the process started belongs to others, and is passed over.
 class MetricFile {
 public:
   enum class Writer : std::uint8_t { running, stopped, finished };

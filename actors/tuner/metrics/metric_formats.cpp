@@ -109,7 +109,7 @@ public:
     }
     Result<Samples> samples = read(start_ + rows, hints);
     if (!samples && lines_since_start_ > 0) {
-      // Again with the lines in between, so that the error names the right one.
+      // Parse again with the skipped lines as blanks, so that the error names the right line.
       return read(start_ + std::string(lines_since_start_, '\n') + rows, hints);
     }
     if (start_.size() < start_size) {
@@ -205,7 +205,7 @@ private:
 
 // ---- TensorBoard
 
-/// By way of its shortest spelling, or 0.31 would become 0.3100000024.
+/// Converts through the shortest spelling, or 0.31 would become 0.3100000024.
 double widen(float value) { return parse_number(fmt::format("{}", value)).value_or(value); }
 
 double from_half(std::uint16_t bits) {
@@ -263,8 +263,8 @@ std::optional<double> scalar_in(const pb::BoardEvent::Summary::Scalar& entry) {
   }
 }
 
-/// Lightning and Hugging Face write the epoch as one more scalar, after the others of its step. So
-/// values wait for that, or for the next step.
+/// Reads TensorBoard's events. Lightning and Hugging Face write the epoch as one more scalar, after
+/// the others of its step. So a value is held back until that comes, or the next step does.
 class Events final : public MetricFormat {
 public:
   explicit Events(pb::Metric metric) : metric_(std::move(metric)) {}

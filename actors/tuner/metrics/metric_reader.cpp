@@ -22,8 +22,8 @@ constexpr std::array<std::string_view, 9> memory_signs{
     "can't allocate memory",  "MemoryError",
     "std::bad_alloc"};
 
-/// Colours and links vanish. A movement of the cursor becomes a space, as it parts what it is
-/// between.
+/// Removes a terminal's colours and links. A movement of the cursor becomes a space, since it
+/// separates the text around it.
 void drop_escapes(std::string& line) {
   static const re2::RE2 styles(R"(\x1b(?:\[[\d;:]*m|\([A-Z]|\][^\x07\x1b]*(?:\x07|\x1b\\)))");
   static const re2::RE2 movements(R"(\x1b\[[0-?]*[@-~])");

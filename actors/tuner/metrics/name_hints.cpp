@@ -61,7 +61,7 @@ void NameHints::add(const std::string& name, bool has_fraction) {
   }
   Seen& seen = names_[name];
   seen = {seen.has_fraction || has_fraction, ++turn_};
-  // Settings are printed first and metrics last, so the oldest gives way.
+  // Scripts print settings first and metrics last, so the oldest name is the one to drop.
   if (names_.size() > most_names_kept) {
     names_.erase(
         std::ranges::min_element(names_, {}, [](const auto& entry) { return entry.second.turn; }));

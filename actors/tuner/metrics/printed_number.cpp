@@ -55,7 +55,7 @@ std::optional<PrintedNumber> number_at(std::string_view text) {
   if (!RE2::Consume(&rest, number, &digits)) {
     return std::nullopt;
   }
-  // The share of a progress bar whose title happens to end in a name.
+  // This is a progress bar's percentage, after a title that happens to end in the metric's name.
   if (StringPiece probe = rest; RE2::Consume(&probe, progress)) {
     return std::nullopt;
   }
@@ -84,7 +84,7 @@ std::string pattern_for_text(std::string_view text, bool any_numbers) {
   if (any_numbers) {
     RE2::GlobalReplace(&pattern, number, R"([-+.\\de]+)");
   }
-  // So that it can be written between single quotes.
+  // Without single quotes in it, the user can write the pattern between them.
   return replace_all(pattern, "'", ".");
 }
 

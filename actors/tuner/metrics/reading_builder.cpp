@@ -86,7 +86,7 @@ void ReadingBuilder::rewind_to(double step) {
   for (int i = 0; i < kept; ++i) {
     add_to_summary(reading_.steps(i), reading_.values(i));
   }
-  // Thinning may have left it out of the curve.
+  // The best value may have been left out when the curve was thinned.
   if (earlier_.best_step() < step) {
     reading_.set_best(earlier_.best());
     reading_.set_best_step(earlier_.best_step());
@@ -121,7 +121,7 @@ void ReadingBuilder::add_to_curve(const StepPosition& at, double value) {
   const int size = reading_.steps_size();
   const double last = size > 0 ? reading_.steps(size - 1) : -HUGE_VAL;
   if (at.step < last) {
-    // A single one may be a summary at the end, which repeats the best epoch.
+    // A single step backwards may be a summary at the end, which repeats the best epoch.
     reading_.set_out_of_order(reading_.out_of_order() || ++steps_back_ > 1);
     return;
   }

@@ -53,7 +53,7 @@ public:
   bool add(const Sample& sample);
 
   [[nodiscard]] const pb::Reading& reading() const { return reading_; }
-  /// Of the values that count.
+  /// The strongest form seen so far, which is that of the values that count.
   [[nodiscard]] Sample::Form form() const { return form_; }
 
 private:
@@ -66,7 +66,7 @@ private:
   pb::Metric metric_;
   pb::Reading earlier_;
   pb::Reading reading_;
-  /// As it was before the latest value, which a redraw takes back.
+  /// The reading before the latest value, to go back to if a redraw replaces that value.
   pb::Reading before_latest_;
   double latest_step_ = 0;
   Sample::Form form_ = Sample::Form::none;

@@ -82,7 +82,8 @@ using PoolUser =
 
 using ManagerOwner = caf::typed_actor<On<pb::NodeExited>>;
 
-/// Runs a pool manager, which may be a plugin's.
+/// What a pool of workers asks of its run's pool manager: how many workers to run by default, and
+/// where each goes. The owner beside the latest DescribePool hears when a slot's node has ended.
 using Manager = caf::typed_actor<Answers<pb::PoolShape, pb::DescribePool, ManagerOwner>,
                                  Answers<pb::Placed, pb::PlaceWorker>>;
 
@@ -92,9 +93,10 @@ using Pool =
                      Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, AllocationHolder,
                                                                    ManagerOwner>;
 
-/// Gets machines from ssh, Slurm or Kubernetes for the runs whose pools say so, and gives them
-/// back.
-using Autoscaler = caf::typed_actor<On<pb::StartNodeGroup>, Answers<pb::Done, pb::StopNodeGroup>>;
+/// Owns one run's pool manager. If the run has a node group, it keeps as many machines as the run's
+/// queue calls for, until ReleaseMachines. Without that message, machines that can outlive it are
+/// left for the next coordinator to find.
+using Autoscaler = Manager::extend<Answers<pb::Done, pb::ReleaseMachines>>;
 
 /// What a run is for: a trainer, or the actor that runs a user's driver.
 using Owner = PoolUser::extend<On<pb::StopRun>>;

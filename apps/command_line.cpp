@@ -11,6 +11,7 @@
 #include "actors/process/keeper.hpp"
 #include "actors/process/launcher.hpp"
 #include "actors/process/plugins.hpp"
+#include "actors/scheduler/autoscaler/pool_calls.hpp"
 #include "apps/cli/builtins.hpp"
 #include "apps/cli/commands.hpp"
 #include "troupe/troupe.hpp"
@@ -366,6 +367,7 @@ private:
         ->type_name("TIME");
     worker.add_option("--fleet", worker_.node_group)->group("");
     worker.add_flag("--tethered", worker_.tethered)->group("");
+    worker.add_flag("--foreground", worker_.foreground)->group("");
     worker.add_option("--cache-size", worker_.cache_size, "The most that this cache holds [10GiB]")
         ->type_name("SIZE");
   }
@@ -464,6 +466,9 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
     }
     if (role == plugin_probe_role) {
       return run_plugin_probe(process.registry());
+    }
+    if (role == pool_manager_role) {
+      return run_pool_manager(process.registry());
     }
     return role == worker_process_role ? run_worker_process(process)
                                        : CommandLine(process).run(words, own_end - words.begin());

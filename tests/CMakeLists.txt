@@ -21,6 +21,7 @@ target_link_libraries(troupe_tests PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,troupe_t
 set_target_properties(troupe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 troupe_add_plugin(test_plugin system/plugins/test_plugin.cpp system/plugins/test_plugin.proto)
+troupe_add_plugin(queue_plugin system/plugins/queue_plugin.cpp)
 add_executable(test_node system/plugins/test_node.cpp ${TROUPE_PROGRAM_SOURCES})
 target_link_libraries(test_node PRIVATE troupe::troupe)
 

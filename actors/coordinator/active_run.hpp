@@ -21,6 +21,8 @@ struct ActiveRun {
   /// The job manager has it, or this supervisor.
   bool started = false;
   Supervisor supervisor;
+  /// Set when the run starts.
+  Autoscaler autoscaler;
   std::vector<Watcher> watchers;
   std::optional<pb::StopRun> stop;
   std::vector<Answer<pb::RunEnded>> awaiting_end;

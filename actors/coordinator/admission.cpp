@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/part_traits.hpp"
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/job_plan.hpp"
@@ -61,8 +62,8 @@ void Admission::check_room(bool for_best) {
   const pb::RunSpec& spec = request_.submit().spec();
   const pb::Experiment& experiment = spec.experiment();
   // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
-  const bool checks_cluster = experiment.pool().type() == "cluster" && !spec.user().empty() &&
-                              !request_.submit().wait_for_nodes();
+  const bool checks_cluster =
+      traits_of(spec).shared_nodes() && !spec.user().empty() && !request_.submit().wait_for_nodes();
   if (spec.local() ? !needs_this_machine(spec) : !checks_cluster) {
     fetch_blobs();
     return;

@@ -55,7 +55,6 @@ private:
   Behavior make_behavior() override {
     job_manager_setup_.watcher = handle();
     job_manager_ = spawn_job_manager(services(), std::exchange(job_manager_setup_, {}));
-    autoscaler_ = spawn_autoscaler(services(), scheduler_, handle());
     watch(job_manager_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
@@ -138,9 +137,9 @@ private:
       (send_exit(actors, caf::exit_reason::user_shutdown), ...);
     };
     for (const auto& [series, run] : std::exchange(runs_, {})) {
-      end(run.supervisor);
+      end(run.supervisor, run.autoscaler);
     }
-    end(job_manager_, autoscaler_, store_, artifacts_, scheduler_, spawner_, agent_);
+    end(job_manager_, store_, artifacts_, scheduler_, spawner_, agent_);
     shutdown_.clear();
     before_open_.clear();
   }
@@ -304,12 +303,8 @@ private:
     const auto setup = std::exchange(run.setup, nullptr);
     run.started = true;
     run.record.clear_waiting();
-    if (!run.record.spec().node_group().empty()) {
-      pb::StartNodeGroup request;
-      *request.mutable_run() = run.record;
-      *request.mutable_listening() = listening_;
-      send(autoscaler_, std::move(request));
-    }
+    run.autoscaler = spawn_autoscaler(services(), run.record, listening_, setup->libraries,
+                                      scheduler_, handle());
     if (run.record.spec().experiment().has_job()) {
       pb::StartJob request;
       *request.mutable_opened() = std::move(setup->opened);
@@ -318,7 +313,7 @@ private:
       return;
     }
     run.record.set_status(pb::Run::RUNNING);
-    setup->join_command.assign(listening_.join_command().begin(), listening_.join_command().end());
+    setup->manager = run.autoscaler;
     setup->watcher = handle();
     setup->store = store_;
     setup->scheduler = scheduler_;
@@ -442,7 +437,7 @@ private:
       run->started = false;
       run->supervisor = nullptr;
       run->stop = run->stop.value_or(pb::StopRun());
-      give_back_machines(*this, autoscaler_, record, [this, ended] { announce_end(ended); });
+      give_back_machines(*this, run->autoscaler, record, [this, ended] { announce_end(ended); });
       return;
     }
     spdlog::info("{} {}{}{}", record.id(), lower_case(pb::Run::Status_Name(record.status())),
@@ -458,6 +453,7 @@ private:
 
   void forget(const std::string& series, const Result<pb::RunEnded>& outcome) {
     const auto entry = runs_.extract(series);
+    send_exit(entry.mapped().autoscaler, caf::exit_reason::user_shutdown);
     for (const auto& answer : entry.mapped().awaiting_end) {
       answer(outcome);
     }
@@ -474,7 +470,6 @@ private:
   Agent agent_;
   JobManagerSetup job_manager_setup_;
   JobManager job_manager_;
-  Autoscaler autoscaler_;
   pb::Listening listening_;
   std::optional<Instant> opened_;
   std::vector<std::function<void()>> before_open_;

@@ -183,9 +183,10 @@ void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
 
 void give_back_machines(Actor<Coordinator>& self, const Autoscaler& autoscaler, const pb::Run& run,
                         const std::function<void()>& then) {
-  pb::StopNodeGroup request;
-  request.set_run(run.id());
-  request.set_keep_machines(run.status() == pb::Run::INTERRUPTED && !run.spec().user().empty());
+  if (run.status() == pb::Run::INTERRUPTED && !run.spec().user().empty()) {
+    then();
+    return;
+  }
   self.ask<pb::Done>(
       autoscaler, store_policy,
       [then, id = run.id()](const Result<pb::Done>& released) {
@@ -195,7 +196,7 @@ void give_back_machines(Actor<Coordinator>& self, const Autoscaler& autoscaler, 
         }
         then();
       },
-      request);
+      pb::ReleaseMachines());
 }
 
 }  // namespace troupe

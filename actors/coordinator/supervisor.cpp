@@ -7,7 +7,6 @@
 #include "actors/experiment/resources.hpp"
 #include "actors/job/pool.hpp"
 #include "actors/runtime/transfer.hpp"
-#include "actors/scheduler/autoscaler/manager.hpp"
 #include "actors/trainer/trainer.hpp"
 #include "actors/worker/actor_host.hpp"
 #include "actors/worker/worker.hpp"
@@ -125,12 +124,6 @@ private:
     work.set_folder(run_.spec().folder());
     *work.mutable_environment() = setup_.request.environment();
 
-    pb::ManagerParams manager;
-    *manager.mutable_pool() = experiment.pool();
-    manager.set_folder(run_.spec().folder());
-    manager.mutable_join_command()->Assign(setup_.join_command.begin(), setup_.join_command.end());
-    manager.add_join_command(fmt::format("--cpus={}", experiment.pool().resources().cpus()));
-
     PoolSetup pool;
     pool.process = process_request();
     *pool.process.mutable_files() = run_.spec().tree();
@@ -148,12 +141,8 @@ private:
     pool.agent = setup_.agent;
     pool.spawner = spawner;
 
-    spawn_child(spawner, manager_type, manager, [=, this](const caf::actor& spawned_manager) {
-      spawn_child(spawner, run_.spec().experiment().has_train() ? trainer_type : driver_type, owner,
-                  [=, this](const caf::actor& spawned_owner) {
-                    start_pool(pool, spawned_manager, spawned_owner);
-                  });
-    });
+    spawn_child(spawner, experiment.has_train() ? trainer_type : driver_type, owner,
+                [=, this](const caf::actor& spawned) { start_pool(pool, spawned); });
   }
 
   void spawn_child(const Spawner& spawner, const char* type,
@@ -176,9 +165,9 @@ private:
         request, caf::actor_cast<caf::actor>(this));
   }
 
-  void start_pool(PoolSetup pool, const caf::actor& manager, const caf::actor& owner) {
+  void start_pool(PoolSetup pool, const caf::actor& owner) {
     owner_ = caf::actor_cast<Owner>(owner);
-    pool.manager = caf::actor_cast<Manager>(manager);
+    pool.manager = setup_.manager;
     pool.user = owner_;
     pool_ = spawn_pool(services(), std::move(pool));
     watch(pool_, [this](const Error& error) { fail_soon(error); });

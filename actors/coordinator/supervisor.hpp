@@ -2,7 +2,6 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 #include "actors/interfaces.hpp"
 #include "actors/runtime/services.hpp"
@@ -14,12 +13,11 @@ struct SupervisorSetup {
   pb::Submit request;
   /// The plugins' libraries, by their SHA-256.
   std::map<std::string, std::string> libraries;
-  /// The command that joins a node to this coordinator, less its `--cpus`.
-  std::vector<std::string> join_command;
 
   /// Gets progress and notices, and last of all the run, once its end is stored and its workers
   /// gone.
   Watcher watcher;
+  Manager manager;
   Store store;
   Scheduler scheduler;
   /// Those of the coordinator's own node.
@@ -27,8 +25,7 @@ struct SupervisorSetup {
   Spawner spawner;
 };
 
-/// Sees one run through: starts its trainer or driver, its pool manager and its pool, and ends
-/// them.
+/// Sees one run through: starts its trainer or driver and its pool, and ends them.
 Supervisor spawn_supervisor(Services& services, std::shared_ptr<SupervisorSetup> setup);
 
 }  // namespace troupe

@@ -30,11 +30,6 @@ void confine(Environment& environment, const pb::Allocation& allocation);
 /// What so many processes need together.
 pb::Resources times(pb::Resources each, std::uint32_t processes);
 
-/// Whether the pool asks another system for machines, which then serve its run alone.
-inline bool has_node_group(const pb::Pool& pool) {
-  return pool.type() == "ssh" || pool.type() == "slurm" || pool.type() == "kubernetes";
-}
-
 pb::Requester requester_of(const pb::RunSpec& spec);
 
 inline std::string lineage_of(const std::string& incarnation) {

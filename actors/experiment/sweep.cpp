@@ -31,9 +31,9 @@ std::optional<JobId> JobId::parse(std::string_view name) {
   return job.name() == name ? std::optional(job) : std::nullopt;
 }
 
-bool is_search(const pb::Experiment& experiment) {
-  const pb::Tune& tune = experiment.tune();
-  return !tune.metric().empty() || (tune.has_searcher() && tune.searcher().type() != "grid") ||
+bool is_search(const pb::RunSpec& spec) {
+  const pb::Tune& tune = spec.experiment().tune();
+  return !tune.metric().empty() || traits_of(spec).chooses_trials() ||
          !tune.constraints().empty() || !tune.enqueue().empty() || tune.has_early_stop() ||
          tune.has_time() || tune.has_trial_time() || runs_best(tune) ||
          std::ranges::any_of(tune.space(), [&](const pb::Dimension& dimension) {

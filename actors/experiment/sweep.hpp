@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "actors/experiment/part_traits.hpp"
 #include "messages/state.pb.h"
 #include "troupe/error.hpp"
 
@@ -16,12 +17,10 @@ inline constexpr std::uint64_t max_trials = 1'000'000;
 /// A search's tuner holds every trial in memory and looks at them all to choose the next, so the
 /// time that a search spends choosing grows with the square of this.
 inline constexpr std::uint64_t max_searched = 20'000;
-inline constexpr std::string_view hybrid_searcher = "hybrid_parallel";
 /// The variable in which a trial around `train` gets its experiment.
 inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
 
-bool is_search(const pb::Experiment& experiment);
-inline bool is_hybrid(const pb::Tune& tune) { return tune.searcher().type() == hybrid_searcher; }
+bool is_search(const pb::RunSpec& spec);
 inline bool runs_best(const pb::Tune& tune) {
   return tune.has_run_best() && tune.run_best() != "false";
 }

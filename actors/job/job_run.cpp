@@ -24,7 +24,7 @@ JobRun::JobRun(pb::StartJob start, TableState& table)
       started_(table.now),
       assigned_nodes_(start.opened().assigned_nodes()) {
   pb::OpenedRun& opened = *start.mutable_opened();
-  if (is_search(run_.spec().experiment())) {
+  if (is_search(run_.spec())) {
     hand_over(std::make_unique<SearchPolicy>(*this, opened));
     if (opened.best().has_trial()) {
       hand_over(GangPolicy::for_winner(*this, opened.best()));

@@ -436,7 +436,8 @@ private:
             setup_.scheduler, {},
             [this](const Result<pb::PendingReason>& pending_reason) {
               if (pending_reason) {
-                notify(explain_waiting(*pending_reason, setup_.settings), pending_reason->reason());
+                notify(explain_waiting(*pending_reason, setup_.requester),
+                       pending_reason->reason());
               }
             },
             question);

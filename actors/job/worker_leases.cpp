@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "actors/experiment/resources.hpp"
-
 namespace troupe {
 
 pb::AllocationRequest request_for_worker(const pb::Pool& settings, const pb::Requester& requester) {
@@ -18,8 +16,9 @@ pb::AllocationRequest request_for_worker(const pb::Pool& settings, const pb::Req
   return request;
 }
 
-std::string explain_waiting(const pb::PendingReason& pending_reason, const pb::Pool& settings) {
-  const bool needs_node = pending_reason.impossible() && !has_node_group(settings);
+std::string explain_waiting(const pb::PendingReason& pending_reason,
+                            const pb::Requester& requester) {
+  const bool needs_node = pending_reason.impossible() && requester.node_group().empty();
   return fmt::format("waiting for workers: {}{}", pending_reason.reason(),
                      needs_node ? "; add one with `troupe worker`" : "");
 }

@@ -9,6 +9,7 @@ namespace troupe {
 /// What one worker asks the scheduler for. On the coordinator's own machine CPUs are not counted.
 pb::AllocationRequest request_for_worker(const pb::Pool& settings, const pb::Requester& requester);
 
-std::string explain_waiting(const pb::PendingReason& pending_reason, const pb::Pool& settings);
+std::string explain_waiting(const pb::PendingReason& pending_reason,
+                            const pb::Requester& requester);
 
 }  // namespace troupe

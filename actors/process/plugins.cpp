@@ -44,9 +44,10 @@ Result<pb::Plugin> read_plugin(const Path& folder, const std::string& name) {
     return fail("{} is not a Troupe plugin: a shared library with a TROUPE_PLUGIN function", name);
   }
   const std::string_view rest = bytes.substr(at + marker.size(), 32);
-  if (const std::string_view version = rest.substr(0, rest.find(';')); version != release) {
+  if (const std::string_view version = rest.substr(0, rest.find(';'));
+      version != TROUPE_SDK_VERSION) {
     return fail("{} was built for version {} of the SDK, but this is {}; rebuild it", name,
-                quote(version), release);
+                quote(version), TROUPE_SDK_VERSION);
   }
   return plugin;
 }

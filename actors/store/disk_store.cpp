@@ -391,8 +391,8 @@ private:
     }
     const bool resubmitted = submit.rejoin() != run.id();
     // A hybrid search comes to the same points again, and builds their commands anew.
-    const bool forget_trials = !progress || (is_hybrid(submit.spec().experiment().tune()) &&
-                                             !any_results && !may_be_running);
+    const bool forget_trials =
+        !progress || (traits_of(submit.spec()).tunes_layouts() && !any_results && !may_be_running);
     TRY(for_each_row(run.id(), [&](pb::TrialRecord& record) {
       if (resubmitted) {
         renew_trial(record, submit.spec(), any_done, forget_trials);
@@ -431,7 +431,7 @@ private:
             run.spec().experiment().tune().space();
       }
     }
-    if (has_node_group(submit.spec().experiment().pool())) {
+    if (traits_of(submit.spec()).own_machines()) {
       // The same as before, so that machines that are still there are found.
       renewed.mutable_spec()->set_node_group(run.spec().node_group().empty()
                                                  ? "troupe-" + to_hex(random_bytes(5))
@@ -442,7 +442,7 @@ private:
     renewed.set_folder(folder_of(run.id()));
     *renewed.mutable_places() = run.places();
     if (job) {
-      if (!is_search(submit.spec().experiment())) {
+      if (!is_search(submit.spec())) {
         opened.mutable_statuses()->resize(submit.spec().trial_count(), pb::Run::QUEUED);
       }
       count_statuses(opened.statuses(), *renewed.mutable_job());

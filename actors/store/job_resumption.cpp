@@ -46,7 +46,7 @@ void renew_trial(pb::TrialRecord& record, const pb::RunSpec& spec, bool any_done
   requeue(record);
   if (forget_trial) {
     record.clear_trial();
-  } else if (record.has_trial() && (record.index() > 0 || !is_hybrid(tune))) {
+  } else if (record.has_trial() && (record.index() > 0 || !traits_of(spec).tunes_layouts())) {
     tune.has_trial_time() ? record.mutable_trial()->set_time_limit(tune.trial_time())
                           : record.mutable_trial()->clear_time_limit();
   }
@@ -73,7 +73,7 @@ void take_up_trial(pb::TrialRecord record, const pb::RunSpec& spec, pb::OpenedRu
   if (record.status() == pb::Run::RUNNING) {
     record.set_status(pb::Run::QUEUED);
   }
-  const bool search = is_search(spec.experiment());
+  const bool search = is_search(spec);
   const bool counted = search ? record.has_trial() : record.index() < spec.trial_count();
   if (counted) {
     std::string& statuses = *opened.mutable_statuses();

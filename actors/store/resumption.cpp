@@ -54,10 +54,10 @@ bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
       dimension.set_type(dimension.type());
     }
     *tune.mutable_points() = spec.experiment().tune().points();
-    if (is_hybrid(spec.experiment().tune())) {
+    if (traits_of(spec).tunes_layouts()) {
       tune.mutable_searcher();
     }
-    return std::pair(tune.SerializeAsString(), is_search(spec.experiment()));
+    return std::pair(tune.SerializeAsString(), is_search(spec));
   };
   return points(before) == points(after);
 }
@@ -66,7 +66,7 @@ bool same_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
 std::pair<nlohmann::json, nlohmann::json> recipes_of(const pb::RunSpec& spec) {
   const pb::Tune& tune = spec.experiment().tune();
   pb::HybridParams params;
-  if (!is_hybrid(tune) || !params.ParseFromString(tune.searcher().params())) {
+  if (!traits_of(spec).tunes_layouts() || !params.ParseFromString(tune.searcher().params())) {
     return {};
   }
   auto for_trials = nlohmann::json::parse(params.run_cmd(), nullptr, false);
@@ -169,14 +169,14 @@ std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& af
 bool keep_ranks(const pb::RunSpec& before, pb::RunSpec& after) {
   const pb::Job& was = before.experiment().job();
   const pb::Job& job = after.experiment().job();
-  const bool had_them =
-      was.has_framework() ? was.framework().type() == "pytorch" : !before.has_inputs();
+  const bool had_them = before.keeps_ranks() || (!was.has_framework() && !before.has_inputs());
   const bool is_alone = job.has_command() && job.procs_per_node() == 1 && !after.has_launch() &&
                         std::max(job.nodes().min(), job.nodes().max()) == 1;
   if (!had_them || !is_alone || job.has_framework()) {
     return false;
   }
   after.mutable_experiment()->mutable_job()->mutable_framework()->set_type("pytorch");
+  after.set_keeps_ranks(true);
   return true;
 }
 

@@ -5,7 +5,6 @@
 #include "actors/base/machine.hpp"
 #include "actors/process/workplace.hpp"
 #include "actors/trainer/publisher.hpp"
-#include "actors/worker/kernels/sharing.hpp"
 #include "troupe/objective.hpp"
 
 namespace troupe {
@@ -92,8 +91,7 @@ Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, St
     update.set_momentum(*step_size_.momentum);
   }
   static const std::size_t cpus = usable_cpus();
-  const SpareThreads spare(std::min(state.idle_threads, cpus));
-  TRY(model_->apply(update));
+  TRY(model_->apply(update, std::min(state.idle_threads, cpus)));
   if (schedule_) {
     step_size_ = TRY(from_schedule([&] { return schedule_->step(mean_reward); }));
   }

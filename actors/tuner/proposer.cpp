@@ -28,13 +28,24 @@ std::string key_of(const Position& position) {
   return {reinterpret_cast<const char*>(position.data()), position.size() * sizeof(double)};
 }
 
-/// For the searchers that the proposer's own fallbacks amount to.
-class Abstainer final : public Searcher {
+/// Leaves every choice to the proposer, which draws points at random.
+class Abstainer : public Searcher {
 public:
   std::optional<Position> suggest(const Search& /*search*/,
                                   std::vector<double>& /*memo*/) override {
     return std::nullopt;
   }
+};
+
+class GridSearcher final : public Abstainer {
+public:
+  [[nodiscard]] bool follows_grid() const override { return true; }
+};
+
+/// Its points lie on no axes, so a HybridProposer takes the place of the SpaceProposer.
+class LayoutSearcher final : public Abstainer {
+public:
+  [[nodiscard]] bool needs_metric() const override { return true; }
 };
 
 class Sobol final : public Searcher {
@@ -60,15 +71,15 @@ public:
     TRY(check_not_empty());
     pb::Part part = tune_.searcher();
     part.set_type(tune_.has_searcher() ? part.type() : default_searcher());
-    in_order_ = part.type() == "grid";
-    if (in_order_) {
-      TRY(check_grid(tune_));
-    }
     auto searcher = registry.make<Searcher>(part);
     if (!searcher) {
       return bad_setting("tune.searcher", "{}", searcher.error().message);
     }
     searcher_ = std::move(*searcher);
+    in_order_ = searcher_->follows_grid();
+    if (in_order_) {
+      TRY(check_grid(tune_));
+    }
     for (const pb::Point& point : tune_.enqueue()) {
       if (const Result<> added = enqueue(point); !added) {
         return bad_setting("tune.enqueue", "{}", added.error().message);
@@ -277,9 +288,20 @@ private:
 
 }  // namespace
 
+Result<> note_searcher_traits(pb::RunSpec& spec, const Registry& registry) {
+  if (const pb::Tune& tune = spec.experiment().tune(); tune.has_searcher()) {
+    const auto searcher = TRY(registry.make<Searcher>(tune.searcher()));
+    pb::PartTraits& traits = *spec.mutable_traits();
+    traits.set_chooses_trials(!searcher->follows_grid());
+    traits.set_needs_metric(searcher->needs_metric());
+    traits.set_tunes_layouts(dynamic_cast<const LayoutSearcher*>(searcher.get()) != nullptr);
+  }
+  return {};
+}
+
 Result<std::unique_ptr<Proposer>> make_proposer(const pb::RunSpec& spec, const Registry& registry) {
   const pb::Tune& tune = spec.experiment().tune();
-  if (is_hybrid(tune)) {
+  if (traits_of(spec).tunes_layouts()) {
     return make_hybrid_proposer(spec);
   }
   TRY(check_points(tune));
@@ -289,15 +311,14 @@ Result<std::unique_ptr<Proposer>> make_proposer(const pb::RunSpec& spec, const R
 }
 
 void register_tuner_parts(Registry& registry) {
-  registry.add<Searcher, NoParams, Abstainer>("grid");
+  registry.add<Searcher, NoParams, GridSearcher>("grid");
   registry.add<Searcher, NoParams, Abstainer>("random");
   registry.add<Searcher, NoParams, Sobol>("sobol");
   registry.add<Searcher, pb::ModelParams>(
       "tpe", [](const pb::ModelParams& params) { return make_tpe(params.startup()); });
   registry.add<Searcher, pb::ModelParams>(
       "gp", [](const pb::ModelParams& params) { return make_gp_searcher(params.startup()); });
-  // Its points lie on no axes, so it has a proposer of its own.
-  registry.add<Searcher, pb::HybridParams, Abstainer>(hybrid_searcher);
+  registry.add<Searcher, pb::HybridParams, LayoutSearcher>("hybrid_parallel");
   register_early_stops(registry);
 }
 

@@ -23,6 +23,9 @@ public:
   virtual void complete(pb::Trial& trial, bool final) const = 0;
 };
 
+/// Records in `spec.traits` what the experiment's searcher, if it names one, says of itself.
+Result<> note_searcher_traits(pb::RunSpec& spec, const Registry& registry);
+
 /// Checks the `tune` section as it does so. An error's key is a path in the experiment.
 Result<std::unique_ptr<Proposer>> make_proposer(const pb::RunSpec& spec, const Registry& registry);
 

@@ -2,7 +2,7 @@
 
 #include "actors/client/driver.hpp"
 #include "actors/node/frameworks.hpp"
-#include "actors/scheduler/autoscaler/manager.hpp"
+#include "actors/scheduler/autoscaler/pool_managers.hpp"
 #include "actors/trainer/optimizers/optimizers.hpp"
 #include "actors/trainer/schedules/schedules.hpp"
 #include "actors/trainer/strategies/strategies.hpp"
@@ -36,7 +36,6 @@ Registry builtin_parts() {
 
   register_actor_host(registry);
   register_driver(registry);
-  register_manager(registry);
   register_trainer(registry);
   register_worker(registry);
   return registry;

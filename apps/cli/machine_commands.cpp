@@ -6,51 +6,28 @@
 #include "actors/process/bundle.hpp"
 #include "actors/scheduler/autoscaler/node_group.hpp"
 #include "apps/cli/embedded_run.hpp"
-#include "messages/pools.pb.h"
 
 namespace troupe {
 namespace {
 
-/// Slurm may send the signal a minute sooner than this before the end.
-constexpr int seconds_to_hand_over = 120;
-
-Result<Address> address_for(const RunOptions& options, const pb::Pool& pool, const Path& folder) {
+Result<Address> address_for(const RunOptions& options, const pb::RunSpec& spec,
+                            const Path& folder) {
   if (!options.listen.empty()) {
     return Address::parse(options.listen);
   }
-  pb::SshParams ssh;
-  const bool tunnel = pool.type() == "ssh" && ssh.ParseFromString(pool.params()) && ssh.tunnel();
   const double port = parse_number(trim(read_file(folder / "port", 100).value_or(""))).value_or(0);
-  return Address{tunnel ? "127.0.0.1" : "::",
+  return Address{spec.traits().remote_machines() ? "::" : "127.0.0.1",
                  static_cast<std::uint16_t>(std::clamp(port, 0.0, 65535.0))};
 }
 
-std::string batch_script(const RunOptions& options, const std::vector<std::string>& sbatch,
-                         const Path& script) {
+/// The overrides may hold secrets, so they stay off the command line.
+std::string coordinator_shell(const RunOptions& options) {
   std::vector<std::string> words{own_program()};
   words.insert(words.end(), options.words.begin(), options.words.end());
   std::vector<std::string> overrides = options.private_overrides;
   overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
-  return fmt::format(R"(#!/bin/sh
-# Runs the coordinator. Shortly before the time limit, it saves and submits its own successor.
-export TROUPE_BATCH=1
-{} --set-from=/dev/stdin "$@" -- {} <<'OVERRIDES' &
-{}
-OVERRIDES
-coordinator=$!
-hand_over() {{
-  for pause in 5 10 20 0; do
-    {} --dependency="afterany:$SLURM_JOB_ID" {} && kill $coordinator && return
-    sleep $pause
-  done
-}}
-trap hand_over USR1
-trap 'kill $coordinator' TERM
-while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
-exit $status
-)",
-                     shell_line(words), shell_word(options.file), nlohmann::json(overrides).dump(),
-                     shell_line(sbatch), shell_word(script.string()));
+  return fmt::format("exec {} --set-from=/dev/stdin \"$@\" -- {} <<'OVERRIDES'\n{}\nOVERRIDES\n",
+                     shell_line(words), shell_word(options.file), nlohmann::json(overrides).dump());
 }
 
 }  // namespace
@@ -58,7 +35,7 @@ exit $status
 Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoint,
                                       const RunOptions& options, const pb::RunSpec& spec,
                                       const Path& folder) {
-  const Address wanted = TRY(address_for(options, spec.experiment().pool(), folder));
+  const Address wanted = TRY(address_for(options, spec, folder));
   // A machine may have no IPv6, and another program may have taken the port meanwhile.
   const std::string any = wanted.is_wildcard() ? "0.0.0.0" : wanted.host;
   Result<Endpoint> opened = fail("");
@@ -76,9 +53,10 @@ Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoin
   return opened;
 }
 
-Result<std::string> describe_machines(const EndpointOptions& endpoint, const RunOptions& options,
-                                      pb::RunSpec spec, const Path& folder) {
-  Endpoint expected{TRY(address_for(options, spec.experiment().pool(), folder)),
+Result<std::string> describe_machines(const Registry& registry, const EndpointOptions& endpoint,
+                                      const RunOptions& options, pb::RunSpec spec,
+                                      const Path& folder) {
+  Endpoint expected{TRY(address_for(options, spec, folder)),
                     std::filesystem::absolute(endpoint.key_file.empty() ? folder / "cluster.key"
                                                                         : Path(endpoint.key_file))};
   expected.address.port =
@@ -87,55 +65,49 @@ Result<std::string> describe_machines(const EndpointOptions& endpoint, const Run
     expected = TRY(find_endpoint(endpoint));
   }
   spec.set_node_group("troupe-dry-run");
-  const auto provider = TRY(make_provider(
-      MachineOrder::of(spec, TRY(listening_at(expected, options.advertise)),
-                       std::filesystem::absolute(folder) / (spec.experiment().name() + "@1"))));
-  return provider->describe(TRY(NodeGroupSize::of(spec, provider->hosts().size())).max);
+  const auto manager = TRY(registry.make<PoolManager>(spec.experiment().pool()));
+  TRY(manager->prepare_machines(
+      order_for(spec, TRY(listening_at(expected, options.advertise)),
+                std::filesystem::absolute(folder) / (spec.experiment().name() + "@1"))));
+  return manager->describe_machines(
+      TRY(NodeGroupSize::of(spec, manager->machine_hosts().size())).max);
 }
 
 Result<int> submit_as_batch(Process& process, const RunOptions& options, const pb::RunSpec& spec,
                             const Path& folder) {
   const pb::Experiment& experiment = spec.experiment();
-  if (experiment.pool().type() != "slurm" || !spec.user().empty() || options.detach) {
-    return bad_input("--batch is for the `slurm` pool, without --coordinator or --detach");
+  if (!spec.user().empty() || options.detach) {
+    return bad_input("--batch does not go with --coordinator or --detach");
   }
   if (!options.text.value_or("").empty()) {
     return bad_input("--batch reads the experiment when its job starts, so it must be a file");
   }
-  const Path place = std::filesystem::absolute(folder).lexically_normal();
-  const Path script = place / "coordinator.sh";
-  const Path log = place / "troupe.log";
-  pb::SlurmParams params;
-  params.ParseFromString(experiment.pool().params());
-  std::vector<std::string> sbatch = sbatch_command(experiment.pool());
-  sbatch.insert(sbatch.end(), {"--nodes=1", "--ntasks=1", "--job-name=" + experiment.name(),
-                               "--open-mode=append", "--output=" + replace_all(log, "%", "%%"),
-                               fmt::format("--signal=B:USR1@{}", seconds_to_hand_over)});
-  if (params.has_time_limit() && params.time_limit() < 3 * seconds_to_hand_over) {
-    return bad_input("--batch needs a time_limit of at least {}",
-                     format_seconds(3 * seconds_to_hand_over));
-  }
-  const std::string text = batch_script(options, sbatch, script);
-  sbatch.push_back(script);
-  // Only the first of the line starts over.
+  const Path state = std::filesystem::absolute(folder).lexically_normal();
+  CoordinatorJob job{experiment.name(), coordinator_shell(options), state / "coordinator.sh",
+                     state / "troupe.log"};
+  const auto manager = TRY(process.registry().make<PoolManager>(experiment.pool()));
+  TRY(manager->plan_coordinator_job(job));
+  // Only the first coordinator starts over. Its successors resume.
   if (options.fresh) {
-    sbatch.emplace_back("--fresh");
+    job.submit.emplace_back("--fresh");
   }
   if (options.dry_run) {
-    process.console().print_result({{"command", sbatch}, {"script", text}},
-                                   fmt::format("# {}\n{}", shell_line(sbatch), text));
+    process.console().print_result({{"command", job.submit}, {"script", job.script}},
+                                   fmt::format("# {}\n{}", shell_line(job.submit), job.script));
     return 0;
   }
-  TRY(make_folders(place));
-  TRY(replace_file(script, {text}, 0600));
-  // Before Slurm does, which would let others read it.
-  TRY(open_private_log(log));
-  const std::string answer(last_line(TRY(run_tool(sbatch, std::filesystem::current_path()))));
-  const std::string job = answer.substr(0, answer.find(';'));
-  process.console().print_result(
-      {{"name", experiment.name()}, {"status", "queued"}, {"slurm_job", job}},
-      fmt::format("Slurm job {} will run {}, and writes to {}.\n", job, experiment.name(),
-                  log.string()));
+  TRY(make_folders(state));
+  TRY(replace_file(job.script_file, {job.script}, 0600));
+  // The queue would create the log so that others could read it.
+  TRY(open_private_log(job.log_file));
+  MachineOrder here;
+  here.folder = std::filesystem::current_path();
+  const std::string answer(last_line(TRY(here.run(job.submit))));
+  const std::string id = answer.substr(0, answer.find(';'));
+  const std::string& pool = experiment.pool().type();
+  process.console().print_result({{"name", job.name}, {"status", "queued"}, {pool + "_job", id}},
+                                 fmt::format("The {} job {} will run {}, and writes to {}.\n", pool,
+                                             id, job.name, job.log_file.string()));
   return 0;
 }
 

@@ -12,10 +12,11 @@ Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoin
                                       const Path& folder);
 
 /// For --dry-run: the commands, the script or the manifests.
-Result<std::string> describe_machines(const EndpointOptions& endpoint, const RunOptions& options,
-                                      pb::RunSpec spec, const Path& folder);
+Result<std::string> describe_machines(const Registry& registry, const EndpointOptions& endpoint,
+                                      const RunOptions& options, pb::RunSpec spec,
+                                      const Path& folder);
 
-/// For --batch: submits this same command to Slurm.
+/// For --batch: submits this same command to the pool's queue.
 Result<int> submit_as_batch(Process& process, const RunOptions& options, const pb::RunSpec& spec,
                             const Path& folder);
 

@@ -18,9 +18,11 @@ struct WorkerOptions {
   std::vector<std::string> labels;
   std::string address;
   std::string patience;
-  /// These two are for the pools that start workers.
+  /// These three are for the pools that start workers.
   std::string node_group;
   bool tethered = false;
+  /// Like a tethered worker, it ends with the coordinator; but it has the key in a file.
+  bool foreground = false;
   std::string folder;
   std::string cache_size = "10GiB";
 };

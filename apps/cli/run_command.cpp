@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "apps/cli/embedded_run.hpp"
 #include "apps/cli/machine_commands.hpp"
@@ -40,7 +39,7 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   if (needs_this_machine(spec)) {
     TRY(offer_to_own_coordinator(host, folder));
   }
-  if (has_node_group(spec.experiment().pool())) {
+  if (spec.traits().own_machines()) {
     const Endpoint opened = TRY(open_node_group_port(host, endpoint, options, spec, folder));
     process.console().announce(fmt::format(
         "Listening on {} for the {} pool's workers. It admits only those with the key in {}.",
@@ -120,11 +119,11 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
     return submit_as_batch(process, options, read, folder_for(options, read));
   }
   if (options.dry_run) {
-    return show_settings(
-        process, read,
-        has_node_group(read.experiment().pool())
-            ? TRY(describe_machines(endpoint, options, read, folder_for(options, read)))
-            : "");
+    return show_settings(process, read,
+                         read.traits().own_machines()
+                             ? TRY(describe_machines(process.registry(), endpoint, options, read,
+                                                     folder_for(options, read)))
+                             : "");
   }
   if (options.fresh || options.accept_changes) {
     submission.request.set_on_change(options.fresh ? pb::Submit::FRESH : pb::Submit::ACCEPT);

@@ -31,7 +31,7 @@ constexpr Duration between_looks_for_edits = 200ms;
 std::string describe_work(const pb::RunSpec& spec) {
   const pb::Experiment& experiment = spec.experiment();
   if (experiment.has_job()) {
-    if (is_search(experiment) && spec.trial_count() == max_searched) {
+    if (is_search(spec) && spec.trial_count() == max_searched) {
       return "a search";
     }
     return experiment.has_tune() ? count_of(spec.trial_count(), "trial") : "a job";
@@ -142,7 +142,7 @@ private:
     }
     if (progress.has_totals() && !options_.scoring && !hooks_.quiet) {
       display_.show(progress, Clock::now());
-    } else if (is_search(experiment)) {
+    } else if (is_search(run_.spec())) {
       search_changed_ = true;
     } else if (experiment.has_tune() && console_.columns()) {
       console_.set_status(trial_counts(run_));
@@ -188,7 +188,7 @@ private:
       stop(pb::Run::CANCELLED);
     }
     stop_if_edited();
-    if (is_search(run_.spec().experiment())) {
+    if (is_search(run_.spec())) {
       show_search();
     }
     // While the link is down, it waits.
@@ -213,7 +213,7 @@ private:
     }
     const pb::Experiment& experiment = run_.spec().experiment();
     if (experiment.has_tune() && !edits_) {
-      if (is_search(experiment) && admission.kind() != pb::Admission::STARTED) {
+      if (is_search(run_.spec()) && admission.kind() != pb::Admission::STARTED) {
         // Those that ended before this command began get no line.
         TRY(trials_.update(run_, trials_at(host_)));
       }
@@ -324,7 +324,7 @@ private:
     }
     hooks_.on_progress(run_);
     mention_edits();
-    const bool search = is_search(run_.spec().experiment());
+    const bool search = is_search(run_.spec());
     if (hooks_.quiet && search) {
       console_.say(trim(job_as_text(run_, trials_)));
     }
@@ -404,7 +404,7 @@ int show_settings(Process& process, const pb::RunSpec& spec, const std::string& 
   }
   Json json{
       {"name", spec.experiment().name()}, {"dimension", spec.dimension()}, {"settings", settings}};
-  const bool wanted = process.console().owes_json() || is_hybrid(spec.experiment().tune());
+  const bool wanted = process.console().owes_json() || traits_of(spec).tunes_layouts();
   if (const auto points = spec.experiment().has_tune() && wanted
                               ? list_candidates(spec, process.registry())
                               : std::nullopt) {

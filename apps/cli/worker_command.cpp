@@ -19,6 +19,8 @@ Result<ClusterKey> take_remote_shell(Inbox& inbox) {
   for (char c = 0; text.size() < 4096 && ::read(STDIN_FILENO, &c, 1) == 1 && c != '\0';) {
     text += c;
   }
+  // This tells the pool that the worker has started, whatever ssh or srun have printed.
+  write_all(STDOUT_FILENO, std::string(1, '\0'));
   std::thread([&inbox] {
     for (char ignored = 0; ::read(STDIN_FILENO, &ignored, 1) > 0;) {
     }
@@ -129,7 +131,7 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
       info.set_name(options.node_group + '-' + *index);
     }
   }
-  if (options.tethered) {
+  if (options.tethered || options.foreground) {
     // Its successor there proves it dead, so that its jobs need not wait for their lease.
     folder = default_node_folder("tethered");
   } else if (!options.node_group.empty()) {

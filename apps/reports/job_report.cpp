@@ -41,7 +41,7 @@ Json device_as_json(const pb::Device& device) {
 
 std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
                                                       const Registry& registry) {
-  if (is_search(spec.experiment())) {
+  if (is_search(spec)) {
     const auto proposer = make_proposer(spec, registry);
     return proposer ? (*proposer)->candidates() : std::nullopt;
   }
@@ -61,7 +61,7 @@ void add_job_json(Json& json, const pb::Run& run, const Trials& trials) {
   if (!run.spec().experiment().has_tune() || job.has_best()) {
     json["job"].update(context_as_json(run));
   }
-  if (is_search(run.spec().experiment())) {
+  if (is_search(run.spec())) {
     json["tune"] = search_as_json(run, trials.searched());
   }
   if (!run.spec().experiment().has_tune() || json.contains("tune")) {
@@ -82,7 +82,7 @@ void add_job_json(Json& json, const pb::Run& run, const Trials& trials) {
 }
 
 std::string trial_counts(const pb::Run& run) {
-  if (is_search(run.spec().experiment())) {
+  if (is_search(run.spec())) {
     return search_counts(run);
   }
   const auto count = [&](pb::Run::Status status) { return trials_with(run.job(), status); };
@@ -104,7 +104,7 @@ std::string job_as_text(const pb::Run& run, const Trials& trials) {
   text += run.job().restarts() > 0
               ? fmt::format(", after {}\n", count_of(run.job().restarts(), "restart"))
               : "\n";
-  if (is_search(run.spec().experiment())) {
+  if (is_search(run.spec())) {
     text += search_table(run, trials.searched(), max_rows / 3, false);
   } else if (sweep) {
     text += trial_table(run, trials.statuses());

@@ -17,7 +17,7 @@ Result<bool> Trials::update(const pb::Run& run, const TrialPages& pages,
   if (!run.spec().experiment().has_tune()) {
     return false;
   }
-  const bool search = is_search(run.spec().experiment());
+  const bool search = is_search(run.spec());
   // A sweep's trial has no row until it starts.
   statuses_.resize(search ? 0 : run.spec().trial_count(), pb::Run::QUEUED);
   request_.set_run(run.id());

@@ -1,5 +1,6 @@
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
+#include "actors/experiment/part_traits.hpp"
 #include "actors/experiment/settings.hpp"
 #include "tests/support/support.hpp"
 
@@ -150,6 +151,29 @@ TEST_CASE("a bad job or sweep is refused") {
   };
   for (const auto& [text, message] : cases) {
     CHECK_MENTIONS(refusal(text), message);
+  }
+}
+
+TEST_CASE("a run that 0.1.0 stored has the traits that its parts would record now") {
+  for (const char* settings : {
+           "pool: cluster",
+           "pool: slurm",
+           "pool: {type: kubernetes, params: {image: x}}",
+           "pool: {type: ssh, params: {hosts: [x], program: x}}",
+           "tune: {searcher: grid, space: {i: [1, 2]}}",
+           "tune: {searcher: random, space: {i: [1, 2]}}",
+           "tune: {metric: speed, searcher: {type: hybrid_parallel, params: {dp_degree: auto, "
+           "model_cfg: {num_layers: 2, global_batch_size: 2}}}}",
+       }) {
+    INFO(settings);
+    pb::RunSpec spec =
+        must(TemporaryFolder().submission(std::string("job: {command: 'x {i}'}\n") + settings))
+            .request.spec();
+    const pb::PartTraits recorded = spec.traits();
+    spec.clear_traits();
+    CHECK(traits_of(spec).own_machines() == recorded.own_machines());
+    CHECK(traits_of(spec).chooses_trials() == recorded.chooses_trials());
+    CHECK(traits_of(spec).tunes_layouts() == recorded.tunes_layouts());
   }
 }
 

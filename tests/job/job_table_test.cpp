@@ -248,7 +248,7 @@ struct SlowDisk {
     run.set_id("job@1");
     *run.mutable_spec() = must(TemporaryFolder().submission(experiment)).request.spec();
     run.mutable_spec()->set_local(false);
-    if (is_search(run.spec().experiment())) {
+    if (is_search(run.spec())) {
       opened.set_statuses(std::string(1, pb::Run::QUEUED));
       opened.add_records()->mutable_trial();
     }

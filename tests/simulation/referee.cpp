@@ -119,7 +119,7 @@ void Referee::check_result(const pb::Run& run) {
     broken(nothing_lost, fmt::format("{} ended with {} of its {} trials", run.id(), count,
                                      run.spec().trial_count()));
   }
-  if (is_search(run.spec().experiment())) {
+  if (is_search(run.spec())) {
     check_search(run);
     check_trial(run, best_job);
   }

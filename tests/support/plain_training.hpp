@@ -44,12 +44,12 @@ struct PlainTraining {
   }
 
   /// Returns the generation's rewards.
-  std::vector<double> step() {
+  std::vector<double> step(std::size_t threads = 1) {
     Rewards results;
     objective->evaluate(population(), results);
     std::vector<double> rewards(results.size());
     std::ranges::transform(results, rewards.begin(), must<double>);
-    must(model.apply(update_for(model, rewards)));
+    must(model.apply(update_for(model, rewards), threads));
     return rewards;
   }
 

@@ -7,7 +7,6 @@
 
 #include "actors/base/hash.hpp"
 #include "actors/worker/kernels/population.hpp"
-#include "actors/worker/kernels/sharing.hpp"
 #include "tests/support/plain_training.hpp"
 
 namespace troupe::testing {
@@ -82,9 +81,10 @@ TEST_CASE("an update gives the same bits on any number of threads") {
         experiment_from(fmt::format("train: {{generations: 2, population: 4, optimizer: {}, "
                                     "objective: {{type: sphere, params: {{dimension: 800001}}}}}}",
                                     optimizer));
-    const std::string alone = undisturbed_sha256(experiment);
-    const SpareThreads spare(3);
-    CHECK(undisturbed_sha256(experiment) == alone);
+    PlainTraining shared(experiment);
+    shared.step(3);
+    shared.step(3);
+    CHECK(*shared.model.parameters().values == train_plainly(experiment));
   }
 }
 

@@ -45,7 +45,7 @@ ALLOWED = {
     "experiment/submission/": """experiment/ job/job_plan.hpp node/file_edits.hpp process/
         scheduler/autoscaler/node_group.hpp store/files/ store/input_changes.hpp
         store/kept_split.hpp trainer/corpus.hpp trainer/learner.hpp trainer/strategies/
-        tuner/metrics/ tuner/parallel/""",
+        tuner/metrics/ tuner/parallel/ tuner/proposer.hpp""",
     "coordinator/": f"""{ACTOR} client/ experiment/ experiment/submission/submission.hpp job/ net/
         node/ process/ scheduler/ scheduler/autoscaler/ store/ store/files/ trainer/trainer.hpp
         tuner/tuner.hpp worker/""",
@@ -58,7 +58,7 @@ ALLOWED = {
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
         store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
         tuner/ worker/ worker/objectives/""",
-    "apps/": "apps/cli/ experiment/ process/",
+    "apps/": "apps/cli/ experiment/ process/ scheduler/autoscaler/pool_calls.hpp",
 }
 
 

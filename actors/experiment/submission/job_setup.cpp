@@ -150,16 +150,13 @@ Result<> complete_job(Submission& submission) {
   pb::Experiment& experiment = *spec.mutable_experiment();
   pb::Job& job = *experiment.mutable_job();
   if (const pb::Pool& pool = experiment.pool();
-      (pool.has_workers() && !has_node_group(pool)) || pool.resources().ByteSizeLong() > 0) {
+      (pool.has_workers() && !spec.traits().own_machines()) ||
+      pool.resources().ByteSizeLong() > 0) {
     if (pool.resources().ByteSizeLong() > 0) {
       return bad_setting("pool.resources", "is for a pool's workers; a job has job.resources");
     }
     submission.warnings.emplace_back(
         "pool.workers has no effect on a job; tune.parallel limits a sweep");
-  }
-  if (submission.uses_other_nodes && experiment.pool().type() != "cluster" &&
-      !has_node_group(experiment.pool())) {
-    return bad_setting("pool.type", "a job does not run on a plugin's pool");
   }
   TRY(complete_groups(job));
   TRY(check_fault_tolerance(job, spec.folder()));
@@ -172,7 +169,7 @@ Result<> complete_job(Submission& submission) {
     }
   }
   spec.set_trial_count(1);
-  if (experiment.has_tune() && !is_search(experiment)) {
+  if (experiment.has_tune() && !is_search(spec)) {
     spec.set_trial_count(TRY(count_trials(experiment.tune())));
     warn_of_sweep(submission);
   }

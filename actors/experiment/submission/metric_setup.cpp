@@ -74,7 +74,8 @@ bool is_set_apart_by(const std::string& path, const std::string& name) {
       path, fmt::format(R"((?:^|[^*?\]])\{{{}\}}(?:$|[^*?\[]))", RE2::QuoteMeta(name)));
 }
 
-bool is_private(const std::string& path, const pb::Experiment& experiment) {
+bool is_private(const std::string& path, const pb::RunSpec& spec) {
+  const pb::Experiment& experiment = spec.experiment();
   if (path.find("../") != std::string::npos && path.rfind("../") > path.find('{')) {
     return false;
   }
@@ -85,12 +86,16 @@ bool is_private(const std::string& path, const pb::Experiment& experiment) {
   }
   const auto in_path = [&](const auto& named) { return is_set_apart_by(path, named.name()); };
   const pb::Tune& tune = experiment.tune();
-  return !is_hybrid(tune) && std::ranges::all_of(tune.space(), [&](const pb::Dimension& dimension) {
-    return dimension.choices_size() == 1 || in_path(dimension);
-  }) && (tune.points_size() < 2 || std::ranges::all_of(tune.points(0).values(), in_path));
+  return !traits_of(spec).tunes_layouts() &&
+         std::ranges::all_of(tune.space(),
+                             [&](const pb::Dimension& dimension) {
+                               return dimension.choices_size() == 1 || in_path(dimension);
+                             }) &&
+         (tune.points_size() < 2 || std::ranges::all_of(tune.points(0).values(), in_path));
 }
 
-Result<> check_file(const pb::Metric& metric, const pb::Experiment& experiment) {
+Result<> check_file(const pb::Metric& metric, const pb::RunSpec& spec) {
+  const pb::Experiment& experiment = spec.experiment();
   const std::string key = "tune.metric.file";
   if (metric.file().empty()) {
     return bad_setting(key, "must not be empty");
@@ -99,9 +104,8 @@ Result<> check_file(const pb::Metric& metric, const pb::Experiment& experiment) 
     return bad_setting(key, "is for a `job`; `train` gives its metrics itself");
   }
   const pb::Tune& tune = experiment.tune();
-  if (tune.parallel() != 1 && !(is_hybrid(tune) && !tune.has_parallel()) &&
-      !is_private(metric.file(), experiment) &&
-      !metric_file_in_checkpoints(metric, experiment.job())) {
+  if (tune.parallel() != 1 && !(traits_of(spec).tunes_layouts() && !tune.has_parallel()) &&
+      !is_private(metric.file(), spec) && !metric_file_in_checkpoints(metric, experiment.job())) {
     return bad_setting(key,
                        "trials that run at the same time could read each other's {}. Have the "
                        "command write it below {{output_dir}}, and name it so here; or set "
@@ -122,11 +126,11 @@ void imply_goals(pb::RunSpec& spec, pb::Metric::Goal otherwise) {
   }
 }
 
-Result<> check_metrics(const pb::Experiment& experiment) {
+Result<> check_metrics(const pb::RunSpec& spec) {
+  const pb::Experiment& experiment = spec.experiment();
   const pb::Tune& tune = experiment.tune();
-  const std::string& searcher = tune.searcher().type();
-  if (tune.metric().empty() && (tune.has_early_stop() || tune.has_trial_time() || is_hybrid(tune) ||
-                                searcher == "tpe" || searcher == "gp" || runs_best(tune))) {
+  if (tune.metric().empty() && (tune.has_early_stop() || tune.has_trial_time() ||
+                                traits_of(spec).needs_metric() || runs_best(tune))) {
     return bad_setting("tune.metric", "missing; add one such as {{name: loss, goal: minimize}}");
   }
   std::int64_t ranks = 0;
@@ -146,7 +150,7 @@ Result<> check_metrics(const pb::Experiment& experiment) {
       return bad_setting("tune.metric.pattern", "{}", sound.error().message);
     }
     if (metric.has_file()) {
-      TRY(check_file(metric, experiment));
+      TRY(check_file(metric, spec));
     }
   }
   return {};

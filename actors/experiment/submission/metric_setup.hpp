@@ -9,6 +9,6 @@ namespace troupe {
 void imply_goals(pb::RunSpec& spec, pb::Metric::Goal otherwise);
 
 /// Checks the metrics of a search. That includes that no trial could read another's file.
-Result<> check_metrics(const pb::Experiment& experiment);
+Result<> check_metrics(const pb::RunSpec& spec);
 
 }  // namespace troupe

@@ -232,6 +232,7 @@ Result<> add_best(Submission& submission, yaml::Node root, const Registry& regis
   best.uses_other_nodes = submission.uses_other_nodes;
   pb::RunSpec& scratch = *best.request.mutable_spec();
   scratch.set_folder(spec.folder());
+  *scratch.mutable_traits() = spec.traits();
   *scratch.mutable_experiment() = TRY(read_experiment(root, registry, !spec.user().empty()));
   if (scratch.experiment().has_train()) {
     TRY(wrap_training(best, root, registry));
@@ -253,8 +254,6 @@ Result<> wrap_training(Submission& submission, const yaml::Node& root, const Reg
   Submission checked = submission;
   TRY(complete_training(checked, registry, std::nullopt));
   *spec.mutable_files() = checked.request.spec().files();
-  // Each trial loads them for itself.
-  spec.clear_plugins();
 
   pb::Job& job = *experiment.mutable_job();
   for (const char* word : {"{troupe}", "trial", "--dir={output_dir}"}) {
@@ -286,8 +285,8 @@ Result<> complete_search(Submission& submission, const yaml::Node& root, const R
   pb::RunSpec& spec = *submission.request.mutable_spec();
   const pb::Tune& tune = spec.experiment().tune();
   imply_goals(spec, pb::Metric::MINIMIZE);
-  TRY(check_metrics(spec.experiment()));
-  if (is_hybrid(tune)) {
+  TRY(check_metrics(spec));
+  if (traits_of(spec).tunes_layouts()) {
     TRY(complete_hybrid(spec));
   }
   const auto proposer = TRY(make_proposer(spec, registry));

@@ -19,6 +19,7 @@
 #include "actors/process/plugins.hpp"
 #include "actors/process/program.hpp"
 #include "actors/scheduler/autoscaler/node_group.hpp"
+#include "actors/tuner/proposer.hpp"
 #include "troupe/pool_manager.hpp"
 
 namespace troupe {
@@ -130,9 +131,8 @@ void warn_of_device_variables(Submission& submission) {
   }
 }
 
-/// On Kubernetes, a slice such as v5e:4x4 is a pod for each host of four chips.
-void spread_slice(pb::Experiment& experiment) {
-  constexpr std::uint32_t chips_per_host = 4;
+/// Turns a slice such as v5e:4x4 into a machine for each of its hosts.
+void spread_slice(pb::Experiment& experiment, unsigned chips_per_host) {
   pb::Resources& resources = experiment.has_job() ? *experiment.mutable_job()->mutable_resources()
                                                   : *experiment.mutable_pool()->mutable_resources();
   const std::uint32_t hosts = resources.tpus().count() / chips_per_host;
@@ -146,16 +146,20 @@ void spread_slice(pb::Experiment& experiment) {
   }
 }
 
-Result<> check_node_group(const pb::RunSpec& spec) {
-  const pb::Pool& pool = spec.experiment().pool();
-  if (!has_node_group(pool)) {
-    return pool.has_machines()
-               ? bad_setting("pool.workers", "a range is for ssh, slurm and kubernetes")
-               : Result<>();
-  }
-  const auto provider = at("pool", make_provider(MachineOrder::of(spec, {}, {})));
-  return provider ? NodeGroupSize::of(spec, (*provider)->hosts().size()).map([](NodeGroupSize) {})
-                  : Failure(provider.error());
+Result<> note_pool_traits(pb::RunSpec& spec, const PoolManager& manager) {
+  const pb::Experiment& experiment = spec.experiment();
+  const PoolTraits pool = manager.pool_traits();
+  pb::PartTraits& traits = *spec.mutable_traits();
+  traits.set_remote_machines(pool.remote);
+  traits.set_shared_nodes(pool.nodes == PoolTraits::Nodes::shared);
+  // A plain training places a node for each worker. All else needs nodes to follow its queue.
+  const bool follows_queue = pool.nodes == PoolTraits::Nodes::machines || experiment.has_job() ||
+                             experiment.has_tune() || experiment.pool().has_machines();
+  traits.set_own_machines(manager.uses_other_nodes() && !traits.shared_nodes() && follows_queue);
+  return experiment.pool().has_machines() && !traits.own_machines()
+             ? bad_setting("pool.workers",
+                           "a range is for a pool that starts machines, such as slurm")
+             : Result<>();
 }
 
 /// Builds each part once, to learn what it needs and to hear its complaints now.
@@ -166,15 +170,20 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   TRY(check_settings(experiment));
   const auto manager = TRY(at("pool", registry.make<PoolManager>(experiment.pool())));
   submission.uses_other_nodes = manager->uses_other_nodes();
+  const yaml::Node* train = root.find("train");
+  submission.names_optimizer = train != nullptr && train->find("optimizer") != nullptr;
+  TRY(note_pool_traits(spec, *manager));
+  TRY(at("tune.searcher", note_searcher_traits(spec, registry)));
   spec.set_local(!submission.uses_other_nodes);
   if (options.scoring && !experiment.has_train()) {
     return bad_setting("train", "missing; its objective is what scores a policy");
   }
+  const unsigned chips = manager->pool_traits().tpus_per_machine;
   if (const pb::Devices& tpus =
           (experiment.has_job() ? experiment.job().resources() : experiment.pool().resources())
               .tpus();
-      experiment.pool().type() == "kubernetes" && tpus.has_topology() && tpus.count() > 4) {
-    spread_slice(experiment);
+      chips > 0 && tpus.has_topology() && tpus.count() > chips) {
+    spread_slice(experiment, chips);
   }
   if (experiment.has_train() && experiment.has_tune()) {
     TRY(wrap_training(submission, root, registry));
@@ -184,12 +193,17 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   } else {
     TRY(complete_resources("pool.resources", *experiment.mutable_pool()->mutable_resources(), 1));
   }
-  if (is_search(experiment)) {
+  if (is_search(spec)) {
     TRY(complete_search(submission, root, registry));
   } else if (experiment.has_train()) {
     TRY(complete_training(submission, registry, options.scoring));
   }
-  TRY(check_node_group(spec));
+  if (submission.uses_other_nodes) {
+    TRY(at("pool", manager->prepare_machines(order_for(spec, {}, {}))));
+  }
+  if (spec.traits().own_machines()) {
+    TRY(NodeGroupSize::of(spec, manager->machine_hosts().size()));
+  }
   TRY(add_files(submission, registry, options));
   warn_of_device_variables(submission);
   spec.set_git_commit(git_commit_of(spec.folder()));

@@ -48,6 +48,8 @@ struct Submission {
   /// Of `files`, if anything will run from a copy of them.
   std::optional<Snapshot> snapshot;
   bool uses_other_nodes = false;
+  /// Whether the experiment has a `train.optimizer`, rather than getting the default.
+  bool names_optimizer = false;
   std::vector<std::string> warnings;
 };
 

@@ -159,8 +159,7 @@ private:
     };
     ignore("shaping", !traits_.uses_shaping && train_.shaping() != pb::Train::RANK);
     if (!traits_.uses_optimizer) {
-      ignore("optimizer",
-             train_.optimizer().type() != "adam" || !train_.optimizer().params().empty());
+      ignore("optimizer", submission_.names_optimizer);
       ignore("lr_schedule", train_.has_lr_schedule());
       train_.clear_lr_schedule();
     }
@@ -226,7 +225,7 @@ private:
   Result<> add_schedule() {
     if (traits_.uses_optimizer &&
         registry_.parse_params(Schedule::kind, detail::client_schedule_name, "")) {
-      if (train_.has_lr_schedule() && train_.lr_schedule().type() != detail::client_schedule_name) {
+      if (train_.has_lr_schedule()) {
         submission_.warnings.emplace_back(
             "train.lr_schedule: the schedule passed in code wins over this one");
       }

@@ -207,7 +207,7 @@ pb::AttemptRecord SearchPolicy::judge(pb::TrialRecord& record, const Attempt& at
     return outcome;
   }
   outcome.Clear();
-  const bool doomed = trial.out_of_memory() && is_hybrid(tune());
+  const bool doomed = trial.out_of_memory() && traits_of(spec_).tunes_layouts();
   const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, tune(), stopped);
   trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
   if (!trouble.empty()) {

@@ -1,176 +1,196 @@
 #include "actors/scheduler/autoscaler/autoscaler.hpp"
 
 #include "actors/runtime/actor.hpp"
-#include "actors/scheduler/autoscaler/node_group.hpp"
+#include "actors/scheduler/autoscaler/pool_calls.hpp"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
 namespace {
 
-/// Looks begin this often, and slow down while nothing changes: each may be a call to a shared
-/// system.
+/// Checks of the machines begin this often, and slow down while nothing changes, since each may be
+/// a call to a shared system.
 constexpr Duration shortest_pause = 100ms;
 constexpr Duration longest_pause = 5s;
 
-Result<NodeGroup> make_node_group(const pb::StartNodeGroup& request) {
-  const pb::RunSpec& spec = request.run().spec();
-  auto provider =
-      TRY(make_provider(MachineOrder::of(spec, request.listening(), request.run().folder())));
-  const NodeGroupSize size = TRY(NodeGroupSize::of(spec, provider->hosts().size()));
-  return NodeGroup(std::move(provider), size, spec.experiment().pool());
-}
-
 class AutoscalerActor final : public Actor<Autoscaler> {
 public:
-  AutoscalerActor(caf::actor_config& config, Services& node, Scheduler scheduler, Watcher watcher)
-      : Actor(config, node), scheduler_(std::move(scheduler)), watcher_(std::move(watcher)) {}
+  AutoscalerActor(caf::actor_config& config, Services& node, const pb::Run& run, PoolCalls calls,
+                  Scheduler scheduler, Watcher watcher)
+      : Actor(config, node),
+        run_(run.id()),
+        node_group_(run.spec().node_group()),
+        calls_(std::move(calls)),
+        scheduler_(std::move(scheduler)),
+        watcher_(std::move(watcher)) {}
 
-  const char* name() const override { return "quartermaster"; }
+  const char* name() const override { return "autoscaler"; }
 
 private:
-  /// Touched only on its thread.
-  struct State {
-    pb::StartNodeGroup request;
-    std::optional<NodeGroup> node_group;
-  };
-
-  struct Supply {
-    std::string node_group;
-    std::shared_ptr<State> state;
-    std::unique_ptr<Executor> thread;
-    /// The nodes and the queue at the last look, and when the next is due without a change in
-    /// those.
-    std::string seen = {};
-    Duration pause = shortest_pause;
-    Instant due = {};
-  };
-
   Behavior make_behavior() override {
+    if (!node_group_.empty()) {
+      watch_queue();
+    }
     return {
-        [this](pb::StartNodeGroup& request) {
-          const std::string run = request.run().id();
-          const std::string node_group = request.run().spec().node_group();
-          const auto state = std::make_shared<State>(State{std::move(request), {}});
-          supplies_.insert_or_assign(run, Supply{node_group, state, make_executor("fleet")});
-          check(run, state);
+        [this](const pb::DescribePool& request, const ManagerOwner& owner) -> Later<pb::PoolShape> {
+          owner_ = owner;
+          pb::PoolCall question;
+          *question.mutable_describe() = request;
+          call(question, [answer = answer_later<pb::PoolShape>()](const auto& news) {
+            answer(news.map(&pb::PoolNews::shape));
+          });
+          return {};
         },
-        [this](const pb::StopNodeGroup& request) -> Later<pb::Done> {
-          stop(request, answer_later<pb::Done>());
+        [this](const pb::PlaceWorker& request) -> Later<pb::Placed> {
+          pb::PoolCall question;
+          *question.mutable_place() = request;
+          call(question, [this, answer = answer_later<pb::Placed>()](const auto& news) {
+            answer(news.map(&pb::PoolNews::placed));
+            if (news && news->placed().has_nodes() && !std::exchange(has_placed_nodes_, true)) {
+              watch_placed_nodes();
+            }
+          });
+          return {};
+        },
+        [this](const pb::ReleaseMachines& request) -> Later<pb::Done> {
+          released_ = true;
+          pb::PoolCall question;
+          *question.mutable_release() = request;
+          call(question, [answer = answer_later<pb::Done>()](const auto& news) {
+            answer(news.map([](const pb::PoolNews&) { return pb::Done(); }));
+          });
           return {};
         },
     };
   }
 
   void release() override {
-    for (auto& [run, supply] : std::exchange(supplies_, {})) {
-      supply.thread->post([last_use = std::move(supply.state)] {});
+    if (thread_) {
+      // Ending the manager's commands waits for them.
+      thread_->post([last_use = std::exchange(calls_, nullptr)] {});
     }
+    thread_.reset();
     scheduler_ = nullptr;
     watcher_ = nullptr;
+    owner_ = nullptr;
   }
 
-  /// Null once that crew's run has ended, even if it has begun again.
-  Supply* find(const std::string& run, const std::weak_ptr<State>& state) {
-    const auto found = supplies_.find(run);
-    return found != supplies_.end() && found->second.state == state.lock() ? &found->second
-                                                                           : nullptr;
-  }
-
-  void check(const std::string& run, const std::weak_ptr<State>& state) {
-    const Supply* supply = find(run, state);
-    if (supply == nullptr) {
-      return;
+  void call(const pb::PoolCall& question, const Answer<pb::PoolNews>& then) {
+    if (!thread_) {
+      thread_ = make_executor("pool manager");
     }
+    offload(*thread_, [calls = calls_, question] { return calls(question); }, then);
+  }
+
+  void watch_placed_nodes() {
+    check_machines({}, [this] { watch_placed_nodes(); });
+  }
+
+  /// Asks the scheduler often, which is cheap, and the manager only when a check is due.
+  void watch_queue() {
     pb::ListNodes question;
-    question.set_node_group(supply->node_group);
+    question.set_node_group(node_group_);
     ask<pb::NodeList>(
         scheduler_, {},
-        [=, this](const Result<pb::NodeList>& nodes) {
-          if (Supply* still = find(run, state);
-              still != nullptr && nodes && is_due(*still, *nodes)) {
-            tend(run, *still, *nodes);
-          } else {
-            after(shortest_pause, [=, this] { check(run, state); });
-          }
+        [this](const Result<pb::NodeList>& nodes) {
+          const auto again = [this] { watch_queue(); };
+          nodes&& is_due(*nodes) ? check_machines(*nodes, again) : after(shortest_pause, again);
         },
         question);
   }
 
-  bool is_due(Supply& supply, const pb::NodeList& nodes) {
-    const std::string seen = fmt::format("{} {}", nodes.nodes_size(), nodes.queued());
-    if (std::exchange(supply.seen, seen) != seen) {
-      supply.due = std::min(supply.due, now() + 5 * shortest_pause);
-      supply.pause = shortest_pause;
+  bool is_due(const pb::NodeList& nodes) {
+    if (const std::pair seen(nodes.nodes_size(), nodes.queued());
+        std::exchange(seen_, seen) != seen) {
+      due_ = std::min(due_, now() + 5 * shortest_pause);
+      pause_ = shortest_pause;
     }
-    return now() >= supply.due;
+    return now() >= due_ && !released_;
   }
 
-  void tend(const std::string& run, Supply& supply, const pb::NodeList& nodes) {
-    offload(
-        *supply.thread,
-        [state = supply.state, nodes, at = now()]() -> Result<NodeGroup::News> {
-          NodeGroup& node_group =
-              state->node_group ? *state->node_group
-                                : state->node_group.emplace(TRY(make_node_group(state->request)));
-          return node_group.tend(nodes, at);
-        },
-        [this, run, state = std::weak_ptr(supply.state)](const Result<NodeGroup::News>& news) {
-          if (Supply* still = find(run, state)) {
-            pass_on(run, news ? *news : NodeGroup::News{{}, {}, news.error().text()});
-            const bool unsettled = news && news->unsettled;
-            still->pause = std::min(still->pause * (unsettled ? 9 : 16) / 8, longest_pause);
-            still->due = now() + still->pause;
-            after(shortest_pause, [=, this] { check(run, state); });
-          }
-        });
+  void check_machines(const pb::NodeList& nodes, const std::function<void()>& again) {
+    pb::PoolCall question;
+    *question.mutable_check() = nodes;
+    call(question, [this, again](const Result<pb::PoolNews>& news) {
+      if (!news) {
+        notify(news.error().text(), true);
+        return;
+      }
+      pass_on(*news);
+      pause_ = std::min(pause_ * (news->unsettled() ? 9 : 16) / 8, longest_pause);
+      due_ = now() + pause_;
+      after(shortest_pause, again);
+    });
   }
 
-  void pass_on(const std::string& run, const NodeGroup::News& news) {
-    pb::Notice notice;
-    notice.set_run(run);
-    for (const std::string& text : news.notices) {
-      notice.set_text(text);
-      send(watcher_, notice);
+  void pass_on(const pb::PoolNews& news) {
+    for (const pb::NodeExited& exit : news.exits()) {
+      send(owner_, exit);
     }
-    for (const std::string& node : news.drain) {
-      pb::Drain request;
-      request.set_node(node);
+    for (const pb::Drain& request : news.drain()) {
       ask<pb::NodeList>(scheduler_, {}, [](const Result<pb::NodeList>&) {}, request);
     }
-    if (!news.failure.empty()) {
-      notice.set_text("the pool has too few machines: " + news.failure);
-      notice.set_fatal(true);
-      send(watcher_, notice);
+    for (const std::string& text : news.notices()) {
+      notify(text, false);
+    }
+    if (!news.shortage().empty()) {
+      notify("the pool has too few machines: " + news.shortage(), true);
     }
   }
 
-  void stop(const pb::StopNodeGroup& request, const std::function<void(Result<pb::Done>)>& answer) {
-    auto entry = supplies_.extract(request.run());
-    if (entry.empty()) {
-      answer(pb::Done());
-      return;
-    }
-    offload(
-        *entry.mapped().thread,
-        [state = std::move(entry.mapped().state),
-         keep = request.keep_machines()]() -> Result<pb::Done> {
-          const Result<> released =
-              state->node_group && !keep ? state->node_group->release_all() : Result<>();
-          state->node_group.reset();
-          return released.map([] { return pb::Done(); });
-        },
-        answer);
+  void notify(const std::string& text, bool fatal) {
+    pb::Notice notice;
+    notice.set_run(run_);
+    notice.set_text(text);
+    notice.set_fatal(fatal);
+    send(watcher_, std::move(notice));
   }
 
+  std::string run_;
+  std::string node_group_;
+  PoolCalls calls_;
+  /// Absent until the manager is first needed, which for most jobs is never.
+  std::unique_ptr<Executor> thread_;
   Scheduler scheduler_;
   Watcher watcher_;
-  /// By run.
-  std::map<std::string, Supply> supplies_;
+  ManagerOwner owner_;
+  bool has_placed_nodes_ = false;
+  bool released_ = false;
+  /// The number of nodes and whether work waited, when the scheduler was last asked.
+  std::pair<int, bool> seen_;
+  Duration pause_ = shortest_pause;
+  Instant due_ = {};
 };
+
+void add_plugins(pb::PoolManagerSetup& setup, const std::map<std::string, std::string>& libraries) {
+  for (const pb::FileDigest& file : setup.spec().plugins()) {
+    if (const auto library = libraries.find(file.sha256()); library != libraries.end()) {
+      pb::Plugin& plugin = *setup.add_plugins();
+      plugin.set_name(file.path());
+      plugin.set_library(library->second);
+    }
+  }
+}
 
 }  // namespace
 
-Autoscaler spawn_autoscaler(Services& services, Scheduler scheduler, Watcher watcher) {
-  return services.system.spawn<AutoscalerActor>(services, std::move(scheduler), std::move(watcher));
+Autoscaler spawn_autoscaler(Services& services, const pb::Run& run, const pb::Listening& listening,
+                            const std::map<std::string, std::string>& libraries,
+                            Scheduler scheduler, Watcher watcher) {
+  pb::PoolManagerSetup setup;
+  *setup.mutable_spec() = run.spec();
+  *setup.mutable_listening() = listening;
+  setup.set_run_folder(run.folder());
+  // A standing coordinator never loads a plugin, so it does not know a plugin's manager.
+  const bool known =
+      services.registry.parse_params(PoolManager::kind, run.spec().experiment().pool().type(), "")
+          .has_value();
+  if (!known) {
+    add_plugins(setup, libraries);
+  }
+  return services.system.spawn<AutoscalerActor>(
+      services, run,
+      known ? calls_here(services.registry, std::move(setup)) : calls_in_helper(std::move(setup)),
+      std::move(scheduler), std::move(watcher));
 }
 
 }  // namespace troupe

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "actors/interfaces.hpp"
 #include "actors/runtime/services.hpp"
 
 namespace troupe {
 
-/// `watcher` gets its notices, and through them the reason that a run cannot go on.
-Autoscaler spawn_autoscaler(Services& services, Scheduler scheduler, Watcher watcher);
+/// `libraries` are the run's plugins, by their SHA-256. `watcher` gets the autoscaler's notices,
+/// which include a fatal one if the run cannot go on.
+Autoscaler spawn_autoscaler(Services& services, const pb::Run& run, const pb::Listening& listening,
+                            const std::map<std::string, std::string>& libraries,
+                            Scheduler scheduler, Watcher watcher);
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/scheduler/autoscaler/manifests.hpp"
+#include "actors/scheduler/autoscaler/pool_managers.hpp"
 
 namespace troupe {
 namespace {
@@ -58,12 +59,21 @@ json list_of(json items) {
 
 /// Machine N is the Job's index N, whichever pod has that. Kubernetes replaces pods by itself, and
 /// takes indexes away only from the top.
-class KubernetesProvider final : public Provider {
+class KubernetesManager final : public PoolManager {
 public:
-  KubernetesProvider(MachineOrder order, pb::KubernetesParams params, json job)
-      : order_(std::move(order)), params_(std::move(params)), job_(std::move(job)) {}
+  explicit KubernetesManager(pb::KubernetesParams params) : params_(std::move(params)) {}
 
-  Result<std::vector<Machine>> look() override {
+  [[nodiscard]] PoolTraits pool_traits() const override {
+    return {.nodes = PoolTraits::Nodes::machines, .remote = true, .tpus_per_machine = 4};
+  }
+
+  Result<> prepare_machines(const MachineOrder& order) override {
+    order_ = order;
+    job_ = TRY(job_manifest(order, params_, 1));
+    return {};
+  }
+
+  Result<std::vector<MachineStatus>> list_machines() override {
     const json found = json::parse(TRY(kubectl({"get", "jobs,pods", selector(), "--output=json"})));
     const json* job = nullptr;
     std::vector<const json*> pods;
@@ -71,19 +81,19 @@ public:
       item.at("kind") == "Job" ? void(job = &item) : pods.push_back(&item);
     }
     size_ = job != nullptr ? job->at("spec").value("parallelism", 0U) : 0;
-    // Its workers would dial another address, or have given up on an earlier coordinator.
+    // Replace a Job whose workers would dial an old address, or gave up on an earlier coordinator.
     if (job != nullptr &&
         (job->at("metadata").value("annotations", json::object()).value(version_annotation, "") !=
              job_["metadata"]["annotations"].value(version_annotation, "") ||
          !text_at(*job, "/status/completedIndexes").empty() ||
          !text_at(*job, "/status/failedIndexes").empty())) {
-      TRY(release_all());
+      TRY(release_all_machines());
     }
     // Whoever made the Job may have been cut off before it made the rest.
     if (size_ > 0 && !has_companions_) {
       TRY(add_companions(*job, true));
     }
-    std::vector<Machine> machines(size_);
+    std::vector<MachineStatus> machines(size_);
     for (unsigned index = 0; index < size_; ++index) {
       machines[index] = {.name = name_of(index), .releasable = index + 1 == size_};
     }
@@ -97,28 +107,28 @@ public:
     if (std::ranges::count(pod_names_, "") > 0) {
       explain_absences(machines, text_at(*job, "/metadata/uid"));
     }
-    has_looked_ = true;
+    has_listed_ = true;
     return machines;
   }
 
-  Result<> start(const std::string& /*place*/, unsigned count) override {
+  Result<> start_machines(const std::string& /*host*/, unsigned count) override {
     if (size_ > 0) {
       return resize(size_ + count);
     }
     const json made = json::parse(
         TRY(kubectl({"create", "--filename=-", "--output=json"}, job_of(count).dump())));
     if (const Result<> companions = add_companions(made, false); !companions) {
-      std::ignore = release_all();
+      std::ignore = release_all_machines();
       return Failure(companions.error());
     }
     size_ = count;
     return {};
   }
 
-  Result<> release(const std::string& name) override {
+  Result<> release_machine(const std::string& name) override {
     const std::size_t index = index_of(name);
     if (index + 1 == size_) {
-      return size_ == 1 ? release_all() : resize(size_ - 1);
+      return size_ == 1 ? release_all_machines() : resize(size_ - 1);
     }
     if (index < pod_names_.size() && !pod_names_[index].empty()) {
       TRY(kubectl({"delete", "pod", pod_names_[index], "--wait=false", "--ignore-not-found"}));
@@ -126,8 +136,8 @@ public:
     return {};
   }
 
-  /// By name, so that it needs no right to list Secrets.
-  Result<> release_all() override {
+  /// Deletes by name, so that the coordinator needs no right to list Secrets.
+  Result<> release_all_machines() override {
     TRY(kubectl(
         {"delete", "job,secret,service", order_.node_group, "--wait=false", "--ignore-not-found"}));
     size_ = 0;
@@ -135,14 +145,14 @@ public:
     return {};
   }
 
-  std::string crash_report(const std::string& name) override {
+  std::string machine_output(const std::string& name) override {
     const std::size_t index = index_of(name);
     return index < pod_names_.size()
                ? indent(kubectl({"logs", pod_names_[index], "--tail=10"}).value_or(""))
                : "";
   }
 
-  [[nodiscard]] std::string describe(unsigned count) const override {
+  [[nodiscard]] std::string describe_machines(unsigned count) const override {
     json items = companion_manifests(order_, "(left out)", "(the Job's)");
     items.insert(items.begin(), job_of(count));
     return list_of(items).dump(2) + '\n';
@@ -174,11 +184,11 @@ private:
     if (params_.has_namespace_()) {
       words.push_back("--namespace=" + params_.namespace_());
     }
-    return run_tool(words, order_.folder, input);
+    return order_.run(words, input);
   }
 
   Result<> add_companions(const json& job, bool may_exist) {
-    const std::string key(trim(TRY(read_file(order_.listening.key_file(), 4096))));
+    const std::string key(trim(TRY(read_file(order_.key_file, 4096))));
     for (const json& manifest : companion_manifests(order_, key, text_at(job, "/metadata/uid"))) {
       if (const auto made = kubectl({"create", "--filename=-"}, manifest.dump());
           !made &&
@@ -197,7 +207,7 @@ private:
     return {};
   }
 
-  void note(const json& pod, std::vector<Machine>& machines) {
+  void note(const json& pod, std::vector<MachineStatus>& machines) {
     const auto index = static_cast<std::size_t>(
         parse_number(
             text_at(pod, "/metadata/annotations/batch.kubernetes.io~1job-completion-index"))
@@ -208,21 +218,21 @@ private:
       return;
     }
     if (phase == "Failed" || phase == "Succeeded") {
-      if (ended_.insert(name).second && has_looked_) {
-        machines.push_back({name_of(index), "", Machine::State::ended,
+      if (ended_.insert(name).second && has_listed_) {
+        machines.push_back({name_of(index), "", MachineStatus::State::ended,
                             fmt::format("pod {} ended\n{}", name, indent(trouble_of(pod)))});
       }
     } else if (!pod.at("metadata").contains("deletionTimestamp")) {
       pod_names_[index] = name;
       machines[index].state =
-          phase == "Running" ? Machine::State::running : Machine::State::pending;
+          phase == "Running" ? MachineStatus::State::running : MachineStatus::State::pending;
       machines[index].trouble = trouble_of(pod);
       machines[index].delay = delay_of(pod);
     }
   }
 
   /// A quota or a policy refuses a pod before it exists, and only an event says so.
-  void explain_absences(std::vector<Machine>& machines, const std::string& job_uid) const {
+  void explain_absences(std::vector<MachineStatus>& machines, const std::string& job_uid) const {
     const json events =
         json::parse(kubectl({"get", "events", "--output=json",
                              "--field-selector=reason=FailedCreate,involvedObject.uid=" + job_uid})
@@ -238,7 +248,7 @@ private:
   pb::KubernetesParams params_;
   json job_;
   unsigned size_ = 0;
-  bool has_looked_ = false;
+  bool has_listed_ = false;
   bool has_companions_ = false;
   /// By index. Empty where it has no living pod.
   std::vector<std::string> pod_names_;
@@ -247,11 +257,8 @@ private:
 
 }  // namespace
 
-Result<std::unique_ptr<Provider>> make_kubernetes_provider(MachineOrder order) {
-  pb::KubernetesParams params;
-  params.ParseFromString(order.pool.params());
-  json job = TRY(job_manifest(order, params, 1));
-  return std::make_unique<KubernetesProvider>(std::move(order), std::move(params), std::move(job));
+void register_kubernetes(Registry& registry) {
+  registry.add<PoolManager, pb::KubernetesParams, KubernetesManager>("kubernetes");
 }
 
 }  // namespace troupe

@@ -33,14 +33,14 @@ Result<std::string> gke_name(const std::string& kind, const Names& names) {
                      quote(kind), suggest(kind, known));
 }
 
-Result<> ask_for_gpus(const pb::Devices& gpus, const pb::KubernetesParams& params, json& pod,
-                      json& limits) {
-  const std::string& kind = gpus.kind();
+Result<> ask_for_gpus(const MachineOrder::Devices& gpus, const pb::KubernetesParams& params,
+                      json& pod, json& limits) {
+  const std::string& kind = gpus.kind;
   const bool amd = kind.starts_with("amd") || kind.starts_with("mi") || kind.starts_with("gfx");
   const char* resource = amd ? "amd.com/gpu" : "nvidia.com/gpu";
-  limits[resource] = gpus.count();
+  limits[resource] = gpus.count;
   pod["tolerations"].push_back({{"key", resource}, {"operator", "Exists"}});
-  if (params.gke_selectors() && gpus.has_kind() && !amd) {
+  if (params.gke_selectors() && !kind.empty() && !amd) {
     pod["nodeSelector"]["cloud.google.com/gke-accelerator"] =
         TRY(gke_name(replace_all(kind, "80gib", "80gb"), {{"a100-80gb", "nvidia-a100-80gb"},
                                                           {"a100", "nvidia-tesla-a100"},
@@ -58,20 +58,20 @@ Result<> ask_for_gpus(const pb::Devices& gpus, const pb::KubernetesParams& param
   return {};
 }
 
-Result<> ask_for_tpus(const pb::Resources& resources, const pb::KubernetesParams& params, json& pod,
+Result<> ask_for_tpus(const MachineOrder& order, const pb::KubernetesParams& params, json& pod,
                       json& limits) {
-  limits["google.com/tpu"] = resources.tpus().count();
+  limits["google.com/tpu"] = order.tpus.count;
   pod["tolerations"].push_back({{"key", "google.com/tpu"}, {"operator", "Exists"}});
-  if (params.gke_selectors() && resources.tpus().has_kind()) {
+  if (params.gke_selectors() && !order.tpus.kind.empty()) {
     pod["nodeSelector"]["cloud.google.com/gke-tpu-accelerator"] =
-        TRY(gke_name(resources.tpus().kind(), {{"v4", "tpu-v4-podslice"},
-                                               {"v5e", "tpu-v5-lite-podslice"},
-                                               {"v5p", "tpu-v5p-slice"},
-                                               {"v6e", "tpu-v6e-slice"},
-                                               {"v7x", "tpu7x"}}));
+        TRY(gke_name(order.tpus.kind, {{"v4", "tpu-v4-podslice"},
+                                       {"v5e", "tpu-v5-lite-podslice"},
+                                       {"v5p", "tpu-v5p-slice"},
+                                       {"v6e", "tpu-v6e-slice"},
+                                       {"v7x", "tpu7x"}}));
   }
-  if (params.gke_selectors() && resources.has_topology()) {
-    pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] = resources.topology();
+  if (params.gke_selectors() && !order.topology.empty()) {
+    pod["nodeSelector"]["cloud.google.com/gke-tpu-topology"] = order.topology;
   }
   return {};
 }
@@ -98,9 +98,7 @@ void merge(json& target, const json& patch, bool containers = false) {
 }
 
 Result<json> pod_template(const MachineOrder& order, const pb::KubernetesParams& params) {
-  const pb::Resources& resources = order.resources;
-  std::vector<std::string> arguments =
-      order.worker_arguments(fmt::format("{}", fmt::join(order.listening.addresses(), ",")), true);
+  std::vector<std::string> arguments = order.worker_arguments(order.addresses, true);
   arguments.push_back(fmt::format("--key-file={}/cluster.key", key_folder));
   // Kubernetes would expand $(NAME).
   const auto literal = [](const std::string& word) { return replace_all(word, "$", "$$"); };
@@ -110,20 +108,21 @@ Result<json> pod_template(const MachineOrder& order, const pb::KubernetesParams&
            {"subdomain", order.node_group},
            {"automountServiceAccountToken", false},
            {"volumes", {{{"name", "key"}, {"secret", {{"secretName", order.node_group}}}}}}};
-  json limits{{"cpu", fmt::format("{:.0f}m", resources.cpus() * 1000)}};
-  if (resources.has_memory()) {
-    limits["memory"] = std::to_string(resources.memory());
+  json limits{{"cpu", fmt::format("{:.0f}m", order.cpus * 1000)}};
+  if (order.memory) {
+    limits["memory"] = std::to_string(*order.memory);
   }
-  if (resources.gpus().count() > 0) {
-    TRY(ask_for_gpus(resources.gpus(), params, pod, limits));
+  if (order.gpus.count > 0) {
+    TRY(ask_for_gpus(order.gpus, params, pod, limits));
   }
-  if (resources.tpus().count() > 0) {
-    TRY(ask_for_tpus(resources, params, pod, limits));
+  if (order.tpus.count > 0) {
+    TRY(ask_for_tpus(order, params, pod, limits));
   }
-  for (const auto* selectors : {&resources.labels(), &params.node_selector()}) {
-    for (const auto& [key, value] : *selectors) {
-      pod["nodeSelector"][key] = value;
-    }
+  std::map<std::string, std::string> selectors(params.node_selector().begin(),
+                                               params.node_selector().end());
+  selectors.insert(order.labels.begin(), order.labels.end());
+  for (const auto& [key, value] : selectors) {
+    pod["nodeSelector"][key] = value;
   }
   pod["containers"].push_back(
       {{"name", "worker"},

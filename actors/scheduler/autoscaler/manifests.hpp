@@ -2,8 +2,8 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "actors/scheduler/autoscaler/provider.hpp"
 #include "messages/pools.pb.h"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
 

@@ -8,12 +8,14 @@
 namespace troupe {
 namespace {
 
-/// Where a machine has worked before, the trouble is likelier to pass: a quarter of an hour.
+/// Where a machine has worked before, trouble is likely to pass, so tries go on for about a quarter
+/// of an hour.
 constexpr unsigned most_failures_once_proven = 20;
 constexpr Duration first_pause = 1s;
 constexpr Duration longest_backoff = 1min;
 constexpr Duration placing_time = 10s;
-/// A worker is given less than it gives the coordinator, so that this is what the user hears.
+/// A worker that does not join is given up after this share of its own patience, so that the user
+/// hears why before the worker exits by itself.
 constexpr int patience_shares = 2;
 
 std::pair<unsigned, unsigned> nodes_of(const pb::Job& job) {
@@ -60,31 +62,31 @@ Result<NodeGroupSize> NodeGroupSize::of(const pb::RunSpec& spec, std::size_t hos
   return size;
 }
 
-NodeGroup::News NodeGroup::tend(const pb::NodeList& nodes, Instant now) {
-  const Result<std::vector<Machine>> machines = provider_->look();
+pb::PoolNews NodeGroup::check(const pb::NodeList& nodes, Instant now) {
+  const Result<std::vector<MachineStatus>> machines = manager_.list_machines();
   if (!machines) {
-    // A system that has answered once is only away, and its machines work on meanwhile.
+    // If the system has answered before, this is an outage, and its machines work on meanwhile.
     tell(machines.error().text());
-    const Instant blind_since = blind_since_.emplace(blind_since_.value_or(now));
-    if (!has_looked_ && now - blind_since > patience_ / 8) {
-      news_.failure = machines.error().text();
+    const Instant silent_since = silent_since_.emplace(silent_since_.value_or(now));
+    if (!has_listed_ && now - silent_since > patience_ / 8) {
+      news_.set_shortage(machines.error().text());
     }
     return std::exchange(news_, {});
   }
-  has_looked_ = true;
+  has_listed_ = true;
 
-  std::vector<const Machine*> counted;
+  std::vector<const MachineStatus*> counted;
   std::set<std::string> occupied;
   unsigned sound = 0;
-  for (const Machine& machine : *machines) {
+  for (const MachineStatus& machine : *machines) {
     const auto node = std::ranges::find(nodes.nodes(), machine.name, &pb::NodeInfo::name);
     const pb::NodeInfo* joined = node == nodes.nodes().end() ? nullptr : &*node;
     if (follow(machine, joined, nodes.queued(), now)) {
       counted.push_back(&machine);
-      occupied.insert(machine.place);
-      news_.unsettled |= joined == nullptr;
-      const bool waits = machine.state == Machine::State::pending && machine.trouble.empty();
-      sound += joined != nullptr || waits || !given_up(machine.place) ? 1 : 0;
+      occupied.insert(machine.host);
+      news_.set_unsettled(news_.unsettled() || joined == nullptr);
+      const bool waits = machine.state == MachineStatus::State::pending && machine.trouble.empty();
+      sound += joined != nullptr || waits || !given_up(machine.host) ? 1 : 0;
     }
   }
   auto count = static_cast<unsigned>(counted.size());
@@ -94,56 +96,57 @@ NodeGroup::News NodeGroup::tend(const pb::NodeList& nodes, Instant now) {
   }
   for (std::size_t i = counted.size(); i-- > 0 && count > wanted;) {
     const Record& record = records_[counted[i]->name];
-    if (record.idle && now - *record.idle >= idle_limit_ && counted[i]->releasable) {
+    if (record.idle_since && now - *record.idle_since >= idle_limit_ && counted[i]->releasable) {
       release(*counted[i]);
       --count;
     }
   }
 
-  const std::vector<std::string> hosts = provider_->hosts();
+  const std::vector<std::string> hosts = manager_.machine_hosts();
   const auto open_hosts = std::ranges::count_if(
       hosts, [&](const std::string& host) { return !occupied.contains(host) && !given_up(host); });
   if ((!hosts.empty() || given_up("")) && sound + open_hosts < size_.needed) {
-    news_.failure = last_failure_;
+    news_.set_shortage(last_failure_);
   }
   const bool complete =
-      !news_.unsettled && (count >= size_.max || (!hosts.empty() && open_hosts == 0));
+      !news_.unsettled() && (count >= size_.max || (!hosts.empty() && open_hosts == 0));
   const bool unused = std::ranges::all_of(
       nodes.nodes(), [](const pb::NodeInfo& node) { return node.cpus_allocated() == 0; });
   unfit_since_ = complete && unused && nodes.queued() ? std::optional(unfit_since_.value_or(now))
                                                       : std::nullopt;
-  if (unfit_since_ && now - *unfit_since_ > placing_time && news_.failure.empty()) {
-    news_.failure = "all have joined, and they cannot hold what the run asks for";
+  if (unfit_since_ && now - *unfit_since_ > placing_time && news_.shortage().empty()) {
+    news_.set_shortage("all have joined, and they cannot hold what the run asks for");
   }
   return std::exchange(news_, {});
 }
 
-bool NodeGroup::follow(const Machine& machine, const pb::NodeInfo* node, bool work_waits,
+bool NodeGroup::follow(const MachineStatus& machine, const pb::NodeInfo* node, bool work_waits,
                        Instant now) {
-  if (machine.state == Machine::State::ended) {
+  if (machine.state == MachineStatus::State::ended) {
     const auto record = records_.extract(machine.name);
     if (record.empty() || !record.mapped().joined) {
-      note_failure(machine.place, machine.trouble, now);
+      note_failure(machine.host, machine.trouble, now);
     }
     return false;
   }
   Record& record = records_[machine.name];
   const bool idle = node == nullptr || node->cpus_allocated() == 0;
-  record.idle = idle && !work_waits ? std::optional(record.idle.value_or(now)) : std::nullopt;
-  const bool stuck =
-      node == nullptr && (machine.state == Machine::State::running || !machine.trouble.empty());
-  record.stuck = stuck ? std::optional(record.stuck.value_or(now)) : std::nullopt;
+  record.idle_since =
+      idle && !work_waits ? std::optional(record.idle_since.value_or(now)) : std::nullopt;
+  const bool stuck = node == nullptr &&
+                     (machine.state == MachineStatus::State::running || !machine.trouble.empty());
+  record.stuck_since = stuck ? std::optional(record.stuck_since.value_or(now)) : std::nullopt;
   if (node != nullptr && !std::exchange(record.joined, true)) {
-    backoffs_[machine.place] = {.limit = most_failures_once_proven};
+    backoffs_[machine.host] = {.limit = most_failures_once_proven};
   }
   if (node == nullptr && !(machine.trouble + machine.delay).empty()) {
     tell(machine.trouble.empty() ? machine.delay : machine.trouble);
   }
-  if (record.stuck && now - *record.stuck > patience_ / patience_shares) {
-    note_failure(machine.place,
+  if (record.stuck_since && now - *record.stuck_since > patience_ / patience_shares) {
+    note_failure(machine.host,
                  machine.trouble.empty()
                      ? "a worker has started, but cannot reach the coordinator; see --advertise\n" +
-                           provider_->crash_report(machine.name)
+                           manager_.machine_output(machine.name)
                      : machine.trouble,
                  now);
     release(machine);
@@ -152,7 +155,7 @@ bool NodeGroup::follow(const Machine& machine, const pb::NodeInfo* node, bool wo
   if (machine.expiring && idle) {
     release(machine);
   } else if (machine.expiring && !std::exchange(record.drained, true)) {
-    news_.drain.push_back(machine.name);
+    news_.add_drain()->set_node(machine.name);
     tell(
         fmt::format("{} is near its time limit; a job that outlasts it restarts from its last "
                     "checkpoint, if it has one",
@@ -162,53 +165,53 @@ bool NodeGroup::follow(const Machine& machine, const pb::NodeInfo* node, bool wo
 }
 
 void NodeGroup::grow(unsigned count, const std::set<std::string>& occupied, Instant now) {
-  const std::vector<std::string> hosts = provider_->hosts();
-  for (const std::string& place : hosts.empty() ? std::vector<std::string>(1) : hosts) {
-    if (count == 0 || given_up(place) || (!hosts.empty() && occupied.contains(place))) {
+  const std::vector<std::string> hosts = manager_.machine_hosts();
+  for (const std::string& host : hosts.empty() ? std::vector<std::string>(1) : hosts) {
+    if (count == 0 || given_up(host) || (!hosts.empty() && occupied.contains(host))) {
       continue;
     }
-    news_.unsettled = true;
-    if (now < backoffs_[place].until) {
+    news_.set_unsettled(true);
+    if (now < backoffs_[host].until) {
       continue;
     }
     const unsigned here = hosts.empty() ? count : 1;
-    if (const Result<> started = provider_->start(place, here); !started) {
-      note_failure(place, started.error().text(), now);
+    if (const Result<> started = manager_.start_machines(host, here); !started) {
+      note_failure(host, started.error().text(), now);
     }
     count -= here;
   }
 }
 
 Result<> NodeGroup::release_all() {
-  Result<> released = provider_->release_all();
-  for (Duration pause = first_pause; !released && has_looked_ && pause < 8 * first_pause;
+  Result<> released = manager_.release_all_machines();
+  for (Duration pause = first_pause; !released && has_listed_ && pause < 8 * first_pause;
        pause *= 2) {
     std::this_thread::sleep_for(pause);
-    released = provider_->release_all();
+    released = manager_.release_all_machines();
   }
   return released;
 }
 
-void NodeGroup::release(const Machine& machine) {
+void NodeGroup::release(const MachineStatus& machine) {
   records_.erase(machine.name);
-  if (const Result<> released = provider_->release(machine.name); !released) {
+  if (const Result<> released = manager_.release_machine(machine.name); !released) {
     tell(released.error().text());
   }
 }
 
-void NodeGroup::note_failure(const std::string& place, const std::string& why, Instant now) {
-  Backoff& backoff = backoffs_[place];
-  last_failure_ = std::string(trim(place.empty() ? why : fmt::format("{}: {}", place, why)));
+void NodeGroup::note_failure(const std::string& host, const std::string& why, Instant now) {
+  Backoff& backoff = backoffs_[host];
+  last_failure_ = std::string(trim(host.empty() ? why : fmt::format("{}: {}", host, why)));
   // Machines that fail together count once.
-  if (now < backoff.until || given_up(place)) {
+  if (now < backoff.until || given_up(host)) {
     return;
   }
   backoff.until = now + std::min(longest_backoff, first_pause * (1 << backoff.failures++));
   if (backoff.failures == 1) {
     tell(last_failure_);
-  } else if (given_up(place)) {
+  } else if (given_up(host)) {
     tell(fmt::format("{} after {} tries",
-                     place.empty() ? "asking for no more machines" : "giving up on " + place,
+                     host.empty() ? "asking for no more machines" : "giving up on " + host,
                      backoff.failures));
   }
 }
@@ -216,12 +219,12 @@ void NodeGroup::note_failure(const std::string& place, const std::string& why, I
 void NodeGroup::tell(const std::string& text) {
   constexpr std::size_t most = 200;
   if (told_.size() < most && told_.insert(text).second) {
-    news_.notices.push_back(text);
+    news_.add_notices(text);
   }
 }
 
-bool NodeGroup::given_up(const std::string& place) const {
-  return backoffs_.contains(place) && backoffs_.at(place).failures >= backoffs_.at(place).limit;
+bool NodeGroup::given_up(const std::string& host) const {
+  return backoffs_.contains(host) && backoffs_.at(host).failures >= backoffs_.at(host).limit;
 }
 
 }  // namespace troupe

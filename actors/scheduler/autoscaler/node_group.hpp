@@ -3,9 +3,13 @@
 #include <map>
 #include <set>
 
-#include "actors/scheduler/autoscaler/provider.hpp"
+#include "messages/wire.pb.h"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
+
+MachineOrder order_for(const pb::RunSpec& spec, const pb::Listening& listening,
+                       const Path& run_folder);
 
 /// How many machines a run keeps.
 struct NodeGroupSize {
@@ -14,57 +18,48 @@ struct NodeGroupSize {
 
   unsigned min = 0;
   unsigned max = 1;
-  /// With fewer it can do nothing.
+  /// With fewer than this, the run can do nothing.
   unsigned needed = 1;
 };
 
 /// Keeps one run supplied with machines, as many as its queue calls for.
 class NodeGroup {
 public:
-  struct News {
-    std::vector<std::string> notices;
-    /// Nodes that should take no more work.
-    std::vector<std::string> drain;
-    /// Why the run cannot go on, if it cannot.
-    std::string failure;
-    /// Something is under way, so the next look should come soon.
-    bool unsettled = false;
-  };
-
-  NodeGroup(std::unique_ptr<Provider> provider, NodeGroupSize size, const pb::Pool& pool)
-      : provider_(std::move(provider)),
+  NodeGroup(PoolManager& manager, NodeGroupSize size, const pb::Pool& pool)
+      : manager_(manager),
         size_(size),
         idle_limit_(from_seconds(pool.idle())),
         patience_(from_seconds(pool.patience())) {}
 
-  /// `nodes` are those of its machines that have joined.
-  News tend(const pb::NodeList& nodes, Instant now);
+  /// Starts and releases machines as needed. `nodes` are those of its machines that have joined.
+  pb::PoolNews check(const pb::NodeList& nodes, Instant now);
   Result<> release_all();
 
 private:
   struct Record {
     bool joined = false;
-    /// Since when it has been idle, or has had trouble, or has run without being in touch.
-    std::optional<Instant> idle;
-    std::optional<Instant> stuck;
+    std::optional<Instant> idle_since;
+    /// Since when it has had trouble, or has been running without joining.
+    std::optional<Instant> stuck_since;
     bool drained = false;
   };
 
+  /// For one host, or for the queue, whose host is "".
   struct Backoff {
     unsigned limit = 4;
     unsigned failures = 0;
     Instant until = {};
   };
 
-  /// Returns whether it still counts.
-  bool follow(const Machine& machine, const pb::NodeInfo* node, bool work_waits, Instant now);
+  /// Returns whether the machine still counts towards the group's size.
+  bool follow(const MachineStatus& machine, const pb::NodeInfo* node, bool work_waits, Instant now);
   void grow(unsigned count, const std::set<std::string>& occupied, Instant now);
-  void release(const Machine& machine);
-  void note_failure(const std::string& place, const std::string& why, Instant now);
+  void release(const MachineStatus& machine);
+  void note_failure(const std::string& host, const std::string& why, Instant now);
   void tell(const std::string& text);
-  [[nodiscard]] bool given_up(const std::string& place) const;
+  [[nodiscard]] bool given_up(const std::string& host) const;
 
-  std::unique_ptr<Provider> provider_;
+  PoolManager& manager_;
   NodeGroupSize size_;
   Duration idle_limit_;
   Duration patience_;
@@ -72,11 +67,12 @@ private:
   std::map<std::string, Backoff> backoffs_;
   std::string last_failure_;
   std::set<std::string> told_;
-  bool has_looked_ = false;
-  std::optional<Instant> blind_since_;
+  /// Whether the system has ever listed its machines, and when it first failed to.
+  bool has_listed_ = false;
+  std::optional<Instant> silent_since_;
   /// Since when work has waited, with every machine there and idle.
   std::optional<Instant> unfit_since_;
-  News news_;
+  pb::PoolNews news_;
 };
 
 }  // namespace troupe

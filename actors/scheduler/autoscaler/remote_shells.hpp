@@ -1,43 +1,49 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
 #include "actors/process/program.hpp"
-#include "actors/scheduler/autoscaler/provider.hpp"
+#include "troupe/pool_manager.hpp"
 
 namespace troupe {
 
-/// Commands such as ssh and srun, which run a worker elsewhere for as long as they live. The worker
-/// gets the key on its stdin, and ends when that closes.
-class RemoteShells {
+/// The base of managers whose machines are commands such as ssh and srun, which run a worker
+/// elsewhere for as long as they live. A worker that is `--tethered` reads the key from its stdin,
+/// answers with a NUL on its stdout, and ends when its stdin closes.
+class RemoteShells : public PoolManager {
 public:
-  struct RemoteShell {
-    std::string place;
+  ~RemoteShells() override { std::ignore = release_all_machines(); }
+
+  Result<> prepare_machines(const MachineOrder& order) override;
+  /// Also drains what the commands print.
+  Result<std::vector<MachineStatus>> list_machines() override;
+  /// Its command is given a while to end by itself.
+  Result<> release_machine(const std::string& name) final;
+  Result<> release_all_machines() final;
+  std::string machine_output(const std::string& name) final;
+
+protected:
+  /// Replaces any command of that name. With `file`, the command reads that in place of the key.
+  Result<> start_shell(const std::string& name, const std::string& host,
+                       const std::vector<std::string>& argv, const Path& file = {});
+  bool is_running(const std::string& name);
+  /// Called before a machine whose command has ended is listed.
+  virtual void on_end(MachineStatus& /*machine*/, const ExitStatus& /*status*/) {}
+
+  MachineOrder order_;
+
+private:
+  struct Shell {
+    std::string host;
     Workplace workplace;
     Program program{workplace};
     Fd input;
   };
 
-  explicit RemoteShells(const MachineOrder& order) : order_(order) {}
-  RemoteShells(const RemoteShells&) = delete;
-  RemoteShells& operator=(const RemoteShells&) = delete;
-  ~RemoteShells() { release_all(); }
-
-  /// With `file`, the command reads that in place of the key.
-  Result<> start(const std::string& name, const std::string& place,
-                 const std::vector<std::string>& argv, const Path& file = {});
-  /// With the exit status of each that has ended. Only a worker that complains is known to be
-  /// running.
-  std::vector<std::pair<Machine, ExitStatus>> look();
-  /// Its command is given a while to end by itself.
-  void release(const std::string& name);
-  void release_all();
-  [[nodiscard]] std::string crash_report(const std::string& name) const;
-
-private:
-  const MachineOrder& order_;
-  std::map<std::string, std::unique_ptr<RemoteShell>> held_;
-  std::multimap<Instant, std::unique_ptr<RemoteShell>> leaving_;
+  std::map<std::string, std::unique_ptr<Shell>> held_;
+  /// Those that have been released, by when they must have ended.
+  std::multimap<Instant, std::unique_ptr<Shell>> leaving_;
 };
 
 }  // namespace troupe

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 #include "actors/net/address.hpp"
 #include "actors/process/bundle.hpp"
+#include "actors/scheduler/autoscaler/pool_managers.hpp"
 #include "actors/scheduler/autoscaler/remote_shells.hpp"
 #include "messages/pools.pb.h"
 
@@ -15,7 +17,6 @@ namespace {
 
 /// The remote script's exit status when the bundle is not there.
 constexpr int no_bundle = 97;
-constexpr std::string_view upload_suffix = " upload";
 
 struct Host {
   std::string name;
@@ -80,65 +81,39 @@ Result<std::vector<Host>> hosts_of(const pb::SshParams& params, const Path& fold
   return hosts;
 }
 
-class SshProvider final : public Provider {
+class SshManager final : public RemoteShells {
 public:
-  SshProvider(MachineOrder order, pb::SshParams params, std::vector<Host> hosts)
-      : order_(std::move(order)), params_(std::move(params)), hosts_(std::move(hosts)) {}
+  explicit SshManager(pb::SshParams params) : params_(std::move(params)) {}
 
-  Result<> prepare() {
+  [[nodiscard]] PoolTraits pool_traits() const override {
+    return {.nodes = PoolTraits::Nodes::machines, .remote = !params_.tunnel()};
+  }
+
+  Result<> prepare_machines(const MachineOrder& order) override {
+    order_ = order;
+    hosts_ = TRY(hosts_of(params_, order.folder));
     if (!params_.has_program()) {
       bundle_ = TRY(Bundle::of_this_program());
     }
     return {};
   }
 
-  [[nodiscard]] std::vector<std::string> hosts() const override {
+  [[nodiscard]] std::vector<std::string> machine_hosts() const override {
     std::vector<std::string> names(hosts_.size());
     std::ranges::transform(hosts_, names.begin(), &Host::name);
     return names;
   }
 
-  Result<std::vector<Machine>> look() override {
-    std::vector<Machine> machines;
-    for (auto& [machine, status] : remote_shells_.look()) {
-      const bool uploading = machine.name.ends_with(upload_suffix);
-      machine.name.resize(machine.name.size() - (uploading ? upload_suffix.size() : 0));
-      const bool ended = machine.state == Machine::State::ended;
-      if (ended && (uploading ? status.succeeded() : status.code == no_bundle && bundle_)) {
-        const Result<> next = uploading ? start(machine.place, 1) : upload(machine.place);
-        machine.state = next ? Machine::State::pending : Machine::State::ended;
-        machine.trouble = next ? "" : next.error().text();
-      }
-      machines.push_back(machine);
-    }
-    return machines;
-  }
-
-  Result<> start(const std::string& place, unsigned /*count*/) override {
-    // Below the range that the kernel hands out. If it is taken, ssh fails, and the next try
-    // differs.
+  Result<> start_machines(const std::string& host, unsigned /*count*/) override {
+    // The tunnel's port lies below the range that the kernel hands out. If it is taken, ssh fails,
+    // and the next try draws another.
     const auto port = static_cast<unsigned>(20'000 + fingerprint(random_bytes(8)) % 12'000);
-    return remote_shells_.start(
-        name_at(place), place,
-        worker_command(*std::ranges::find(hosts_, place, &Host::name), port));
+    uploading_.erase(host);
+    return start_shell(name_at(host), host,
+                       worker_command(*std::ranges::find(hosts_, host, &Host::name), port));
   }
 
-  Result<> release(const std::string& name) override {
-    remote_shells_.release(name);
-    remote_shells_.release(name + std::string(upload_suffix));
-    return {};
-  }
-
-  Result<> release_all() override {
-    remote_shells_.release_all();
-    return {};
-  }
-
-  std::string crash_report(const std::string& name) override {
-    return remote_shells_.crash_report(name);
-  }
-
-  [[nodiscard]] std::string describe(unsigned count) const override {
+  [[nodiscard]] std::string describe_machines(unsigned count) const override {
     std::string text;
     for (const Host& host : std::span(hosts_).first(std::min<std::size_t>(count, hosts_.size()))) {
       text += shell_line(worker_command(host, 20'000)) + '\n';
@@ -147,6 +122,16 @@ public:
   }
 
 private:
+  /// A host that lacks the bundle is sent it, and then tried again.
+  void on_end(MachineStatus& machine, const ExitStatus& status) override {
+    const bool uploading = uploading_.contains(machine.host);
+    if (uploading ? status.succeeded() : status.code == no_bundle && bundle_) {
+      const Result<> next = uploading ? start_machines(machine.host, 1) : upload(machine.host);
+      machine.state = next ? MachineStatus::State::pending : MachineStatus::State::ended;
+      machine.trouble = next ? "" : next.error().text();
+    }
+  }
+
   [[nodiscard]] std::string name_at(const std::string& host) const {
     return fmt::format("{}.{}", host.substr(host.rfind('@') + 1), order_.node_group);
   }
@@ -170,11 +155,8 @@ private:
   }
 
   [[nodiscard]] std::vector<std::string> worker_command(const Host& host, unsigned port) const {
-    const auto& addresses = order_.listening.addresses();
-    std::vector<std::string> words =
-        order_.worker_arguments(params_.tunnel() ? fmt::format("127.0.0.1:{}", port)
-                                                 : fmt::format("{}", fmt::join(addresses, ",")),
-                                false);
+    std::vector<std::string> words = order_.worker_arguments(
+        params_.tunnel() ? fmt::format("127.0.0.1:{}", port) : order_.addresses, false);
     words.insert(words.end(), {"--tethered", "--name=" + name_at(host.name)});
     if (host.slots > 0) {
       words.push_back(fmt::format("--cpus={}", host.slots));
@@ -187,40 +169,35 @@ private:
     if (!params_.tunnel()) {
       return ssh(host.name, script);
     }
-    // It dials itself, so ranks on other hosts reach it where ssh did.
-    return ssh(host.name, "set -- $SSH_CONNECTION; " + script + R"( --address="$3")",
-               {"-oExitOnForwardFailure=yes",
-                fmt::format("-R127.0.0.1:{}:{}", port, order_.listening.own_address())});
+    // The worker dials loopback, so it must be told the address at which other ranks can reach it.
+    return ssh(
+        host.name, "set -- $SSH_CONNECTION; " + script + R"( --address="$3")",
+        {"-oExitOnForwardFailure=yes", fmt::format("-R127.0.0.1:{}:{}", port, order_.own_address)});
   }
 
-  /// It appears whole or not at all, also where hosts share a home.
+  /// Sends the bundle, which appears whole or not at all, even where hosts share a home folder.
   Result<> upload(const std::string& host) {
     const std::string script = fmt::format(
         R"(d={}; mkdir -p "${{d%/*}}" && t=$(mktemp -d "$d.XXXXXX") || exit; )"
         R"(tar -xzf - -C "$t" && {{ [ -e "$d" ] || mv "$t/troupe" "$d"; }}; rm -rf "$t" "$d/troupe"; )"
         R"([ -x "$d/bin/troupe" ])",
         remote_folder());
-    return remote_shells_.start(name_at(host) + std::string(upload_suffix), host, ssh(host, script),
-                                bundle_ ? TRY(bundle_->cached()) : Path());
+    uploading_.insert(host);
+    return start_shell(name_at(host), host, ssh(host, script),
+                       bundle_ ? TRY(bundle_->cached()) : Path());
   }
 
-  MachineOrder order_;
   pb::SshParams params_;
   std::vector<Host> hosts_;
   std::optional<Bundle> bundle_;
-  RemoteShells remote_shells_{order_};
+  /// The hosts whose command is an upload, rather than a worker.
+  std::set<std::string> uploading_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<Provider>> make_ssh_provider(MachineOrder order) {
-  pb::SshParams params;
-  params.ParseFromString(order.pool.params());
-  std::vector<Host> hosts = TRY(hosts_of(params, order.folder));
-  auto provider =
-      std::make_unique<SshProvider>(std::move(order), std::move(params), std::move(hosts));
-  TRY(provider->prepare());
-  return provider;
+void register_ssh(Registry& registry) {
+  registry.add<PoolManager, pb::SshParams, SshManager>("ssh");
 }
 
 }  // namespace troupe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <span>
 #include <string>
@@ -26,6 +27,8 @@ public:
   [[nodiscard]] virtual StepSize base() const = 0;
   virtual void step(std::span<float> parameters, std::span<const float> gradient,
                     const StepSize& size) = 0;
+  /// Says how many threads the next steps may use, which must not change their bits.
+  virtual void allow_threads(std::size_t /*count*/) {}
 
   /// All the state that steps leave behind, for checkpoints and replicas.
   [[nodiscard]] virtual std::string save() const { return ""; }

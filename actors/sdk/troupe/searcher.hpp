@@ -52,6 +52,11 @@ public:
 
   virtual ~Searcher() = default;
 
+  /// Whether its choices follow the trials' results, so that the search must have a `metric`.
+  [[nodiscard]] virtual bool needs_metric() const { return false; }
+  /// Whether it leaves every choice to the order of the grid, rather than to chance.
+  [[nodiscard]] virtual bool follows_grid() const { return false; }
+
   /// Nothing leaves the choice to chance. `memo` is stored with the trial, and handed back next
   /// time.
   virtual std::optional<Position> suggest(const Search& search, std::vector<double>& memo) = 0;

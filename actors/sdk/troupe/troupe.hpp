@@ -14,7 +14,7 @@
 /// Troupe finds the version in the library's bytes, before it runs any of its code.
 #define TROUPE_PLUGIN(registry)                                                            \
   extern "C" __attribute__((visibility("default"), used)) const char troupe_plugin_sdk[] = \
-      "troupe-sdk-version=" TROUPE_RELEASE ";";                                            \
+      "troupe-sdk-version=" TROUPE_SDK_VERSION ";";                                        \
   extern "C" __attribute__((visibility("default"))) void troupe_plugin_register(           \
       ::troupe::Registry& registry)  // NOLINT(bugprone-macro-parentheses)
 

@@ -4,6 +4,8 @@
 #include <string_view>
 
 #define TROUPE_RELEASE "0.1.0"
+/// A plugin loads only if it was built for this. Raise the last number when a public class changes.
+#define TROUPE_SDK_VERSION TROUPE_RELEASE "+2"
 
 namespace troupe {
 

@@ -36,6 +36,8 @@ public:
     }
   }
 
+  void allow_threads(std::size_t threads) final { threads_ = threads; }
+
 protected:
   std::uint64_t count_step() { return ++steps_; }
 
@@ -43,6 +45,8 @@ protected:
     averages_[index].resize(dimension);
     return averages_[index].data();
   }
+
+  std::size_t threads_ = 1;
 
 private:
   std::uint64_t steps_ = 0;
@@ -63,7 +67,7 @@ public:
                                         .momentum = static_cast<float>(params_.momentum()),
                                         .gain = static_cast<float>(1 - params_.momentum())};
     float* velocity = average(0, parameters.size());
-    in_shares(parameters, [&](std::size_t offset, std::span<float> share) {
+    in_shares(threads_, parameters, [&](std::size_t offset, std::span<float> share) {
       kernels::momentum_step(factors, gradient.data() + offset, velocity + offset, share);
     });
   }
@@ -92,7 +96,7 @@ public:
                                     .epsilon = static_cast<float>(params_.epsilon())};
     float* first = average(0, parameters.size());
     float* second = average(1, parameters.size());
-    in_shares(parameters, [&](std::size_t offset, std::span<float> share) {
+    in_shares(threads_, parameters, [&](std::size_t offset, std::span<float> share) {
       kernels::adam_step(factors, gradient.data() + offset, first + offset, second + offset, share);
     });
   }

@@ -196,6 +196,8 @@ class GpSearcher final : public Searcher {
 public:
   explicit GpSearcher(std::size_t startup) : startup_(startup) {}
 
+  [[nodiscard]] bool needs_metric() const override { return true; }
+
   /// The memo holds the model's settings and then its warp, which the next fit starts from.
   std::optional<Position> suggest(const Search& search, std::vector<double>& memo) override {
     const std::vector<const Observation*> scored = best_first(search);

@@ -107,6 +107,8 @@ class Tpe final : public Searcher {
 public:
   explicit Tpe(std::size_t startup) : startup_(startup) {}
 
+  [[nodiscard]] bool needs_metric() const override { return true; }
+
   std::optional<Position> suggest(const Search& search, std::vector<double>& /*memo*/) override {
     // Running and failed trials count as bad, which keeps suggestions away from both.
     std::vector<const Observation*> scored;

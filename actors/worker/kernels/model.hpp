@@ -26,7 +26,11 @@ public:
 
   /// Fails if the result would not be finite. The model is then of no further use.
   Result<> apply(const pb::Update& update, const Directions& directions);
-  Result<> apply(const pb::Update& update) { return apply(update, NoiseDirections(seed_)); }
+  /// The number of threads does not change the bits.
+  Result<> apply(const pb::Update& update, std::size_t threads = 1) {
+    optimizer_->allow_threads(threads);
+    return apply(update, NoiseDirections(seed_, threads));
+  }
   void save(pb::ModelState& state) const;
 
 private:

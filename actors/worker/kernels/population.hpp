@@ -55,7 +55,8 @@ public:
 
 class NoiseDirections final : public Directions {
 public:
-  explicit NoiseDirections(std::uint64_t seed) : seed_(seed) {}
+  explicit NoiseDirections(std::uint64_t seed, std::size_t threads = 1)
+      : seed_(seed), threads_(threads) {}
 
   void combine(std::uint64_t generation, std::span<const float> weights,
                std::span<float> out) const override;
@@ -63,6 +64,7 @@ public:
 
 private:
   std::uint64_t seed_;
+  std::size_t threads_;
 };
 
 }  // namespace troupe

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <future>
-#include <utility>
 #include <vector>
 
 #include "actors/worker/kernels/noise.hpp"
@@ -10,20 +9,14 @@
 namespace troupe {
 namespace {
 
-// Less is done sooner than a thread starts.
+// A smaller share is done in less time than a thread takes to start.
 constexpr std::size_t least_share = std::size_t{1} << 18;
-
-thread_local std::size_t spare_threads = 1;
 
 }  // namespace
 
-SpareThreads::SpareThreads(std::size_t count) : before_(std::exchange(spare_threads, count)) {}
-
-SpareThreads::~SpareThreads() { spare_threads = before_; }
-
-void in_shares(std::span<float> values,
+void in_shares(std::size_t threads, std::span<float> values,
                const std::function<void(std::size_t, std::span<float>)>& work) {
-  const std::size_t shares = std::min(spare_threads, values.size() / least_share);
+  const std::size_t shares = std::min(threads, values.size() / least_share);
   std::vector<std::future<void>> others;
   std::size_t offset = 0;
   for (std::size_t left = shares; left > 1; --left) {

@@ -9,20 +9,8 @@
 
 namespace troupe {
 
-/// While this lives, `in_shares` on this thread may use that many threads, rather than one.
-class SpareThreads {
-public:
-  explicit SpareThreads(std::size_t count);
-  SpareThreads(const SpareThreads&) = delete;
-  SpareThreads& operator=(const SpareThreads&) = delete;
-  ~SpareThreads();
-
-private:
-  std::size_t before_;
-};
-
 /// Calls `work(offset, share)` for shares that cover `values`. Each starts on a block of the noise.
-void in_shares(std::span<float> values,
+void in_shares(std::size_t threads, std::span<float> values,
                const std::function<void(std::size_t, std::span<float>)>& work);
 
 }  // namespace troupe

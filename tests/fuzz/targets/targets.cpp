@@ -35,7 +35,7 @@ Result<pb::RunSpec> submit(const yaml::Node& root) {
   static Registry registry = builtin_parts();
   pb::RunSpec spec =
       TRY(read_submission({.file = "fuzz.yaml", .content = root}, registry)).request.spec();
-  if (is_search(spec.experiment())) {
+  if (is_search(spec)) {
     Result<Study> study = Study::of(spec, registry);
     require(study.has_value(), "an accepted search has a study");
     pb::TunerQuestion question;

@@ -14,45 +14,45 @@ from services import Kubernetes, Slurm, Ssh
 AWKWARD = "-a b'c\"d $HOME $(PATH) `x` %j"
 
 
-def open_site(kind, lab):
+def open_system(kind, lab):
     if not os.environ.get("TROUPE_TEST_ALL"):
         pytest.skip("needs sshd, Slurm and Kubernetes; use tools/test --all")
-    site = kind(lab)
+    system = kind(lab)
     try:
-        yield site
-        wait_until(site.is_empty, "its machines to be released")
+        yield system
+        wait_until(system.is_empty, "its machines to be released")
     finally:
-        site.close()
+        system.close()
 
 
 @pytest.fixture(params=[Ssh, Slurm, Kubernetes])
-def site(request, lab):
-    yield from open_site(request.param, lab)
+def system(request, lab):
+    yield from open_system(request.param, lab)
 
 
 @pytest.fixture
 def ssh(lab):
-    yield from open_site(Ssh, lab)
+    yield from open_system(Ssh, lab)
 
 
 @pytest.fixture
 def slurm(lab):
-    yield from open_site(Slurm, lab)
+    yield from open_system(Slurm, lab)
 
 
 @pytest.fixture
 def kubernetes(lab):
-    yield from open_site(Kubernetes, lab)
+    yield from open_system(Kubernetes, lab)
 
 
-def test_training_keeps_its_bits_while_the_system_kills_a_worker(lab, site):
+def test_training_keeps_its_bits_while_the_system_kills_a_worker(lab, system):
     gate = Gate(lab)
-    running = lab.start_run(settings={"pool": json.dumps(site.pool())})
+    running = lab.start_run(settings={"pool": json.dumps(system.pool())})
     running.expect("admits only those with the key")
     gate.wait_for(2)
     key = (lab.folder / "troupe-runs/test/cluster.key").read_text().strip()
     assert not lab.processes(key)
-    site.kill_a_worker()
+    system.kill_a_worker()
     gate.wait_for(3)
     gate.open()
     assert sha(running.finish()) == gate.expected
@@ -62,51 +62,51 @@ def test_training_keeps_its_bits_while_the_system_kills_a_worker(lab, site):
     assert holders == "./troupe-runs/test/cluster.key\n"
 
 
-def test_jobs_searches_and_plugins_run_there(lab, site):
+def test_jobs_searches_and_plugins_run_there(lab, system):
     folder = lab.folder / AWKWARD
     lab.write("note.txt", "travelled")
     line = 'echo "$(cat note.txt) $RANK/$WORLD_SIZE $TROUPE_NODE {x}"; echo loss: {x}'
     tune = {"space": {"x": [2, 1]}, "metric": "loss", "parallel": 1, "run_best": True}
-    lab.job(line, {"pool": site.pool(), "files": ["note.txt"], "tune": tune}, nodes=2)
+    lab.job(line, {"pool": system.pool(), "files": ["note.txt"], "tune": tune}, nodes=2)
     lab.run(f"--dir={folder}")
     said = [log["text"].split() for log in lab.logs("test", f"--dir={folder}", "--trial", "best")]
     assert [(words[0], words[1], words[3]) for words in said] == [
         ("travelled", f"{rank}/2", "1") for rank in (0, 1)
     ]
     assert said[0][2] != said[1][2]
-    wait_until(site.is_empty, "the search's machines to be released")
+    wait_until(system.is_empty, "the search's machines to be released")
     actor = {"type": "script", "params": {"name": "basics", "folder": str(lab.folder)}}
-    lab.with_plugin({"actor": actor, "pool": site.pool() | {"workers": 2}})
+    lab.with_plugin({"actor": actor, "pool": system.pool() | {"workers": 2}})
     assert lab.run()["actor"]["result"]["numbers"][1:] == [2, 150_000]
 
 
-def test_a_pool_grows_with_the_queue_and_releases_what_is_idle(lab, site):
-    pool = site.pool() | {"workers": {"min": 0, "max": 2}, "idle": 0.2}
+def test_a_pool_grows_with_the_queue_and_releases_what_is_idle(lab, system):
+    pool = system.pool() | {"workers": {"min": 0, "max": 2}, "idle": 0.2}
     line = f"echo $TROUPE_NODE {{x}} >> began; {until('end-{x}')}"
     lab.job(line, {"pool": pool, "tune": {"space": {"x": [1, 2]}}})
     running = lab.start_run()
     first, last = (line.split()[1] for line in sorted(lab.await_lines("began", 2)))
     lab.write(f"end-{last}", "")
-    wait_until(lambda: len(site.workers()) < 2, "the idle machine to go")
+    wait_until(lambda: len(system.workers()) < 2, "the idle machine to go")
     assert running.popen.poll() is None
     lab.write(f"end-{first}", "")
     running.finish()
     assert len(lab.lines("began")) == 2
 
 
-@pytest.mark.parametrize("site", [Slurm, Kubernetes], indirect=True)
-def test_a_restarted_coordinator_finds_its_machines_and_orphans_leave(lab, site):
+@pytest.mark.parametrize("system", [Slurm, Kubernetes], indirect=True)
+def test_a_restarted_coordinator_finds_its_machines_and_orphans_leave(lab, system):
     gate = Gate(lab)
-    settings = {"pool": json.dumps(site.pool() | {"patience": 8})}
+    settings = {"pool": json.dumps(system.pool() | {"patience": 8})}
     running = lab.start_run(settings=settings)
     gate.wait_for(2)
-    before = site.workers()
+    before = system.workers()
     running.kill()
     running = lab.start_run(settings=settings)
     gate.wait_for(4)
-    assert site.workers() == before
+    assert system.workers() == before
     running.kill()
-    wait_until(lambda: not site.workers(), "the workers to give up")
+    wait_until(lambda: not system.workers(), "the workers to give up")
     gate.open()
     assert sha(lab.run(settings=settings)) == gate.expected
 
@@ -124,8 +124,8 @@ def test_a_borrowed_machine_keeps_the_output_that_it_could_not_send(lab, slurm):
     shutil.rmtree(model.parents[3])
 
 
-def test_a_worker_that_cannot_reach_the_coordinator_is_reported_as_that(lab, site):
-    lab.job(["true"], {"pool": site.pool() | {"workers": 1, "patience": 4}})
+def test_a_worker_that_cannot_reach_the_coordinator_is_reported_as_that(lab, system):
+    lab.job(["true"], {"pool": system.pool() | {"workers": 1, "patience": 4}})
     running = lab.start_run("--advertise", "127.0.0.1:1")
     running.expect("has started, but cannot reach the coordinator")
     running.send(signal.SIGINT)

@@ -1,6 +1,4 @@
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -107,10 +105,7 @@ Result<std::string> MachineOrder::run(const std::vector<std::string>& argv,
             !entry.starts_with("SLURM_JWT=") && !entry.starts_with("SLURM_CLUSTERS="));
   });
   // The input stays in memory, as it may hold the key.
-  const Fd stdin_file(::memfd_create("input", MFD_CLOEXEC));
-  if (!write_all(stdin_file.get(), input) || ::lseek(stdin_file.get(), 0, SEEK_SET) != 0) {
-    return system_failure("cannot create shared memory");
-  }
+  const Fd stdin_file = TRY(memory_file("input", input));
   Program tool(workplace);
   tool.read_from(stdin_file.get());
   const Result<std::string> output = tool.run(argv, tool_limit);

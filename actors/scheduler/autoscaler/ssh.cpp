@@ -68,8 +68,7 @@ Result<std::vector<Host>> hosts_of(const pb::SshParams& params, const Path& fold
   if (!text) {
     return bad_setting("hostfile", "{}", text.error().message);
   }
-  const std::size_t mark = text->starts_with("\xEF\xBB\xBF") ? 3 : 0;
-  for (int number = 1; const std::string& line : split(text->substr(mark), '\n')) {
+  for (int number = 1; const std::string& line : split(without_byte_order_mark(*text), '\n')) {
     if (const Result<> added = add_host(hosts, line); !added) {
       return bad_setting("hostfile", "{}:{}: {}", params.hostfile(), number, added.error().message);
     }

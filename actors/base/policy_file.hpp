@@ -1,7 +1,7 @@
 #pragma once
 
-// A policy is a .npy file of parameters. If they need more to be used, a note follows them: JSON
-// with the objective's `layout`, and the `observations` that normalise its inputs.
+// A policy is a .npy file of parameters. If using them takes more, a JSON note follows them, with
+// the objective's `layout` and the statistics of the `observations` that normalise its inputs.
 
 #include <string>
 #include <vector>
@@ -24,7 +24,8 @@ struct PolicyFile {
 /// What follows the parameters in the file, which may be nothing.
 std::string policy_note(const std::string& layout, const pb::Observations& observations);
 
-/// `dimension` bounds how much is read, generously enough to tell a somewhat wrong size.
+/// `dimension` is the expected number of parameters. It limits how much is read, with enough slack
+/// that a file of a somewhat different size can still be described.
 Result<PolicyFile> read_policy(const Path& file, std::size_t dimension);
 
 /// For user code that normalises by itself, as (value - shift) * factor: `size` shifts, then `size`

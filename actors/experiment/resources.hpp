@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// A node may offer no more, since sets of them are bit masks.
+/// A set of devices is a 64-bit mask, so a node can offer no more.
 inline constexpr unsigned max_devices_per_node = 64;
 
 /// Reads `2`, `a100:2` and `v5e:2x2`.
@@ -27,7 +27,7 @@ bool kind_matches(std::string_view wanted, std::string_view kind);
 /// Sets the variables that show a process its own devices, hide all others, and say which it got.
 void confine(Environment& environment, const pb::Allocation& allocation);
 
-/// What so many processes need together.
+/// What `processes` processes need together, if each needs `each`.
 pb::Resources times(pb::Resources each, std::uint32_t processes);
 
 pb::Requester requester_of(const pb::RunSpec& spec);
@@ -36,12 +36,12 @@ inline std::string lineage_of(const std::string& incarnation) {
   return incarnation.substr(0, incarnation.find('/'));
 }
 
-/// Names one link of one node's process.
+/// A node's id is new for each link that its process makes to the coordinator.
 inline std::string node_id(const std::string& incarnation, std::uint64_t session) {
   return incarnation + '#' + std::to_string(session);
 }
 
-/// Adds the place unless it is known, or a great many are. Returns whether that changed anything.
+/// Records where a run has worked, unless that is known or the list is full. True if it did.
 bool note_place(google::protobuf::RepeatedPtrField<pb::Location>& places,
                 const pb::Location& place);
 pb::Location place_of(const pb::Allocation& allocation, const std::string& interpreter);

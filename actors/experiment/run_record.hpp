@@ -25,7 +25,7 @@ inline bool needs_this_machine(const pb::RunSpec& spec) {
                           needs_local_allocation(spec.experiment().pool().resources()));
 }
 
-/// Of an assignment that has been ordered, and has done nothing yet.
+/// The state of an assignment that has been ordered, and has done nothing yet.
 inline pb::AssignmentState initial_state(const pb::StartAssignment& plan) {
   pb::AssignmentState state;
   *state.mutable_id() = plan.id();

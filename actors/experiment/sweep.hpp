@@ -43,7 +43,7 @@ struct JobId {
     message.set_trial(trial);
   }
 
-  /// As its folders are called.
+  /// The name of a trial's folders.
   [[nodiscard]] std::string name() const { return best ? "best" : std::to_string(trial); }
   /// The reverse.
   static std::optional<JobId> parse(std::string_view name);
@@ -55,21 +55,21 @@ inline constexpr JobId best_job{.best = true};
 
 Result<> check_dimension(const pb::Dimension& dimension);
 bool is_finite(const pb::Dimension& dimension);
-// These three are for a finite one.
+// The next three functions are for a dimension with a finite number of values.
 double step_of(const pb::Dimension& dimension);
 double count_of_values(const pb::Dimension& dimension);
 pb::Value value_of(const pb::Dimension& dimension, std::uint64_t index);
 /// The number as a script gets it. A float always looks like one, as 1.0 does.
 pb::Value value_in_range(const pb::Dimension& dimension, double number);
 
-/// That it has either a space or points, and that those have the same names.
+/// Checks that `tune` has either a space or points, and that all points have the same names.
 Result<> check_points(const pb::Tune& tune);
-/// That every dimension is finite.
+/// Checks that every dimension is finite.
 Result<> check_grid(const pb::Tune& tune);
 
 /// Checks a sweep, and counts its trials.
 Result<std::uint64_t> count_trials(const pb::Tune& tune);
-/// Of a sweep that has been checked. The last dimension varies fastest.
+/// The values of one trial of a checked sweep. The last dimension varies fastest.
 pb::Point trial_point(const pb::Tune& tune, std::uint64_t index);
 
 }  // namespace troupe

@@ -58,7 +58,7 @@ public:
 
   /// From now on TLS may take more from the socket than was asked for, which saves system calls.
   void read_ahead();
-  /// Whether such bytes are waiting, unseen by poll.
+  /// Whether bytes that were read ahead are waiting. poll cannot see those.
   [[nodiscard]] bool has_buffered_input() const;
 
 private:

@@ -15,7 +15,7 @@ struct Peer {
   std::string node = {};
 };
 
-/// What comes before any actor hears from a TCP connection: TLS, then a Hello each way.
+/// What a TCP connection goes through before any actor hears from it: TLS, then a Hello each way.
 class Handshake {
 public:
   static constexpr Duration time_limit = 5s;

@@ -30,7 +30,7 @@ private:
 
   void run();
   void accept_callers();
-  /// Whether the caller is done with, for better or worse.
+  /// Advances the caller's handshake. Returns whether that has ended, in success or in failure.
   bool serve(Caller& caller);
   void note_refusal(const Address& address, const std::string& reason);
 

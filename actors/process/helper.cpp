@@ -51,7 +51,7 @@ Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int soc
 
 Result<Helper> start_helper(std::string_view role) {
   auto [ours, theirs] = TRY(socket_pair());
-  // The parent's stdout may be promised to hold one JSON object.
+  // The helper prints to stderr, since with --json the parent's stdout must hold just one object.
   const pid_t pid = TRY(start_copy({std::string(role)}, STDERR_FILENO, theirs.get()));
   return Helper{.pid = pid, .socket = std::move(ours)};
 }

@@ -61,7 +61,7 @@ Result<> probe_plugins(std::span<const pb::Plugin> plugins) {
   for (std::size_t i = 0; i < plugins.size() && outcome; ++i) {
     outcome = probe(helper, plugins[i]);
   }
-  // One that has already died keeps its own status.
+  // If the helper has already died, this leaves its exit status as it is.
   ::kill(helper.pid, SIGKILL);
   int status = 0;
   ::waitpid(helper.pid, &status, 0);

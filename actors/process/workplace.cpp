@@ -35,7 +35,7 @@ Result<Environment> environment_after(const std::string& setup, Workplace& workp
 std::vector<std::string> after_setup(const std::string& setup, std::vector<std::string> argv,
                                      Environment& environment) {
   if (!trim(setup).empty()) {
-    // Out of "$@", which a script that it sources would take for its own arguments.
+    // The command is moved out of "$@", which a sourced script would take for its own arguments.
     const std::vector<std::string> bash = bash_running(
         fmt::format("troupe_command=(\"$@\"); set -e --; {}\nexec \"${{troupe_command[@]}}\"",
                     setup),

@@ -154,7 +154,7 @@ private:
     }
   }
 
-  /// The holder's number. Its allocations end with it.
+  /// Returns the holder's number, and arranges for its allocations to be released when it ends.
   std::uint64_t enrol(const AllocationHolder& holder) {
     const auto [entry, first] = holder_numbers_.try_emplace(holder, next_holder_);
     const std::uint64_t number = entry->second;
@@ -169,7 +169,7 @@ private:
     return number;
   }
 
-  /// Once for all the news that is already in the mailbox.
+  /// Places requests after the messages that are already in the mailbox, once for all of them.
   void decide_soon() {
     if (!std::exchange(deciding_, true)) {
       soon([this] { decide(); });
@@ -189,7 +189,7 @@ private:
     revoke(decisions.preempted, "a more urgent run needs its place", true);
   }
 
-  /// Without a name, all of them.
+  /// Lists the nodes of that name, or all of them if it is empty.
   pb::NodeList list_nodes(const std::string& name, const std::string& node_group = "") const {
     std::map<std::string, std::string> ids;
     for (const auto& [id, member] : members_) {
@@ -209,7 +209,7 @@ private:
 
   Placement placement_;
   Members members_;
-  /// By name, so that it holds when the node comes back.
+  /// Drained nodes by name, so that one stays drained when it joins again.
   std::set<std::string> drained_;
   std::map<std::uint64_t, AllocationHolder> holders_;
   std::map<AllocationHolder, std::uint64_t> holder_numbers_;

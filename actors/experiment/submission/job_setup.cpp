@@ -13,7 +13,7 @@
 namespace troupe {
 namespace {
 
-/// For a job without groups too, which has the same fields.
+/// `Group` is pb::Group, or the pb::Job itself if it has no groups. Both have these fields.
 template <class Group>
 Result<> complete_group(const std::string& key, Group& group) {
   const pb::Range& nodes = group.nodes();

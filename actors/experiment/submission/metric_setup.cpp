@@ -19,7 +19,7 @@ namespace {
 
 using re2::RE2;
 
-/// By the words of the name, so that `val/top1_acc`, `valAcc` and `mAP50` are all known.
+/// The goal that the words of a metric's name imply, as in `val/top1_acc`, `valAcc` and `mAP50`.
 std::optional<pb::Metric::Goal> known_goal(const std::string& name) {
   static const RE2 hump(R"(([a-z\d])([A-Z]))");
   static const RE2 end_of_capitals("([A-Z])([A-Z][a-z])");

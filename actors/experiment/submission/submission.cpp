@@ -84,7 +84,7 @@ Result<> check_settings(const pb::Experiment& experiment) {
   return {};
 }
 
-/// Only if the folder is in a repository, as git takes milliseconds to start.
+/// Empty outside a repository. That is checked first, since git takes milliseconds to start.
 std::string git_commit_of(const Path& folder) {
   Path root = folder;
   while (!path_exists(root / ".git") && root.has_relative_path()) {
@@ -225,7 +225,7 @@ const std::string& locate(const yaml::Node& node, std::string_view path) {
   return dot == std::string_view::npos ? child->where : locate(*child, path.substr(dot + 1));
 }
 
-/// Before the rest of the file is read, since that may name the plugins' parts.
+/// Loads the plugins. This comes before the rest of the file is read, which may name their parts.
 Result<> add_plugins(const yaml::Node& listed, Submission& submission, Registry& registry) {
   pb::Experiment only_plugins;
   TRY(read_message({.kind = yaml::Node::Kind::map, .where = listed.where, .children = {listed}},
@@ -306,7 +306,7 @@ Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry
     pool->find("workers")->key = "machines";
   }
   pb::Experiment experiment;
-  // So that its defaults are listed.
+  // Create the section, so that its defaults are listed among the settings.
   experiment.mutable_pool()->mutable_resources();
   TRY(read_message(root, experiment, registry,
                    {{"optimizer", "adam"},

@@ -111,7 +111,7 @@ private:
     return {};
   }
 
-  /// Before the files that do not bear on a score are listed.
+  /// Hashes all that decides a score. Call it before other files, such as a schedule's, are added.
   void measure_objective_hash() {
     pb::RunSpec relevant;
     *relevant.mutable_files() = spec_.files();
@@ -150,7 +150,7 @@ private:
       return bad_setting("train.save_best", "is limited to {} parameters",
                          max_dimension_with_state);
     }
-    // Warnings, so that one file can try several strategies through --set.
+    // These are only warnings, so that one file can try several strategies through --set.
     const auto ignore = [&](const char* key, bool given) {
       if (given) {
         submission_.warnings.push_back(

@@ -162,7 +162,7 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
                        O_WRONLY | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK |
                            (replaces && piece.offset() > 0 ? 0 : O_CREAT),
                        mode_of(file)));
-  // The file is whole already, and the answer that said so was lost.
+  // The sender repeats a last piece if our answer was lost. The file is then whole already.
   if (struct stat whole = {};
       !fd && replaces && errno == ENOENT &&
       ::fstatat(folder.get(), parts.back().c_str(), &whole, AT_SYMLINK_NOFOLLOW) == 0 &&
@@ -180,7 +180,7 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
         ::renameat(folder.get(), name.c_str(), folder.get(), parts.back().c_str()) != 0))) {
     return cannot();
   }
-  // The checkpoint before it is about to be deleted.
+  // A checkpoint must be durable, since the one before it is about to be deleted.
   if (piece.last() && is_checkpoint(file.path())) {
     ::fsync(folder.get());
   }

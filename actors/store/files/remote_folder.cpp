@@ -159,7 +159,7 @@ Result<pb::FilePiece> upload_unfinished(const ArtifactCalls& artifacts, const st
   request.set_run(run);
   pb::FilePiece& piece = *request.add_pieces();
   *piece.mutable_file() = entry;
-  // The same for each try of this process, so that those that fail leave one file at most.
+  // All tries of this process use one temporary name, so that failed ones leave one file at most.
   static const std::uint64_t replacer = new_replacer();
   piece.set_replacer(replacer);
   std::string& data = *piece.mutable_data();

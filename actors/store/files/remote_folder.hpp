@@ -42,7 +42,7 @@ Result<pb::FilePiece> upload_unfinished(const ArtifactCalls& artifacts, const st
 Result<FileVersions> stored_versions(const ArtifactCalls& artifacts, const std::string& run,
                                      const std::string& folder);
 
-/// Copies `files`, which are some of those, into `local`.
+/// Copies `files`, which come from `stored_versions`, into `local`.
 Result<> download_files(const ArtifactCalls& artifacts, const std::string& run,
                         const std::string& folder, const FileVersions& files, const Path& local);
 

@@ -11,13 +11,13 @@ public:
   ArtifactStoreActor(caf::actor_config& config, Services& node, Path folder)
       : Actor(config, node), folder_(std::move(folder)) {}
 
-  const char* name() const override { return "depot"; }
+  const char* name() const override { return "artifact store"; }
 
 private:
   template <class Reply, class Request>
   auto on_disk() {
     return [this](Request& request) -> Later<Reply> {
-      disk_ = disk_ ? std::move(disk_) : make_executor("depot");
+      disk_ = disk_ ? std::move(disk_) : make_executor("artifacts");
       offload(
           *disk_, [folder = folder_, asked = std::move(request)] { return serve(folder, asked); },
           answer_later<Reply>());

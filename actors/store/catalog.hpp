@@ -26,14 +26,14 @@ public:
   Result<> put(const pb::Run& run);
   Result<std::optional<pb::Run>> latest_of(const std::string& series);
   Result<pb::RunList> list(const pb::ListRuns& request);
-  /// With all of its rows.
+  /// Deletes the run, with its metrics and trials.
   Result<> remove(const std::string& id);
-  /// The highest that the series has ever had, even if that run was removed; or 0.
+  /// The highest version that the series has ever had, even if that run was removed; or 0.
   Result<std::uint32_t> last_version_of(const std::string& series);
   Result<std::int64_t> key_of(const std::string& id);
 
   Result<> put_metrics(const pb::SaveProgress& progress);
-  /// Those after the checkpoint will be computed again.
+  /// Deletes the metrics from after the checkpoint, which will be computed again.
   Result<> trim_metrics(const std::string& id, std::uint64_t generations);
 
   Result<> put_trials(const std::string& id, const pb::SaveTrials::Changes& changes);
@@ -41,7 +41,7 @@ public:
   /// Fills in the run's assigned nodes, and the job of `run_best`.
   Result<> read_job(const std::string& id, pb::OpenedRun& opened);
 
-  /// What it takes to resume a run without its client. Null forgets it.
+  /// Keeps the request with which a restarted coordinator resumes the run. Null deletes it.
   Result<> set_pending(const std::string& id, const pb::OpenRun* request);
   /// Leaves no trace on disk of the rows that have been deleted. Not within a transaction.
   Result<> erase_deleted();

@@ -12,7 +12,7 @@ namespace troupe {
 /// Users' folders sit under `runs`, where they cannot collide with the store's own files.
 Result<Path> run_folder(const Path& store, const std::string& id);
 Path store_of(const pb::Run& run);
-/// Points its record at where its folder is now, as that may have been moved or restored.
+/// Points a run's record at where its folder is now, as the folder may have been moved or restored.
 void relocate(pb::Run& run, const Path& folder);
 
 /// Closes to other users what may hold `env`, `setup`, a token or a private file: in the store's

@@ -24,7 +24,7 @@ public:
   virtual Result<pb::Recalled> recall() = 0;
   virtual Result<pb::RunList> list(const pb::ListRuns& request) = 0;
   virtual Result<pb::TrialPage> list_trials(const pb::ListTrials& request) = 0;
-  /// With its folder. Returns the snapshots that other runs still use.
+  /// Deletes the run and its folder. Returns the snapshots that other runs still use.
   virtual Result<pb::KeepChunks> remove(const std::string& id) = 0;
   /// Part of a run's exported parameters.
   virtual Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) = 0;

@@ -167,7 +167,7 @@ private:
   std::set<std::string> hosts_;
 };
 
-void configure(httplib::Server& server, AccessGuard doorkeeper,
+void configure(httplib::Server& server, AccessGuard guard,
                const std::shared_ptr<Audience>& audience) {
   // The library's default would let a second server take the same port.
   server.set_socket_options([](int socket) {
@@ -184,10 +184,10 @@ void configure(httplib::Server& server, AccessGuard doorkeeper,
                               {"Cache-Control", "no-store"}});
   // Before any body is read, since no route takes one.
   server.set_pre_routing_handler(
-      [doorkeeper = std::move(doorkeeper), audience](const Request& request, Response& response) {
+      [guard = std::move(guard), audience](const Request& request, Response& response) {
         if (request.ranges.empty()) {
           ++audience->answering;
-          doorkeeper.answer(request, response);
+          guard.answer(request, response);
           if (response.status == 200 && request.has_header("Referer")) {
             audience->last_look = Clock::now();
           }

@@ -42,7 +42,7 @@ TrialPages trials_at(Host& host);
 
 /// If the coordinator is this process's `own`, files are read without troubling it.
 std::unique_ptr<Archive> coordinator_archive(Host& host, bool own = false);
-/// Of a store, of a folder of stores, or of the store that a run's folder is in.
+/// `given` may be a store, a folder of stores, or one run's folder within a store.
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry);
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry);
 

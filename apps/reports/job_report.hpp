@@ -14,9 +14,9 @@ namespace troupe {
 void add_job_json(Json& json, const pb::Run& run, const Trials& trials);
 std::string job_as_text(const pb::Run& run, const Trials& trials);
 
-/// For a sweep, such as "7/20 done, 1 failed, 2 running".
+/// For a sweep, such as "7/20 trials succeeded, 1 failed, 2 running".
 std::string trial_counts(const pb::Run& run);
-/// In visiting order. Nothing unless the space is finite, and small enough.
+/// The points that `tune` would try, in order. Nothing unless the space is finite and small enough.
 std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
                                                       const Registry& registry);
 

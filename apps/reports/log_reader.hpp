@@ -16,7 +16,7 @@ struct LogFilter {
   std::optional<JobId> trial = {};
   std::optional<std::uint32_t> rank = {};
   std::optional<std::uint32_t> attempt = {};
-  /// Those up to this one are left out.
+  /// Attempts up to this one are left out.
   std::uint32_t after_attempt = 0;
 };
 
@@ -65,7 +65,7 @@ public:
   void print(const LogName& log, std::string_view text);
   /// Ends the lines that are still open.
   void finish();
-  /// Whoever was reading has gone.
+  /// Whether the program that was reading stdout has gone.
   [[nodiscard]] bool closed() const { return closed_; }
 
 private:

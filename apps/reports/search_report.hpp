@@ -18,12 +18,12 @@ std::string params_as_text(const pb::Point& point);
 Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials);
 /// Such as "12/50 trials ended, 3 stopped early, 2 running".
 std::string search_counts(const pb::Run& run);
-/// The best few, and with `live` those that are running.
+/// A table of the best few trials, and with `live` also of those that are running.
 std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, std::size_t rows,
                          bool live);
 std::string trial_line(const pb::Run& run, const pb::Trial& trial);
 
-/// What runs that trial's values by hand.
+/// The shell command with which a user can run that trial's values by hand.
 std::string command_for_trial(const pb::Run& run, const pb::Trial& trial, const Registry& registry);
 
 std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials);

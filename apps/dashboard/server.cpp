@@ -1,6 +1,7 @@
 #include "apps/dashboard/server.hpp"
 
 #include <httplib.h>
+#include <malloc.h>
 #include <openssl/crypto.h>
 #include <sys/resource.h>
 
@@ -29,6 +30,7 @@ constexpr std::uint16_t default_http_port = 7471;
 constexpr std::size_t server_threads = 32;
 constexpr std::size_t shortest_token = 32;
 constexpr int background_priority = 10;
+constexpr Duration slow_answer = 20ms;
 
 Result<Address> http_address(const std::string& text) {
   const bool port_alone =
@@ -131,8 +133,8 @@ public:
       response.set_header("WWW-Authenticate", "Bearer");
       refuse(response, 401,
              "this needs the token of dashboard.token, as `Authorization: Bearer TOKEN`");
-    } else if (const auto body = without_throwing([&] { return route(request, reads); })) {
-      reply(response, 200, *body,
+    } else if (auto body = without_throwing([&] { return route(request, reads); })) {
+      reply(response, 200, std::move(*body),
             request.path == "/metrics" ? "text/plain; version=0.0.4" : "application/json");
     } else {
       refuse(response, http_status(body.error().fault), body.error().message);
@@ -187,9 +189,15 @@ void configure(httplib::Server& server, AccessGuard guard,
       [guard = std::move(guard), audience](const Request& request, Response& response) {
         if (request.ranges.empty()) {
           ++audience->answering;
+          const Instant began = Clock::now();
           guard.answer(request, response);
           if (response.status == 200 && request.has_header("Referer")) {
             audience->last_look = Clock::now();
+          }
+          // Each of the server's threads would otherwise keep the memory of its largest answer,
+          // which is some 80 MiB for a large search.
+          if (Clock::now() - began > slow_answer) {
+            ::malloc_trim(0);
           }
           --audience->answering;
         } else {

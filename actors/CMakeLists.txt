@@ -23,7 +23,7 @@ troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python
 troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
 troupe_library(troupe_job job job/policies USES troupe_process troupe_store)
-troupe_library(troupe_client client USES troupe_experiment troupe_runtime)
+troupe_library(troupe_client client USES troupe_store)
 
 add_executable(make_noise_table worker/kernels/table/make_noise_table.cpp)
 target_link_libraries(make_noise_table PRIVATE troupe_base)
@@ -50,8 +50,9 @@ troupe_library(troupe_tuner tuner tuner/metrics tuner/parallel tuner/searchers
 target_link_libraries(troupe_tuner PRIVATE Eigen3::Eigen)
 troupe_vectorise(tuner/searchers/tpe.cpp)
 
-troupe_library(troupe_node node node/checkpoints USES troupe_process troupe_store troupe_tuner)
+troupe_library(troupe_node node node/checkpoints USES troupe_client troupe_process troupe_tuner)
 
 troupe_library(troupe_submission experiment/submission
   USES troupe_job troupe_node troupe_scheduler troupe_trainer)
-troupe_library(troupe_coordinator coordinator USES troupe_submission troupe_worker)
+troupe_library(troupe_service service USES troupe_trainer troupe_worker)
+troupe_library(troupe_coordinator coordinator USES troupe_service troupe_submission)

@@ -2,8 +2,9 @@
 
 // Every actor's interface. Roles know each other through this header alone.
 //
-// A message is one Protobuf message from messages/wire.proto, sometimes with a handle beside it.
-// A request has a deadline, and whatever crosses a link is harmless to repeat.
+// A message is one Protobuf message from messages/, sometimes with a handle beside it. A request
+// has a deadline, and whatever crosses a link is harmless to repeat. Where two interfaces would
+// have to name each other, one handle is a plain `caf::actor`, and its comment gives its type.
 
 #include "actors/runtime/caf.hpp"
 #include "messages/wire.pb.h"
@@ -16,141 +17,256 @@ using On = caf::reacts_to<Message...>;
 template <class Reply, class... Request>
 using Answers = typename caf::replies_to<Request...>::template with<Reply>;
 
-/// Hands out data too large for one message, a chunk at a time.
-using BlobSource = caf::typed_actor<Answers<pb::Chunk, pb::Fetch>>;
+/// Hands out data from its memory that is too large for one message.
+using BlobSource = caf::typed_actor<
+    // Returns the next piece of a named blob.
+    Answers<pb::Chunk, pb::Fetch>>;
 
-// ---- On the nodes
+// ---- Clients
 
-/// Starts actors by name on its own node. The handle beside the request owns the new actor.
-using Spawner = caf::typed_actor<Answers<caf::actor, pb::Spawn, caf::actor>>;
+/// Follows a run.
+using Watcher = caf::typed_actor<
+    // How far the run is. Only the latest matters.
+    On<pb::Progress>,
+    // Something that the user should read, or a place where the run has run.
+    On<pb::Notice>,
+    // The run's final record.
+    On<pb::RunEnded>>;
 
-/// Serves the plugins that its processes need.
-using ProcessOwner = BlobSource::extend<On<pb::ProcessExited>>;
+/// Stands for a process on one link to the coordinator, and ends with that link. It follows the run
+/// that it submits, and serves that run's initial parameters and plugins.
+using Client = Watcher::extend_with<BlobSource>;
 
-/// Starts worker processes on its own machine, and stops them when their owner goes.
-using Agent = caf::typed_actor<Answers<pb::Done, pb::StartProcess, ProcessOwner>,
-                               Answers<pb::Done, pb::StopProcess, ProcessOwner>>;
+// ---- Storage
 
-/// Runs jobs' processes on its own machine. It outlives its links, and keeps each assignment's
-/// result until it is told to forget it.
-using NodeAgent = caf::typed_actor<On<pb::Orders>>;
+/// Hands out the trials of a sweep or a search.
+using TrialSource = caf::typed_actor<
+    // Returns one page of them.
+    Answers<pb::TrialPage, pb::ListTrials>>;
 
-// ---- Sharing the nodes
+/// Keeps a trainer's or a driver's progress.
+using CheckpointStore = caf::typed_actor<
+    // Returns the checkpoint to start from.
+    Answers<pb::Checkpoint, pb::TakeCheckpoint>,
+    // Stores a checkpoint, with the metrics and the output since the last one.
+    Answers<pb::Saved, pb::SaveProgress>>;
 
-/// The agent beside a grant is that of its first node.
-using AllocationHolder = caf::typed_actor<On<pb::AllocationGranted, Agent>,
-                                          On<pb::AllocationUnplaceable>, On<pb::AllocationRevoked>>;
+/// The database of runs. It answers once a change is on disk.
+using Store = caf::typed_actor<
+    // Starts, resumes or extends a run, or refuses to.
+    Answers<pb::OpenedRun, pb::OpenRun>,
+    // Stores a run's final record.
+    Answers<pb::Done, pb::CloseRun>,
+    // Stores the changes to any number of runs' trials in one commit.
+    Answers<pb::Done, pb::SaveTrials>,
+    // Writes an embedded run's progress to a file, for commands that cannot ask its coordinator.
+    Answers<pb::Done, pb::SaveSummary>,
+    // Remembers that a node takes no more work, or that it does again.
+    Answers<pb::Done, pb::Drain>,
+    // Returns the runs and the drained nodes that the previous coordinator left.
+    Answers<pb::Recalled, pb::Recall>,
+    // Returns one run, or one page of runs.
+    Answers<pb::RunList, pb::ListRuns>,
+    // Deletes a run, and returns the snapshots that other runs still use.
+    Answers<pb::KeepChunks, pb::RemoveRun>>::extend_with<CheckpointStore, TrialSource>;
 
-/// Who is in the cluster, and what they have room for.
-using NodeRegistry =
-    caf::typed_actor<Answers<pb::Done, pb::Leave, Agent>, Answers<pb::NodeList, pb::ListNodes>,
-                     Answers<pb::NodeList, pb::Drain>>;
+/// The files in runs' folders, and the chunks of their snapshots of `files`.
+using ArtifactStore = caf::typed_actor<
+    // Writes pieces of files, or publishes a set of them.
+    Answers<pb::Done, pb::WriteFiles>,
+    // Returns one page of a folder's files.
+    Answers<pb::FileList, pb::ListFiles>,
+    // Returns one piece of a file.
+    Answers<pb::Chunk, pb::ReadFile>,
+    // Stores chunks, and says which of a snapshot's are still missing.
+    Answers<pb::Digests, pb::PutChunks>,
+    // Returns the chunks that have these hashes.
+    Answers<pb::Chunks, pb::Digests>,
+    // Deletes the chunks that no listed snapshot uses.
+    Answers<pb::Done, pb::KeepChunks>>;
 
-/// Leases the nodes' resources, and takes leases back. The holder beside a join has the leases that
-/// the node brings along.
+// ---- Nodes, and sharing them
+
+/// Starts every process on its machine, each under a keeper. It outlives its links, and keeps each
+/// assignment's result until it is told to forget it.
+using NodeAgent = caf::typed_actor<
+    // From the job manager: the assignments to start, to stop and to forget.
+    On<pb::Orders>,
+    // From its own process: joins the Coordinator beside this, over the Client's link.
+    Answers<pb::Done, pb::Connect, caf::actor, Client>,
+    // From its own process: fails while it has assignments, and its lease has not run out.
+    Answers<pb::Done, pb::CheckIdle>,
+    // From its own process: stops every assignment, and tells the coordinator if it can.
+    Answers<pb::Done, pb::Leave>>;
+
+/// Asks the scheduler for allocations.
+using AllocationHolder = caf::typed_actor<
+    // A request has been granted, on these nodes.
+    On<pb::AllocationGranted>,
+    // A request avoids every node that could hold it.
+    On<pb::AllocationUnplaceable>,
+    // An allocation is preempted, or its node is drained or gone.
+    On<pb::AllocationRevoked>>;
+
+/// Knows which nodes the cluster has.
+using NodeRegistry = caf::typed_actor<
+    // The node with this Client is about to stop, and gets no more work.
+    Answers<pb::Done, pb::Leave, Client>,
+    // Returns the nodes, with what is allocated on each.
+    Answers<pb::NodeList, pb::ListNodes>,
+    // Keeps new work off a node, or lets it on again.
+    Answers<pb::NodeList, pb::Drain>>;
+
+/// Decides who gets the nodes' CPUs, memory and devices.
 using Scheduler = NodeRegistry::extend<
-    On<pb::Join, Agent, AllocationHolder>, On<pb::AllocationRequest, AllocationHolder>,
-    On<pb::AllocationRelease, AllocationHolder>, Answers<pb::PendingReason, pb::ExplainAllocation>>;
+    // Adds a node for as long as its Client lives. The holder has what the node is running already.
+    On<pb::Join, Client, AllocationHolder>,
+    // Queues a request.
+    On<pb::AllocationRequest, AllocationHolder>,
+    // Ends an allocation, or withdraws the request for it.
+    On<pb::AllocationRelease, AllocationHolder>,
+    // Says what stands in a request's way, without making it.
+    Answers<pb::PendingReason, pb::ExplainAllocation>>;
 
-// ---- Jobs
+/// Hears from a run's pool manager.
+using ManagerOwner = caf::typed_actor<
+    // The node that the pool manager started for a slot has ended.
+    On<pb::NodeExited>>;
 
-/// What nodes need of whoever runs the jobs.
-using JobDesk = caf::typed_actor<Answers<pb::Welcome, pb::Join, Agent, NodeAgent>,
-                                 Answers<pb::Done, pb::Renew>, On<pb::AssignmentNews>>;
-
-/// Sees every job and sweep through. A shutdown is answered once what it knows is stored.
-using JobManager = JobDesk::extend<On<pb::StartJob>, On<pb::StopRun>,
-                                   Answers<pb::Done, pb::Shutdown>>::extend_with<AllocationHolder>;
-
-/// Chooses the trials of one search. The job manager asks it, one question at a time.
-using Tuner = caf::typed_actor<Answers<pb::TunerAdvice, pb::TunerQuestion>>;
-
-/// The runs' logs and outputs, and the chunks of their snapshots.
-using ArtifactStore =
-    caf::typed_actor<Answers<pb::Done, pb::WriteFiles>, Answers<pb::FileList, pb::ListFiles>,
-                     Answers<pb::Chunk, pb::ReadFile>, Answers<pb::Digests, pb::PutChunks>,
-                     Answers<pb::Chunks, pb::Digests>, Answers<pb::Done, pb::KeepChunks>>;
-
-// ---- Pools
-
-/// What a pool needs of the actors that it keeps alive.
-using PoolMember = caf::typed_actor<Answers<pb::Prepared, pb::Prepare>>;
-
-/// Learns which workers it may use, and nothing of where they live.
-using PoolUser =
-    caf::typed_actor<On<pb::WorkerUp, caf::actor>, On<pb::WorkerDown>, On<pb::PoolFailed>>;
-
-using ManagerOwner = caf::typed_actor<On<pb::NodeExited>>;
-
-/// What a pool of workers asks of its run's pool manager: how many workers to run by default, and
-/// where each goes. The owner beside the latest DescribePool hears when a slot's node has ended.
-using Manager = caf::typed_actor<Answers<pb::PoolShape, pb::DescribePool, ManagerOwner>,
-                                 Answers<pb::Placed, pb::PlaceWorker>>;
-
-/// Keeps one run supplied with workers.
-using Pool =
-    caf::typed_actor<Answers<pb::Done, pb::ProcessReady, Spawner>,
-                     Answers<pb::Done, pb::StopPool>>::extend_with<ProcessOwner, AllocationHolder,
-                                                                   ManagerOwner>;
+/// What a pool of workers asks of its run's pool manager.
+using Manager = caf::typed_actor<
+    // Returns the default number of workers. The latest owner beside this hears of ended nodes.
+    Answers<pb::PoolShape, pb::DescribePool, ManagerOwner>,
+    // Says where a slot's worker goes, and starts a node for it if need be.
+    Answers<pb::Placed, pb::PlaceWorker>>;
 
 /// Owns one run's pool manager. If the run has a node group, it keeps as many machines as the run's
-/// queue calls for, until ReleaseMachines. Without that message, machines that can outlive it are
-/// left for the next coordinator to find.
-using Autoscaler = Manager::extend<Answers<pb::Done, pb::ReleaseMachines>>;
+/// queue calls for.
+using Autoscaler = Manager::extend<
+    // Gives the machines back. Without this, those that can are left for the next coordinator.
+    Answers<pb::Done, pb::ReleaseMachines>>;
 
-/// What a run is for: a trainer, or the actor that runs a user's driver.
-using Owner = PoolUser::extend<On<pb::StopRun>>;
+// ---- Inside a service: a training, or a user's driver, with its workers
 
-// ---- Users' actors
+/// Starts actors in its own process.
+using Spawner = caf::typed_actor<
+    // Starts an actor of a named type, which ends when the owner beside this does.
+    Answers<caf::actor, pb::Spawn, caf::actor>>;
 
-using CallOwner = caf::typed_actor<On<pb::CallResults>>;
+/// What a pool needs of the actors that it keeps alive.
+using PoolMember = caf::typed_actor<
+    // Is answered once the actor has been set up.
+    Answers<pb::Prepared, pb::Prepare>>;
 
-/// Runs users' actors, which it constructs when the first calls for them come.
-using ActorHost = PoolMember::extend<On<pb::Calls, CallOwner>>;
+/// Learns which workers it may use, and nothing of where they live.
+using PoolUser = caf::typed_actor<
+    // The PoolMember beside this is ready for work.
+    On<pb::WorkerUp, caf::actor>,
+    // A worker is gone, with whatever it was doing.
+    On<pb::WorkerDown>,
+    // No worker is left, and none will come.
+    On<pb::PoolFailed>>;
 
-// ---- Training
+/// What a service is for: a trainer, or the actor that runs a user's driver.
+using Owner = PoolUser::extend<
+    // Saves what it has, and ends the run.
+    On<pb::StopRun>>;
 
-/// Takes the results of its batches, and serves snapshots of the parameters.
-using BatchOwner = BlobSource::extend<On<pb::BatchResult>>;
+/// Calls users' actors.
+using CallOwner = caf::typed_actor<
+    // The replies to one batch of calls.
+    On<pb::CallResults>>;
 
-/// Evaluates batches. Results go back as messages of their own, since no deadline fits them all.
-using Worker = ActorHost::extend<On<pb::Batch, BatchOwner>>;
+/// Defined in actors/client/pool_client.cpp. It never leaves its process.
+struct PoolRequest;
+
+/// The actor behind the ActorPool that a driver or a schedule is given.
+using PoolClient = PoolUser::extend<
+    // From a user's thread: spawns, calls or ends an actor, maps items, or waits for workers.
+    On<PoolRequest>>::extend_with<CallOwner>;
+
+/// Runs users' actors.
+using ActorHost = PoolMember::extend<
+    // A batch of calls to one actor. The first batch also constructs it.
+    On<pb::Calls, CallOwner>>;
+
+/// Deals out evaluations. Its one blob is a copy of the model.
+using BatchOwner = BlobSource::extend<
+    // The rewards of one batch. They are no reply, since no deadline would fit every batch.
+    On<pb::BatchResult>>;
+
+/// Evaluates an objective.
+using Worker = ActorHost::extend<
+    // Some of a generation's candidates to evaluate.
+    On<pb::Batch, BatchOwner>>;
 
 using Trainer = Owner::extend_with<BatchOwner>;
 
-// ---- Runs
-
-using Watcher = caf::typed_actor<On<pb::Progress>, On<pb::Notice>, On<pb::RunEnded>>;
-
-/// Hands out the trials of a sweep or a search, a page at a time.
-using TrialSource = caf::typed_actor<Answers<pb::TrialPage, pb::ListTrials>>;
-
-/// Answers once the change is on disk. Its blobs are runs' final parameters, by run id.
-using Store =
-    BlobSource::extend<Answers<pb::OpenedRun, pb::OpenRun>, Answers<pb::Saved, pb::SaveProgress>,
-                       Answers<pb::Done, pb::CloseRun>, Answers<pb::Done, pb::SaveTrials>,
-                       Answers<pb::Done, pb::SaveSummary>, Answers<pb::Done, pb::Drain>,
-                       Answers<pb::Recalled, pb::Recall>, Answers<pb::RunList, pb::ListRuns>,
-                       Answers<pb::KeepChunks, pb::RemoveRun>>::extend_with<TrialSource>;
-
 /// What an Owner reports to, and saves through.
-using RunHost = Watcher::extend<Answers<pb::Checkpoint, pb::TakeCheckpoint>,
-                                Answers<pb::Saved, pb::SaveProgress>>;
+using RunHost = Watcher::extend_with<CheckpointStore>;
 
-/// Sees one run through.
-using Supervisor =
-    caf::typed_actor<On<pb::StopRun>, Answers<pb::Done, pb::ProcessReady, Spawner>>::extend_with<
-        RunHost, ProcessOwner>;
+/// Stands for a service in its main process. Its worker processes link straight to it.
+using Service = RunHost::extend<
+    // From its own process: there is a new link to the ServiceManager beside this.
+    On<pb::Connect, caf::actor>,
+    // From the job manager: news of a worker, why workers wait, or the order to stop.
+    On<pb::ServiceOrder>,
+    // From a worker process, which has started and offers its spawner.
+    Answers<pb::Done, pb::ProcessReady, Spawner>>::extend_with<ManagerOwner>;
 
-/// Watches the run that it submits, and serves that run's initial parameters and plugins.
-using Client = Watcher::extend_with<BlobSource>;
+// ---- Running runs
 
-/// The one actor that other nodes can reach by dialling.
-using Coordinator =
-    caf::typed_actor<Answers<pb::Admission, pb::Submit, Client>, Answers<pb::RunEnded, pb::StopRun>,
-                     Answers<pb::Done, pb::ProcessReady, Spawner>, On<pb::Listening>,
-                     Answers<pb::Done, pb::Open>, Answers<pb::RunList, pb::ListRuns>,
-                     Answers<pb::Done, pb::RemoveRun>, Answers<pb::Done, pb::Shutdown>>::
-        extend_with<NodeRegistry, JobDesk, ArtifactStore, Watcher, BlobSource, TrialSource>;
+/// Starts and stops the processes of services.
+using ServiceRunner = caf::typed_actor<
+    // Accepts the Service beside this as its run's main process, or refuses it.
+    Answers<pb::Done, pb::AttachService, Service>,
+    // Starts or stops a worker, or ends the run with its result.
+    On<pb::ServiceRequest>>;
+
+/// All that a Service needs of the coordinator.
+using ServiceManager = ServiceRunner::extend_with<RunHost, Manager>;
+
+/// What node agents report to.
+using NodeManager = caf::typed_actor<
+    // Adds a node with its assignments, and returns its lease and its first orders.
+    Answers<pb::Welcome, pb::Join, Client, NodeAgent>,
+    // Extends a node's lease, or ends it.
+    Answers<pb::Done, pb::Renew>,
+    // The present state of one assignment.
+    On<pb::AssignmentNews>>;
+
+/// Sees every run through.
+using JobManager = caf::typed_actor<
+    // Takes over a run that the store has opened.
+    On<pb::StartJob>,
+    // Stops a run. Its end is announced as any other.
+    On<pb::StopRun>,
+    // Is answered once all that the job manager knows is stored.
+    Answers<pb::Done, pb::Shutdown>>::extend_with<NodeManager, ServiceRunner, CheckpointStore,
+                                                  AllocationHolder>;
+
+/// Chooses the trials of one search.
+using Tuner = caf::typed_actor<
+    // Takes the trials that have changed, and returns new ones and those to stop. One at a time.
+    Answers<pb::TunerAdvice, pb::TunerQuestion>>;
+
+/// The one actor that other processes reach by dialling. It admits runs, and passes most other
+/// messages on to the actor that they are for.
+using Coordinator = caf::typed_actor<
+    // Starts, resumes or follows a run. The Client then hears how it goes.
+    Answers<pb::Admission, pb::Submit, Client>,
+    // Cancels or interrupts a run, and is answered when that has ended.
+    Answers<pb::RunEnded, pb::StopRun>,
+    // As the Store's, with the latest progress of the runs that are going on.
+    Answers<pb::RunList, pb::ListRuns>,
+    // Deletes a run that has ended, with its files.
+    Answers<pb::Done, pb::RemoveRun>,
+    // From its own process: how a node can join, which pool managers need to know.
+    On<pb::Listening>,
+    // From its own process: lets nodes join, perhaps after taking up the stored runs.
+    Answers<pb::Done, pb::Open>,
+    // From its own process: interrupts its runs, and ends once they are saved.
+    Answers<pb::Done, pb::Shutdown>>::extend_with<NodeRegistry, NodeManager, ServiceManager,
+                                                  ArtifactStore, TrialSource>;
 
 }  // namespace troupe

@@ -9,11 +9,12 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/process/keeper.hpp"
-#include "actors/process/launcher.hpp"
 #include "actors/process/plugins.hpp"
+#include "actors/process/service_process.hpp"
 #include "actors/scheduler/autoscaler/pool_calls.hpp"
 #include "apps/cli/builtins.hpp"
 #include "apps/cli/commands.hpp"
+#include "apps/cli/local_node.hpp"
 #include "troupe/troupe.hpp"
 #include "troupe/version.hpp"
 
@@ -470,8 +471,12 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
     if (role == pool_manager_role) {
       return run_pool_manager(process.registry());
     }
-    return role == worker_process_role ? run_worker_process(process)
-                                       : CommandLine(process).run(words, own_end - words.begin());
+    if (words.size() == 2 && words[0] == local_node_role) {
+      return run_local_node(process, words[1]);
+    }
+    return role == worker_process_role || role == main_process_role
+               ? run_service_process(process)
+               : CommandLine(process).run(words, own_end - words.begin());
   }));
 }
 

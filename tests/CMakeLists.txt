@@ -11,7 +11,7 @@ if(TROUPE_SANITIZE)
 endif()
 
 troupe_library(troupe_test_cases
-  base client experiment fuzz inlining job node process scheduler simulation store trainer tuner worker
+  base client experiment fuzz inlining job node process scheduler service simulation store trainer tuner worker
   USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 
 add_executable(troupe_tests main.cpp)

@@ -12,9 +12,6 @@
 
 namespace troupe {
 
-/// The store serves a run's final policy under the run's id, and its best one with this added.
-inline constexpr std::string_view best_blob_suffix = "/best";
-
 struct PolicyFile {
   std::vector<float> parameters;
   std::string layout = {};

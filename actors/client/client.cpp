@@ -1,47 +1,53 @@
 #include "actors/client/client.hpp"
 
+#include "actors/runtime/transfer.hpp"
+
 namespace troupe {
+namespace {
 
-ClientActor::ClientActor(caf::actor_config& config, Services& node, Coordinator coordinator,
-                         std::function<void(Event)> on_event)
-    : Actor(config, node), coordinator_(std::move(coordinator)), on_event_(std::move(on_event)) {}
+using NamedBlobs = std::shared_ptr<const std::map<std::string, std::string>>;
 
-ClientActor::Behavior ClientActor::make_behavior() {
-  watch(coordinator_, [this](const Error&) {
-    on_event_(Disconnected());
-    quit();
-  });
-  return {
-      [this](pb::Progress& progress) { on_event_(std::move(progress)); },
-      [this](pb::Notice& notice) { on_event_(std::move(notice)); },
-      [this](pb::RunEnded& ended) { on_event_(std::move(ended)); },
-      [this](const pb::Fetch& request) {
-        return cut_chunk(blobs_ && blobs_->contains(request.blob())
-                             ? std::string_view(blobs_->at(request.blob()))
-                             : "",
-                         request.offset());
-      },
-  };
-}
+class ClientActor final : public Actor<Client> {
+public:
+  ClientActor(caf::actor_config& config, Services& node, caf::actor peer,
+              std::function<void(Event)> on_event, NamedBlobs blobs)
+      : Actor(config, node),
+        peer_(std::move(peer)),
+        on_event_(std::move(on_event)),
+        blobs_(std::move(blobs)) {}
 
-void ClientActor::release() { coordinator_ = nullptr; }
+  const char* name() const override { return "client"; }
 
-void ClientActor::submit(pb::Submit request, std::shared_ptr<const Blobs> blobs,
-                         Answer<pb::Admission> then) {
-  blobs_ = std::move(blobs);
-  // Long enough to send the blobs, and to load a large checkpoint.
-  ask<pb::Admission>(coordinator_, {.deadline = 1h, .tries = 1}, std::move(then),
-                     std::move(request), handle());
-}
+private:
+  Behavior make_behavior() override {
+    watch(peer_, [this](const Error&) {
+      on_event_(Disconnected());
+      quit();
+    });
+    return {
+        [this](pb::Progress& progress) { on_event_(std::move(progress)); },
+        [this](pb::Notice& notice) { on_event_(std::move(notice)); },
+        [this](pb::RunEnded& ended) { on_event_(std::move(ended)); },
+        [this](const pb::Fetch& request) {
+          const bool known = blobs_ && blobs_->contains(request.blob());
+          return cut_chunk(known ? std::string_view(blobs_->at(request.blob())) : "",
+                           request.offset());
+        },
+    };
+  }
 
-Client spawn_client(Services& services, Coordinator coordinator,
-                    std::function<void(Event)> on_event) {
-  return services.system.spawn<ClientActor>(services, std::move(coordinator), std::move(on_event));
-}
+  void release() override { peer_ = nullptr; }
 
-void with_client(const Client& client, std::function<void(ClientActor&)> callback) {
-  auto& actor = dynamic_cast<ClientActor&>(*caf::actor_cast<caf::abstract_actor*>(client));
-  post_to(actor.ctrl(), [&actor, callback = std::move(callback)] { callback(actor); });
+  caf::actor peer_;
+  std::function<void(Event)> on_event_;
+  NamedBlobs blobs_;
+};
+
+}  // namespace
+
+Client spawn_client(Services& services, const caf::actor& peer, std::function<void(Event)> on_event,
+                    NamedBlobs blobs) {
+  return services.system.spawn<ClientActor>(services, peer, std::move(on_event), std::move(blobs));
 }
 
 }  // namespace troupe

@@ -1,43 +1,19 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "actors/client/inbox.hpp"
-#include "actors/experiment/submission/submission.hpp"
-#include "actors/runtime/transfer.hpp"
+#include "actors/interfaces.hpp"
+#include "actors/runtime/services.hpp"
 
 namespace troupe {
 
-/// Speaks to one coordinator for code that is not an actor, and ends when that coordinator goes.
-/// Call its methods through `post_to`.
-class ClientActor final : public Actor<Client> {
-public:
-  ClientActor(caf::actor_config& config, Services& node, Coordinator coordinator,
-              std::function<void(Event)> on_event);
-
-  const char* name() const override { return "client"; }
-
-  [[nodiscard]] const Coordinator& coordinator() const { return coordinator_; }
-
-  /// Submits a run, and reports its events from then on.
-  void submit(pb::Submit request, std::shared_ptr<const Blobs> blobs, Answer<pb::Admission> then);
-
-private:
-  Behavior make_behavior() override;
-  void release() override;
-
-  Coordinator coordinator_;
-  std::function<void(Event)> on_event_;
-  std::shared_ptr<const Blobs> blobs_;
-};
-
-Client spawn_client(Services& services, Coordinator coordinator,
-                    std::function<void(Event)> on_event);
-
-/// Runs `callback` inside the client, unless that has ended.
-void with_client(const Client& client, std::function<void(ClientActor&)> callback);
+/// Starts the actor that passes on what `peer` tells this process, and that ends, with a
+/// `Disconnected`, when `peer` does. `blobs` may be filled until a run is submitted.
+Client spawn_client(Services& services, const caf::actor& peer, std::function<void(Event)> on_event,
+                    std::shared_ptr<const std::map<std::string, std::string>> blobs = nullptr);
 
 }  // namespace troupe

@@ -45,21 +45,21 @@ private:
 
   void start(const std::shared_ptr<detail::AnyDriver>& driver) {
     thread_ = make_executor("driver");
-    access_ =
-        open_pool(services(), [this, self = caf::strong_actor_ptr(ctrl()), driver]() -> Result<> {
-          std::optional<std::string> state = driver->save();
-          if (!state) {
-            return fail("a driver needs save() and restore() to take a checkpoint");
-          }
-          TRY(await<pb::Saved>("the run is ending", [&](Answer<pb::Saved> answer) {
-            post_and_run(self, [this, bytes = std::move(*state), answer = std::move(answer)] {
-              store(bytes, answer);
-            });
-          }));
-          return {};
-        });
+    access_ = open_pool(services(), [&node = services(), host = host_, driver]() -> Result<> {
+      std::optional<std::string> state = driver->save();
+      if (!state) {
+        return fail("a driver needs save() and restore() to take a checkpoint");
+      }
+      pb::SaveProgress request;
+      request.mutable_checkpoint()->set_driver_state(std::move(*state));
+      TRY(await<pb::Saved>("the run is ending", [&](Answer<pb::Saved> answer) {
+        ask_from_outside<pb::Saved>(node, host, until_answered, std::move(answer),
+                                    std::move(request));
+      }));
+      return {};
+    });
     ask<pb::Checkpoint>(
-        host_, store_policy,
+        host_, until_answered,
         [this, driver](const Result<pb::Checkpoint>& checkpoint) {
           offload(
               *thread_,
@@ -84,13 +84,6 @@ private:
     std::string json = message_as_json(*report);
     TRY(check_message_size("the driver's result", json.size()));
     return json;
-  }
-
-  void store(const std::string& state, const Answer<pb::Saved>& answer) {
-    pb::SaveProgress request;
-    request.set_run(run_.id());
-    request.mutable_checkpoint()->set_driver_state(state);
-    ask<pb::Saved>(host_, store_policy, answer, std::move(request));
   }
 
   void end(pb::Run::Status status, const std::string& error) {

@@ -1,8 +1,43 @@
 #include "actors/client/pool_client.hpp"
 
+#include <variant>
 #include "actors/client/mapping.hpp"
 #include "actors/runtime/actor.hpp"
 #include "actors/runtime/call_limits.hpp"
+
+namespace troupe {
+
+struct PoolRequest {
+  struct AwaitWorkers {
+    std::size_t count;
+    Answer<std::size_t> answer;
+  };
+
+  struct Spawn {
+    pb::Spawn type;
+    SpawnOptions options;
+    std::shared_ptr<RemoteActors::Status> status;
+    Answer<void> answer;
+  };
+
+  /// The next items of a map.
+  struct Window {
+    pb::Spawn type;
+    std::uint64_t kind;
+    std::vector<std::string> items;
+    Answer<Mapping::Replies> answer;
+  };
+
+  struct End {};
+
+  /// Of the actor or the map.
+  std::uint64_t id = 0;
+  std::variant<End, AwaitWorkers, Spawn, RemoteActors::Call, Window> what;
+};
+
+}  // namespace troupe
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::PoolRequest)
 
 namespace troupe {
 namespace {
@@ -14,40 +49,42 @@ constexpr std::size_t max_waiting_requests = 4096;
 constexpr std::size_t max_window_items = 65536;
 constexpr std::size_t max_waiting_bytes = std::size_t{64} << 20;
 
-using PoolClient = PoolUser::extend_with<CallOwner>;
-
 class PoolClientActor final : public Actor<PoolClient> {
 public:
   using Actor::Actor;
-  using Actor::now;
 
   const char* name() const override { return "pool client"; }
 
-  RemoteActors& actors() { return *actors_; }
-
-  void await_workers(std::size_t count, Answer<std::size_t> answer) {
-    awaiting_.emplace(count, std::move(answer));
+private:
+  void take(std::uint64_t /*id*/, PoolRequest::AwaitWorkers& request) {
+    awaiting_.emplace(request.count, std::move(request.answer));
     tell_awaiting();
   }
 
-  Mapping& mapping(std::uint64_t id, const pb::Spawn& type, std::uint64_t kind) {
-    const auto [entry, fresh] = mappings_.try_emplace(id, id, type, kind, sender());
+  void take(std::uint64_t id, const PoolRequest::Spawn& request) {
+    actors_->spawn(id, request.type, request.options, request.status, request.answer, now());
+  }
+
+  void take(std::uint64_t id, RemoteActors::Call& call) {
+    actors_->call(id, std::move(call), now());
+  }
+
+  void take(std::uint64_t id, PoolRequest::Window& window) {
+    const auto [entry, fresh] = mappings_.try_emplace(id, id, window.type, window.kind, sender());
     if (fresh) {
       for (const auto& [worker, host] : hosts_) {
         entry->second.add_worker(worker, now());
       }
       tick(id);
     }
-    return entry->second;
+    entry->second.begin(std::move(window.items), std::move(window.answer), now());
   }
 
-  void end_mapping(std::uint64_t id) {
-    if (const auto entry = mappings_.extract(id); !entry.empty()) {
-      entry.mapped().end();
-    }
+  void take(std::uint64_t id, PoolRequest::End /*request*/) {
+    const auto map = mappings_.extract(id);
+    map.empty() ? actors_->end(id, now()) : map.mapped().end();
   }
 
-private:
   Behavior make_behavior() override {
     return {
         [this](const pb::WorkerUp& up, const caf::actor& host) {
@@ -66,6 +103,9 @@ private:
           }
         },
         [this](const pb::PoolFailed&) { quit(); },
+        [this](PoolRequest& request) {
+          std::visit([&](auto& what) { take(request.id, what); }, request.what);
+        },
         [this](pb::CallResults& results) {
           if (const auto map = mappings_.find(results.instance()); map != mappings_.end()) {
             map->second.record(results, now());
@@ -110,44 +150,27 @@ private:
   std::multimap<std::size_t, Answer<std::size_t>> awaiting_;
 };
 
-/// Lets a blocking thread run code inside the actor.
-class ActorCaller {
-public:
-  explicit ActorCaller(const PoolClient& client)
-      : handle_(caf::actor_cast<caf::strong_actor_ptr>(client)),
-        actor_(dynamic_cast<PoolClientActor&>(*handle_->get())) {}
-
-  template <class Callback>
-  void enter(Callback callback) const {
-    post_and_run(handle_,
-                 [&actor = actor_, callback = std::move(callback)]() mutable { callback(actor); });
-  }
-
-private:
-  caf::strong_actor_ptr handle_;
-  PoolClientActor& actor_;
-};
+/// The calling thread runs the actor itself if that is idle, which saves waking another.
+void hand_in(const PoolClient& client, PoolRequest request) {
+  send_and_run(caf::actor_cast<caf::strong_actor_ptr>(client),
+               caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(request)));
+}
 
 Instant deadline_in(Duration limit) { return Clock::now() + std::min<Duration>(limit, 24h * 3650); }
 
 class ActorConnection final : public detail::Connection {
 public:
-  ActorConnection(ActorCaller doorway, std::uint64_t id, std::string type)
-      : doorway_(std::move(doorway)),
+  ActorConnection(PoolClient client, std::uint64_t id, std::string type)
+      : client_(std::move(client)),
         id_(id),
         type_(std::make_shared<std::string>(std::move(type))) {}
   ActorConnection(const ActorConnection&) = delete;
   ActorConnection& operator=(const ActorConnection&) = delete;
-  ~ActorConnection() override {
-    doorway_.enter([id = id_](PoolClientActor& client) { client.actors().end(id, client.now()); });
-  }
+  ~ActorConnection() override { hand_in(client_, {id_, {}}); }
 
   Result<> start(const pb::Spawn& type, const SpawnOptions& options) {
     return await<void>(run_is_ending, [&](Answer<void> answer) {
-      doorway_.enter([id = id_, type, options, status = status_,
-                      answer = std::move(answer)](PoolClientActor& client) {
-        client.actors().spawn(id, type, options, status, answer, client.now());
-      });
+      hand_in(client_, {id_, PoolRequest::Spawn{type, options, status_, std::move(answer)}});
     });
   }
 
@@ -159,11 +182,8 @@ public:
       return [error = fits.error()] { return Failure(error); };
     }
     if (make_room(promise, request.size(), deadline)) {
-      RemoteActors::Call call{kind, std::move(request), repeatable, deadline,
-                              promise->answer(run_is_ending)};
-      doorway_.enter([id = id_, call = std::move(call)](PoolClientActor& client) mutable {
-        client.actors().call(id, std::move(call), client.now());
-      });
+      hand_in(client_, {id_, RemoteActors::Call{kind, std::move(request), repeatable, deadline,
+                                                promise->answer(run_is_ending)}});
     }
     return [promise, deadline, limit, type = type_] {
       return promise->wait(deadline)
@@ -203,7 +223,7 @@ private:
     return true;
   }
 
-  ActorCaller doorway_;
+  PoolClient client_;
   std::uint64_t id_;
   std::shared_ptr<const std::string> type_;
   std::shared_ptr<RemoteActors::Status> status_ = std::make_shared<RemoteActors::Status>();
@@ -214,14 +234,12 @@ private:
 
 class BlockingPool final : public ActorPool {
 public:
-  BlockingPool(ActorCaller doorway, const Registry& registry, std::function<Result<>()> checkpoint)
-      : doorway_(std::move(doorway)), registry_(registry), checkpoint_(std::move(checkpoint)) {}
+  BlockingPool(PoolClient client, const Registry& registry, std::function<Result<>()> checkpoint)
+      : client_(std::move(client)), registry_(registry), checkpoint_(std::move(checkpoint)) {}
 
   Result<std::size_t> wait_for_workers(std::size_t count, Duration limit) override {
     const auto promise = std::make_shared<Promise<std::size_t>>();
-    doorway_.enter([count, answer = promise->answer(run_is_ending)](PoolClientActor& client) {
-      client.await_workers(count, answer);
-    });
+    hand_in(client_, {0, PoolRequest::AwaitWorkers{count, promise->answer(run_is_ending)}});
     if (!promise->wait(deadline_in(limit))) {
       return fail(Fault::unreachable, "the pool did not reach {} within {}",
                   count_of(count, "worker"), format_seconds(to_seconds(limit)));
@@ -251,7 +269,7 @@ private:
                                                       const google::protobuf::Message& params,
                                                       const SpawnOptions& options) override {
     const pb::Spawn spawn = TRY(describe(type, params));
-    auto connection = std::make_shared<ActorConnection>(doorway_, ++last_id_, type);
+    auto connection = std::make_shared<ActorConnection>(client_, ++last_id_, type);
     TRY(connection->start(spawn, options));
     return connection;
   }
@@ -260,7 +278,7 @@ private:
     const pb::Spawn spawn = TRY(describe(job.type, *job.params));
     const std::uint64_t id = ++last_id_;
     Result<> outcome = without_throwing([&] { return run_windows(id, spawn, job); });
-    doorway_.enter([id](PoolClientActor& client) { client.end_mapping(id); });
+    hand_in(client_, {id, {}});
     return outcome;
   }
 
@@ -280,11 +298,8 @@ private:
       }
       Mapping::Replies replies =
           TRY(await<Mapping::Replies>(run_is_ending, [&](Answer<Mapping::Replies> answer) {
-            doorway_.enter([id, spawn, kind = job.kind, items = std::move(items),
-                            answer = std::move(answer)](PoolClientActor& client) mutable {
-              client.mapping(id, spawn, kind)
-                  .begin(std::move(items), std::move(answer), client.now());
-            });
+            hand_in(client_, {id, PoolRequest::Window{spawn, job.kind, std::move(items),
+                                                      std::move(answer)}});
           }));
       for (Result<std::string>& reply : replies) {
         job.take(std::move(reply));
@@ -292,7 +307,7 @@ private:
     }
   }
 
-  ActorCaller doorway_;
+  PoolClient client_;
   const Registry& registry_;
   std::function<Result<>()> checkpoint_;
   std::atomic<std::uint64_t> last_id_ = 0;
@@ -302,8 +317,7 @@ private:
 
 PoolAccess open_pool(Services& services, std::function<Result<>()> checkpoint) {
   const PoolClient client = services.system.spawn<PoolClientActor>(services);
-  return {client, std::make_shared<BlockingPool>(ActorCaller(client), services.registry,
-                                                 std::move(checkpoint))};
+  return {client, std::make_shared<BlockingPool>(client, services.registry, std::move(checkpoint))};
 }
 
 }  // namespace troupe

@@ -6,21 +6,27 @@
 #include <optional>
 #include <vector>
 
-#include "actors/coordinator/supervisor.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/interfaces.hpp"
 #include "actors/runtime/promise.hpp"
 
 namespace troupe {
+
+/// What it takes to start a run that the store has opened.
+struct RunStart {
+  pb::StartJob job;
+  /// The plugins, by their SHA-256.
+  std::map<std::string, std::string> libraries;
+};
 
 /// A run from its submission until its end is stored.
 struct ActiveRun {
   /// Without an id while the run is being opened. It follows the run's progress.
   pb::Run record;
   /// Kept until the runs that it comes after have succeeded.
-  std::shared_ptr<SupervisorSetup> setup;
-  /// The job manager has it, or this supervisor.
+  std::shared_ptr<RunStart> setup;
+  /// The job manager has it.
   bool started = false;
-  Supervisor supervisor;
   /// Set when the run starts.
   Autoscaler autoscaler;
   std::vector<Watcher> watchers;

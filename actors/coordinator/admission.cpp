@@ -7,7 +7,6 @@
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/job_plan.hpp"
-#include "actors/job/pool.hpp"
 #include "actors/runtime/transfer.hpp"
 #include "actors/store/resumption.hpp"
 
@@ -64,7 +63,7 @@ void Admission::check_room(bool for_best) {
   // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
   const bool checks_cluster =
       traits_of(spec).shared_nodes() && !spec.user().empty() && !request_.submit().wait_for_nodes();
-  if (spec.local() ? !needs_this_machine(spec) : !checks_cluster) {
+  if (spec.local() ? !competes_for_this_machine(spec) : !checks_cluster) {
     fetch_blobs();
     return;
   }
@@ -73,17 +72,21 @@ void Admission::check_room(bool for_best) {
     *(best = spec).mutable_experiment() = spec.best();
   }
   pb::ExplainAllocation question;
-  *question.mutable_request() = experiment.has_job()
-                                    ? request_for_job(for_best ? best : spec)
-                                    : request_for_worker(experiment.pool(), requester_of(spec));
+  *question.mutable_request() = experiment.has_job() ? request_for_job(for_best ? best : spec)
+                                                     : request_for_worker(spec, spec.local());
   context_.self.ask<pb::PendingReason>(
       context_.scheduler, {},
       [this, &spec, for_best,
        keep = shared_from_this()](const Result<pb::PendingReason>& pending_reason) {
         const char* what = for_best ? "tune.run_best" : "it";
-        // Workers join a pool as they come, so one may start without any.
+        // Workers join a pool as they come, so one may start without any. A standing coordinator's
+        // own machine joins a moment after it has started.
+        if (pending_reason && pending_reason->no_nodes() && spec.local() &&
+            context_.wait_for_joins([keep, for_best] { keep->check_room(for_best); })) {
+          return;
+        }
         if (!pending_reason || !pending_reason->impossible() ||
-            (pending_reason->no_nodes() && !spec.experiment().has_job())) {
+            (pending_reason->no_nodes() && (spec.local() || !spec.experiment().has_job()))) {
           spec.has_best() && !for_best ? check_room(true) : fetch_blobs();
         } else if (spec.local()) {
           then_(bad_input("this machine cannot run {}: {}", what, pending_reason->reason()));

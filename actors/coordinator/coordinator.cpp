@@ -13,8 +13,6 @@
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/job_manager.hpp"
-#include "actors/node/agent.hpp"
-#include "actors/runtime/spawner.hpp"
 #include "actors/scheduler/autoscaler/autoscaler.hpp"
 #include "actors/scheduler/scheduler.hpp"
 #include "actors/store/artifact_store.hpp"
@@ -36,25 +34,26 @@ public:
         store_(spawn_store(node, setup.runs)),
         artifacts_(spawn_artifact_store(node, setup.folder)),
         scheduler_(spawn_scheduler(node)),
-        spawner_(spawn_spawner(node)),
-        agent_(spawn_agent(node, setup.launcher)),
-        job_manager_setup_{
-            setup.lease_seconds,
-            setup.first_token,
-            setup.folder,
-            scheduler_,
-            store_,
-            artifacts_,
-            {},
-            [&node, store = store_](const pb::Run& run) { return spawn_tuner(node, run, store); }} {
-  }
+        setup_(setup) {}
 
   const char* name() const override { return "coordinator"; }
 
 private:
   Behavior make_behavior() override {
-    job_manager_setup_.watcher = handle();
-    job_manager_ = spawn_job_manager(services(), std::exchange(job_manager_setup_, {}));
+    const CoordinatorSetup setup = std::exchange(setup_, {});
+    const auto tuner = [&node = services(), store = store_](const pb::Run& run) {
+      return spawn_tuner(node, run, store);
+    };
+    const auto host = [start = setup.host_service,
+                       self = caf::actor_cast<caf::actor>(this)](pb::ProcessSetup process) {
+      return start(std::move(process)).map([&](const Service& service) {
+        caf::anon_send(service, pb::Connect(), self);
+        return service;
+      });
+    };
+    job_manager_ =
+        spawn_job_manager(services(), {setup.lease_seconds, setup.first_token, setup.folder,
+                                       scheduler_, store_, artifacts_, handle(), tuner, host});
     watch(job_manager_, [this](const Error& error) { quit(to_caf(error)); });
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
@@ -70,13 +69,21 @@ private:
           });
           return {};
         },
-        [this](const pb::ProcessReady& ready, const Spawner& spawner) -> Later<pb::Done> {
-          if (const ActiveRun* run = find(ready.ticket().run());
-              run != nullptr && run->supervisor) {
-            return delegate(run->supervisor, ready, spawner);
-          }
-          answer_later<pb::Done>()(fail(Fault::rejected, "this worker's run has ended"));
+        [this](const pb::AttachService& request, const Service& service) -> Later<pb::Done> {
+          once_open(find(request.main().run()) != nullptr && find(request.main().run())->started,
+                    [=, this, answer = answer_later<pb::Done>()] {
+                      ask<pb::Done>(job_manager_, store_policy, answer, request, service);
+                    });
           return {};
+        },
+        [this](pb::ServiceRequest& request) { send(job_manager_, std::move(request)); },
+        [this](const pb::TakeCheckpoint& request) { return delegate(job_manager_, request); },
+        [this](pb::SaveProgress& request) { return delegate(job_manager_, std::move(request)); },
+        [this](const pb::DescribePool& request, const ManagerOwner& owner) {
+          return delegate(autoscaler_of(request.run()), request, owner);
+        },
+        [this](const pb::PlaceWorker& request) {
+          return delegate(autoscaler_of(request.run()), request);
         },
         [this](const pb::Open& request) -> Later<pb::Done> {
           open(request.recover(), answer_later<pb::Done>());
@@ -86,11 +93,11 @@ private:
           shut_down(answer_later<pb::Done>());
           return {};
         },
-        [this](const pb::Join& join, const Agent& agent,
+        [this](const pb::Join& join, const Client& link,
                const NodeAgent& node_agent) -> Later<pb::Welcome> {
-          once_open(join.node().local(), [=, this, answer = answer_later<pb::Welcome>()] {
+          once_open(join.node().embedded(), [=, this, answer = answer_later<pb::Welcome>()] {
             is_wanted(runs_, join.node())
-                ? ask<pb::Welcome>(job_manager_, store_policy, answer, join, agent, node_agent)
+                ? ask<pb::Welcome>(job_manager_, store_policy, answer, join, link, node_agent)
                 : answer(fail("the run that this worker was started for has ended"));
           });
           return {};
@@ -111,12 +118,11 @@ private:
           drain_durably(*this, store_, scheduler_, request, answer_later<pb::NodeList>());
           return {};
         },
-        [this](const pb::Leave& leave, const Agent& agent) {
-          return delegate(scheduler_, leave, agent);
+        [this](const pb::Leave& leave, const Client& link) {
+          return delegate(scheduler_, leave, link);
         },
         [this](const pb::ListNodes& list) { return delegate(scheduler_, list); },
         [this](const pb::ListTrials& request) { return delegate(store_, request); },
-        [this](const pb::Fetch& fetch) { return delegate(store_, fetch); },
         [this](const pb::Renew& renewal) { return delegate(job_manager_, renewal); },
         [this](pb::AssignmentNews& news) { send(job_manager_, std::move(news)); },
         [this](pb::WriteFiles& request) { return delegate(artifacts_, std::move(request)); },
@@ -137,9 +143,9 @@ private:
       (send_exit(actors, caf::exit_reason::user_shutdown), ...);
     };
     for (const auto& [series, run] : std::exchange(runs_, {})) {
-      end(run.supervisor, run.autoscaler);
+      end(run.autoscaler);
     }
-    end(job_manager_, store_, artifacts_, scheduler_, spawner_, agent_);
+    end(job_manager_, store_, artifacts_, scheduler_);
     shutdown_.clear();
     before_open_.clear();
   }
@@ -215,12 +221,12 @@ private:
 
   void store_and_start(const std::string& series, Result<pb::OpenRun> request, const Client& client,
                        const Answer<pb::Admission>& answer) {
-    const auto setup = std::make_shared<SupervisorSetup>();
+    const auto setup = std::make_shared<RunStart>();
     const auto then = [=, this](Result<pb::OpenedRun> opened) {
       const Result<pb::Admission> admission =
           opened.map([](const auto& stored) { return stored.admission(); });
       if (admission && admission->kind() != pb::Admission::ALREADY_ENDED) {
-        setup->opened = std::move(*opened);
+        *setup->job.mutable_opened() = std::move(*opened);
         admit(series, setup, client);
       } else {
         forget(series, fail("{} is not running", series));
@@ -231,7 +237,7 @@ private:
       then(Failure(request.error()));
       return;
     }
-    setup->request = request->submit();
+    *setup->job.mutable_environment() = request->submit().environment();
     for (const auto& [digest, library] : request->libraries()) {
       setup->libraries.emplace(digest, library);
     }
@@ -247,10 +253,10 @@ private:
     return admission;
   }
 
-  void admit(const std::string& series, const std::shared_ptr<SupervisorSetup>& setup,
+  void admit(const std::string& series, const std::shared_ptr<RunStart>& setup,
              const Client& client) {
     ActiveRun& run = runs_.at(series);
-    run.record = setup->opened.admission().run();
+    run.record = setup->job.opened().admission().run();
     run.setup = setup;
     spdlog::info("{} {} on the {} pool", run.record.id(), client ? "started" : "goes on",
                  run.record.spec().experiment().pool().type());
@@ -260,7 +266,8 @@ private:
     const auto deferred = std::exchange(run.deferred, {});
     // A job that may have assignments out there has done its waiting, and must be there to adopt
     // them.
-    if (run.record.spec().after().empty() || !setup->opened.assigned_nodes().nodes().empty()) {
+    if (run.record.spec().after().empty() ||
+        !setup->job.opened().assigned_nodes().nodes().empty()) {
       start(run);
     } else {
       await_predecessors(run);
@@ -305,36 +312,22 @@ private:
     run.record.clear_waiting();
     run.autoscaler = spawn_autoscaler(services(), run.record, listening_, setup->libraries,
                                       scheduler_, handle());
-    if (run.record.spec().experiment().has_job()) {
-      pb::StartJob request;
-      *request.mutable_opened() = std::move(setup->opened);
-      *request.mutable_environment() = setup->request.environment();
-      send(job_manager_, std::move(request));
-      return;
+    if (!run.record.spec().experiment().has_job()) {
+      run.record.set_status(pb::Run::RUNNING);
     }
-    run.record.set_status(pb::Run::RUNNING);
-    setup->manager = run.autoscaler;
-    setup->watcher = handle();
-    setup->store = store_;
-    setup->scheduler = scheduler_;
-    setup->agent = agent_;
-    setup->spawner = spawner_;
-    run.supervisor = spawn_supervisor(services(), setup);
-    watch(run.supervisor, [this, record = run.record](const Error& error) {
-      if (const ActiveRun* still = find(record.id()); still == nullptr || !still->started) {
-        return;
-      }
-      pb::RunEnded ended;
-      pb::Run& failed = *ended.mutable_run() = record;
-      failed.set_status(pb::Run::FAILED);
-      failed.set_error(error.message);
-      announce_end(ended);
-    });
+    send(job_manager_, std::move(setup->job));
   }
 
   // ---- Watching them
 
   ActiveRun* find(const std::string& id) { return find_by_id(runs_, id); }
+
+  /// Null once the run has ended. A request to that is not answered, and its sender is being
+  /// stopped.
+  Autoscaler autoscaler_of(const std::string& id) {
+    const ActiveRun* run = find(id);
+    return run == nullptr ? Autoscaler() : run->autoscaler;
+  }
 
   void add_watcher(ActiveRun& run, const Watcher& watcher) {
     run.watchers.push_back(watcher);
@@ -391,8 +384,6 @@ private:
     if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !spec.user().empty()) {
       // Its nodes carry on, and the next coordinator adopts it.
       forget(series, fail(Fault::unreachable, "the coordinator is shutting down"));
-    } else if (run.supervisor) {
-      send(run.supervisor, *run.stop);
     } else if (run.started) {
       send(job_manager_, *run.stop);
     } else if (run.setup) {
@@ -435,7 +426,6 @@ private:
     }
     if (run->started && !record.spec().node_group().empty()) {
       run->started = false;
-      run->supervisor = nullptr;
       run->stop = run->stop.value_or(pb::StopRun());
       give_back_machines(*this, run->autoscaler, record, [this, ended] { announce_end(ended); });
       return;
@@ -466,9 +456,8 @@ private:
   Store store_;
   ArtifactStore artifacts_;
   Scheduler scheduler_;
-  Spawner spawner_;
-  Agent agent_;
-  JobManagerSetup job_manager_setup_;
+  /// Until the job manager has been started.
+  CoordinatorSetup setup_;
   JobManager job_manager_;
   pb::Listening listening_;
   std::optional<Instant> opened_;

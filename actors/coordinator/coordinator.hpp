@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include <functional>
 #include "actors/interfaces.hpp"
-#include "actors/process/launcher.hpp"
 #include "actors/runtime/services.hpp"
 #include "actors/store/run_store.hpp"
 
@@ -13,8 +13,8 @@ struct CoordinatorSetup {
   std::shared_ptr<RunStore> runs;
   /// The store's.
   Path folder;
-  /// Starts the worker processes of local pools.
-  std::shared_ptr<Launcher> launcher;
+  /// Starts the trainer of an embedded run in this process.
+  std::function<Result<Service>(pb::ProcessSetup)> host_service;
   double lease_seconds = 60;
   std::uint64_t first_token = 0;
 };

@@ -14,15 +14,30 @@ inline bool has_learnt(const pb::TrainTotals& totals) {
   return totals.has_reward() || totals.skipped_generations() < totals.generations();
 }
 
-/// Whether a pool on the coordinator's own machine needs the scheduler at all.
-inline bool needs_local_allocation(const pb::Resources& resources) {
+/// Whether workers that need these compete for them on the coordinator's own machine. Its CPUs are
+/// not rationed.
+inline bool is_scarce(const pb::Resources& resources) {
   return resources.gpus().count() + resources.tpus().count() > 0 || resources.has_memory();
 }
 
-/// Whether the coordinator's own machine must be among the nodes.
-inline bool needs_this_machine(const pb::RunSpec& spec) {
-  return spec.local() && (spec.experiment().has_job() ||
-                          needs_local_allocation(spec.experiment().pool().resources()));
+/// An embedded run keeps its trainer in its own process, unless that would run a plugin's code.
+inline bool hosts_own_trainer(const pb::RunSpec& spec) {
+  return spec.user().empty() && spec.experiment().has_train() && spec.plugins().empty();
+}
+
+/// Whether the run needs an allocation that the coordinator's own machine may be unable to give.
+inline bool competes_for_this_machine(const pb::RunSpec& spec) {
+  return spec.local() &&
+         (spec.experiment().has_job() || is_scarce(spec.experiment().pool().resources()));
+}
+
+/// A success that is not on disk is none.
+inline pb::RunEnded unless_stored(pb::RunEnded ended, const Error& why_not) {
+  if (ended.run().status() == pb::Run::SUCCEEDED) {
+    ended.mutable_run()->set_status(pb::Run::FAILED);
+    ended.mutable_run()->set_error(why_not.message);
+  }
+  return ended;
 }
 
 /// The state of an assignment that has been ordered, and has done nothing yet.

@@ -92,7 +92,7 @@ bool finished(const pb::AssignmentState& assignment) {
 
 }  // namespace
 
-std::string describe(const pb::Exit& exit, const pb::Job& job) {
+std::string describe_exit(const pb::Exit& exit, const pb::Job& job) {
   const bool ran = !exit.program().empty() && exit.cause() != pb::Exit::OUTPUT_LOST;
   return what_happened(exit, job) + (ran && !exit.detail().empty() ? '\n' + exit.detail() : "");
 }
@@ -136,7 +136,7 @@ pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job) {
       "{}{}{}{} on node {} {}",
       silence ? fmt::format("there was no progress for {}: ", format_seconds(*silence)) : "",
       alone ? "the command" : fmt::format("rank {}", exit->rank()), group.empty() ? "" : " of ",
-      group, record.node(), describe(*exit, job)));
+      group, record.node(), describe_exit(*exit, job)));
   return record;
 }
 

@@ -9,7 +9,7 @@ namespace troupe {
 pb::AttemptRecord diagnose(const Attempt& attempt, const pb::Job& job);
 
 /// Such as "exited with status 3", with the process's last words on further lines.
-std::string describe(const pb::Exit& exit, const pb::Job& job);
+std::string describe_exit(const pb::Exit& exit, const pb::Job& job);
 
 inline bool is_failure(pb::AttemptRecord::Reason reason) {
   return reason != pb::AttemptRecord::SUCCEEDED && reason < pb::AttemptRecord::NODE_LOST;

@@ -2,7 +2,9 @@
 
 #include "actors/base/files.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/job/job_table.hpp"
+#include "actors/job/policies/service.hpp"
 #include "actors/runtime/actor.hpp"
 
 namespace troupe {
@@ -13,6 +15,7 @@ constexpr Duration tick_interval = 100ms;
 constexpr Duration commit_delay = 20ms;
 constexpr Duration retry_delay = 1s;
 constexpr int explanations_per_tick = 20;
+constexpr const char* no_longer_wanted = "this process is no longer wanted";
 
 class JobManagerActor final : public Actor<JobManager> {
 public:
@@ -27,8 +30,8 @@ public:
 private:
   Behavior make_behavior() override {
     return {
-        [this](pb::Join& request, const Agent& agent, const NodeAgent& node_agent) {
-          return join(request, agent, node_agent);
+        [this](pb::Join& request, const Client& link, const NodeAgent& node_agent) {
+          return join(request, link, node_agent);
         },
         [this](const pb::Renew& renewal) {
           table().renew(renewal);
@@ -49,16 +52,28 @@ private:
         },
         [this](const pb::StopRun& request) {
           if (JobRun* run = table().find(request.run())) {
-            run->stop(request.status(), request.error());
+            run->stop(request);
             act();
           }
         },
+        [this](const pb::AttachService& request, const Service& service) -> Later<pb::Done> {
+          answer_later<pb::Done>()(accept(request, service));
+          return {};
+        },
+        [this](const pb::ServiceRequest& request) {
+          if (ServicePolicy* service = service_of(request.main())) {
+            service->take(request);
+            act();
+          }
+        },
+        [this](pb::TakeCheckpoint& request) { return to_store<pb::Checkpoint>(request); },
+        [this](pb::SaveProgress& request) { return to_store<pb::Saved>(request); },
         [this](const pb::Shutdown&) -> Later<pb::Done> {
           shutdowns_.push_back(answer_later<pb::Done>());
           act();
           return {};
         },
-        [this](const pb::AllocationGranted& grant, const Agent&) {
+        [this](const pb::AllocationGranted& grant) {
           table().use(grant);
           act();
         },
@@ -85,10 +100,13 @@ private:
       send_exit(tuner, caf::exit_reason::user_shutdown);
     }
     shutdowns_.clear();
+    for (const auto& [run, service] : std::exchange(services_, {})) {
+      send_exit(service, caf::exit_reason::user_shutdown);
+    }
     setup_ = {};
   }
 
-  pb::Welcome join(pb::Join& request, const Agent& agent, const NodeAgent& node_agent) {
+  pb::Welcome join(pb::Join& request, const Client& link, const NodeAgent& node_agent) {
     const std::string node = request.incarnation();
     const std::uint64_t session = request.session();
     pb::Welcome welcome;
@@ -100,7 +118,7 @@ private:
     *welcome.mutable_orders() = std::move(outbox.orders[node]);
     outbox.orders.erase(node);
     node_agents_[node] = node_agent;
-    watch(agent, [this, node, session](const Error&) {
+    watch(link, [this, node, session](const Error&) {
       table().disconnect(node, session);
       if (!table_.nodes().contains(node) || table_.nodes().at(node).session == 0) {
         node_agents_.erase(node);
@@ -108,9 +126,54 @@ private:
       act();
     });
     // Before any release that the node's news has led to.
-    send(setup_.scheduler, std::move(request), agent, AllocationHolder(handle()));
+    send(setup_.scheduler, std::move(request), link, AllocationHolder(handle()));
     act(std::move(outbox));
     return welcome;
+  }
+
+  /// Null unless that is the present main process of a run that goes on.
+  ServicePolicy* service_of(const pb::ProcessId& main) {
+    const JobRun* run = table().find(main.run());
+    ServicePolicy* service = run == nullptr || run->stopping() ? nullptr : run->service();
+    return service != nullptr && service->is_main(main) ? service : nullptr;
+  }
+
+  Result<pb::Done> accept(const pb::AttachService& request, const Service& service) {
+    ServicePolicy* policy = service_of(request.main());
+    if (policy == nullptr) {
+      return fail(Fault::rejected, no_longer_wanted);
+    }
+    services_[request.main().run()] = service;
+    watch(service, [this, main = request.main()](const Error&) {
+      if (ServicePolicy* detached = service_of(main)) {
+        detached->detach();
+      }
+    });
+    policy->attach(request);
+    act();
+    return pb::Done();
+  }
+
+  /// A main process that has been replaced must not overwrite its successor's checkpoint.
+  template <class Reply, class Request>
+  Later<Reply> to_store(Request& request) {
+    if (service_of(request.main()) != nullptr) {
+      return delegate(setup_.store, std::move(request));
+    }
+    answer_later<Reply>()(fail(Fault::rejected, no_longer_wanted));
+    return {};
+  }
+
+  void host(pb::ProcessSetup setup) {
+    pb::StopRun failure;
+    failure.set_run(setup.id().run());
+    if (const Result<Service> service = setup_.host_service(std::move(setup))) {
+      services_[failure.run()] = *service;
+    } else {
+      failure.set_status(pb::Run::FAILED);
+      failure.set_error(service.error().message);
+      send(handle(), std::move(failure));
+    }
   }
 
   /// Sends and stores what the latest events have led to.
@@ -138,12 +201,23 @@ private:
     for (auto& [run, question] : outbox.to_tuners) {
       consult(run, std::move(question));
     }
+    for (pb::ProcessSetup& setup : outbox.to_host) {
+      host(std::move(setup));
+    }
+    for (auto& [run, order] : outbox.to_services) {
+      if (const auto service = services_.find(run); service != services_.end()) {
+        send(service->second, std::move(order));
+      }
+    }
     for (pb::Notice& notice : outbox.notices) {
       send(setup_.watcher, std::move(notice));
     }
     for (pb::Run& run : outbox.finished) {
       if (const auto tuner = tuners_.extract(run.id()); !tuner.empty()) {
         send_exit(tuner.mapped(), caf::exit_reason::user_shutdown);
+      }
+      if (const auto service = services_.extract(run.id()); !service.empty()) {
+        send_exit(service.mapped(), caf::exit_reason::user_shutdown);
       }
       announce_end(std::move(run));
     }
@@ -202,7 +276,8 @@ private:
         setup_.scheduler, {.tries = 1},
         [this, id = run.record().id()](const Result<pb::PendingReason>& pending_reason) {
           if (JobRun* waiting = table_.find(id); waiting != nullptr && pending_reason) {
-            waiting->set_pending_reason(pending_reason->reason());
+            waiting->set_pending_reason(*pending_reason);
+            act();
           }
         },
         std::move(question));
@@ -258,13 +333,14 @@ private:
     ask<pb::Done>(
         setup_.store, store_policy,
         [this, run](const Result<pb::Done>& stored) {
-          if (!stored) {
+          // A service is resumed from its checkpoint, whether or not its end is stored.
+          if (!stored && run.spec().experiment().has_job()) {
             after(retry_delay, [this, run] { announce_end(run); });
             return;
           }
           pb::RunEnded ended;
           *ended.mutable_run() = run;
-          send(setup_.watcher, std::move(ended));
+          send(setup_.watcher, stored ? ended : unless_stored(ended, stored.error()));
         },
         std::move(request));
   }
@@ -275,6 +351,7 @@ private:
   std::map<std::string, NodeAgent> node_agents_;
   /// By run.
   std::map<std::string, Tuner> tuners_;
+  std::map<std::string, Service> services_;
   /// Those who have asked for a shutdown, and wait for the next commit.
   std::vector<Answer<pb::Done>> shutdowns_;
   bool ticking_ = false;

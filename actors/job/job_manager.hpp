@@ -17,6 +17,8 @@ struct JobManagerSetup {
   /// Gets progress and notices, and each run once its end is stored.
   Watcher watcher;
   std::function<Tuner(const pb::Run&)> spawn_tuner;
+  /// Starts a service in this process, and connects it to the coordinator.
+  std::function<Result<Service>(pb::ProcessSetup)> host_service;
 };
 
 JobManager spawn_job_manager(Services& services, JobManagerSetup setup);

@@ -110,6 +110,18 @@ pb::AllocationRequest request_for_job(const pb::RunSpec& spec) {
   return request;
 }
 
+pb::AllocationRequest request_for_worker(const pb::RunSpec& spec, bool local) {
+  pb::AllocationRequest request;
+  (*request.mutable_requester() = requester_of(spec)).set_local(local);
+  pb::Demand& demand = *request.add_demands();
+  *demand.mutable_resources() = spec.experiment().pool().resources();
+  demand.set_min_nodes(1);
+  if (local) {
+    demand.mutable_resources()->set_cpus(0);
+  }
+  return request;
+}
+
 std::string output_path(const pb::RunSpec& spec, JobId job) {
   return spec.experiment().has_tune() || job.best ? "output/" + job.name() : "output";
 }

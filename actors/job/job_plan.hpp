@@ -16,6 +16,9 @@ std::vector<pb::Group> groups_of(const pb::Job& job);
 /// What one attempt asks the scheduler for.
 pb::AllocationRequest request_for_job(const pb::RunSpec& spec);
 
+/// What one worker of a service asks for. `local` puts it on the coordinator's machine.
+pb::AllocationRequest request_for_worker(const pb::RunSpec& spec, bool local);
+
 /// Where a trial's `{output_dir}` is, within the run's folder.
 std::string output_path(const pb::RunSpec& spec, JobId job);
 

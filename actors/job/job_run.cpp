@@ -7,6 +7,7 @@
 #include "actors/experiment/sweep.hpp"
 #include "actors/job/policies/gang.hpp"
 #include "actors/job/policies/search.hpp"
+#include "actors/job/policies/service.hpp"
 #include "actors/job/policies/sweep.hpp"
 
 namespace troupe {
@@ -24,7 +25,11 @@ JobRun::JobRun(pb::StartJob start, TableState& table)
       started_(table.now),
       assigned_nodes_(start.opened().assigned_nodes()) {
   pb::OpenedRun& opened = *start.mutable_opened();
-  if (is_search(run_.spec())) {
+  if (!run_.spec().experiment().has_job()) {
+    auto service = std::make_unique<ServicePolicy>(*this, opened);
+    service_ = service.get();
+    hand_over(std::move(service));
+  } else if (is_search(run_.spec())) {
     hand_over(std::make_unique<SearchPolicy>(*this, opened));
     if (opened.best().has_trial()) {
       hand_over(GangPolicy::for_winner(*this, opened.best()));
@@ -54,19 +59,20 @@ void JobRun::advance() {
   if (!stopping_ && !ending_) {
     policy().advance();
   }
-  if (all_heard_ && (stopping_ || policy().finished()) && !ending_ && attempts_.empty() &&
-      granted_.empty() && saves_awaited_ == 0) {
+  if ((all_heard_ || service_ != nullptr) && (stopping_ || policy().finished()) && !ending_ &&
+      attempts_.empty() && granted_.empty() && saves_awaited_ == 0) {
     ending_ = true;
     policy().wind_down();
     assigned_nodes_.clear_nodes();
     save_assigned_nodes();
-    table_.once_saved.emplace_back([this] { table_.ended.push_back(run_.id()); });
+    const auto end = [this] { table_.ended.push_back(run_.id()); };
+    service_ != nullptr ? end() : table_.once_saved.push_back(end);
     table_.save_is_urgent = true;
   }
 }
 
 void JobRun::tick() {
-  if (policy().elastic() && table_.now - started_ > rejoining_time) {
+  if ((policy().elastic() || service_ != nullptr) && table_.now - started_ > rejoining_time) {
     for (const std::string& node : std::set(unheard_)) {
       lose(node, "one of its nodes did not come back");
     }
@@ -86,9 +92,12 @@ void JobRun::withdraw_requests() {
   }
 }
 
-void JobRun::set_pending_reason(const std::string& reason) {
-  if (waits_for_room() && std::exchange(pending_reason_, reason) != reason) {
+void JobRun::set_pending_reason(const pb::PendingReason& reason) {
+  if (waits_for_room() && std::exchange(pending_reason_, reason.reason()) != reason.reason()) {
     table_.changed.insert(run_.id());
+    if (service_ != nullptr) {
+      service_->note_pending(reason);
+    }
   }
 }
 
@@ -167,6 +176,12 @@ void JobRun::revoke(const pb::AllocationRevoked& revoked) {
   }
 }
 
+void JobRun::stop(const pb::StopRun& request) {
+  if (service_ == nullptr || !service_->stops_by_itself(request)) {
+    stop(request.status(), request.error());
+  }
+}
+
 void JobRun::stop(pb::Run::Status status, const std::string& error) {
   stop_error_ = stopping_ ? stop_error_ : error;
   stopping_ = stopping_.value_or(status);
@@ -196,12 +211,13 @@ void JobRun::review(Attempts::iterator entry) {
       closing_.emplace(token, node);
     }
   }
-  once_saved(stopping_.has_value(), [this, token, nodes] {
+  const auto forget = [this, token, nodes] {
     for (const std::string& node : nodes) {
       closing_.erase({token, node});
       table_.outbox.orders[node].add_forget(token);
     }
-  });
+  };
+  service_ != nullptr ? forget() : once_saved(stopping_.has_value(), forget);
   policy().close(attempt);
 }
 
@@ -303,7 +319,10 @@ void JobRun::notify(const std::string& text) {
   notice.set_text(text);
 }
 
-pb::Progress JobRun::take_progress() {
+std::optional<pb::Progress> JobRun::take_progress() {
+  if (service_ != nullptr) {
+    return std::nullopt;
+  }
   pb::Progress progress;
   progress.set_run(run_.id());
   *progress.mutable_places() = assigned_nodes_.places();

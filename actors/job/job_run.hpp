@@ -11,6 +11,8 @@
 
 namespace troupe {
 
+class ServicePolicy;
+
 /// Keeps track of one run's allocations and attempts, through lost nodes and restarts of the
 /// coordinator. Its Policy decides what those attempts run.
 ///
@@ -20,6 +22,8 @@ namespace troupe {
 /// 2. A node keeps each assignment, ended or not, until that attempt's outcome is stored.
 /// 3. After a restart, nothing starts until each of those nodes has reported its assignments, or
 ///    its lease has run out.
+///
+/// A service needs only the first, since its work is safe to repeat from its last checkpoint.
 class JobRun {
 public:
   /// By token.
@@ -33,6 +37,8 @@ public:
   [[nodiscard]] const pb::Run& record() const { return run_; }
   [[nodiscard]] const pb::AssignedNodes& assigned_nodes() const { return assigned_nodes_; }
   [[nodiscard]] Policy& policy() const { return *policies_.back(); }
+  /// The same, if the run is a service. Otherwise null.
+  [[nodiscard]] ServicePolicy* service() const { return service_; }
   [[nodiscard]] bool waits_for_room() const { return !requested_.empty(); }
 
   // ---- Events
@@ -42,7 +48,9 @@ public:
   void tick();
   void use(const pb::AllocationGranted& grant);
   void revoke(const pb::AllocationRevoked& revoked);
-  void set_pending_reason(const std::string& reason);
+  void set_pending_reason(const pb::PendingReason& reason);
+  /// Gives a service the time to save its work first.
+  void stop(const pb::StopRun& request);
   /// Stops every attempt, and then ends. The first status and error stand.
   void stop(pb::Run::Status status, const std::string& error = "");
 
@@ -53,7 +61,8 @@ public:
   /// No process of that incarnation is left, or none that the run waits for.
   void lose(const std::string& node, const std::string& why);
 
-  pb::Progress take_progress();
+  /// Nothing for a service, which tells of its own progress.
+  std::optional<pb::Progress> take_progress();
   [[nodiscard]] pb::Run result() const;
 
   // ---- For its policy
@@ -64,9 +73,14 @@ public:
   [[nodiscard]] std::optional<pb::Run::Status> stopping() const { return stopping_; }
   [[nodiscard]] bool ending() const { return ending_; }
   [[nodiscard]] const std::string& pending_reason() const { return pending_reason_; }
+  /// The submitter's, for a local pool.
+  [[nodiscard]] const auto& environment() const { return environment_; }
   Attempts& attempts() { return attempts_; }
   /// How many allocations it has asked for, and has not yet started an attempt on.
   [[nodiscard]] std::size_t awaited() const { return requested_.size() + granted_.size(); }
+  [[nodiscard]] bool awaits(std::uint64_t token) const {
+    return requested_.contains(token) || granted_.contains(token);
+  }
 
   /// Returns the allocation's token.
   std::uint64_t request(const pb::AllocationRequest& request);
@@ -98,6 +112,7 @@ private:
   google::protobuf::RepeatedPtrField<std::string> environment_;
   Instant started_;
   std::vector<std::unique_ptr<Policy>> policies_;
+  ServicePolicy* service_ = nullptr;
 
   pb::AssignedNodes assigned_nodes_;
   /// Those of them that the store has, and those that have not reported since a restart.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <limits>
 #include "actors/experiment/resources.hpp"
 
 namespace troupe {
@@ -71,7 +72,7 @@ double JobTable::join(pb::Join& request) {
     state_.nodes.erase(ancestor);
   }
   // Until it has the answer, it may still go by a longer lease that it had.
-  const double lease = request.node().local() ? 0 : lease_seconds_;
+  const double lease = request.node().embedded() ? 0 : lease_seconds_;
   KnownNode& known = state_.nodes[node];
   known = {request.node().name(), request.session(), state_.now, std::max(lease, known.lease)};
   state_.outbox.orders.erase(node);
@@ -86,6 +87,10 @@ double JobTable::join(pb::Join& request) {
       pb::HeldAllocation& held = *request.add_held();
       held.set_token(token);
       *held.mutable_requester() = run->policy().request().requester();
+      if (assignment.id().spare()) {
+        held.mutable_requester()->set_priority(std::numeric_limits<int>::min());
+        held.mutable_requester()->set_preemptible(true);
+      }
       *held.mutable_allocations() = assignment.allocations();
     }
   }
@@ -181,7 +186,9 @@ Outbox JobTable::take_outbox() {
 std::vector<pb::Progress> JobTable::take_progress() {
   std::vector<pb::Progress> all;
   for (const std::string& id : std::exchange(state_.changed, {})) {
-    all.push_back(runs_.at(id).take_progress());
+    if (std::optional<pb::Progress> progress = runs_.at(id).take_progress()) {
+      all.push_back(std::move(*progress));
+    }
   }
   return all;
 }

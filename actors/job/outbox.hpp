@@ -19,6 +19,10 @@ struct Outbox {
   std::vector<pb::WriteFiles> to_artifacts;
   /// With the id of the run whose tuner is meant.
   std::vector<std::pair<std::string, pb::TunerQuestion>> to_tuners;
+  /// The same, for the main process of a service.
+  std::vector<std::pair<std::string, pb::ServiceOrder>> to_services;
+  /// The trainers that are to start in the coordinator's own process.
+  std::vector<pb::ProcessSetup> to_host;
   /// The final records of runs that have ended, and have left the table.
   std::vector<pb::Run> finished;
 };

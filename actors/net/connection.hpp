@@ -37,7 +37,7 @@ private:
   ssl_ctx_st* context_;
 };
 
-/// A non-blocking socket, with TLS on it unless both ends are on one machine's socketpair.
+/// A non-blocking socket, with TLS on it unless it is a local one.
 class Connection {
 public:
   enum class State : std::uint8_t { ok, wants_read, wants_write, closed, refused };

@@ -11,7 +11,7 @@ namespace troupe {
 /// A connection that may carry actors' messages.
 struct Peer {
   Connection connection;
-  /// The node id that it announced. Empty for a socketpair.
+  /// The node id that it announced. Empty on a local socket.
   std::string node = {};
 };
 

@@ -7,7 +7,10 @@
 #include <cerrno>
 #include <vector>
 
+#include "actors/base/text.hpp"
+#include "actors/net/frames.hpp"
 #include "actors/net/sockets.hpp"
+#include "messages/service.pb.h"
 
 namespace troupe {
 namespace {
@@ -16,6 +19,8 @@ namespace {
 constexpr std::size_t max_callers = 512;
 constexpr std::size_t accepts_per_turn = 64;
 constexpr std::size_t refusals_logged_per_minute = 10;
+/// Comes before the name of a local socket. TLS never begins with it.
+constexpr char handover_mark = '@';
 
 }  // namespace
 
@@ -36,15 +41,17 @@ void Listener::run() {
   while (!stop_.requested()) {
     std::vector<pollfd> watched{{stop_.fd(), POLLIN, 0}, {socket_.get(), POLLIN, 0}};
     for (const Caller& caller : callers_) {
-      watched.push_back({caller.handshake.fd(), caller.handshake.poll_events(), 0});
+      watched.push_back(caller.handshake
+                            ? pollfd{caller.handshake->fd(), caller.handshake->poll_events(), 0}
+                            : pollfd{caller.socket.get(), POLLIN, 0});
     }
     ::poll(watched.data(), watched.size(),
-           callers_.empty() ? -1 : milliseconds_until(callers_.front().handshake.deadline()));
+           callers_.empty() ? -1 : milliseconds_until(callers_.front().deadline));
 
     const Instant now = Clock::now();
     auto entry = watched.begin() + 2;
     for (auto caller = callers_.begin(); caller != callers_.end(); ++entry) {
-      const bool due = entry->revents != 0 || now >= caller->handshake.deadline();
+      const bool due = entry->revents != 0 || now >= caller->deadline;
       caller = due && serve(*caller) ? callers_.erase(caller) : std::next(caller);
     }
     if (watched[1].revents != 0) {
@@ -67,21 +74,66 @@ void Listener::accept_callers() {
       note_refusal(callers_.front().address, "too many connections are in their handshake");
       callers_.pop_front();
     }
-    send_without_delay(socket.get());
-    Address address = remote_address(socket.get());
-    callers_.push_back(
-        {Handshake(Connection(std::move(socket), tls_), own_node_), std::move(address)});
+    if (tls_) {
+      send_without_delay(socket.get());
+      Address address = remote_address(socket.get());
+      callers_.push_back({std::move(socket), std::move(address)});
+    } else if (is_own_user(socket.get())) {
+      callers_.push_back({std::move(socket), {}});
+    }
   }
 }
 
 bool Listener::serve(Caller& caller) {
-  const Result<bool> complete = caller.handshake.advance();
+  Result<bool> complete = true;
+  if (Clock::now() >= caller.deadline) {
+    complete = fail("it did not finish the handshake within {}",
+                    format_seconds(to_seconds(Handshake::time_limit)));
+  } else if (!caller.handshake) {
+    complete = (tls_ ? greet_remote(caller) : greet_local(caller)).map([] { return true; });
+  }
+  if (complete && caller.handshake) {
+    complete = caller.handshake->advance();
+    if (complete.value_or(false)) {
+      on_peer_(caller.handshake->take());
+    }
+  }
   if (!complete) {
     note_refusal(caller.address, complete.error().message);
-  } else if (*complete) {
-    on_peer_(caller.handshake.take());
   }
   return complete.value_or(true);
+}
+
+Result<> Listener::greet_remote(Caller& caller) {
+  std::string first(1 + LocalSocket::name_size, '\0');
+  const int socket = caller.socket.get();
+  if (::recv(socket, first.data(), 1, MSG_PEEK | MSG_DONTWAIT) != 1 || first[0] != handover_mark) {
+    caller.handshake.emplace(Connection(std::move(caller.socket), tls_), own_node_);
+    return {};
+  }
+  if (::recv(socket, first.data(), first.size(), MSG_DONTWAIT) != std::ssize(first)) {
+    return fail("it does not speak Troupe's protocol");
+  }
+  pb::LocalCall call;
+  call.set_key(tls_->key().secret);
+  send_message(TRY(connect_locally(first.substr(1))).get(), call, std::array{socket});
+  return {};
+}
+
+Result<> Listener::greet_local(Caller& caller) {
+  pb::LocalCall call;
+  std::vector<Fd> handed_over;
+  if (!receive_message(caller.socket.get(), call, &handed_over)) {
+    return {};
+  }
+  if (handed_over.empty()) {
+    on_peer_({Connection(std::move(caller.socket))});
+  } else {
+    caller.address = remote_address(handed_over[0].get());
+    auto tls = TRY(Tls::create({call.key()}, Tls::Side::server));
+    caller.handshake.emplace(Connection(std::move(handed_over[0]), std::move(tls)), own_node_);
+  }
+  return {};
 }
 
 void Listener::note_refusal(const Address& address, const std::string& reason) {
@@ -94,14 +146,24 @@ void Listener::note_refusal(const Address& address, const std::string& reason) {
   }
 }
 
-Result<Peer> dial(const Address& address, const ClusterKey& key, const std::string& own_node) {
+Result<Peer> dial(const Address& address, const ClusterKey& key, const std::string& own_node,
+                  const std::string& local_socket) {
   Fd socket = TRY(connect_to(address, Handshake::time_limit));
+  if (!local_socket.empty()) {
+    write_all(socket.get(), handover_mark + local_socket);
+  }
   auto tls = TRY(Tls::create(key, Tls::Side::client));
   Handshake handshake(Connection(std::move(socket), std::move(tls)), own_node);
   while (!TRY(handshake.advance())) {
     wait_for(handshake.fd(), handshake.poll_events(), handshake.deadline());
   }
   return handshake.take();
+}
+
+Result<Peer> dial_locally(const std::string& local_socket) {
+  Fd socket = TRY(connect_locally(local_socket));
+  send_message(socket.get(), pb::LocalCall());
+  return Peer{Connection(std::move(socket))};
 }
 
 }  // namespace troupe

@@ -8,10 +8,14 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <fcntl.h>
+#include <sys/un.h>
+#include <unistd.h>
 #include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <system_error>
+#include "actors/base/hash.hpp"
 
 namespace troupe {
 namespace {
@@ -147,6 +151,44 @@ Result<std::array<Fd, 2>> socket_pair() {
     return system_failure("cannot create a socket pair");
   }
   return std::array{Fd(ends[0]), Fd(ends[1])};
+}
+
+namespace {
+
+/// Calls `bind` or `connect` with the name, in the kernel's abstract namespace.
+bool use_name(const auto& call, const Fd& socket, const std::string& name) {
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  const std::size_t size = 1 + name.copy(&address.sun_path[1], LocalSocket::name_size);
+  return socket && call(socket.get(), reinterpret_cast<sockaddr*>(&address),
+                        static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + size)) == 0;
+}
+
+}  // namespace
+
+Result<LocalSocket> listen_locally() {
+  LocalSocket local{Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+                    "troupe-" + to_hex(random_bytes(12))};
+  if (!use_name(::bind, local.fd, local.name) || ::listen(local.fd.get(), SOMAXCONN) != 0) {
+    return system_failure("cannot create a socket");
+  }
+  return local;
+}
+
+Result<Fd> connect_locally(const std::string& name) {
+  // Without blocking, in case the other process is frozen and its queue is full.
+  Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!use_name(::connect, socket, name) || !is_own_user(socket.get())) {
+    return fail(Fault::unreachable, "the process that it asks for is not there");
+  }
+  ::fcntl(socket.get(), F_SETFL, 0);
+  return socket;
+}
+
+bool is_own_user(int socket) {
+  ucred peer = {};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == ::geteuid();
 }
 
 Address local_address(int socket) { return address_of(socket, ::getsockname); }

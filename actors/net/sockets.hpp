@@ -24,6 +24,20 @@ std::vector<std::string> interface_addresses(bool with_ipv6);
 bool is_this_machine(const std::string& host);
 Result<std::array<Fd, 2>> socket_pair();
 
+/// A listening Unix socket that has a random name and no file. Accepting from it does not block.
+struct LocalSocket {
+  static constexpr std::size_t name_size = 31;
+
+  Fd fd;
+  std::string name;
+};
+
+Result<LocalSocket> listen_locally();
+/// Fails unless whoever listens there is this same user.
+Result<Fd> connect_locally(const std::string& name);
+/// Anyone on the machine can connect to a LocalSocket, so check each connection with this.
+bool is_own_user(int socket);
+
 Address local_address(int socket);
 Address remote_address(int socket);
 

@@ -46,8 +46,9 @@ AssignmentLogs::Piece AssignmentLogs::read(std::size_t log, pb::WriteFiles& requ
   const pb::StartAssignment& plan = assignment_->plan();
   const std::uint64_t sent = logs_[log].sent;
   const bool reports = log >= processes();
-  const std::string path = log_path({JobId::of(plan.id()), plan.id().attempt(),
-                                     plan.processes(static_cast<int>(log % processes())).rank()});
+  const std::string path =
+      log_path({plan.has_service() ? JobId() : JobId::of(plan.id()), plan.id().attempt(),
+                plan.processes(static_cast<int>(log % processes())).rank()});
   request.set_run(plan.id().run());
   pb::FilePiece& piece = reports ? *request.mutable_reports() : *request.add_pieces();
   piece.mutable_file()->set_path(reports ? "receipts/" + path : path);

@@ -11,6 +11,7 @@
 #include "actors/experiment/run_record.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/bundle.hpp"
+#include "actors/store/files/folder.hpp"
 #include "actors/store/files/publication.hpp"
 
 namespace troupe {
@@ -181,6 +182,9 @@ Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCal
   add_values(plan_.trial(), plan_.absent(), stage_.values, stage_.lists);
   stage_.values["output_dir"] = output_folder();
   TRY(prepare_folders(artifacts, saves));
+  if (plan_.has_service()) {
+    return prepare_service(saves);
+  }
   if (const pb::Command& command = plan_.processes(0).command();
       !command.argv().empty() && command.argv(0) == "{troupe}") {
     stage_.values["troupe"] = own_program();
@@ -221,6 +225,21 @@ Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
   TRY(make_folders(output_folder()));
   if (!id.check()) {
     private_folders_ = TRY(fill_private_folders(plan_, place_, !where_.shares_folder, saves));
+  }
+  return {};
+}
+
+Result<> AssignmentWork::prepare_service(const ArtifactCalls& saves) {
+  pb::ProcessSetup& setup = stage_.service = plan_.service();
+  *setup.mutable_route() = where_.route;
+  *setup.mutable_allocation() = plan_.allocations(0);
+  *setup.mutable_environment() = plan_.environment();
+  setup.set_folder(stage_.folder);
+  for (const pb::FileDigest& file : setup.run().spec().plugins()) {
+    pb::Plugin& plugin = *setup.add_plugins();
+    plugin.set_name(file.path());
+    plugin.set_library(
+        TRY(read_whole(saves, plan_.id().run(), Path(plugins_folder) / file.sha256())));
   }
   return {};
 }

@@ -48,6 +48,7 @@ private:
   void run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts);
   Result<> stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
   Result<> prepare_folders(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  Result<> prepare_service(const ArtifactCalls& saves);
   Result<> restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
   /// Where the command will look for its checkpoints.
   [[nodiscard]] Path named_checkpoint_folder() const;

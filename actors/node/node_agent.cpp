@@ -37,43 +37,7 @@ public:
                  std::shared_ptr<ProcessLauncher> process_launcher)
       : Actor(config, services), node_(std::move(node)), launcher_(std::move(process_launcher)) {}
 
-  const char* name() const override { return "runner"; }
-
-  void join(const Coordinator& coordinator, const Agent& agent, const NodeAddresses& where,
-            const Answer<void>& then) {
-    where_ = where;
-    coordinator_ = nullptr;
-    early_orders_.clear();
-    pb::Join request;
-    *request.mutable_node() = node_;
-    request.set_incarnation(launcher_->incarnation());
-    request.set_session(++session_);
-    for (auto& [token, assignment] : assignments_) {
-      assignment.has_news = false;
-      if (!assignment.work->abandoned()) {
-        *request.add_assignments() = assignment.state();
-      }
-    }
-    ask<pb::Welcome>(
-        coordinator, over_the_link,
-        [=, this, session = session_, sent = launcher_->lease_time()](Result<pb::Welcome> welcome) {
-          if (welcome && session == session_) {
-            settle_in(coordinator, *welcome, sent);
-          }
-          then(welcome.map([](const pb::Welcome&) {}));
-        },
-        std::move(request), agent, handle());
-  }
-
-  void retire(Answer<void> then) {
-    retired_ = std::move(then);
-    for (const auto& [token, assignment] : assignments_) {
-      assignment.work->stop(pb::Exit::NODE_LEFT);
-      assignment.work->stop_waiting();
-    }
-    last_exit_ = now();
-    pump();
-  }
+  const char* name() const override { return "node agent"; }
 
 private:
   struct Assignment {
@@ -95,16 +59,28 @@ private:
   };
 
   Behavior make_behavior() override {
-    return {[this](pb::Orders& orders) {
-      if (orders.session() != session_) {
-        return;
-      }
-      if (coordinator_) {
-        obey(orders);
-      } else {
-        early_orders_.push_back(std::move(orders));
-      }
-    }};
+    return {
+        [this](pb::Orders& orders) {
+          if (orders.session() == session_) {
+            coordinator_ ? obey(orders) : early_orders_.push_back(std::move(orders));
+          }
+        },
+        [this](const pb::Connect& link, const caf::actor& coordinator,
+               const Client& client) -> Later<pb::Done> {
+          join(link, caf::actor_cast<Coordinator>(coordinator), client, answer_later<pb::Done>());
+          return {};
+        },
+        [this](const pb::CheckIdle&) -> caf::result<pb::Done> {
+          if (!assignments_.empty() && launcher_->lease_time() <= lease_end_) {
+            return to_caf({Fault::rejected, "it has assignments"});
+          }
+          return pb::Done();
+        },
+        [this](const pb::Leave&) -> Later<pb::Done> {
+          retire(answer_later<pb::Done>());
+          return {};
+        },
+    };
   }
 
   void release() override {
@@ -118,6 +94,42 @@ private:
   }
 
   // ---- The link
+
+  void join(const pb::Connect& link, const Coordinator& coordinator, const Client& client,
+            const Answer<pb::Done>& then) {
+    where_ = {false, link.own_address(), link.coordinator_address(), link.route()};
+    coordinator_ = nullptr;
+    early_orders_.clear();
+    pb::Join request;
+    *request.mutable_node() = node_;
+    request.set_incarnation(launcher_->incarnation());
+    request.set_session(++session_);
+    for (auto& [token, assignment] : assignments_) {
+      assignment.has_news = false;
+      if (!assignment.work->abandoned()) {
+        *request.add_assignments() = assignment.state();
+      }
+    }
+    ask<pb::Welcome>(
+        coordinator, over_the_link,
+        [=, this, session = session_, sent = launcher_->lease_time()](Result<pb::Welcome> welcome) {
+          if (welcome && session == session_) {
+            settle_in(coordinator, *welcome, sent);
+          }
+          then(welcome.map([](const pb::Welcome&) { return pb::Done(); }));
+        },
+        std::move(request), client, handle());
+  }
+
+  void retire(Answer<pb::Done> then) {
+    retired_ = std::move(then);
+    for (const auto& [token, assignment] : assignments_) {
+      assignment.work->stop(pb::Exit::NODE_LEFT);
+      assignment.work->stop_waiting();
+    }
+    last_exit_ = now();
+    pump();
+  }
 
   void settle_in(const Coordinator& coordinator, pb::Welcome& welcome, Duration sent) {
     coordinator_ = coordinator;
@@ -177,7 +189,7 @@ private:
 
   /// From when the request was sent, which is no later than the coordinator counts from.
   void extend_lease(Duration sent) {
-    launcher_->set_lease_end(sent + lease_);
+    launcher_->set_lease_end(lease_end_ = sent + lease_);
     after(lease_ / renewals_per_lease, [this, session = session_] {
       if (session == session_ && coordinator_) {
         ask<pb::Done>(
@@ -424,14 +436,14 @@ private:
     if (busy || (!assignments_.empty() && coordinator_ && !overdue)) {
       return;
     }
-    const Answer<void> then = std::exchange(retired_, nullptr);
+    const Answer<pb::Done> then = std::exchange(retired_, nullptr);
     if (coordinator_) {
       ask<pb::Done>(
-          coordinator_, {.deadline = 1s, .tries = 1}, [then](const Result<pb::Done>&) { then({}); },
-          renewal(true));
+          coordinator_, {.deadline = 1s, .tries = 1},
+          [then](const Result<pb::Done>&) { then(pb::Done()); }, renewal(true));
       coordinator_ = nullptr;
     } else {
-      then({});
+      then(pb::Done());
     }
   }
 
@@ -442,6 +454,7 @@ private:
   std::uint64_t session_ = 0;
   std::vector<pb::Orders> early_orders_;
   Duration lease_{};
+  Duration lease_end_{};
   Contact contact_;
   NodeAddresses where_;
   /// The coordinator's folder, as it sees that.
@@ -454,14 +467,9 @@ private:
   bool sending_ = false;
   std::uint64_t last_logged_ = 0;
   bool ticking_ = false;
-  Answer<void> retired_;
+  Answer<pb::Done> retired_;
   Instant last_exit_;
 };
-
-void with_node_agent(const NodeAgent& node_agent, std::function<void(NodeAgentActor&)> assignment) {
-  auto& actor = dynamic_cast<NodeAgentActor&>(*caf::actor_cast<caf::abstract_actor*>(node_agent));
-  post_to(actor.ctrl(), [&actor, assignment = std::move(assignment)] { assignment(actor); });
-}
 
 }  // namespace
 
@@ -469,20 +477,6 @@ NodeAgent spawn_node_agent(Services& services, pb::NodeInfo node,
                            std::shared_ptr<ProcessLauncher> process_launcher) {
   return services.system.spawn<NodeAgentActor>(services, std::move(node),
                                                std::move(process_launcher));
-}
-
-void join_with(const NodeAgent& node_agent, Coordinator coordinator, Agent agent,
-               NodeAddresses where, Answer<void> then) {
-  with_node_agent(node_agent,
-                  [coordinator = std::move(coordinator), agent = std::move(agent),
-                   where = std::move(where), then = std::move(then)](NodeAgentActor& self) {
-                    self.join(coordinator, agent, where, then);
-                  });
-}
-
-void retire(const NodeAgent& node_agent, Answer<void> then) {
-  with_node_agent(node_agent,
-                  [then = std::move(then)](NodeAgentActor& self) { self.retire(then); });
 }
 
 }  // namespace troupe

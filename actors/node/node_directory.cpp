@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <thread>
 
+#include <unistd.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
@@ -43,6 +44,8 @@ Result<bool> claim(NodeDirectory& directory) {
       return false;
     }
   }
+  // So that a coordinator can stop the node that an earlier one has left on its machine.
+  write_all(directory.owner.get(), fmt::format("{:10}", ::getpid()));
   return true;
 }
 

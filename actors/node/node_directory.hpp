@@ -5,6 +5,7 @@
 
 #include "actors/node/own_launch.hpp"
 #include "actors/process/lease_clock.hpp"
+#include "messages/service.pb.h"
 #include "troupe/workplace.hpp"
 
 namespace troupe {
@@ -42,6 +43,7 @@ struct NodeAddresses {
   /// This node's, for other nodes; and the coordinator's, from here. Empty without a TCP link.
   std::string address;
   std::string coordinator_address;
+  pb::Route route;
 };
 
 }  // namespace troupe

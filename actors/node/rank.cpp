@@ -4,10 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include <csignal>
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/process/process_tree.hpp"
+#include "actors/process/service_process.hpp"
 
 namespace troupe {
 namespace {
@@ -111,6 +113,16 @@ void Rank::run(pb::Exit& exit) {
 }
 
 Result<> Rank::start() {
+  slot_.program.limits().memory = plan_.memory();
+  slot_.program.limits().needs_contact = assignment_.plan.elastic();
+  if (assignment_.plan.has_service()) {
+    // A built-in objective needs no files, so the experiment's folder need not be on this machine.
+    const Path& folder = assignment_.stage.folder;
+    slot_.workplace.folder = path_exists(folder) ? folder : assignment_.directory.work();
+    slot_.workplace.environment = assignment_.directory.environment;
+    slot_.program.surroundings = {};
+    return start_service_process(slot_.program, assignment_.stage.service);
+  }
   if (assignment_.directory.launch && !assignment_.plan.id().check()) {
     console_ = TRY(RankConsole::open(*assignment_.directory.launch, assignment_.plan, plan_));
     if (!console_->folder().empty()) {
@@ -123,8 +135,6 @@ Result<> Rank::start() {
                   assignment_.stage, assignment_.directory, TRY(slot_.channel.open()));
   slot_.workplace.folder = assignment_.stage.folder;
   slot_.workplace.environment = std::move(command.environment);
-  slot_.program.limits().memory = plan_.memory();
-  slot_.program.limits().needs_contact = assignment_.plan.elastic();
   const Path& shared = assignment_.stage.shared_checkpoint_dir;
   slot_.program.surroundings = {{terminal_for(STDOUT_FILENO), terminal_for(STDERR_FILENO)},
                                 shared.empty() ? "" : assignment_.stage.checkpoint_dir,
@@ -165,8 +175,14 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
     if (assignment_.checkpoints != nullptr) {
       assignment_.checkpoints->note_stop();
     }
-    // Python's fault handler answers SIGABRT with the stacks of all threads.
-    program.terminate(cause == pb::Exit::HUNG ? SIGABRT : signal);
+    if (assignment_.plan.has_service()) {
+      // Not its tree: a worker would take what a stopped objective prints for a reward.
+      ::kill(program.pid(), SIGTERM);
+      ::kill(program.pid(), SIGCONT);
+    } else {
+      // Python's fault handler answers SIGABRT with the stacks of all threads.
+      program.terminate(cause == pb::Exit::HUNG ? SIGABRT : signal);
+    }
     attend(Clock::now() + from_seconds(job.grace() + (cause == pb::Exit::HUNG ? 1 : 0)),
            assignment_.abandon);
     program.stop();

@@ -26,6 +26,8 @@ struct Stage {
   Path shared_checkpoint_dir;
   pb::Rendezvous rendezvous;
   std::unique_ptr<Framework> framework;
+  /// Only for a process of a service.
+  pb::ProcessSetup service;
 };
 
 struct RankCommand {

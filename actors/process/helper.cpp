@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 
+#include "actors/base/machine.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/bundle.hpp"
 
@@ -17,6 +18,8 @@ namespace troupe {
 namespace {
 
 constexpr int parent_socket = 3;
+/// A worker process takes on its run's `env`, whose LD_LIBRARY_PATH might not suit this program.
+const Environment first_environment = current_environment();  // NOLINT(cert-err58-cpp)
 
 }  // namespace
 
@@ -37,9 +40,13 @@ Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int soc
   arguments.insert(arguments.begin(), "troupe");
   std::vector<char*> argv(arguments.size() + 1);
   std::ranges::transform(arguments, argv.begin(), [](std::string& word) { return word.data(); });
+  Environment environment = first_environment;
+  std::vector<char*> variables(environment.size() + 1);
+  std::ranges::transform(environment, variables.begin(),
+                         [](std::string& entry) { return entry.data(); });
   pid_t pid = -1;
-  const int error =
-      ::posix_spawn(&pid, own_executable().c_str(), &actions, &attributes, argv.data(), environ);
+  const int error = ::posix_spawn(&pid, own_executable().c_str(), &actions, &attributes,
+                                  argv.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "actors/base/files.hpp"
-#include "actors/process/frames.hpp"
+#include "actors/net/frames.hpp"
 
 namespace troupe {
 

@@ -56,8 +56,14 @@ Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   environment = params.environment().empty()
                     ? current_environment()
                     : Environment(params.environment().begin(), params.environment().end());
-  const int threads = std::max(1, static_cast<int>(experiment.pool().resources().cpus()));
-  set_variable(environment, "OMP_NUM_THREADS", std::to_string(threads));
+  if (params.furnished()) {
+    environment = current_environment();
+    return {};
+  }
+  if (params.has_allocation()) {
+    const int threads = std::max(1, static_cast<int>(experiment.pool().resources().cpus()));
+    set_variable(environment, "OMP_NUM_THREADS", std::to_string(threads));
+  }
   set_variable(environment, "PWD", params.folder());
   // Otherwise the order of a Python set, and any reward that follows from it, differs by worker.
   if (std::ranges::none_of(environment, [](const std::string& entry) {
@@ -68,7 +74,9 @@ Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   for (const auto& [name, value] : experiment.env()) {
     set_variable(environment, name, value);
   }
-  confine(environment, params.allocation());
+  if (params.has_allocation()) {
+    confine(environment, params.allocation());
+  }
   if (!trim(experiment.setup()).empty()) {
     environment = TRY(environment_after(experiment.setup(), workplace));
   }

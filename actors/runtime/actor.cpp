@@ -29,15 +29,42 @@ caf::error explain_exception(caf::scheduled_actor* self, std::exception_ptr& thr
   return to_caf(error);
 }
 
+class Caller final : public caf::event_based_actor {
+public:
+  using Start = std::function<void(Supervision&, std::function<void()>)>;
+
+  Caller(caf::actor_config& config, Start start)
+      : event_based_actor(config), start_(std::move(start)), supervision_(*this) {}
+
+  caf::behavior make_behavior() override {
+    std::exchange(start_, nullptr)(supervision_, [this] { quit(); });
+    return {[](caf::unit_t) {}};
+  }
+
+  void on_exit() override { supervision_.clear(); }
+
+private:
+  Start start_;
+  Supervision supervision_;
+};
+
 }  // namespace
+
+void spawn_caller(Services& services, Caller::Start start) {
+  services.system.spawn<Caller>(std::move(start));
+}
 
 void post_to(const caf::strong_actor_ptr& actor, std::function<void()> callback) {
   actor->enqueue(as_mail(std::move(callback)), current_execution_unit());
 }
 
 void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> callback) {
+  send_and_run(actor, as_mail(std::move(callback)));
+}
+
+void send_and_run(const caf::strong_actor_ptr& actor, caf::mailbox_element_ptr mail) {
   HandOff hand_off(actor->get()->home_system());
-  actor->enqueue(as_mail(std::move(callback)), &hand_off);
+  actor->enqueue(std::move(mail), &hand_off);
   hand_off.run_woken_actors();
 }
 
@@ -62,6 +89,37 @@ void Supervision::after(Duration delay, std::function<void()> callback) {
 
 void Supervision::watch(const caf::actor_addr& peer, std::function<void(const Error&)> on_down) {
   expect(peer, std::move(on_down));
+}
+
+void Supervision::clear() {
+  // Or a peer that lives long would remember every actor that has ever watched it.
+  for (const auto& [peer, callbacks] : std::exchange(peers_, {})) {
+    self_.demonitor(peer);
+  }
+}
+
+void Supervision::send_request(Request request) {
+  if (!request.peer) {
+    request.on_error({Fault::unreachable, "the link is down"});
+    return;
+  }
+  const caf::message_id id = self_.new_request_id(caf::message_priority::normal);
+  // A request that is sent once may be large, so it is moved rather than kept for another try.
+  request.peer->enqueue(
+      caf::make_mailbox_element(
+          self_.ctrl(), id, {},
+          request.policy.tries > 1 ? request.content : std::move(request.content)),
+      self_.context());
+  self_.request_response_timeout(caf::duration(request.policy.deadline), id);
+  caf::message_handler on_error([this, request](caf::error& error) mutable {
+    if (error == caf::sec::request_timeout && --request.policy.tries > 0) {
+      send_request(request);
+    } else if (settle(request.peer.address(), request.ticket)) {
+      request.on_error(from_caf(error));
+    }
+  });
+  self_.add_multiplexed_response_handler(id.response_id(),
+                                         caf::behavior(request.on_reply.or_else(on_error)));
 }
 
 std::uint64_t Supervision::expect(const caf::actor_addr& peer,

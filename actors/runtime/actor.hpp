@@ -15,7 +15,7 @@
 
 namespace troupe {
 
-/// Code for an actor to run as if it were a message. It never leaves the process.
+/// Code that an actor has left for itself, to run after a timer or after work on another thread.
 struct Callback {
   std::function<void()> run;
 };
@@ -32,6 +32,9 @@ void post_to(const caf::strong_actor_ptr& actor, std::function<void()> callback)
 /// The same, from a job that goes on to block, and so cannot leave the actor until it returns.
 void post_and_run(const caf::strong_actor_ptr& actor, std::function<void()> callback);
 
+/// Sends a message in that way.
+void send_and_run(const caf::strong_actor_ptr& actor, caf::mailbox_element_ptr mail);
+
 /// From inside the actor itself.
 void post_within(caf::scheduled_actor& actor, std::function<void()> callback);
 
@@ -44,8 +47,8 @@ struct RetryPolicy {
 /// A large checkpoint on a slow disk takes minutes.
 inline constexpr RetryPolicy store_policy{.deadline = 30min, .tries = 1};
 
-/// A dead process's link closes a moment before its agent can say how it died.
-inline constexpr Duration wait_for_exit_status = 250ms;
+/// For a request that waits through a restart of the coordinator, however long its lease is.
+inline constexpr RetryPolicy until_answered{.deadline = 31 * 24h, .tries = 1};
 
 /// The part of an actor that does not depend on its interface: timers, and who is watched and
 /// asked. CAF never fails a request because a link went down, so that is done here.
@@ -56,21 +59,67 @@ public:
   void after(Duration delay, std::function<void()> callback);
   void watch(const caf::actor_addr& peer, std::function<void(const Error&)> on_down);
 
+  /// Sends a request, and calls `then` once with its reply or with why there is none.
+  template <class Reply>
+  void ask(const caf::actor& peer, RetryPolicy policy, caf::message request, Answer<Reply> then) {
+    const auto shared = std::make_shared<Answer<Reply>>(std::move(then));
+    const auto on_error = [shared](const Error& error) { (*shared)(Failure(error)); };
+    const std::uint64_t ticket = expect(peer.address(), on_error);
+    send_request({peer, ticket, policy, std::move(request), on_error,
+                  caf::message_handler([=, this](Reply& reply) {
+                    if (settle(peer.address(), ticket)) {
+                      (*shared)(std::move(reply));
+                    }
+                  })});
+  }
+
+  /// Drops every callback, and with them the handles that they hold.
+  void clear();
+
+private:
+  struct Request {
+    caf::actor peer;
+    std::uint64_t ticket;
+    RetryPolicy policy;
+    caf::message content;
+    std::function<void(const Error&)> on_error;
+    caf::message_handler on_reply;
+  };
+
+  void send_request(Request request);
   /// Calls `on_down` if `peer` ends before `settle` is called with the returned ticket.
   std::uint64_t expect(const caf::actor_addr& peer, std::function<void(const Error&)> on_down);
   /// False if the peer's end was reported already.
   bool settle(const caf::actor_addr& peer, std::uint64_t ticket);
-
-  /// Drops every callback, and with them the handles that they hold.
-  void clear() { peers_.clear(); }
-
-private:
   void on_down(const caf::down_msg& down);
 
   caf::scheduled_actor& self_;
   std::map<caf::actor_addr, std::map<std::uint64_t, std::function<void(const Error&)>>> peers_;
   std::uint64_t next_ticket_ = 0;
 };
+
+/// Whether the interface `Peer` has a handler for the request.
+template <class Peer, class... Request>
+inline constexpr bool accepts = caf::response_type<typename Peer::signatures, Request...>::valid;
+
+/// Starts an actor that lives until `start` has called the function that it is given.
+void spawn_caller(Services& services,
+                  std::function<void(Supervision&, std::function<void()> quit)> start);
+
+/// As `Actor::ask`, for code that is not an actor. `then` is called on an actor's thread.
+template <class Reply, class Peer, class... Request>
+  requires accepts<Peer, Request...>
+void ask_from_outside(Services& services, const Peer& peer, RetryPolicy policy,
+                      std::type_identity_t<Answer<Reply>> then, Request... request) {
+  spawn_caller(services, [=, peer = caf::actor_cast<caf::actor>(peer),
+                          content = caf::make_message(std::move(request)...)](
+                             Supervision& caller, const std::function<void()>& quit) {
+    caller.ask<Reply>(peer, policy, content, [then, quit](Result<Reply> reply) {
+      quit();
+      then(std::move(reply));
+    });
+  });
+}
 
 /// The base of every actor. Callbacks given to it run inside the actor, and never after its end.
 template <class Handle>
@@ -89,36 +138,24 @@ public:
   Handle handle() { return caf::actor_cast<Handle>(this); }
 
   /// Sends a request, and calls `then` once with a Result of the reply.
-  template <class Reply, class Peer, class Then, class... Request>
-  void ask(const Peer& peer, RetryPolicy policy, Then then, Request... request) {
-    const caf::actor_addr address = peer.address();
-    auto reply = std::make_shared<std::function<void(Result<Reply>)>>(std::move(then));
-    const auto ticket =
-        supervision_.expect(address, [reply](const Error& error) { (*reply)(Failure(error)); });
-    // A request that is sent once may be large, so it is moved rather than kept for a retry.
-    std::function<void()> retry;
-    if (policy.tries > 1) {
-      retry = [=, this] {
-        ask<Reply>(peer, {policy.deadline, policy.tries - 1}, std::move(*reply), request...);
-      };
-    }
-    this->request(peer, policy.deadline, std::move(request)...)
-        .then(
-            [=, this](Reply& value) {
-              if (supervision_.settle(address, ticket)) {
-                (*reply)(std::move(value));
-              }
-            },
-            [=, this](caf::error& error) {
-              if (!supervision_.settle(address, ticket)) {
-                return;
-              }
-              if (retry && error == caf::sec::request_timeout) {
-                retry();
-              } else {
-                (*reply)(Failure(from_caf(error)));
-              }
-            });
+  template <class Reply, class Peer, class... Request>
+    requires accepts<Peer, Request...>
+  void ask(const Peer& peer, RetryPolicy policy, std::type_identity_t<Answer<Reply>> then,
+           Request... request) {
+    supervision_.ask<Reply>(caf::actor_cast<caf::actor>(peer), policy,
+                            caf::make_message(std::move(request)...), std::move(then));
+  }
+
+  [[nodiscard]] Instant now() const { return this->clock().now(); }
+
+  void after(Duration delay, std::function<void()> callback) {
+    supervision_.after(delay, std::move(callback));
+  }
+
+  /// Calls `on_down` when `peer` ends or its node is cut off.
+  template <class Peer>
+  void watch(const Peer& peer, std::function<void(const Error&)> on_down) {
+    supervision_.watch(peer.address(), std::move(on_down));
   }
 
 protected:
@@ -127,20 +164,9 @@ protected:
   virtual void release() {}
 
   [[nodiscard]] Services& services() const { return services_; }
-  [[nodiscard]] Instant now() const { return this->clock().now(); }
-
-  void after(Duration delay, std::function<void()> callback) {
-    supervision_.after(delay, std::move(callback));
-  }
 
   /// Runs `callback` after the messages that are already in the mailbox.
   void soon(std::function<void()> callback) { post_within(*this, std::move(callback)); }
-
-  /// Calls `on_down` when `peer` ends or its node is cut off.
-  template <class Peer>
-  void watch(const Peer& peer, std::function<void(const Error&)> on_down) {
-    supervision_.watch(peer.address(), std::move(on_down));
-  }
 
   std::unique_ptr<Executor> make_executor(const std::string& name) {
     return services_.executors.make(this->system(), name);

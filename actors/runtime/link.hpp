@@ -17,10 +17,10 @@ class Link : public caf::io::scribe {
 public:
   /// Several times the largest honest message. Anything larger travels in chunks.
   static constexpr std::size_t max_frame_size = std::size_t{16} << 20;
-  /// A coordinator's own child may be a run's owner, which sends whole checkpoints.
+  /// A trainer sends whole checkpoints to the coordinator on its own machine.
   static constexpr std::size_t max_local_frame_size = std::size_t{2} << 30;
 
-  /// `peer_node` is empty between a process and its own child.
+  /// `peer_node` is empty on a local socket.
   Link(caf::execution_unit& network, std::string peer_node);
 
   [[nodiscard]] const std::string& peer_node() const { return peer_node_; }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr caf::timespan heartbeat_interval = 1s;
 /// CAF files published actors under a port number, though no port is involved here.
-constexpr std::uint16_t coordinator_slot = 1;
+constexpr std::uint16_t served_slot = 1;
 
 /// CAF derives a node's id from its host and pid, which two containers can share; it then takes
 /// them for one node. This module starts after the middleman, and overwrites the id.
@@ -116,23 +116,23 @@ Node::~Node() { caf::anon_send_exit(ticker_, caf::exit_reason::kill); }
 
 std::string Node::id() const { return caf::to_string(system_.node()); }
 
-void Node::serve(LinkPtr link, const Coordinator& coordinator) {
-  on_network_thread([this, link = std::move(link), coordinator] {
+void Node::serve(LinkPtr link, const caf::actor& served) {
+  on_network_thread([this, link = std::move(link), served] {
     supervise(link);
-    caf::anon_send(broker_, caf::publish_atom_v, caf::io::scribe_ptr(link), coordinator_slot,
-                   caf::actor_cast<caf::strong_actor_ptr>(coordinator), std::set<std::string>());
+    caf::anon_send(broker_, caf::publish_atom_v, caf::io::scribe_ptr(link), served_slot,
+                   caf::actor_cast<caf::strong_actor_ptr>(served), std::set<std::string>());
   });
 }
 
-void Node::connect(LinkPtr link, Liveness liveness, std::function<void(Result<Coordinator>)> then) {
+void Node::connect(LinkPtr link, Liveness liveness, std::function<void(Result<caf::actor>)> then) {
   auto ask_broker = [broker = broker_, link, then = std::move(then)](caf::event_based_actor* self) {
     // No deadline of its own: the broker fails the request when the link is cut.
     self->request(broker, caf::infinite, caf::connect_atom_v, caf::io::scribe_ptr(link),
-                  coordinator_slot)
+                  served_slot)
         .then(
             [then](const caf::node_id&, const caf::strong_actor_ptr& published,
                    const std::set<std::string>&) {
-              then(published ? Result<Coordinator>(caf::actor_cast<Coordinator>(published))
+              then(published ? Result<caf::actor>(caf::actor_cast<caf::actor>(published))
                              : fail(Fault::rejected, "it is not a coordinator"));
             },
             [then](const caf::error&) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/interfaces.hpp"
+#include "actors/runtime/caf.hpp"
 #include "actors/runtime/link.hpp"
 #include "actors/runtime/services.hpp"
 #include "troupe/time.hpp"
@@ -36,10 +36,10 @@ public:
   caf::actor_system& system() { return system_; }
   [[nodiscard]] std::string id() const;
 
-  /// Offers `coordinator` to the node at the other end, which must call `connect`.
-  void serve(LinkPtr link, const Coordinator& coordinator);
-  /// Calls `then`, on a scheduler thread, with the coordinator that the other end serves.
-  void connect(LinkPtr link, Liveness liveness, std::function<void(Result<Coordinator>)> then);
+  /// Offers `served` to the node at the other end, which must call `connect`.
+  void serve(LinkPtr link, const caf::actor& served);
+  /// Calls `then`, on a scheduler thread, with the actor that the other end serves.
+  void connect(LinkPtr link, Liveness liveness, std::function<void(Result<caf::actor>)> then);
 
   /// Calls `then` once the messages sent so far have been given to their links.
   void flush(std::function<void()> then);

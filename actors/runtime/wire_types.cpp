@@ -45,17 +45,13 @@ void add_interface(caf::actor_system_config& config, const std::string& name) {
 }  // namespace
 
 void register_wire_types(caf::actor_system_config& config) {
-  add_interface<Agent>(config, "Agent");
   add_interface<BatchOwner>(config, "BatchOwner");
   add_interface<CallOwner>(config, "CallOwner");
-  add_interface<Manager>(config, "Manager");
-  add_interface<ManagerOwner>(config, "ManagerOwner");
-  add_interface<Owner>(config, "Owner");
-  add_interface<RunHost>(config, "RunHost");
   add_interface<Client>(config, "Client");
   add_interface<Coordinator>(config, "Coordinator");
-  add_interface<ProcessOwner>(config, "ProcessOwner");
-  add_interface<NodeAgent>(config, "Runner");
+  add_interface<ManagerOwner>(config, "ManagerOwner");
+  add_interface<NodeAgent>(config, "NodeAgent");
+  add_interface<Service>(config, "Service");
   add_interface<Spawner>(config, "Spawner");
   add_interface<Worker>(config, "Worker");
 }

@@ -21,7 +21,7 @@ private:
     std::string name;
     std::string incarnation;
     bool local;
-    Agent agent;
+    Client link;
   };
 
   /// By `node_id`, which is new for each join, so that a repaired node gets a fresh chance.
@@ -29,11 +29,11 @@ private:
 
   Behavior make_behavior() override {
     return {
-        [this](const pb::Join& request, const Agent& agent, const AllocationHolder& holder) {
-          join(request, agent, enrol(holder));
+        [this](const pb::Join& request, const Client& link, const AllocationHolder& holder) {
+          join(request, link, enrol(holder));
         },
-        [this](const pb::Leave&, const Agent& agent) {
-          remove_if([&](const Member& member) { return member.agent == agent; }, "left");
+        [this](const pb::Leave&, const Client& link) {
+          remove_if([&](const Member& member) { return member.link == link; }, false);
           return pb::Done();
         },
         [this](const pb::ListNodes& question) {
@@ -71,7 +71,7 @@ private:
     holder_numbers_.clear();
   }
 
-  void join(const pb::Join& request, const Agent& agent, std::uint64_t holder) {
+  void join(const pb::Join& request, const Client& link, std::uint64_t holder) {
     const std::string id = node_id(request.incarnation(), request.session());
     if (members_.contains(id)) {
       return;
@@ -81,7 +81,7 @@ private:
         [&](const Member& member) {
           return lineage_of(member.incarnation) == lineage_of(request.incarnation());
         },
-        "was lost");
+        true);
     pb::NodeInfo info = request.node();
     const auto has_name = [&](const auto& entry) {
       return !info.local() && !entry.second.local && entry.second.name == info.name();
@@ -93,26 +93,27 @@ private:
       spdlog::info("node {} joined with {} CPUs", info.name(), info.cpus());
       info.set_draining(drained_.contains(info.name()));
     }
-    members_.emplace(id, Member{info.name(), request.incarnation(), info.local(), agent});
+    members_.emplace(id, Member{info.name(), request.incarnation(), info.local(), link});
     placement_.add_node(id, std::move(info));
     for (const pb::HeldAllocation& held : request.held()) {
       placement_.adopt({holder, held.token()}, id, held);
     }
-    watch(agent, [this, agent](const Error&) {
-      remove_if([&](const Member& member) { return member.agent == agent; }, "was lost");
+    watch(link, [this, link](const Error&) {
+      remove_if([&](const Member& member) { return member.link == link; }, true);
     });
     decide_soon();
   }
 
-  void remove_if(const std::function<bool(const Member&)>& gone, std::string_view what_happened) {
+  void remove_if(const std::function<bool(const Member&)>& gone, bool lost) {
     for (auto member = members_.begin(); member != members_.end();) {
       if (!gone(member->second)) {
         ++member;
         continue;
       }
-      const std::string reason = fmt::format("node {} {}", member->second.name, what_happened);
+      const std::string reason =
+          fmt::format("node {} {}", member->second.name, lost ? "was lost" : "left");
       spdlog::info(reason);
-      revoke(placement_.remove_node(member->first), reason, false);
+      revoke(placement_.remove_node(member->first), reason, false, lost);
       member = members_.erase(member);
     }
     // A request that waited for room on that node no longer holds up the others.
@@ -144,12 +145,14 @@ private:
     return list_nodes(request.node());
   }
 
-  void revoke(const std::vector<Token>& grants, const std::string& reason, bool preempted) {
+  void revoke(const std::vector<Token>& grants, const std::string& reason, bool preempted,
+              bool node_lost = false) {
     for (const Token token : grants) {
       pb::AllocationRevoked revoked;
       revoked.set_token(token.number);
       revoked.set_reason(reason);
       revoked.set_preempted(preempted);
+      revoked.set_node_lost(node_lost);
       send(holders_.at(token.holder), std::move(revoked));
     }
   }
@@ -183,8 +186,7 @@ private:
       pb::AllocationGranted granted;
       granted.set_token(token.number);
       granted.mutable_allocations()->Assign(allocations.begin(), allocations.end());
-      send(holders_.at(token.holder), std::move(granted),
-           members_.at(allocations.front().node_id()).agent);
+      send(holders_.at(token.holder), std::move(granted));
     }
     revoke(decisions.preempted, "a more urgent run needs its place", true);
   }

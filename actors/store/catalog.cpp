@@ -260,7 +260,7 @@ Result<std::int64_t> Catalog::key_of(const std::string& id) {
 }
 
 Result<> Catalog::put_metrics(const pb::SaveProgress& progress) {
-  const std::int64_t key = TRY(key_of(progress.run()));
+  const std::int64_t key = TRY(key_of(progress.main().run()));
   for (const pb::GenerationMetrics& row : progress.metrics()) {
     const auto reward = [&](double value) {
       return row.has_reward_mean() ? std::optional(value) : std::nullopt;

@@ -17,6 +17,7 @@
 #include "actors/experiment/sweep.hpp"
 #include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
+#include "actors/store/files/folder.hpp"
 #include "actors/store/input_changes.hpp"
 #include "actors/store/job_resumption.hpp"
 #include "actors/store/kept_split.hpp"
@@ -150,27 +151,54 @@ public:
     }
     renew_record(submit, opened);
     TRY(store_opening(request, opened, submit.resolved()));
+    if (!submit.spec().experiment().has_job()) {
+      TRY(open_service(request, opened));
+    }
     return opened;
   }
 
+  Result<pb::Checkpoint> take_checkpoint(const std::string& id) override {
+    if (const auto start = starts_.find(id); start != starts_.end()) {
+      return start->second;
+    }
+    pb::ListRuns question;
+    question.set_run(id);
+    pb::Run run = TRY(list(question)).runs(0);
+    pb::Checkpoint checkpoint =
+        TRY(load_checkpoint(folder_of(id))).checkpoint.value_or(pb::Checkpoint());
+    *run.mutable_train()->mutable_totals() = checkpoint.totals();
+    TRY(catalog_.trim_metrics(id, checkpoint.totals().generations()));
+    TRY(begin_metric_files(run));
+    return checkpoint;
+  }
+
   Result<pb::Saved> save(const pb::SaveProgress& progress) override {
-    const Path folder = folder_of(progress.run());
+    const std::string& id = progress.main().run();
+    const Path folder = folder_of(id);
+    // A trainer sends a save again if the answer was lost. Its totals tell that from the next one.
+    const std::string totals = progress.checkpoint().totals().SerializeAsString();
+    const bool repeated = progress.has_checkpoint() && saved_totals_[id] == totals;
     // Metrics first: a resumed run can trim extra ones, but could not fill a gap.
-    if (!progress.metrics().empty() || !progress.validations().empty()) {
+    if (!repeated && (!progress.metrics().empty() || !progress.validations().empty())) {
       TRY(catalog_.transaction([&] { return catalog_.put_metrics(progress); }));
       TRY(append_metrics(folder, progress));
     }
     if (progress.has_checkpoint()) {
       TRY(write_checkpoint(folder, progress.checkpoint()));
+      starts_.erase(id);
+      saved_totals_[id] = totals;
     }
     if (!progress.output().empty()) {
       TRY(append_output(folder / "output.log", progress.output()));
     }
-    return progress.export_parameters() ? export_policies(progress.run(), progress.checkpoint())
-                                        : pb::Saved();
+    return progress.export_parameters() ? export_policies(id, progress.checkpoint()) : pb::Saved();
   }
 
   Result<> close(const pb::Run& run) override {
+    starts_.erase(run.id());
+    saved_totals_.erase(run.id());
+    std::error_code ignored;
+    std::filesystem::remove_all(folder_of(run.id()) / plugins_folder, ignored);
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
       return run.status() == pb::Run::INTERRUPTED ? Result<>()
@@ -233,18 +261,6 @@ public:
     TRY(for_each_run([&](const pb::ListRuns& request) { return catalog_.list(request); },
                      [&](const pb::Run& run) { *kept.add_trees() = run.spec().tree(); }));
     return kept;
-  }
-
-  Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
-    const bool best = request.blob().ends_with(best_blob_suffix);
-    const std::string id =
-        request.blob().substr(0, request.blob().size() - (best ? best_blob_suffix.size() : 0));
-    TRY(catalog_.key_of(id));
-    const Path file = best ? best_of(id) : parameters_of(id);
-    pb::Chunk chunk;
-    chunk.set_data(TRY(read_range(file, request.offset(), size)));
-    chunk.set_total_size(std::filesystem::file_size(file));
-    return chunk;
   }
 
 private:
@@ -352,6 +368,22 @@ private:
       *opened.mutable_checkpoint() = std::move(*checkpoint);
     }
     return {};
+  }
+
+  /// Keeps the checkpoint for the main process, and the plugins for the nodes.
+  Result<> open_service(const pb::OpenRun& request, pb::OpenedRun& opened) {
+    const std::string& id = opened.admission().run().id();
+    saved_totals_[id] = opened.checkpoint().totals().SerializeAsString();
+    starts_[id] = std::move(*opened.mutable_checkpoint());
+    opened.clear_checkpoint();
+    for (const auto& [digest, library] : request.libraries()) {
+      TRY(make_folders(folder_of(id) / plugins_folder));
+      TRY(replace_file(folder_of(id) / plugins_folder / digest, {library}));
+    }
+    TRY(catalog_.read_job(id, opened));
+    return for_each_row(id, [&](const pb::TrialRecord& record) {
+      opened.mutable_admission()->set_earlier_attempts((*opened.add_records() = record).started());
+    });
   }
 
   Result<> begin_afresh(const pb::Run& run) {
@@ -478,9 +510,7 @@ private:
       return catalog_.trim_metrics(run.id(), run.train().totals().generations());
     }));
     TRY(begin_metric_files(run));
-    if (run.spec().experiment().has_job()) {
-      TRY(make_folders(folder_of(run.id()) / "logs"));
-    }
+    TRY(make_folders(folder_of(run.id()) / "logs"));
     protect_run_folder(folder_of(run.id()));
     if (!run.spec().user().empty()) {
       return {};
@@ -495,6 +525,10 @@ private:
   const Registry& registry_;
   /// The embedded runs that have not ended.
   std::set<std::string> summarized_;
+  /// By the id of an open service: what it starts from, until it has saved a checkpoint; and the
+  /// totals of its latest checkpoint.
+  std::map<std::string, pb::Checkpoint> starts_;
+  std::map<std::string, std::string> saved_totals_;
 };
 
 }  // namespace

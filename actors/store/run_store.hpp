@@ -15,6 +15,8 @@ public:
 
   /// Starts, resumes or extends a run, or refuses to.
   virtual Result<pb::OpenedRun> open(const pb::OpenRun& request) = 0;
+  /// What a trainer or a driver of an open run starts from. Later metrics are dropped.
+  virtual Result<pb::Checkpoint> take_checkpoint(const std::string& id) = 0;
   virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
   virtual Result<> close(const pb::Run& run) = 0;
   virtual Result<> save_trials(const pb::SaveTrials& changes) = 0;
@@ -26,8 +28,6 @@ public:
   virtual Result<pb::TrialPage> list_trials(const pb::ListTrials& request) = 0;
   /// Deletes the run and its folder. Returns the snapshots that other runs still use.
   virtual Result<pb::KeepChunks> remove(const std::string& id) = 0;
-  /// Part of a run's exported parameters.
-  virtual Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) = 0;
 };
 
 /// Keeps runs under `folder`, which it creates, and locks against every other process. If another

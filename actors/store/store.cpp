@@ -1,6 +1,6 @@
 #include "actors/store/store.hpp"
 
-#include "actors/runtime/transfer.hpp"
+#include "actors/runtime/actor.hpp"
 
 namespace troupe {
 namespace {
@@ -67,9 +67,9 @@ private:
           return on_disk<pb::KeepChunks>(
               [request](RunStore& runs) { return runs.remove(request.run()); });
         },
-        [this](const pb::Fetch& request) {
-          return on_disk<pb::Chunk>(
-              [request](RunStore& runs) { return runs.read_parameters(request, chunk_size); });
+        [this](const pb::TakeCheckpoint& request) {
+          return on_disk<pb::Checkpoint>(
+              [request](RunStore& runs) { return runs.take_checkpoint(request.main().run()); });
         },
     };
   }

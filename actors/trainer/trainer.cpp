@@ -120,9 +120,9 @@ private:
   Result<> begin() {
     const Registry& registry = services().registry;
     const auto objective = TRY(registry.make<Objective>(train_.objective()));
-    loop_ = std::make_unique<TrainingLoop>(
-        run_, TrainingLoop::Subject{objective->has_report(), objective->observation_size(),
-                                    objective->layout()});
+    const TrainingLoop::Subject subject{objective->has_report(), objective->observation_size(),
+                                        objective->layout()};
+    loop_ = std::make_unique<TrainingLoop>(run_, subject);
     const bool light = TRY(registry.make<Strategy>(train_.strategy()))->traits().light;
     auto schedule = TRY(make_schedule(registry, train_));
     PoolAccess access;
@@ -140,9 +140,12 @@ private:
     }
     learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), access.pool);
     ask<pb::Checkpoint>(
-        host_, store_policy,
-        [this](Result<pb::Checkpoint> checkpoint) {
+        host_, until_answered,
+        [this, subject](Result<pb::Checkpoint> checkpoint) {
           if (checkpoint) {
+            // The run's record is behind if an earlier trainer has died since the run was opened.
+            *run_.mutable_train()->mutable_totals() = checkpoint->totals();
+            loop_ = std::make_unique<TrainingLoop>(run_, subject);
             loop_->restore(*checkpoint);
           }
           with_learner(
@@ -326,7 +329,6 @@ private:
   /// Only between updates, when the totals and the model agree.
   void save(bool export_parameters, Answer<pb::Saved> then) {
     pb::SaveProgress request;
-    request.set_run(run_.id());
     request.set_export_parameters(export_parameters);
     request.set_output(std::exchange(unsaved_output_, {}));
     if (model_is_sound_) {
@@ -350,7 +352,7 @@ private:
         },
         [this, then = std::move(then)](Result<pb::SaveProgress> filled) {
           if (filled) {
-            ask<pb::Saved>(host_, store_policy, then, std::move(*filled));
+            ask<pb::Saved>(host_, until_answered, then, std::move(*filled));
           } else {
             then(Failure(filled.error()));
           }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "actors/experiment/submission/submission.hpp"
 #include "apps/cli/endpoint.hpp"
 #include "apps/cli/launch/flags.hpp"
 #include "apps/cli/node_offer.hpp"
@@ -109,7 +110,7 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
                             const CoordinatorOptions& options);
 Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
                        const WorkerOptions& options);
-Result<int> run_worker_process(Process& process);
+Result<int> run_service_process(Process& process);
 Result<int> list_nodes(Process& process, const EndpointOptions& endpoint);
 Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const std::string& node,
                        bool undo);
@@ -131,7 +132,7 @@ Result<int> write_report(Process& process, const EndpointOptions& endpoint,
 Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options);
 /// If --http asks for one. Returns its link, or "".
 Result<std::string> start_dashboard(Process& process, const HttpOptions& options,
-                                    std::unique_ptr<Archive> archive, Host* host,
+                                    std::unique_ptr<Archive> archive, CoordinatorClient* client,
                                     const Path& folder);
 /// The embedded runs in ./troupe-runs.
 std::unique_ptr<Archive> nearby_runs(Process& process);

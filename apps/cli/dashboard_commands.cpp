@@ -6,13 +6,13 @@
 namespace troupe {
 
 Result<std::string> start_dashboard(Process& process, const HttpOptions& options,
-                                    std::unique_ptr<Archive> archive, Host* host,
+                                    std::unique_ptr<Archive> archive, CoordinatorClient* client,
                                     const Path& folder) {
   if (options.address.empty()) {
     return "";
   }
   Dashboard dashboard = TRY(serve_dashboard(
-      std::make_shared<Api>(std::move(archive), host, process.registry()), options, folder));
+      std::make_shared<Api>(std::move(archive), client, process.registry()), options, folder));
   process.console().announce("Dashboard: " + dashboard.link);
   process.before_exit(std::move(dashboard.linger));
   return dashboard.link;
@@ -22,7 +22,7 @@ Result<int> show_dashboard(Process& process, const std::string& folder, HttpOpti
   auto archive = TRY(archive_in(folder, process.registry()));
   options.address = options.address.empty() ? "127.0.0.1" : options.address;
   // For its signals, which must be set up before any other thread starts.
-  TRY(process.start_host());
+  TRY(process.start());
   const std::string link =
       TRY(start_dashboard(process, options, std::move(archive), nullptr, folder));
   process.before_exit(nullptr);

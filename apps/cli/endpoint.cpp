@@ -31,8 +31,8 @@ Path state_folder() {
   return Path(environment_variable("XDG_STATE_HOME").value_or(home + "/.local/state")) / "troupe";
 }
 
-/// Three lines: the address, the process id and the key's path. Named for the host, as machines may
-/// share a home.
+/// Three lines: the address, the process id and the key's path. Named for the client, as machines
+/// may share a home.
 Path note_file(CoordinatorKind kind) {
   return state_folder() / fmt::format("{}-on-{}",
                                       kind == CoordinatorKind::standing ? "coordinator" : "run",
@@ -82,14 +82,14 @@ Result<Endpoint> find_endpoint(const EndpointOptions& options) {
   return endpoint;
 }
 
-Result<> connect(Host& host, const EndpointOptions& options) {
+Result<> connect(CoordinatorClient& client, const EndpointOptions& options) {
   const Endpoint endpoint = TRY(find_endpoint(options));
   if (options.key_file.empty() && !path_exists(endpoint.key_file)) {
     return bad_input(
         "no coordinator has been started on this machine; start one with `troupe coordinator`, "
         "or name another machine's with --coordinator HOST:PORT --key-file FILE");
   }
-  return host.connect(endpoint.address, TRY(ClusterKey::load(endpoint.key_file)));
+  return client.connect(endpoint.address, TRY(ClusterKey::load(endpoint.key_file)));
 }
 
 Result<std::optional<Signal>> keep_trying(Inbox& inbox, const std::function<Result<>()>& attempt,
@@ -164,7 +164,7 @@ Result<pb::Listening> listening_at(const Endpoint& endpoint, const std::string& 
   return listening;
 }
 
-Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const PortOptions& port,
+Result<Endpoint> open_port(CoordinatorServer& server, CoordinatorKind kind, const PortOptions& port,
                            const Path& folder, const std::string& key_file) {
   const Address wanted = port.listen.empty() ? Address() : TRY(Address::parse(port.listen));
   TRY(listening_at({}, port.advertise));
@@ -172,8 +172,8 @@ Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const PortOptions& 
       std::filesystem::absolute(key_file.empty() ? folder / "cluster.key" : Path(key_file))
           .lexically_normal();
   const ClusterKey key = TRY(ClusterKey::load_or_create(file));
-  Endpoint endpoint{TRY(host.listen(wanted, key)), file};
-  host.advertise(TRY(listening_at(endpoint, port.advertise)));
+  Endpoint endpoint{TRY(server.listen(wanted, key)), file};
+  server.advertise(TRY(listening_at(endpoint, port.advertise)));
   if (const Result<> noted =
           kind == CoordinatorKind::node_group ? Result<>() : leave_note(kind, endpoint);
       !noted) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "actors/coordinator/server.hpp"
 #include "apps/cli/process.hpp"
 
 namespace troupe {
@@ -27,7 +28,7 @@ struct Endpoint {
 /// Takes what the options leave open from the coordinator that this user last started here.
 Result<Endpoint> find_endpoint(const EndpointOptions& options);
 
-Result<> connect(Host& host, const EndpointOptions& options);
+Result<> connect(CoordinatorClient& client, const EndpointOptions& options);
 
 /// Tries `attempt` until it succeeds, with growing pauses, and says each new reason for failing
 /// once. Stops early on a signal, which it returns, or on an error that `is_final` accepts.
@@ -53,7 +54,7 @@ Result<pb::Listening> listening_at(const Endpoint& endpoint, const std::string& 
 
 /// Opens the coordinator's port, with `key_file` or else a key kept in `folder`, and leaves the
 /// note that lets this machine's workers find it.
-Result<Endpoint> open_port(Host& host, CoordinatorKind kind, const PortOptions& port,
+Result<Endpoint> open_port(CoordinatorServer& server, CoordinatorKind kind, const PortOptions& port,
                            const Path& folder, const std::string& key_file);
 
 /// The command that joins a worker to this endpoint.

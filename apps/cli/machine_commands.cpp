@@ -32,7 +32,7 @@ std::string coordinator_shell(const RunOptions& options) {
 
 }  // namespace
 
-Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoint,
+Result<Endpoint> open_node_group_port(CoordinatorServer& server, const EndpointOptions& endpoint,
                                       const RunOptions& options, const pb::RunSpec& spec,
                                       const Path& folder) {
   const Address wanted = TRY(address_for(options, spec, folder));
@@ -41,7 +41,7 @@ Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoin
   Result<Endpoint> opened = fail("");
   for (const Address& address :
        {wanted, Address{any, wanted.port}, Address{wanted.host, 0}, Address{any, 0}}) {
-    opened = open_port(host, CoordinatorKind::node_group, {address.text(), options.advertise},
+    opened = open_port(server, CoordinatorKind::node_group, {address.text(), options.advertise},
                        folder, endpoint.key_file);
     if (opened || !options.listen.empty()) {
       break;

@@ -7,7 +7,7 @@
 namespace troupe {
 
 /// Where an embedded coordinator listens for such a pool: on the port that it had before, if any.
-Result<Endpoint> open_node_group_port(Host& host, const EndpointOptions& endpoint,
+Result<Endpoint> open_node_group_port(CoordinatorServer& server, const EndpointOptions& endpoint,
                                       const RunOptions& options, const pb::RunSpec& spec,
                                       const Path& folder);
 

@@ -74,12 +74,4 @@ Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options) {
   return info;
 }
 
-Result<> offer_to_own_coordinator(Host& host, const Path& store) {
-  pb::NodeInfo info = TRY(describe_this_node({}));
-  info.set_local(true);
-  // The store beside it has every chunk already.
-  TRY(host.become_node(info, store / "node", 0));
-  return host.join();
-}
-
 }  // namespace troupe

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/coordinator/host.hpp"
+#include "actors/client/coordinator_client.hpp"
 #include "actors/node/devices.hpp"
 
 namespace troupe {
@@ -34,8 +34,5 @@ pb::NodeInfo bare_node();
 
 /// What the flags leave open is all that this process may use.
 Result<pb::NodeInfo> describe_this_node(const WorkerOptions& options);
-
-/// Lets the local pools of this process's coordinator, whose folder is `store`, use this machine.
-Result<> offer_to_own_coordinator(Host& host, const Path& store);
 
 }  // namespace troupe

@@ -65,12 +65,25 @@ Process::Process(Registry registry, bool json) : registry_(std::move(registry)),
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
 }
 
-Result<Host*> Process::start_host(const std::vector<int>& more_signals,
-                                  std::optional<double> link_timeout) {
+Result<CoordinatorClient*> Process::start(const std::vector<int>& more_signals,
+                                          std::optional<double> link_timeout) {
   raise_descriptor_limit();
   forward_signals(inbox_, more_signals);
-  host_ = TRY(Host::start(registry_, inbox_, link_timeout));
-  return host_;
+  runtime_ = TRY(Runtime::start(registry_, link_timeout));
+  client_ = std::make_unique<CoordinatorClient>(*runtime_, inbox_);
+  return client_.get();
+}
+
+Result<> Process::become_coordinator(const Path& folder, double lease_seconds) {
+  coordinator_ = TRY(CoordinatorServer::start(*runtime_, *client_, folder, lease_seconds));
+  return {};
+}
+
+Result<WorkerNode*> Process::become_node(const pb::NodeInfo& info, const Path& folder,
+                                         std::uint64_t cache_size,
+                                         std::shared_ptr<const OwnLaunch> launch) {
+  node_ = TRY(WorkerNode::start(*runtime_, *client_, info, folder, cache_size, std::move(launch)));
+  return node_.get();
 }
 
 void Process::exit(const Result<int>& outcome) {
@@ -82,8 +95,19 @@ void Process::exit(const Result<int>& outcome) {
   if (before_exit_) {
     before_exit_();
   }
-  if (host_ != nullptr) {
-    host_->stop();
+  if (coordinator_) {
+    coordinator_->shut_down();
+  } else if (node_) {
+    node_->leave();
+  }
+  if (node_) {
+    node_->stop();
+  }
+  if (after_stopping_) {
+    after_stopping_();
+  }
+  if (runtime_ != nullptr) {
+    runtime_->stop();
   }
   if (std::error_code ignored; scratch_.empty() || !holds_output(scratch_)) {
     std::filesystem::remove_all(scratch_, ignored);

@@ -46,9 +46,9 @@ public:
         return {};
       }
     }
-    host_ = TRY(process_.start_host());
-    archive_ = coordinator_archive(*host_);
-    return connect(*host_, endpoint_);
+    client_ = TRY(process_.start());
+    archive_ = coordinator_archive(*client_);
+    return connect(*client_, endpoint_);
   }
 
   Archive* operator->() { return archive_.get(); }
@@ -59,7 +59,7 @@ public:
   Result<std::optional<Signal>> follow(pb::Run& run, const std::function<Result<bool>()>& step) {
     for (;;) {
       const bool ended =
-          !is_active(run) && (host_ == nullptr || run.status() != pb::Run::INTERRUPTED);
+          !is_active(run) && (client_ == nullptr || run.status() != pb::Run::INTERRUPTED);
       Result<bool> busy = step();
       if (busy && !*busy && ended) {
         return std::nullopt;
@@ -73,7 +73,7 @@ public:
       } else if (latest.error().fault != Fault::unreachable) {
         return Failure(latest.error());
       } else if (auto signal = TRY(keep_trying(
-                     process_.inbox(), [this] { return connect(*host_, endpoint_); },
+                     process_.inbox(), [this] { return connect(*client_, endpoint_); },
                      [](const Error& error) { return error.fault != Fault::unreachable; }))) {
         return signal;
       }
@@ -81,8 +81,8 @@ public:
   }
 
   void fetch(pb::Run& run) {
-    if (host_ != nullptr) {
-      fetch_results(*host_, process_.console(),
+    if (client_ != nullptr) {
+      fetch_results(*client_, process_.console(),
                     Path("troupe-runs") / run.spec().experiment().name(), run);
     }
   }
@@ -90,7 +90,7 @@ public:
 private:
   Process& process_;
   EndpointOptions endpoint_;
-  Host* host_ = nullptr;
+  CoordinatorClient* client_ = nullptr;
   std::unique_ptr<Archive> archive_;
 };
 

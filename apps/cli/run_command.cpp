@@ -28,24 +28,32 @@ void lend_terminal(pb::RunSpec& spec) {
   }
 }
 
-}  // namespace
-
-Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
-                           const RunOptions& options, const pb::RunSpec& spec) {
+Result<> embed_coordinator(Process& process, CoordinatorClient& client,
+                           const EndpointOptions& endpoint, const RunOptions& options,
+                           const pb::RunSpec& spec) {
   const Path folder = folder_for(options, spec);
-  TRY(host.become_coordinator(folder, TRY(parse_lease(options.lease))));
-  TRY(start_dashboard(process, options.http, folder_archive({folder}, process.registry()), &host,
+  TRY(process.become_coordinator(folder, TRY(parse_lease(options.lease))));
+  TRY(start_dashboard(process, options.http, folder_archive({folder}, process.registry()), &client,
                       folder));
-  if (needs_this_machine(spec)) {
-    TRY(offer_to_own_coordinator(host, folder));
+  if (spec.local() || !spec.experiment().has_job()) {
+    // Looking for devices can take seconds.
+    pb::NodeInfo info =
+        competes_for_this_machine(spec) || is_scarce(spec.experiment().pool().resources())
+            ? TRY(describe_this_node({}))
+            : bare_node();
+    info.set_local(true);
+    info.set_embedded(true);
+    // The store beside it has every chunk already.
+    TRY(TRY(process.become_node(info, folder / "node", 0))->join());
   }
   if (spec.traits().own_machines()) {
-    const Endpoint opened = TRY(open_node_group_port(host, endpoint, options, spec, folder));
+    const Endpoint opened =
+        TRY(open_node_group_port(process.coordinator(), endpoint, options, spec, folder));
     process.console().announce(fmt::format(
         "Listening on {} for the {} pool's workers. It admits only those with the key in {}.",
         opened.address.text(), spec.experiment().pool().type(), opened.key_file.string()));
   } else if (!spec.local()) {
-    const auto opened = open_port(host, CoordinatorKind::embedded,
+    const auto opened = open_port(process.coordinator(), CoordinatorKind::embedded,
                                   {options.listen, options.advertise}, folder, endpoint.key_file);
     if (!opened) {
       return fail(opened.error().fault,
@@ -57,8 +65,6 @@ Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& 
   }
   return {};
 }
-
-namespace {
 
 /// Reads what may be pipes, once, so that it can be handed to another process.
 Result<> read_pipes(RunOptions& options) {
@@ -140,15 +146,15 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
     TRY(find_predecessors(process, *submission.request.mutable_spec()));
     submission.request.set_versions_taken(last_version_nearby(folder_for(options, read), read));
   }
-  Host& host = *TRY(process.start_host());
+  CoordinatorClient& client = *TRY(process.start());
   hooks.reach = [&, spec = submission.request.spec()] {
-    return standing ? connect(host, endpoint)
-                    : embed_coordinator(process, host, endpoint, options, spec);
+    return standing ? connect(client, endpoint)
+                    : embed_coordinator(process, client, endpoint, options, spec);
   };
   if (options.fresh) {
     hooks.to_resume = "the same command without --fresh";
   }
-  return follow_run(process, host, endpoint, options, std::move(submission), std::move(hooks));
+  return follow_run(process, client, endpoint, options, std::move(submission), std::move(hooks));
 }
 
 }  // namespace

@@ -52,15 +52,14 @@ std::string describe_goals(const pb::Tune& tune) {
 
 class Follower {
 public:
-  Follower(Process& process, Host& host, EndpointOptions endpoint, const RunOptions& options,
-           Submission submission, FollowHooks hooks)
+  Follower(Process& process, CoordinatorClient& client, EndpointOptions endpoint,
+           const RunOptions& options, Submission submission, FollowHooks hooks)
       : process_(process),
         console_(process.console()),
-        host_(host),
+        client_(client),
         endpoint_(std::move(endpoint)),
         options_(options),
         request_(std::move(submission.request)),
-        blobs_(std::make_shared<Blobs>(std::move(submission.blobs))),
         snapshot_(std::move(submission.snapshot)),
         hooks_(std::move(hooks)),
         folder_(folder_for(options, request_.spec())),
@@ -70,7 +69,7 @@ public:
   Result<int> run() {
     TRY(hooks_.reach());
     if (snapshot_) {
-      TRY(host_.upload(*snapshot_));
+      TRY(client_.upload(*snapshot_));
     }
     TRY(submit());
     if (embedded()) {
@@ -129,7 +128,7 @@ private:
     request.set_run(run_.id());
     request.set_status(status);
     request.set_error(error);
-    std::ignore = host_.stop_run(request);
+    std::ignore = client_.stop_run(request);
   }
 
   void show(const pb::Progress& progress) {
@@ -153,7 +152,7 @@ private:
   }
 
   Result<bool> read_trials() {
-    return trials_.update(run_, trials_at(host_), [this](const pb::Trial& trial) {
+    return trials_.update(run_, trials_at(client_), [this](const pb::Trial& trial) {
       search_display_.tell_end(run_, trial);
     });
   }
@@ -175,7 +174,7 @@ private:
     if (!due) {
       stop(pb::Run::FAILED, due.error().message);
     } else if (*due) {
-      std::ignore = host_.open(false);
+      std::ignore = process_.coordinator().open(false);
     }
   }
 
@@ -194,7 +193,7 @@ private:
     // While the link is down, it waits.
     return logs_ && printer_ && !printer_->closed() &&
            logs_
-               ->poll(host_.artifacts(),
+               ->poll(client_.artifacts(),
                       [this](const LogName& log, std::string_view text) {
                         printer_->print(log, text);
                       })
@@ -202,7 +201,7 @@ private:
   }
 
   Result<> submit() {
-    const pb::Admission admission = TRY(host_.submit(request_, blobs_));
+    const pb::Admission admission = TRY(client_.submit(request_));
     run_ = admission.run();
     hooks_.admitted(admission);
     // Should the link drop, the next submission means this run, and no new version.
@@ -215,12 +214,11 @@ private:
     if (experiment.has_tune() && !edits_) {
       if (is_search(run_.spec()) && admission.kind() != pb::Admission::STARTED) {
         // Those that ended before this command began get no line.
-        TRY(trials_.update(run_, trials_at(host_)));
+        TRY(trials_.update(run_, trials_at(client_)));
       }
       edits_.emplace(run_.spec(), process_.registry());
     }
-    if (experiment.has_job() && (!experiment.has_tune() || run_.spec().has_best()) && !logs_ &&
-        !hooks_.quiet) {
+    if ((!experiment.has_tune() || run_.spec().has_best()) && !logs_ && !hooks_.quiet) {
       const LogFilter filter{.trial = JobId{.best = experiment.has_tune()},
                              .after_attempt = admission.earlier_attempts()};
       logs_.emplace(run_, filter);
@@ -260,7 +258,7 @@ private:
     console_.say("lost the coordinator; the run goes on when it is back");
     return keep_trying(
         process_.inbox(),
-        [this] { return connect(host_, endpoint_).and_then([this] { return submit(); }); },
+        [this] { return connect(client_, endpoint_).and_then([this] { return submit(); }); },
         [](const Error& error) { return error.fault != Fault::unreachable; });
   }
 
@@ -320,7 +318,7 @@ private:
     TRY(read_trials());
     hooks_.on_trials(run_, trials_);
     if (!embedded()) {
-      fetch_results(host_, console_, folder_, run_);
+      fetch_results(client_, console_, folder_, run_);
     }
     hooks_.on_progress(run_);
     mention_edits();
@@ -358,11 +356,10 @@ private:
 
   Process& process_;
   Console& console_;
-  Host& host_;
+  CoordinatorClient& client_;
   EndpointOptions endpoint_;
   const RunOptions& options_;
   pb::Submit request_;
-  std::shared_ptr<const Blobs> blobs_;
   std::optional<Snapshot> snapshot_;
   FollowHooks hooks_;
   Path folder_;
@@ -390,9 +387,11 @@ Path folder_for(const RunOptions& options, const pb::RunSpec& spec) {
                                 : Path(options.folder);
 }
 
-Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endpoint,
+Result<int> follow_run(Process& process, CoordinatorClient& client, const EndpointOptions& endpoint,
                        const RunOptions& options, Submission submission, FollowHooks hooks) {
-  return Follower(process, host, endpoint, options, std::move(submission), std::move(hooks)).run();
+  client.offer(std::move(submission.blobs));
+  return Follower(process, client, endpoint, options, std::move(submission), std::move(hooks))
+      .run();
 }
 
 int show_settings(Process& process, const pb::RunSpec& spec, const std::string& machines) {

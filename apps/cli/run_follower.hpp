@@ -29,11 +29,8 @@ struct FollowHooks {
 
 Path folder_for(const RunOptions& options, const pb::RunSpec& spec);
 
-Result<> embed_coordinator(Process& process, Host& host, const EndpointOptions& endpoint,
-                           const RunOptions& options, const pb::RunSpec& spec);
-
 /// Submits one experiment and follows it to its end.
-Result<int> follow_run(Process& process, Host& host, const EndpointOptions& endpoint,
+Result<int> follow_run(Process& process, CoordinatorClient& client, const EndpointOptions& endpoint,
                        const RunOptions& options, Submission submission, FollowHooks hooks);
 
 /// For --dry-run. `machines` is what the pool would hand to another system.

@@ -31,10 +31,11 @@ Result<ClusterKey> take_remote_shell(Inbox& inbox) {
 
 class WorkerCommand {
 public:
-  WorkerCommand(Process& process, Host& host, const EndpointOptions& endpoint,
-                const WorkerOptions& options, pb::NodeInfo info)
+  WorkerCommand(Process& process, CoordinatorClient& client, WorkerNode& node,
+                const EndpointOptions& endpoint, const WorkerOptions& options, pb::NodeInfo info)
       : process_(process),
-        host_(host),
+        client_(client),
+        node_(node),
         endpoint_(endpoint),
         options_(options),
         info_(std::move(info)) {}
@@ -47,7 +48,7 @@ public:
       const Instant lost = Clock::now();
       bool waited_enough = false;
       auto signal = keep_trying(
-          process_.inbox(), [this] { return reach().and_then([this] { return host_.join(); }); },
+          process_.inbox(), [this] { return reach().and_then([this] { return node_.join(); }); },
           [&](const Error& error) {
             waited_enough = patience && Clock::now() - lost > from_seconds(*patience);
             // A key that was given and never worked is a mistake. Anything else may mend itself.
@@ -76,8 +77,8 @@ private:
     Error all{Fault::rejected, ""};
     for (std::size_t tried = 0; tried < addresses.size(); ++tried, ++next_address_) {
       const std::string& address = addresses[next_address_ % addresses.size()];
-      const Result<> linked = key_ ? host_.connect(TRY(Address::parse(address)), *key_)
-                                   : connect(host_, {address, endpoint_.key_file});
+      const Result<> linked = key_ ? client_.connect(TRY(Address::parse(address)), *key_)
+                                   : connect(client_, {address, endpoint_.key_file});
       if (linked) {
         return {};
       }
@@ -96,7 +97,8 @@ private:
   }
 
   Process& process_;
-  Host& host_;
+  CoordinatorClient& client_;
+  WorkerNode& node_;
   const EndpointOptions& endpoint_;
   const WorkerOptions& options_;
   pb::NodeInfo info_;
@@ -142,11 +144,12 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
     }
     process.remove_at_exit(folder = pattern);
   }
-  Host& host = *TRY(process.start_host());
-  TRY(host.become_node(info, folder.empty() ? default_node_folder(info.name()) : folder,
-                       static_cast<std::uint64_t>(cache_size)));
-  host.set_address(options.address);
-  return WorkerCommand(process, host, endpoint, options, info).run(patience);
+  CoordinatorClient& client = *TRY(process.start());
+  WorkerNode& node =
+      *TRY(process.become_node(info, folder.empty() ? default_node_folder(info.name()) : folder,
+                               static_cast<std::uint64_t>(cache_size)));
+  node.set_address(options.address);
+  return WorkerCommand(process, client, node, endpoint, options, info).run(patience);
 }
 
 }  // namespace troupe

@@ -5,7 +5,7 @@
 #include <charconv>
 
 #include "actors/base/text.hpp"
-#include "actors/coordinator/host.hpp"
+#include "actors/client/coordinator_client.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/tuner/ranking.hpp"
@@ -74,11 +74,12 @@ Result<Json> logs_of(const ArtifactCalls& artifacts, const pb::Run& run, const A
 }
 
 Result<Json> read_log(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
-  const LogName name{TRY(job_in(query)).value_or(JobId()),
-                     static_cast<std::uint32_t>(TRY(number_in(query, "attempt")).value_or(1)),
-                     static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
-  const RunFile log{artifacts, run.id(),
-                    run.spec().experiment().has_job() ? log_path(name) : "output.log"};
+  const LogName name{
+      TRY(job_in(query)).value_or(JobId()),
+      static_cast<std::uint32_t>(
+          TRY(number_in(query, "attempt")).value_or(run.spec().experiment().has_job() ? 1 : 0)),
+      static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
+  const RunFile log{artifacts, run.id(), log_path(name)};
   const auto offset = TRY(number_in(query, "offset"));
   const std::string wanted = word_in(query, "find");
   return wanted.empty() ? log_page(log, offset) : search_log(log, wanted, offset.value_or(0));
@@ -131,7 +132,7 @@ Result<pb::Run> Api::find(const std::string& name) const {
 }
 
 Result<pb::NodeList> Api::nodes() const {
-  return host_ == nullptr ? pb::NodeList() : host_->list_nodes();
+  return client_ == nullptr ? pb::NodeList() : client_->list_nodes();
 }
 
 Result<Json> Api::list_runs(bool brief) const {

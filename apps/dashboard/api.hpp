@@ -15,8 +15,8 @@ public:
   using Query = std::multimap<std::string, std::string>;
 
   /// `host` has the nodes, unless it is null.
-  Api(std::unique_ptr<Archive> archive, Host* host, const Registry& registry)
-      : archive_(std::move(archive)), host_(host), registry_(registry) {}
+  Api(std::unique_ptr<Archive> archive, CoordinatorClient* client, const Registry& registry)
+      : archive_(std::move(archive)), client_(client), registry_(registry) {}
 
   /// `path` follows /api/. What does not exist is `rejected`.
   [[nodiscard]] Result<Json> get(const std::string& path, const Query& query) const;
@@ -31,7 +31,7 @@ private:
                                      const Query& query) const;
 
   std::unique_ptr<Archive> archive_;
-  Host* host_;
+  CoordinatorClient* client_;
   const Registry& registry_;
 };
 

@@ -9,7 +9,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
-#include "actors/coordinator/host.hpp"
+#include "actors/client/coordinator_client.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/store/artifact_files.hpp"
 #include "actors/store/files/folder.hpp"
@@ -36,10 +36,10 @@ Result<std::vector<pb::Run>> all_pages(const ListPage& list_page) {
 
 class CoordinatorArchive final : public Archive {
 public:
-  CoordinatorArchive(Host& host, bool own) : host_(host), own_(own) {}
+  CoordinatorArchive(CoordinatorClient& client, bool own) : client_(client), own_(own) {}
 
   Result<std::vector<pb::Run>> list() override {
-    return all_pages([this](const pb::ListRuns& request) { return host_.list_runs(request); });
+    return all_pages([this](const pb::ListRuns& request) { return client_.list_runs(request); });
   }
 
   Result<pb::Run> find(const std::string& name) override {
@@ -48,20 +48,20 @@ public:
     request.set_user(user_name());
     request.set_brief(true);
     return name.empty() ? bad_input("name a run")
-                        : Result<pb::Run>(TRY(host_.list_runs(request)).runs(0));
+                        : Result<pb::Run>(TRY(client_.list_runs(request)).runs(0));
   }
 
   Result<> complete(pb::Run& run) override {
     pb::ListRuns request;
     request.set_run(run.id());
-    run = TRY(host_.list_runs(request)).runs(0);
+    run = TRY(client_.list_runs(request)).runs(0);
     return {};
   }
 
-  TrialPages trials_of(const pb::Run& /*run*/) override { return trials_at(host_); }
+  TrialPages trials_of(const pb::Run& /*run*/) override { return trials_at(client_); }
 
   ArtifactCalls files_of(const pb::Run& run) override {
-    return own_ ? files_on_this_machine(run) : host_.artifacts();
+    return own_ ? files_on_this_machine(run) : client_.artifacts();
   }
 
   Result<pb::Run> cancel(const std::string& name) override {
@@ -69,13 +69,13 @@ public:
     request.set_run(name);
     request.set_user(user_name());
     request.set_status(pb::Run::CANCELLED);
-    return TRY(host_.stop_run(request)).run();
+    return TRY(client_.stop_run(request)).run();
   }
 
-  Result<> remove(const pb::Run& run) override { return host_.remove_run(run.id()); }
+  Result<> remove(const pb::Run& run) override { return client_.remove_run(run.id()); }
 
 private:
-  Host& host_;
+  CoordinatorClient& client_;
   bool own_;
 };
 
@@ -214,12 +214,12 @@ Result<Json> Archive::json_of(const std::vector<pb::Run>& runs) {
   return Json{{"runs", std::move(listed)}};
 }
 
-TrialPages trials_at(Host& host) {
-  return [&host](const pb::ListTrials& request) { return host.list_trials(request); };
+TrialPages trials_at(CoordinatorClient& client) {
+  return [&client](const pb::ListTrials& request) { return client.list_trials(request); };
 }
 
-std::unique_ptr<Archive> coordinator_archive(Host& host, bool own) {
-  return std::make_unique<CoordinatorArchive>(host, own);
+std::unique_ptr<Archive> coordinator_archive(CoordinatorClient& client, bool own) {
+  return std::make_unique<CoordinatorArchive>(client, own);
 }
 
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry) {

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-class Host;
+class CoordinatorClient;
 
 /// Where a command finds runs: at a coordinator, or in the folders of embedded runs.
 class Archive {
@@ -38,10 +38,10 @@ public:
   Result<Json> json_of(const std::vector<pb::Run>& runs);
 };
 
-TrialPages trials_at(Host& host);
+TrialPages trials_at(CoordinatorClient& client);
 
 /// If the coordinator is this process's `own`, files are read without troubling it.
-std::unique_ptr<Archive> coordinator_archive(Host& host, bool own = false);
+std::unique_ptr<Archive> coordinator_archive(CoordinatorClient& client, bool own = false);
 /// `given` may be a store, a folder of stores, or one run's folder within a store.
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry);
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry);

@@ -20,14 +20,12 @@ Result<std::map<LogName, pb::FileEntry>> LogReader::list(const ArtifactCalls& ar
 
 Result<> LogReader::list_into(std::map<LogName, pb::FileEntry>& logs,
                               const ArtifactCalls& artifacts, std::optional<JobId> job) const {
-  std::string folder = job_ ? "logs" : "";
-  folder += job_ && job ? '/' + job->name() : "";
+  const std::string folder = with_output_ ? "" : "logs" + (job ? '/' + job->name() : "");
   for (pb::FileEntry& entry : TRY(list_all(artifacts, run_, folder))) {
-    const auto name =
-        entry.path() == "output.log" ? LogName{{}, 1, 0} : parse_log_path(entry.path());
+    const auto name = parse_log_path(entry.path());
     if (name && name->rank == filter_.rank.value_or(name->rank) &&
         name->attempt == filter_.attempt.value_or(name->attempt) &&
-        name->attempt > filter_.after_attempt) {
+        (!filter_.after_attempt || name->attempt > *filter_.after_attempt)) {
       logs.emplace(*name, std::move(entry));
     }
   }
@@ -86,22 +84,26 @@ LogPrinter::LogPrinter(const pb::Run& run, const LogFilter& filter) {
   const pb::Job& job =
       (filter.trial == best_job ? run.spec().best() : run.spec().experiment()).job();
   names_trials_ = run.spec().experiment().has_tune() && !filter.trial;
+  names_workers_ = !run.spec().experiment().has_job() && !filter.rank;
   names_ranks_ = !filter.rank && (!job.groups().empty() || job.procs_per_node() > 1 ||
                                   std::max(job.nodes().min(), job.nodes().max()) > 1);
 }
 
 std::string LogPrinter::label(const LogName& log) const {
+  if (names_workers_) {
+    return log.rank == 0 ? "" : fmt::format("[rank {}] ", log.rank);
+  }
   return (names_trials_ ? fmt::format("[trial {}] ", log.job.name()) : "") +
          (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
 }
 
 void LogPrinter::print(const LogName& log, std::string_view text) {
-  if (last_ && last_->job == log.job && last_->attempt < log.attempt) {
+  if (last_ && last_->job == log.job && last_->attempt > 0 && last_->attempt < log.attempt) {
     finish();
     write_all(STDERR_FILENO, fmt::format("---- attempt {}\n", log.attempt));
   }
   last_ = log;
-  if (!names_trials_ && !names_ranks_) {
+  if (!names_trials_ && !names_ranks_ && !names_workers_) {
     closed_ |= !write_all(STDOUT_FILENO, text);
     return;
   }

@@ -17,7 +17,7 @@ struct LogFilter {
   std::optional<std::uint32_t> rank = {};
   std::optional<std::uint32_t> attempt = {};
   /// Attempts up to this one are left out.
-  std::uint32_t after_attempt = 0;
+  std::optional<std::uint32_t> after_attempt = {};
 };
 
 /// Reads a run's logs as they grow, each byte once.
@@ -26,7 +26,9 @@ public:
   using Take = std::function<void(const LogName& log, std::string_view text)>;
 
   LogReader(const pb::Run& run, LogFilter filter)
-      : run_(run.id()), job_(run.spec().experiment().has_job()), filter_(filter) {}
+      : run_(run.id()),
+        with_output_(!run.spec().experiment().has_job() && !filter.after_attempt),
+        filter_(filter) {}
 
   /// Has each later poll look only at the trials that have run since the one before, so that
   /// following a sweep costs nothing for those that have ended. Null undoes that.
@@ -50,7 +52,8 @@ private:
   /// Trials whose logs may have grown. Absent if any may have.
   std::optional<std::set<std::uint64_t>> busy_;
   std::string run_;
-  bool job_;
+  /// Whether to read a training's `output.log` too.
+  bool with_output_;
   LogFilter filter_;
   std::map<LogName, std::uint64_t> offsets_;
   /// From the last listing, less those that have been read to their end.
@@ -72,6 +75,8 @@ private:
   [[nodiscard]] std::string label(const LogName& log) const;
 
   bool names_trials_;
+  /// The run is a service, whose workers' lines say which worker they come from.
+  bool names_workers_ = false;
   bool names_ranks_;
   std::map<LogName, std::string> open_lines_;
   std::optional<LogName> last_;

@@ -1,54 +1,38 @@
 #include "tests/simulation/cluster.hpp"
 
 #include "actors/coordinator/coordinator.hpp"
-#include "actors/node/agent.hpp"
 #include "actors/node/node_agent.hpp"
+#include "actors/runtime/actor.hpp"
 #include "actors/runtime/spawner.hpp"
+#include "actors/service/service.hpp"
 #include "tests/simulation/simulated_launcher.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::simulation {
 namespace {
 
-class SimulatedProcess final : public WorkerProcess {
-public:
-  explicit SimulatedProcess(Machine& machine) : machine_(machine) {}
+pb::NodeInfo head_machine(bool embedded) {
+  pb::NodeInfo info;
+  info.set_name("head");
+  info.set_cpus(2);
+  info.set_local(true);
+  info.set_embedded(embedded);
+  return info;
+}
 
-  void stop(bool /*force*/) override { machine_.kill(); }
-
-private:
-  Machine& machine_;
-};
+void join(Machine& node, const NodeAgent& agent, const Coordinator& coordinator,
+          const Client& link) {
+  node.ask<pb::Done>(
+      agent, store_policy, [](const auto&) {}, pb::Connect(),
+      caf::actor_cast<caf::actor>(coordinator), link);
+}
 
 }  // namespace
-
-class Cluster::SimulatedLauncher final : public Launcher {
-public:
-  SimulatedLauncher(Cluster& cluster, Machine& parent) : cluster_(cluster), parent_(parent) {}
-
-  std::shared_ptr<WorkerProcess> start(pb::ProcessSetup setup, OnExit on_exit) override {
-    World& world = cluster_.world_;
-    Machine& process = *cluster_.processes_.emplace_back(&world.add_machine(&parent_));
-    parent_.when_killed([&process] { process.kill(); });
-    process.when_killed([&world, &parent = parent_, on_exit = std::move(on_exit)] {
-      parent.at(world.now() + world.up_to(10ms), [on_exit] { on_exit("was killed"); });
-    });
-    process.at(world.now() + world.up_to(50ms),
-               [&cluster = cluster_, &process, ticket = setup.ticket()] {
-                 cluster.report_for_work(process, ticket);
-               });
-    return std::make_shared<SimulatedProcess>(process);
-  }
-
-private:
-  Cluster& cluster_;
-  Machine& parent_;
-};
 
 Cluster::Cluster(const Registry& registry, std::uint64_t seed, double loss, Path folder)
     : registry_(registry), folder_(std::move(folder)), world_(registry, seed, loss) {}
 
-Client Cluster::start_head(std::function<void(Event)> on_event) {
+void Cluster::start_head() {
   if (head_ != nullptr) {
     head_->kill();
   }
@@ -56,42 +40,50 @@ Client Cluster::start_head(std::function<void(Event)> on_event) {
   const auto store = std::make_shared<FaultyStore>(
       world_, disk_, referee_, testing::must(open_disk_store(folder_, registry_)));
   head.when_killed([store] { store->let_go(); });
-  Services& services = head.node().services();
-  coordinator_ = head.own(
-      spawn_coordinator(services, {store, folder_, std::make_shared<SimulatedLauncher>(*this, head),
-                                   lease_seconds, world_.pick(1ULL << 62)}));
-  return head.own(
-      spawn_client(services, coordinator_, [&head, on_event = std::move(on_event)](Event event) {
-        if (!head.dead()) {
-          on_event(std::move(event));
-        }
-      }));
+  const auto host = [this, &head](const pb::ProcessSetup& setup) -> Result<Service> {
+    return host_service(head, setup);
+  };
+  coordinator_ = head.own(spawn_coordinator(
+      head.node().services(), {store, folder_, host, lease_seconds, world_.pick(1ULL << 62)}));
 }
 
 void Cluster::run(const pb::Submit& request) {
   result_.Clear();
-  with_client(start_head([this](const Event& event) { observe(event); }),
-              [request](ClientActor& self) {
-                self.submit(request, nullptr, [](const auto&) {});
-                self.ask<pb::Done>(self.coordinator(), {}, [](const auto&) {}, pb::Open());
-              });
+  start_head();
+  Machine& head = *head_;
+  const Client client = head.own(
+      spawn_client(head.node().services(), caf::actor_cast<caf::actor>(coordinator_),
+                   [this, &head](const Event& event) { head.dead() ? void() : observe(event); }));
+  join(head, start_agent(head, head_machine(true), false), coordinator_, client);
+  head.ask<pb::Admission>(
+      coordinator_, store_policy,
+      [&head, coordinator = coordinator_](const auto&) {
+        head.ask<pb::Done>(coordinator, {}, [](const auto&) {}, pb::Open());
+      },
+      request, client);
 }
 
 void Cluster::start_coordinator() {
-  const Client client = start_head([](const Event&) {});
-  with_client(client, [this, &head = *head_](ClientActor& self) {
-    pb::Open request;
-    request.set_recover(true);
-    self.ask<pb::Done>(
-        self.coordinator(), store_policy,
-        [this, &head](const Result<pb::Done>& opened) {
-          if (!opened) {
-            ++referee_.recoveries["a coordinator that cannot write refuses to start"];
-            head.at(world_.now(), [&head] { head.kill(); });
-          }
-        },
-        request);
-  });
+  start_head();
+  pb::Open request;
+  request.set_recover(true);
+  head_->ask<pb::Done>(
+      coordinator_, store_policy,
+      [this, &head = *head_](const Result<pb::Done>& opened) {
+        if (!opened) {
+          ++referee_.recoveries["a coordinator that cannot write refuses to start"];
+          head.at(world_.now(), [&head] { head.kill(); });
+        }
+      },
+      request);
+  keep_local_node();
+}
+
+void Cluster::keep_local_node() {
+  if (local_node_ == nullptr || local_node_->dead()) {
+    start_node(*(local_node_ = &world_.add_machine(head_)), head_machine(false), false);
+  }
+  head_->at(world_.now() + 1s, [this] { keep_local_node(); });
 }
 
 void Cluster::observe(const Event& event) {
@@ -104,41 +96,38 @@ void Cluster::observe(const Event& event) {
   }
 }
 
+// ---- Nodes
+
 Machine& Cluster::add_node(double cpus, const std::string& name, bool replaced) {
-  ++incarnations_;
   pb::NodeInfo info;
   info.set_name(name.empty() ? fmt::format("node{}", incarnations_) : name);
   info.set_cpus(cpus);
   for (const char* id : {"0", "1"}) {
     info.add_devices()->set_id(id);
   }
-  std::uint64_t& lineage = lineages_[info.name()];
-  lineage = replaced || lineage == 0 ? incarnations_ : lineage;
-
   Machine& node = world_.add_machine();
-  Services& services = node.node().services();
-  const NodeAgent node_agent = node.own(spawn_node_agent(
-      services, info,
-      simulate_process_launcher(world_, node, referee_,
-                                fmt::format("{}/{}", lineage, incarnations_), folder_)));
-  keep_linked(node, [=, this, &node, &services, agent = std::make_shared<Agent>()](
-                        const Client&, const Coordinator& coordinator) {
-    caf::anon_send_exit(*agent, caf::exit_reason::user_shutdown);
-    *agent = node.own(spawn_agent(services, std::make_shared<SimulatedLauncher>(*this, node)));
-    join(node, node_agent, coordinator, *agent);
-  });
+  start_node(node, info, replaced);
   return node;
 }
 
-void Cluster::join(Machine& node, const NodeAgent& node_agent, const Coordinator& coordinator,
-                   const Agent& agent) {
-  const auto answered = std::make_shared<bool>(false);
-  join_with(node_agent, coordinator, agent, {}, [answered](const Result<>&) { *answered = true; });
-  // A real link loses no single message, so a real node never needs this.
-  if (world_.lossy()) {
-    node.at(world_.now() + 5s,
-            [=, this, &node] { *answered ? void() : join(node, node_agent, coordinator, agent); });
-  }
+NodeAgent Cluster::start_agent(Machine& machine, pb::NodeInfo info, bool replaced) {
+  ++incarnations_;
+  std::uint64_t& lineage = lineages_[info.name()];
+  lineage = replaced || lineage == 0 ? incarnations_ : lineage;
+  const auto start = [this, &machine](const pb::ProcessSetup& setup) -> Machine& {
+    return start_process(machine, setup);
+  };
+  return machine.own(spawn_node_agent(
+      machine.node().services(), std::move(info),
+      simulate_process_launcher(world_, machine, referee_,
+                                fmt::format("{}/{}", lineage, incarnations_), folder_, start)));
+}
+
+void Cluster::start_node(Machine& machine, const pb::NodeInfo& info, bool replaced) {
+  keep_linked(machine, [&machine, agent = start_agent(machine, info, replaced)](
+                           const Client& link, const Coordinator& coordinator) {
+    join(machine, agent, coordinator, link);
+  });
 }
 
 void Cluster::keep_linked(Machine& machine,
@@ -147,49 +136,80 @@ void Cluster::keep_linked(Machine& machine,
     machine.at(world_.now() + world_.up_to(1s),
                [this, &machine, on_link] { keep_linked(machine, on_link); });
   };
-  world_.dial(
-      machine, *head_, coordinator_,
-      [&machine, redial, on_link = std::move(on_link)](const Result<Coordinator>& coordinator) {
-        if (!coordinator || machine.dead()) {
-          redial();
-          return;
-        }
-        const auto on_event = [redial](const Event& event) {
-          std::holds_alternative<Disconnected>(event) ? redial() : void();
-        };
-        on_link(machine.own(spawn_client(machine.node().services(), *coordinator, on_event)),
-                *coordinator);
-      });
+  world_.dial(machine, *head_, caf::actor_cast<caf::actor>(coordinator_), false,
+              [&machine, redial, on_link = std::move(on_link)](const Result<caf::actor>& reached) {
+                if (!reached || machine.dead()) {
+                  redial();
+                  return;
+                }
+                const auto on_event = [redial](const Event& event) {
+                  std::holds_alternative<Disconnected>(event) ? redial() : void();
+                };
+                on_link(machine.own(spawn_client(machine.node().services(), *reached, on_event)),
+                        caf::actor_cast<Coordinator>(*reached));
+              });
 }
 
-void Cluster::report_for_work(Machine& process, const pb::Ticket& ticket) {
-  const auto exit = [this, &process] { process.at(world_.now(), [&process] { process.kill(); }); };
-  world_.dial(process, *head_, coordinator_, [=, &process](const Result<Coordinator>& coordinator) {
-    if (!coordinator || process.dead()) {
-      exit();
+// ---- The processes of services
+
+Machine& Cluster::start_process(Machine& node, const pb::ProcessSetup& setup) {
+  const bool worker = setup.id().number() > 0;
+  Machine& process = *processes_.emplace_back(&world_.add_machine(&node), worker).first;
+  process.at(world_.now() + world_.up_to(50ms), [=, this, &process] {
+    if (worker) {
+      report_for_work(process, setup);
       return;
     }
-    Services& services = process.node().services();
-    const Spawner spawner = process.own(spawn_spawner(services));
-    pb::ProcessReady ready;
-    *ready.mutable_ticket() = ticket;
-    with_client(process.own(spawn_client(services, *coordinator, [exit](const Event&) { exit(); })),
-                [=](ClientActor& self) {
-                  self.ask<pb::Done>(
-                      self.coordinator(), {},
-                      [exit](const Result<pb::Done>& wanted) {
-                        if (!wanted) {
-                          exit();
-                        }
-                      },
-                      ready, spawner);
+    keep_linked(process,
+                [this, service = host_service(process, setup), links = std::make_shared<int>()](
+                    const Client&, const Coordinator& coordinator) {
+                  referee_.recoveries["a trainer outlives its link to the coordinator"] +=
+                      (*links)++ > 0 ? 1 : 0;
+                  caf::anon_send(service, pb::Connect(), caf::actor_cast<caf::actor>(coordinator));
                 });
   });
+  return process;
 }
 
-std::vector<Machine*> Cluster::processes() const {
-  std::vector<Machine*> alive = processes_;
-  std::erase_if(alive, [](const Machine* process) { return process->dead(); });
+Service Cluster::host_service(Machine& process, const pb::ProcessSetup& setup) {
+  const std::string socket = std::to_string(services_.size());
+  const Service service = process.own(spawn_service(process.node().services(), setup, socket));
+  services_[socket] = {&process, service};
+  return service;
+}
+
+void Cluster::report_for_work(Machine& process, const pb::ProcessSetup& setup) {
+  const auto exit = [this, &process] { process.at(world_.now(), [&process] { process.kill(); }); };
+  const auto& [main, service] = services_.at(setup.socket());
+  // It is the coordinator that takes a call from another machine, and hands it over.
+  if (head_->dead() && &process.wire() != &main->wire()) {
+    exit();
+    return;
+  }
+  world_.dial(process, *main, caf::actor_cast<caf::actor>(service), true,
+              [=, &process](const Result<caf::actor>& reached) {
+                if (!reached || process.dead()) {
+                  exit();
+                  return;
+                }
+                Services& services = process.node().services();
+                process.own(spawn_client(services, *reached, [exit](const Event&) { exit(); }));
+                pb::ProcessReady ready;
+                *ready.mutable_id() = setup.id();
+                process.ask<pb::Done>(
+                    caf::actor_cast<Service>(*reached), {},
+                    [exit](const Result<pb::Done>& wanted) { wanted ? void() : exit(); }, ready,
+                    process.own(spawn_spawner(services)));
+              });
+}
+
+std::vector<Machine*> Cluster::processes(bool workers) const {
+  std::vector<Machine*> alive;
+  for (const auto& [process, is_worker] : processes_) {
+    if (is_worker == workers && !process->dead()) {
+      alive.push_back(process);
+    }
+  }
   return alive;
 }
 

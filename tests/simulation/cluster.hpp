@@ -6,7 +6,6 @@
 
 #include "actors/base/files.hpp"
 #include "actors/client/client.hpp"
-#include "actors/process/launcher.hpp"
 #include "tests/simulation/faulty_store.hpp"
 
 namespace troupe::simulation {
@@ -16,12 +15,15 @@ class Cluster {
 public:
   static constexpr double lease_seconds = 8;
 
+  /// `loss` is for the links between trainers and their workers.
   Cluster(const Registry& registry, std::uint64_t seed, double loss, Path folder);
 
   World& world() { return world_; }
   Referee& referee() { return referee_; }
   DiskFaults& disk() { return disk_; }
   Machine& head() { return *head_; }
+  /// Of a standing coordinator.
+  Machine& local_node() { return *local_node_; }
 
   /// Kills the coordinator if there is one. Then starts an embedded one on the same folder, and
   /// submits.
@@ -35,20 +37,21 @@ public:
   void keep_linked(Machine& machine,
                    std::function<void(const Client&, const Coordinator&)> on_link);
 
-  /// The worker processes that are alive.
-  [[nodiscard]] std::vector<Machine*> processes() const;
+  /// The worker processes that are alive, or else the trainers' own.
+  [[nodiscard]] std::vector<Machine*> processes(bool workers = true) const;
   [[nodiscard]] std::uint64_t generations() const { return generations_; }
   [[nodiscard]] const std::string& notices() const { return notices_; }
   [[nodiscard]] bool ended() const { return result_.status() != pb::Run::QUEUED; }
   [[nodiscard]] const pb::Run& result() const { return result_; }
 
 private:
-  class SimulatedLauncher;
-
-  Client start_head(std::function<void(Event)> on_event);
-  void join(Machine& node, const NodeAgent& node_agent, const Coordinator& coordinator,
-            const Agent& agent);
-  void report_for_work(Machine& process, const pb::Ticket& ticket);
+  void start_head();
+  NodeAgent start_agent(Machine& machine, pb::NodeInfo info, bool replaced);
+  void start_node(Machine& machine, const pb::NodeInfo& info, bool replaced);
+  void keep_local_node();
+  Machine& start_process(Machine& node, const pb::ProcessSetup& setup);
+  Service host_service(Machine& process, const pb::ProcessSetup& setup);
+  void report_for_work(Machine& process, const pb::ProcessSetup& setup);
   void observe(const Event& event);
 
   const Registry& registry_;
@@ -56,8 +59,12 @@ private:
   DiskFaults disk_;
   Path folder_;
   Machine* head_ = nullptr;
+  Machine* local_node_ = nullptr;
   Coordinator coordinator_;
-  std::vector<Machine*> processes_;
+  /// Each with whether it is a worker.
+  std::vector<std::pair<Machine*, bool>> processes_;
+  /// By the name of its socket.
+  std::map<std::string, std::pair<Machine*, Service>> services_;
   std::uint64_t generations_ = 0;
   std::string notices_;
   std::uint64_t incarnations_ = 0;

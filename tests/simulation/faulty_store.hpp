@@ -49,8 +49,8 @@ public:
   Result<pb::TrialPage> list_trials(const pb::ListTrials& request) override {
     return disk_->list_trials(request);
   }
-  Result<pb::Chunk> read_parameters(const pb::Fetch& request, std::size_t size) override {
-    return disk_->read_parameters(request, size);
+  Result<pb::Checkpoint> take_checkpoint(const std::string& id) override {
+    return disk_->take_checkpoint(id);
   }
 
 private:

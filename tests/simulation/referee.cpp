@@ -82,7 +82,7 @@ void Referee::check_devices(const pb::StartAssignment& plan, bool begins) {
     if (other.running && (begins || !can_grow(other.plan.job())) && there.node() == here.node() &&
         std::ranges::find_first_of(here.devices(), there.devices(), {}, &pb::Device::id,
                                    &pb::Device::id) != here.devices().end()) {
-      broken("no device is leased twice",
+      broken("no device is allocated twice",
              fmt::format("{} and {} share one on {}", name_of(plan.id()), name_of(other.plan.id()),
                          here.node()));
     }

@@ -17,6 +17,7 @@ struct Keepers {
   Machine& node;
   Referee& referee;
   Path folder;
+  StartProcess start_process;
   Instant lease_end = Instant::max();
   unsigned lapses = 0;
 };
@@ -68,7 +69,7 @@ public:
   /// Half of the programs catch the signal, and exit with 0.
   void stop(pb::Exit::Cause cause) override {
     if (!std::exchange(stopped_, true)) {
-      after(world_.up_to(program_ != nullptr ? 2s : 1ms),
+      after(world_.up_to(program_ != nullptr || process_ != nullptr ? 2s : 1ms),
             [this, cause] { end(cause, world_.pick(2) == 0 ? SIGTERM : 0); });
     }
   }
@@ -101,6 +102,16 @@ private:
   void begin() {
     watch_lease();
     if (stopped_ || !on_end_) {
+      return;
+    }
+    if (plan_.has_service()) {
+      process_ = &keepers_->start_process(plan_.service());
+      process_->when_killed([assignment = weak_from_this()] {
+        if (const auto alive = assignment.lock()) {
+          alive->after(alive->world_.up_to(10ms),
+                       [&ended = *alive] { ended.end(pb::Exit::ENDED, SIGKILL); });
+        }
+      });
       return;
     }
     program_ = &keepers_->referee.begin(plan_, [keepers = keepers_, lapses = keepers_->lapses] {
@@ -152,7 +163,10 @@ private:
     exit.set_rank(plan_.processes(0).rank());
     exit.set_cause(cause);
     exit.set_signal(signal);
-    if (program_ != nullptr) {
+    if (process_ != nullptr) {
+      exit.set_program("troupe");
+      process_->kill();
+    } else if (program_ != nullptr) {
       exit.set_program("program");
       Referee::end(*program_, exit);
     }
@@ -173,6 +187,7 @@ private:
   /// Empty once it has ended.
   std::function<void()> on_end_;
   Referee::Process* program_ = nullptr;
+  Machine* process_ = nullptr;
   Duration pace_{};
   bool stopped_ = false;
   bool abandoned_ = false;
@@ -213,9 +228,11 @@ private:
 
 std::shared_ptr<ProcessLauncher> simulate_process_launcher(World& world, Machine& node,
                                                            Referee& referee,
-                                                           std::string incarnation, Path folder) {
+                                                           std::string incarnation, Path folder,
+                                                           StartProcess start_process) {
   return std::make_shared<SimulatedProcessLauncher>(
-      Keepers{world, node, referee, std::move(folder)}, std::move(incarnation));
+      Keepers{world, node, referee, std::move(folder), std::move(start_process)},
+      std::move(incarnation));
 }
 
 }  // namespace troupe::simulation

@@ -15,7 +15,7 @@ constexpr std::size_t node_count = 3;
 constexpr Duration longest_fault = 14s;
 
 /// What the actors log as they recover, and the name that each way goes by.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 11> signs_of_recovery{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 12> signs_of_recovery{{
     {"goes on on the", "a restarted coordinator takes up a run"},
     {"its lease has run out", "a job runs again after a lost node's lease"},
     {"was restarted; it", "a job runs again on news of a node's restart"},
@@ -25,7 +25,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 11> signs_of
     {"it was preempted", "a preempted job goes back into the queue"},
     {"restart 1 of", "a crashed job restarts"},
     {"trying again until it works", "a failed commit is repeated"},
-    {"starting another", "a dead worker is replaced"},
+    {"SIGKILL; starting another\n", "a dead worker is replaced"},
+    {"from the last checkpoint", "a dead trainer is replaced"},
     {"moves to the next free node", "a lost node's worker moves"},
 }};
 
@@ -147,8 +148,12 @@ private:
   void finish(const User& user) {
     if (!wait_for([&] { return user.content(); }, 10min)) {
       cluster_.referee().broken("everything finishes", user.awaited());
-    } else if (!wait_for([this] { return cluster_.processes().empty(); }, 1min)) {
-      cluster_.referee().broken("everything finishes", "a worker process is left");
+    } else if (!wait_for(
+                   [this] {
+                     return cluster_.processes().empty() && cluster_.processes(false).empty();
+                   },
+                   1min)) {
+      cluster_.referee().broken("everything finishes", "a service's process is left");
     }
   }
 
@@ -180,11 +185,12 @@ private:
                    to_seconds(until.time_since_epoch()), what);
     };
     Wire& wire = victim.wire();
-    switch (world_.pick(12)) {
+    switch (world_.pick(13)) {
       case 0:
         tell("it loses power");
         wire.mute_until = until;
         victim.kill();
+        number < node_count ? void() : cluster_.local_node().kill();
         break;
       case 1:
         tell("it is killed");
@@ -221,6 +227,10 @@ private:
       case 9:
         tell("the worker processes are killed");
         std::ranges::for_each(cluster_.processes(), &Machine::kill);
+        break;
+      case 10:
+        tell("the trainers are killed");
+        std::ranges::for_each(cluster_.processes(false), &Machine::kill);
         break;
       default:
         tell("its connections keep breaking, with messages under way");

@@ -5,8 +5,9 @@
 namespace troupe::simulation {
 
 User::User(Cluster& cluster) : cluster_(cluster), machine_(cluster.world().add_machine()) {
-  cluster_.keep_linked(machine_, [this](const Client& client, const Coordinator&) {
+  cluster_.keep_linked(machine_, [this](const Client& client, const Coordinator& coordinator) {
     client_ = client;
+    coordinator_ = coordinator;
     for (Wish& wish : wishes_) {
       wish.asking = false;
     }
@@ -42,19 +43,16 @@ void User::ask_around() {
     if (!client_ || wish.content || world.now() < wish.due || std::exchange(wish.asking, true)) {
       continue;
     }
-    with_client(client_, [this, &wish](ClientActor& self) {
-      pb::ListRuns question;
-      question.set_run(wish.request.spec().experiment().name());
-      question.set_user(wish.request.spec().user());
-      self.ask<pb::RunList>(
-          self.coordinator(), store_policy,
-          [this, &self, &wish](const Result<pb::RunList>& listed) { consider(self, wish, listed); },
-          question);
-    });
+    pb::ListRuns question;
+    question.set_run(wish.request.spec().experiment().name());
+    question.set_user(wish.request.spec().user());
+    machine_.ask<pb::RunList>(
+        coordinator_, store_policy,
+        [this, &wish](const Result<pb::RunList>& listed) { consider(wish, listed); }, question);
   }
 }
 
-void User::consider(ClientActor& client, Wish& wish, const Result<pb::RunList>& listed) {
+void User::consider(Wish& wish, const Result<pb::RunList>& listed) {
   wish.asking = false;
   if (machine_.dead() || (!listed && listed.error().fault == Fault::unreachable)) {
     return;
@@ -78,10 +76,13 @@ void User::consider(ClientActor& client, Wish& wish, const Result<pb::RunList>& 
   } else if (!listed || stopped_by_disk) {
     referee.recoveries["a run that a full disk stopped is resumed"] += listed ? 1 : 0;
     wish.asking = true;
-    client.submit(wish.request, nullptr, [&wish](const Result<pb::Admission>& admission) {
-      wish.admitted |= admission.has_value();
-      wish.asking = false;
-    });
+    machine_.ask<pb::Admission>(
+        coordinator_, store_policy,
+        [&wish](const Result<pb::Admission>& admission) {
+          wish.admitted |= admission.has_value();
+          wish.asking = false;
+        },
+        wish.request, client_);
   }
 }
 

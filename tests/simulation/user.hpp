@@ -31,12 +31,13 @@ private:
   };
 
   void ask_around();
-  void consider(ClientActor& client, Wish& wish, const Result<pb::RunList>& listed);
+  void consider(Wish& wish, const Result<pb::RunList>& listed);
   void check_success(Wish& wish, const pb::Run& run);
 
   Cluster& cluster_;
   Machine& machine_;
   Client client_;
+  Coordinator coordinator_;
   std::deque<Wish> wishes_;
 };
 

@@ -29,7 +29,7 @@ struct Stored {
 
   void save(std::uint64_t generations) const {
     pb::SaveProgress progress;
-    progress.set_run(run.id());
+    progress.mutable_main()->set_run(run.id());
     progress.add_metrics()->set_generation(generations - 1);
     progress.mutable_checkpoint()->mutable_totals()->set_generations(generations);
     progress.mutable_checkpoint()->mutable_totals()->set_reward(1);
@@ -110,7 +110,7 @@ TEST_CASE_FIXTURE(Stored,
   save(20);
   damage("checkpoint");
   const pb::OpenedRun opened = must(open());
-  CHECK(opened.checkpoint().totals().generations() == 10);
+  CHECK(opened.admission().run().train().totals().generations() == 10);
   CHECK_MENTIONS(opened.admission().warnings(0), "checkpoint is damaged");
 
   SUBCASE("and the good one is still the fallback") {

@@ -214,6 +214,10 @@ class Lab:
         for process in self.started:
             process.popen.kill()
             process.popen.wait()
+        # A killed coordinator leaves this one to keep its runs going until the lease ends.
+        for pid in self.processes("local-node"):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         try:
             wait_until(lambda: not self.processes(), lambda: f"{self.processes()} to end")
         finally:

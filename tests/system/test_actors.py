@@ -45,7 +45,7 @@ def test_requests_broadcast_and_map(lab, coordinator, script, pool):
         "late": "the actor 'counter' did not answer within 400 ms",
         "after": "2",
         "unknown": "unknown actor 'countr'; did you mean 'counter'? "
-        "The known ones are: counter, forgetful, halving, unborn",
+        "The known ones are: counter, forgetful, halving, surveyed, unborn",
         "params": "the actor 'counter' takes google.protobuf.Empty as its params, "
         "not testing.Total",
         "unborn": "the actor 'unborn' failed: no licence",
@@ -87,7 +87,8 @@ def test_a_driver_resumes_from_its_checkpoint(lab, script, fault):
     assert first.popen.wait() == (130 if fault == signal.SIGINT else -9)
     lab.write("go", "")
     second = lab.start_run()
-    assert second.finish()["actor"]["result"]["numbers"] == [first.pid] * 3 + [second.pid] * 2
+    numbers = second.finish()["actor"]["result"]["numbers"]
+    assert [pid == numbers[0] for pid in numbers] == [True] * 3 + [False] * 2
     assert "a driver may print" in second.stderr
 
 
@@ -99,11 +100,11 @@ def test_standing_nodes_load_no_plugin_and_survive_its_crash(lab, coordinator, s
     loaded = [
         pid for pid in lab.processes() if "plugin.so" in Path(f"/proc/{pid}/maps").read_text()
     ]
-    assert loaded == sorted([run.pid, *lab.processes("worker-process")])
+    assert loaded == sorted([run.pid, *lab.processes("-process")])
     assert worker.pid not in loaded
 
-    children = subprocess.check_output(["pgrep", "-P", str(coordinator.process.pid)])
-    os.kill(owner := int(children), signal.SIGKILL)
+    (owner,) = lab.processes("main-process")
+    os.kill(owner, signal.SIGKILL)
     assert "was killed by SIGKILL" in run.finish(1)["error"]
     lab.write("go", "")
     numbers = lab.run(*coordinator.flags)["actor"]["result"]["numbers"]

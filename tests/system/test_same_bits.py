@@ -89,7 +89,8 @@ def test_a_paused_run_blames_no_worker(lab, gate):
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
-def test_nodes_join_and_leave(lab, gate, coordinator, fault):
+def test_nodes_join_and_leave(lab, gate, fault):
+    coordinator = Coordinator(lab, lease="4s")
     run = lab.start_run(*coordinator.flags, settings={"pool.workers": 1})
     run.expect("waiting for workers")
     first = coordinator.add_worker("first")

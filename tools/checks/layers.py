@@ -16,15 +16,16 @@ ALLOWED = {
     "experiment/": "",
     "interfaces.hpp": "runtime/caf.hpp",
     "runtime/": "interfaces.hpp net/",
-    "process/": "experiment/ net/sockets.hpp process/python/channel.hpp runtime/executor.hpp",
-    "process/python/": "net/sockets.hpp process/",
+    "process/": "experiment/ net/ process/python/channel.hpp",
+    "process/python/": "net/ process/",
     "store/": f"{ACTOR} experiment/ store/files/",
     "store/files/": "experiment/",
     "scheduler/": f"{ACTOR} experiment/",
     "scheduler/autoscaler/": f"{ACTOR} experiment/ net/ process/",
     "job/": f"{ACTOR} experiment/ job/policies/ process/exit_status.hpp store/files/",
     "job/policies/": "experiment/ job/ store/files/",
-    "client/": f"{ACTOR} experiment/ experiment/submission/submission.hpp",
+    "client/": f"{ACTOR} experiment/ net/ store/files/",
+    "service/": f"{ACTOR} client/ experiment/ net/ process/ trainer/trainer.hpp worker/",
     "worker/": f"{ACTOR} process/ worker/kernels/",
     "worker/kernels/": "runtime/shared_parameters.hpp",
     "worker/kernels/table/": "worker/kernels/",
@@ -37,7 +38,7 @@ ALLOWED = {
     "tuner/metrics/": "experiment/ store/files/tf_record.hpp",
     "tuner/parallel/": "experiment/trial_rows.hpp tuner/proposer.hpp",
     "tuner/searchers/": "",
-    "node/": f"""{ACTOR} experiment/ net/ node/checkpoints/ process/ process/python/ store/files/
+    "node/": f"""{ACTOR} client/ experiment/ net/ node/checkpoints/ process/ process/python/ store/files/
         tuner/metrics/""",
     "node/checkpoints/": """experiment/ net/sockets.hpp node/assignment_notes.hpp
         node/private_folders.hpp process/ store/files/""",
@@ -46,16 +47,16 @@ ALLOWED = {
         scheduler/autoscaler/node_group.hpp store/files/ store/input_changes.hpp
         store/kept_split.hpp trainer/corpus.hpp trainer/learner.hpp trainer/strategies/
         tuner/metrics/ tuner/parallel/ tuner/proposer.hpp""",
-    "coordinator/": f"""{ACTOR} client/ experiment/ experiment/submission/submission.hpp job/ net/
-        node/ process/ scheduler/ scheduler/autoscaler/ store/ store/files/ trainer/trainer.hpp
-        tuner/tuner.hpp worker/""",
+    "coordinator/": f"""{ACTOR} client/ experiment/ job/ net/ scheduler/ scheduler/autoscaler/
+        service/hosting.hpp store/ tuner/tuner.hpp""",
     "apps/inlining/": "process/ worker/kernels/noise.hpp",
-    "apps/reports/": "coordinator/ experiment/ job/job_plan.hpp store/ store/files/ tuner/",
-    "apps/dashboard/": "apps/reports/ coordinator/ experiment/ net/address.hpp store/files/ tuner/",
+    "apps/reports/": "client/ experiment/ job/job_plan.hpp store/ store/files/ tuner/",
+    "apps/dashboard/": "apps/reports/ client/ experiment/ net/address.hpp store/files/ tuner/",
     "apps/cli/launch/": """apps/cli/ apps/reports/ experiment/ net/ node/devices.hpp
         node/own_launch.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
+        process/python/channel.hpp runtime/ service/ store/store.hpp
         store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
         tuner/ worker/ worker/objectives/""",
     "apps/": "apps/cli/ experiment/ process/ scheduler/autoscaler/pool_calls.hpp",

@@ -34,9 +34,9 @@ BUGS = [
     Bug(
         "a node that rejoins is taken to be empty",
         "actors/scheduler/scheduler.cpp",
-        "placement_.adopt({holder, held.lease()}, id, held);",
+        "placement_.adopt({holder, held.token()}, id, held);",
         "(void)held, (void)holder;",
-        "no device is leased twice",
+        "no device is allocated twice",
     ),
     Bug(
         "a failed commit is taken for a good one",
@@ -74,11 +74,11 @@ BUGS = [
         "everything finishes",
     ),
     Bug(
-        "a node starts a task while one that was given up still has the device",
+        "a node starts an assignment while one that was given up still has the device",
         "actors/node/node_agent.cpp",
         "return other.launched && other.running() &&",
         "return false &&",
-        "no device is leased twice",
+        "no device is allocated twice",
     ),
 ]
 

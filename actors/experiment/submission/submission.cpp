@@ -116,9 +116,7 @@ Result<> add_files(Submission& submission, const Registry& registry,
     *spec.mutable_inputs() =
         find_inputs(spec, snapshot ? &*snapshot : nullptr, options.state_folder, registry);
   }
-  if (spec.experiment().has_job() || submission.uses_other_nodes) {
-    submission.snapshot = std::move(snapshot);
-  }
+  submission.snapshot = std::move(snapshot);
   return {};
 }
 
@@ -267,7 +265,6 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   if (const yaml::Node* plugins = root.find("plugins")) {
     TRY(add_plugins(*plugins, submission, registry));
   }
-  submission.request.set_plugins_loaded(!options.standing);
   std::erase_if(root.children, [&](const yaml::Node& child) {
     return child.key == "tune" && (child.kind == yaml::Node::Kind::null || options.scoring);
   });

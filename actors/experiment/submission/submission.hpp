@@ -45,7 +45,7 @@ using Blobs = std::map<std::string, std::string>;
 struct Submission {
   pb::Submit request;
   Blobs blobs;
-  /// Of `files`, if anything will run from a copy of them.
+  /// Of `files`, if it has any.
   std::optional<Snapshot> snapshot;
   bool uses_other_nodes = false;
   /// Whether the experiment has a `train.optimizer`, rather than getting the default.

@@ -60,7 +60,7 @@ NodeCheck::Showings NodeCheck::showings_in(const Attempt& attempt, const pb::Job
       if (!succeeded(exit) && showing.trouble.empty()) {
         showing.trouble = exit.cause() == pb::Exit::STOPPED || exit.lost_a_peer()
                               ? "lost its partner"
-                              : describe(exit, limits);
+                              : describe_exit(exit, limits);
       }
     }
     if (!showing.trouble.empty()) {

@@ -2,7 +2,6 @@
 
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +9,9 @@
 #include <cerrno>
 #include <cstring>
 
-#include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
-#include "actors/process/frames.hpp"
+#include "actors/net/frames.hpp"
+#include "actors/net/sockets.hpp"
 
 namespace troupe {
 
@@ -51,18 +50,13 @@ Result<std::string> PythonListener::open() {
   if (!name_.empty()) {
     return name_;
   }
-  const std::string name = "troupe-" + to_hex(random_bytes(12));
-  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
-  name.copy(&address.sun_path[1], name.size());
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-  socket_ = Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  LocalSocket local = TRY(listen_locally());
+  socket_ = std::move(local.fd);
   poller_ = Fd(::epoll_create1(EPOLL_CLOEXEC));
-  if (!socket_ || !poller_ ||
-      ::bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
-      ::listen(socket_.get(), SOMAXCONN) != 0 || !watch(socket_.get())) {
+  if (!poller_ || !watch(socket_.get())) {
     return system_failure("cannot create a socket");
   }
-  name_ = name;
+  name_ = local.name;
   return name_;
 }
 
@@ -74,11 +68,7 @@ bool PythonListener::watch(int descriptor) const {
 void PythonListener::admit_callers() {
   // Without blocking, so that a process which reads no answers cannot hold up its node.
   while (Fd caller{::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    ucred peer = {};
-    socklen_t size = sizeof peer;
-    if (const int descriptor = caller.get();
-        ::getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-        peer.uid == ::geteuid() && watch(descriptor)) {
+    if (const int descriptor = caller.get(); is_own_user(descriptor) && watch(descriptor)) {
       channels_[descriptor] = std::make_shared<PythonChannel>(std::move(caller));
     }
   }

@@ -82,6 +82,9 @@ Failure not_plain(const std::string& path) {
 }  // namespace
 
 std::string log_path(const LogName& name) {
+  if (name.attempt == 0) {
+    return "output.log";
+  }
   return fmt::format("logs/{}/attempt-{}.rank-{}.log", name.job.name(), name.attempt, name.rank);
 }
 

@@ -29,7 +29,10 @@ struct LogName {
   friend auto operator<=>(const LogName&, const LogName&) = default;
 };
 
-/// Within a run's folder.
+/// Holds a service's plugins while it runs, each under its SHA-256.
+inline constexpr const char* plugins_folder = "plugins";
+
+/// Within a run's folder. Attempt 0 is what a training's objective has printed, in all attempts.
 std::string log_path(const LogName& name);
 std::optional<LogName> parse_log_path(const std::string& path);
 

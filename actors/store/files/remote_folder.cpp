@@ -113,6 +113,20 @@ Result<std::vector<pb::FileEntry>> list_all(const ArtifactCalls& artifacts, cons
   return entries;
 }
 
+Result<std::string> read_whole(const ArtifactCalls& artifacts, const std::string& run,
+                               const std::string& path) {
+  pb::ReadFile request;
+  request.set_run(run);
+  request.set_path(path);
+  for (std::string content;; request.set_offset(content.size())) {
+    const pb::Chunk chunk = TRY(artifacts.read(request));
+    if (chunk.data().empty()) {
+      return content;
+    }
+    content += chunk.data();
+  }
+}
+
 ArtifactCalls artifacts_at(const Path& run_folder) {
   return {.list =
               [run_folder](const pb::ListFiles& request) {

@@ -25,6 +25,10 @@ struct ArtifactCalls {
 Result<std::vector<pb::FileEntry>> list_all(const ArtifactCalls& artifacts, const std::string& run,
                                             const std::string& folder);
 
+/// The whole of one file in a run's folder.
+Result<std::string> read_whole(const ArtifactCalls& artifacts, const std::string& run,
+                               const std::string& path);
+
 /// For whoever can reach the run's folder directly. It has no `fetch`.
 ArtifactCalls artifacts_at(const Path& run_folder);
 

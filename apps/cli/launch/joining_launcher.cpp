@@ -18,10 +18,12 @@ constexpr Duration key_patience = 5s;
 
 class JoiningLauncher {
 public:
-  JoiningLauncher(Process& process, Host& host, const LaunchPlan& plan,
-                  const LaunchEndpoint& rendezvous, const pb::RunSpec& wanted, const Path& key_file)
+  JoiningLauncher(Process& process, CoordinatorClient& client, WorkerNode& node,
+                  const LaunchPlan& plan, const LaunchEndpoint& rendezvous,
+                  const pb::RunSpec& wanted, const Path& key_file)
       : process_(process),
-        host_(host),
+        client_(client),
+        node_(node),
         plan_(plan),
         rendezvous_(rendezvous),
         wanted_(wanted),
@@ -37,7 +39,7 @@ public:
         return conclude(ended->run());
       } else if (std::holds_alternative<pb::Progress>(event)) {
         // The launcher at the endpoint may be gone as soon as the run has ended.
-        std::ignore = trials_.update(run_, trials_at(host_));
+        std::ignore = trials_.update(run_, trials_at(client_));
       } else if (const auto* received = std::get_if<Signal>(&event)) {
         signal = *received;
       } else if (std::holds_alternative<Disconnected>(event)) {
@@ -92,21 +94,21 @@ private:
       }
     }
     if (const Result<> linked =
-            host_.connect(rendezvous_.endpoint, TRY(ClusterKey::load(key_file_)));
+            client_.connect(rendezvous_.endpoint, TRY(ClusterKey::load(key_file_)));
         !linked) {
       return linked.error().fault == Fault::rejected ? without_the_key(linked.error().message)
                                                      : linked;
     }
     pb::Submit request;
     request.set_only_watch(true);
-    run_ = TRY(host_.submit(request, nullptr)).run();
+    run_ = TRY(client_.submit(request)).run();
     TRY(check_same_job(run_.spec()));
-    return host_.join();
+    return node_.join();
   }
 
   [[nodiscard]] Failure without_the_key(const std::string& what) const {
     return bad_input(
-        "{}. All launchers need one key: copy {}:{} to this host, or give each the same "
+        "{}. All launchers need one key: copy {}:{} to this client, or give each the same "
         "--key-file on a disk that they share",
         what, rendezvous_.endpoint.host, key_file_.string());
   }
@@ -130,7 +132,7 @@ private:
   }
 
   void print_result(const pb::Run& run) {
-    if (process_.console().owes_json() && !trials_.update(run, trials_at(host_))) {
+    if (process_.console().owes_json() && !trials_.update(run, trials_at(client_))) {
       process_.console().say("warning: the endpoint has gone, so tune.trials may be out of date");
     }
     print_run(process_.console(), run, trials_, "");
@@ -146,7 +148,8 @@ private:
   }
 
   Process& process_;
-  Host& host_;
+  CoordinatorClient& client_;
+  WorkerNode& node_;
   const LaunchPlan& plan_;
   const LaunchEndpoint& rendezvous_;
   const pb::RunSpec& wanted_;
@@ -157,10 +160,10 @@ private:
 
 }  // namespace
 
-Result<int> join_launch(Process& process, Host& host, const LaunchPlan& plan,
-                        const LaunchEndpoint& rendezvous, const pb::RunSpec& wanted,
-                        const Path& key_file) {
-  return JoiningLauncher(process, host, plan, rendezvous, wanted, key_file).run();
+Result<int> join_launch(Process& process, CoordinatorClient& client, WorkerNode& node,
+                        const LaunchPlan& plan, const LaunchEndpoint& rendezvous,
+                        const pb::RunSpec& wanted, const Path& key_file) {
+  return JoiningLauncher(process, client, node, plan, rendezvous, wanted, key_file).run();
 }
 
 }  // namespace troupe

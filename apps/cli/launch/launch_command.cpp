@@ -51,16 +51,16 @@ public:
 
   Result<int> on_a_cluster() {
     const EndpointOptions endpoint{flags_.get("coordinator"), flags_.get("key-file")};
-    Host& host = *TRY(process_.start_host());
-    TRY(connect(host, endpoint));
-    const auto archive = coordinator_archive(host);
+    CoordinatorClient& client = *TRY(process_.start());
+    TRY(connect(client, endpoint));
+    const auto archive = coordinator_archive(client);
     std::string name = name_;
     for (int copy = 2; options_.fresh && archive->find(name).map(is_active).value_or(false);) {
       name = fmt::format("{}-{}", name_, copy++);
     }
     submission_.request.mutable_spec()->mutable_experiment()->set_name(name);
     mention_checkpoint(archive->find(name));
-    return follow_run(process_, host, endpoint, options_, std::move(submission_),
+    return follow_run(process_, client, endpoint, options_, std::move(submission_),
                       {.reach = [] { return Result<>(); },
                        .on_trials = std::bind_front(&Launch::keep_history, this),
                        .to_resume = resume_hint});
@@ -69,33 +69,32 @@ public:
   Result<int> here() {
     const double lease = TRY(parse_lease(flags_.get("lease", "60s")));
     Fd socket = plan_.rendezvous ? TRY(claim_endpoint(*plan_.rendezvous)) : Fd();
-    Host& host = *TRY(process_.start_host(
+    CoordinatorClient& client = *TRY(process_.start(
         plan_.signals, plan_.rendezvous ? plan_.rendezvous->link_timeout : std::nullopt));
-    host.set_address(flags_.get("local-addr"));
     const Path key_file = flags_.get("key-file", default_launch_key());
     if (plan_.rendezvous && !socket) {
-      TRY(host.become_node(node(), default_node_folder("launch"), 0, plan_.own));
-      return join_launch(process_, host, plan_, *plan_.rendezvous, submission_.request.spec(),
-                         key_file);
+      return join_launch(process_, client, *TRY(become_node(default_node_folder("launch"))), plan_,
+                         *plan_.rendezvous, submission_.request.spec(), key_file);
     }
     plan_.node.mutable_launch()->set_node_rank(0);
-    const Path folder = TRY(take_a_folder(host, lease));
+    const Path folder = TRY(take_a_folder(lease));
     options_.folder = folder;
     submission_.request.mutable_spec()->mutable_experiment()->set_name(name_);
     submission_.request.set_versions_taken(last_version_nearby(folder, submission_.request.spec()));
     mention_checkpoint(folder_archive({folder}, process_.registry())->find(name_));
     TRY(start_dashboard(process_, {flags_.get("http")},
-                        folder_archive({folder}, process_.registry()), &host, folder));
-    TRY(host.become_node(node(), folder / "node", 0, plan_.own));
+                        folder_archive({folder}, process_.registry()), &client, folder));
+    WorkerNode& node = *TRY(become_node(folder / "node"));
     if (socket) {
       TRY(make_folders(std::filesystem::absolute(key_file).parent_path()));
-      TRY(host.listen(std::move(socket), TRY(ClusterKey::load_or_create(key_file))));
+      TRY(process_.coordinator().listen(std::move(socket),
+                                        TRY(ClusterKey::load_or_create(key_file))));
     }
-    // Only a local node may join before the coordinator is open.
-    const auto join_if = [&host](bool now) {
-      return [&host, now] { return now ? host.join() : Result<>(); };
+    // Only an embedded node may join before the coordinator is open.
+    const auto join_if = [&node](bool now) {
+      return [&node, now] { return now ? node.join() : Result<>(); };
     };
-    return follow_run(process_, host, {}, options_, std::move(submission_),
+    return follow_run(process_, client, {}, options_, std::move(submission_),
                       {.reach = join_if(!plan_.rendezvous),
                        .opened = join_if(plan_.rendezvous.has_value()),
                        .on_signal = [this](Signal signal) { plan_.own->signal = signal.number; },
@@ -107,17 +106,20 @@ public:
 private:
   static constexpr const char* resume_hint = "the same command with --resume";
 
-  [[nodiscard]] pb::NodeInfo node() const {
+  Result<WorkerNode*> become_node(const Path& folder) {
     pb::NodeInfo info = bare_node();
     info.set_cpus(std::max<double>(info.cpus(), 2));
     info.set_local(!plan_.rendezvous);
+    info.set_embedded(!plan_.rendezvous);
     *info.mutable_launch() = plan_.node.launch();
-    return info;
+    WorkerNode* node = TRY(process_.become_node(info, folder, 0, plan_.own));
+    node->set_address(flags_.get("local-addr"));
+    return node;
   }
 
   /// Launches of one script may run side by side, and in a folder that cannot be written. One that
   /// finds its folder in use takes the name NAME-2 with the folder, so that their ids differ.
-  Result<Path> take_a_folder(Host& host, double lease) {
+  Result<Path> take_a_folder(double lease) {
     Path first = flags_.get("dir", Path("troupe-runs") / name_);
     if (!flags_.has("dir") && !make_folders(first)) {
       first = default_node_folder("runs") / name_;
@@ -127,7 +129,7 @@ private:
       const std::string suffix = copy == 1 ? "" : fmt::format("-{}", copy);
       const Path folder = first.string() + suffix;
       name_ = name + suffix;
-      const Result<> taken = host.become_coordinator(folder, lease);
+      const Result<> taken = process_.become_coordinator(folder, lease);
       if (taken || taken.error().fault != Fault::bad_input || flags_.has("dir") ||
           !options_.fresh || copy >= most_at_once) {
         return taken.map([&] { return folder; });

@@ -1,5 +1,6 @@
 #include <sys/socket.h>
 
+#include "actors/interfaces.hpp"
 #include "actors/net/handshake.hpp"
 #include "actors/runtime/spawn_function.hpp"
 #include "apps/cli/builtins.hpp"
@@ -48,15 +49,15 @@ void garble_frames(std::string_view mask) {
   simulation::Machine& server = world.add_machine();
   simulation::Machine& client = world.add_machine();
   const caf::actor local = deaf_actor_on(client);
-  world.dial(client, server, caf::actor_cast<Coordinator>(deaf_actor_on(server)),
-             [local](const Result<Coordinator>& remote) {
+  world.dial(client, server, deaf_actor_on(server), false,
+             [local](const Result<caf::actor>& remote) {
                if (!remote) {
                  return;
                }
                pb::Join join;
                join.mutable_node()->set_name("node");
                join.add_assignments()->mutable_id()->set_run("run@1");
-               caf::anon_send(*remote, join, caf::actor_cast<Agent>(local),
+               caf::anon_send(*remote, join, caf::actor_cast<Client>(local),
                               caf::actor_cast<NodeAgent>(local));
                pb::WriteFiles files;
                files.add_pieces()->set_data("text");

@@ -26,11 +26,12 @@ private:
 /// One end of a link that keeps its order like TCP, but may lose or repeat whole messages.
 class LossyLink final : public Link {
 public:
-  LossyLink(World& world, Machine& machine, Machine& peer)
+  LossyLink(World& world, Machine& machine, Machine& peer, bool lossy)
       : Link(machine.node().system().middleman().backend(), peer.node().id()),
         world_(world),
         machine_(machine),
         peer_(peer),
+        lossy_(lossy),
         resets_(resets()) {}
 
   static void join(const caf::intrusive_ptr<LossyLink>& a, const caf::intrusive_ptr<LossyLink>& b) {
@@ -53,7 +54,8 @@ public:
       for (Wire* wire : {&machine_.wire(), &peer_.wire()}) {
         wire->resets += world_.now() < wire->flaky_until && world_.pick(12) == 0 ? 1 : 0;
       }
-      for (int copies = from_an_actor ? world_.copies_delivered() : 1; copies > 0; --copies) {
+      for (int copies = lossy_ && from_an_actor ? world_.copies_delivered() : 1; copies > 0;
+           --copies) {
         carry([frame](LossyLink& end) { end.arrived_ += frame; });
       }
       at += frame.size();
@@ -109,6 +111,7 @@ private:
   World& world_;
   Machine& machine_;
   Machine& peer_;
+  bool lossy_;
   unsigned resets_;
   Instant closes_at_ = Instant::max();
   caf::intrusive_ptr<LossyLink> other_;
@@ -191,18 +194,18 @@ Machine& World::add_machine(const Machine* parent) {
   return *living_.emplace_back(machines_.back().get());
 }
 
-void World::dial(Machine& client, Machine& server, const Coordinator& coordinator,
-                 std::function<void(Result<Coordinator>)> then) {
+void World::dial(Machine& client, Machine& server, const caf::actor& served, bool lossy,
+                 std::function<void(Result<caf::actor>)> then) {
   if (server.dead() || std::max({client.wire().deaf_until, client.wire().mute_until,
                                  server.wire().deaf_until, server.wire().mute_until}) > now_) {
     client.at(now_,
               [then = std::move(then)] { then(fail(Fault::unreachable, "connection refused")); });
     return;
   }
-  const auto near = caf::make_counted<LossyLink>(*this, client, server);
-  const auto far = caf::make_counted<LossyLink>(*this, server, client);
+  const auto near = caf::make_counted<LossyLink>(*this, client, server, lossy);
+  const auto far = caf::make_counted<LossyLink>(*this, server, client, lossy);
   LossyLink::join(near, far);
-  server.node().serve(far, coordinator);
+  server.node().serve(far, served);
   client.node().connect(near, Node::Liveness::by_heartbeat, std::move(then));
 }
 

@@ -8,6 +8,7 @@
 #include <random>
 #include <vector>
 
+#include "actors/runtime/actor.hpp"
 #include "actors/runtime/node.hpp"
 
 namespace troupe::simulation {
@@ -48,6 +49,12 @@ public:
     return actor;
   }
 
+  template <class Reply, class Peer, class... Request>
+  void ask(const Peer& peer, RetryPolicy policy, std::type_identity_t<Answer<Reply>> then,
+           Request... request) {
+    ask_from_outside<Reply>(node_.services(), peer, policy, std::move(then), std::move(request)...);
+  }
+
   std::unique_ptr<Executor> make(caf::actor_system& system, const std::string& name) override;
 
 private:
@@ -80,7 +87,7 @@ public:
     friend bool operator==(const Counts&, const Counts&) = default;
   };
 
-  /// Links lose the share `loss` of actors' messages, and deliver as many twice.
+  /// Lossy links lose the share `loss` of actors' messages, and deliver as many twice.
   World(const Registry& registry, std::uint64_t seed, double loss)
       : registry_(registry), random_(seed), loss_(loss) {}
   World(const World&) = delete;
@@ -91,9 +98,9 @@ public:
   Machine& add_machine(const Machine* parent = nullptr);
   /// For what happens outside every machine, and so waits for no frozen one.
   void at(Instant time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
-  /// Links `client` to the coordinator on `server`, and calls `then` on the client.
-  void dial(Machine& client, Machine& server, const Coordinator& coordinator,
-            std::function<void(Result<Coordinator>)> then);
+  /// Links `client` to the actor that `server` offers, and calls `then` on the client.
+  void dial(Machine& client, Machine& server, const caf::actor& served, bool lossy,
+            std::function<void(Result<caf::actor>)> then);
 
   /// False if `limit` of virtual time passed first.
   bool run_until(const std::function<bool()>& done, Duration limit);
@@ -104,7 +111,6 @@ public:
   Duration up_to(Duration longest) { return Duration(pick(longest.count())); }
   /// How many copies of one message arrive: 0, 1 or 2.
   int copies_delivered();
-  [[nodiscard]] bool lossy() const { return loss_ > 0; }
 
   /// While this holds, programs may crash.
   bool troubled = false;

@@ -199,6 +199,26 @@ struct Unborn : Forgetful {
   Unborn() { throw std::runtime_error("no licence"); }
 };
 
+/// Prints what this process has been given, and leaves a file in its folder.
+void survey(const std::string& who) {
+  std::string data;
+  std::ifstream("data.txt") >> data;
+  std::cout << who << " sees " << std::getenv("FROM_ENV") << ' ' << std::getenv("FROM_SETUP") << ' '
+            << data << (std::filesystem::exists("test.json") ? "" : ", in a copy") << '\n';
+  std::ofstream("made-by-" + who).put('.');
+}
+
+struct Surveyed : Forgetful {
+  Surveyed() { survey("a worker"); }
+};
+
+struct Surveyor {
+  static Result<Total> run(ActorPool& pool) {
+    survey("the driver");
+    return TROUPE_TRY(pool.spawn<Counts>("surveyed")).request(Peek()).get();
+  }
+};
+
 struct EchoParams {
   TypedParams params;
 
@@ -303,6 +323,8 @@ TROUPE_PLUGIN(registry) {
   add_actor<Forgetful, Counts>(registry, "forgetful");
   add_actor<Unborn, Counts>(registry, "unborn");
   add_actor<HalvingActor, ScheduleInterface>(registry, "halving");
+  add_actor<Surveyed, Counts>(registry, "surveyed");
+  add_driver<Surveyor, NoParams>(registry, "surveyor");
   add_driver<Scripted, Script>(registry, "script");
   add_driver<EchoParams, TypedParams>(registry, "echo_params");
   registry.add<Searcher, NoParams, Halves>("halves");

@@ -1,4 +1,4 @@
-#include "actors/job/restart_budget.hpp"
+#include "actors/service/restart_budget.hpp"
 
 #include <doctest/doctest.h>
 

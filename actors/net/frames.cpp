@@ -1,4 +1,4 @@
-#include "actors/process/frames.hpp"
+#include "actors/net/frames.hpp"
 
 #include <sys/socket.h>
 #include <unistd.h>

@@ -1,0 +1,81 @@
+#include "actors/client/coordinator_client.hpp"
+
+#include "actors/net/sockets.hpp"
+
+namespace troupe {
+
+void CoordinatorClient::use(const caf::actor& reached) {
+  coordinator_ = caf::actor_cast<Coordinator>(reached);
+  client_ = spawn_client(
+      runtime_.services(), reached, [this](Event event) { inbox_.push(std::move(event)); }, blobs_);
+}
+
+void CoordinatorClient::use(const Coordinator& own, const Path& folder) {
+  link_.mutable_route()->set_folder(folder);
+  use(caf::actor_cast<caf::actor>(own));
+}
+
+Result<> CoordinatorClient::connect(const Address& address, const ClusterKey& key) {
+  link_.mutable_route()->set_address(address.text());
+  link_.mutable_route()->set_key(key.secret);
+  const Result<caf::actor> reached = dial(address, key, runtime_.id()).and_then([&](Peer peer) {
+    link_.set_own_address(local_address(peer.connection.fd()).host);
+    link_.set_coordinator_address(remote_address(peer.connection.fd()).host);
+    return runtime_.link_to(std::move(peer));
+  });
+  if (!reached) {
+    return fail(reached.error().fault, "cannot reach a coordinator at {}: {}", address.text(),
+                reached.error().message);
+  }
+  use(*reached);
+  return {};
+}
+
+Result<> CoordinatorClient::connect(const Path& folder) {
+  link_.mutable_route()->set_folder(folder);
+  use(TRY(runtime_.link_to(TRY(dial_locally(TRY(read_file(socket_note(folder), 100)))))));
+  return {};
+}
+
+Result<pb::Admission> CoordinatorClient::submit(const pb::Submit& request) {
+  return call<pb::Admission>(until_saved, request, client_);
+}
+
+Result<pb::RunEnded> CoordinatorClient::stop_run(const pb::StopRun& request) {
+  return call<pb::RunEnded>(until_saved, request);
+}
+
+Result<pb::NodeList> CoordinatorClient::list_nodes() {
+  return call<pb::NodeList>({}, pb::ListNodes());
+}
+
+Result<pb::NodeList> CoordinatorClient::drain(const pb::Drain& request) {
+  return call<pb::NodeList>(until_saved, request);
+}
+
+Result<pb::RunList> CoordinatorClient::list_runs(const pb::ListRuns& request) {
+  return call<pb::RunList>(until_saved, request);
+}
+
+Result<pb::TrialPage> CoordinatorClient::list_trials(const pb::ListTrials& request) {
+  return call<pb::TrialPage>(until_saved, request);
+}
+
+Result<> CoordinatorClient::remove_run(const std::string& id) {
+  pb::RemoveRun request;
+  request.set_run(id);
+  TRY(call<pb::Done>(until_saved, request));
+  return {};
+}
+
+Result<> CoordinatorClient::upload(const Snapshot& snapshot) {
+  return snapshot.upload(
+      [this](const pb::PutChunks& request) { return call<pb::Digests>(until_saved, request); });
+}
+
+ArtifactCalls CoordinatorClient::artifacts() {
+  return {[this](const pb::ListFiles& request) { return call<pb::FileList>(until_saved, request); },
+          [this](const pb::ReadFile& request) { return call<pb::Chunk>(until_saved, request); }};
+}
+
+}  // namespace troupe

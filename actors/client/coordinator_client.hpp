@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "actors/client/client.hpp"
+#include "actors/net/cluster_key.hpp"
+#include "actors/runtime/runtime.hpp"
+#include "actors/store/files/remote_folder.hpp"
+
+namespace troupe {
+
+/// The file in which a coordinator notes the name of its local socket.
+inline Path socket_note(const Path& coordinator_folder) { return coordinator_folder / "socket"; }
+
+/// A coordinator, behind calls that block. It may be in this process or at the end of a link, and
+/// from there on the two cases are alike. What it tells of its own accord goes to the inbox.
+class CoordinatorClient {
+public:
+  /// Long enough for any reply that waits for a disk.
+  static constexpr RetryPolicy until_saved{.deadline = 1h, .tries = 1};
+
+  CoordinatorClient(Runtime& runtime, Inbox& inbox) : runtime_(runtime), inbox_(inbox) {}
+
+  // Each of these three may be called again once the link is down.
+
+  Result<> connect(const Address& address, const ClusterKey& key);
+  /// To the coordinator on this machine that keeps its state in `folder`.
+  Result<> connect(const Path& folder);
+  /// The same, for one in this process.
+  void use(const Coordinator& own, const Path& folder);
+
+  [[nodiscard]] const Coordinator& coordinator() const { return coordinator_; }
+  /// The actor that stands for this process on the present link.
+  [[nodiscard]] const Client& handle() const { return client_; }
+  /// How this process reached the coordinator.
+  [[nodiscard]] const pb::Connect& link() const { return link_; }
+
+  template <class Reply, class... Request>
+  Result<Reply> call(RetryPolicy policy, const Request&... request) {
+    Result<Reply> reply = runtime_.call<Reply>(coordinator_, policy, request...);
+    if (!reply && reply.error().fault == Fault::unreachable) {
+      reply.error().message = "no answer from the coordinator: " + reply.error().message;
+    }
+    return reply;
+  }
+
+  /// Sets what the coordinator may fetch when it admits a run.
+  void offer(std::map<std::string, std::string> blobs) { *blobs_ = std::move(blobs); }
+  Result<pb::Admission> submit(const pb::Submit& request);
+  Result<pb::RunEnded> stop_run(const pb::StopRun& request);
+  Result<pb::NodeList> list_nodes();
+  Result<pb::NodeList> drain(const pb::Drain& request);
+  Result<pb::RunList> list_runs(const pb::ListRuns& request);
+  Result<pb::TrialPage> list_trials(const pb::ListTrials& request);
+  Result<> remove_run(const std::string& id);
+  Result<> upload(const Snapshot& snapshot);
+  ArtifactCalls artifacts();
+
+private:
+  void use(const caf::actor& reached);
+
+  Runtime& runtime_;
+  Inbox& inbox_;
+  Coordinator coordinator_;
+  Client client_;
+  pb::Connect link_;
+  std::shared_ptr<std::map<std::string, std::string>> blobs_ =
+      std::make_shared<std::map<std::string, std::string>>();
+};
+
+}  // namespace troupe

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "actors/service/coordinator_link.hpp"
+#include "actors/service/restart_budget.hpp"
+
+namespace troupe {
+
+/// Keeps a trainer or a driver supplied with workers. It has a number of slots, asks the job
+/// manager for a worker for each, and replaces those that fail. It runs inside the service's actor.
+class WorkerPool {
+public:
+  struct Setup {
+    const pb::RunSpec& spec;
+    /// What to spawn for each worker. It must be a PoolMember.
+    pb::Spawn member;
+    /// Of this process, for workers that are threads.
+    Spawner spawner;
+    PoolUser user;
+    std::function<void(pb::Notice)> notify;
+  };
+
+  WorkerPool(Actor<Service>& self, CoordinatorLink& link, Setup setup)
+      : self_(self), link_(link), setup_(std::move(setup)) {}
+
+  /// Replaces the workers that a new coordinator may not know of, and returns the others.
+  std::vector<std::uint64_t> prepare_to_attach();
+  /// Called each time that a coordinator has accepted the service.
+  void attached();
+  /// Ends the workers that are threads, and asks for no more.
+  void stop();
+
+  void note(const pb::WorkerNews& news);
+  void note(const pb::PendingReason& reason) { pending_ = reason; }
+  /// The command that a pool manager ran for a slot has ended.
+  void note(const pb::NodeExited& exit);
+  /// False if that worker is no longer wanted.
+  bool welcome(const pb::ProcessReady& ready, const Spawner& spawner);
+
+private:
+  enum class Stage : std::uint8_t { queued, starting, preparing, ready };
+
+  /// One try at filling a slot. Its replacement has a new number, so late news of it is ignored.
+  struct Member {
+    std::size_t slot;
+    /// Why the slot left its last node, if it did. With nowhere else to go, the run fails of this.
+    std::string moved_because = {};
+    Stage stage = Stage::queued;
+    bool thread = false;
+    bool local = false;
+    /// Whether the job manager has been asked for it.
+    bool requested = false;
+    pb::Allocation allocation = {};
+    /// Whether its own link is down; and if the coordinator has lost its node, when and why.
+    bool unreachable = false;
+    std::optional<std::pair<Instant, std::string>> node_lost = {};
+    caf::actor actor = {};
+  };
+
+  void open(const Result<pb::PoolShape>& shape);
+  void add_slot();
+  void fill(std::size_t slot, std::string moved_because = {});
+  void request(std::uint64_t number, pb::Placed::Place place);
+  void place(std::uint64_t number, const pb::Allocation& allocation);
+  void spawn(std::uint64_t number, const Spawner& spawner, const pb::WorkerParams& own);
+  void prepare(std::uint64_t number, const caf::actor& actor);
+  void announce(std::uint64_t number, const std::string& interpreter);
+
+  void fail_to_prepare(std::uint64_t number, const Error& error);
+  void lose_contact(std::uint64_t number, const Error& error);
+  /// `how` completes "worker 1 ...". It is `Fault::lost` if the worker crashed.
+  void replace(std::uint64_t number, const Error& how);
+  /// Moves a worker that has done nothing wrong, which spends no restart.
+  void withdraw(std::uint64_t number, const std::string& reason);
+  void give_up(const Member& member, const std::string& why);
+  void fail_if_deserted(const std::string& reason);
+  /// Ends the worker. If it was ready, the user hears `reason`.
+  Member remove(std::uint64_t number, const std::string& reason = "", bool crashed = false);
+
+  void notify(const std::string& text, const std::string& pending_reason = "") const;
+  void tell_complaint();
+  void remind_if_waiting(Duration delay, std::uint64_t reminder);
+  Member* find(std::uint64_t number);
+  [[nodiscard]] bool any_member(Stage first, Stage last) const;
+  [[nodiscard]] const pb::Pool& settings() const { return setup_.spec.experiment().pool(); }
+  static std::string describe(const Member& member);
+
+  Actor<Service>& self_;
+  CoordinatorLink& link_;
+  Setup setup_;
+  std::map<std::uint64_t, Member> members_;
+  std::uint64_t last_number_ = 0;
+  /// One for each slot.
+  std::vector<RestartBudget> budgets_;
+  /// Whether to keep asking for one more worker, up to this many.
+  bool grows_ = false;
+  unsigned most_slots_ = 0;
+  bool stopped_ = false;
+  std::set<std::string> bad_nodes_;
+  pb::PendingReason pending_;
+  /// About a worker that was given up. It is held back until some other worker is ready.
+  std::string complaint_;
+  /// Only the latest reminder speaks.
+  std::uint64_t reminder_ = 0;
+};
+
+}  // namespace troupe

@@ -22,7 +22,7 @@ namespace {
 constexpr int chance_tries = 20'000;
 /// A finite space up to this size is listed, and so known to be used up.
 constexpr double most_scanned = 1e7;
-constexpr double most_listed = 200'000;
+constexpr double most_enumerated = 200'000;
 
 std::string key_of(const Position& position) {
   return {reinterpret_cast<const char*>(position.data()), position.size() * sizeof(double)};
@@ -120,7 +120,7 @@ public:
     if (!points.empty()) {
       return points;
     }
-    if (space_.size() > most_listed) {
+    if (space_.size() > most_enumerated) {
       return std::nullopt;
     }
     std::vector<pb::Trial> trials;
@@ -172,7 +172,7 @@ private:
   }
 
   [[nodiscard]] Result<> check_not_empty() const {
-    const bool scan = space_.size() <= most_listed;
+    const bool scan = space_.size() <= most_enumerated;
     Rng rng(seed_, Rng::Use::chance, 0);
     std::map<std::string, int> refusals;
     for (int i = 0; i < (scan ? static_cast<int>(space_.size()) : chance_tries); ++i) {
@@ -254,7 +254,7 @@ private:
 
   [[nodiscard]] std::optional<Position> by_chance() const {
     Rng rng(seed_, Rng::Use::chance, history_.size());
-    for (int attempt = 0; attempt < (space_.size() <= most_listed ? 1000 : 10 * chance_tries);
+    for (int attempt = 0; attempt < (space_.size() <= most_enumerated ? 1000 : 10 * chance_tries);
          ++attempt) {
       if (auto position = settle(rng.position(axes().size()))) {
         return position;

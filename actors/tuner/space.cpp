@@ -22,7 +22,7 @@ std::pair<double, double> ends_of(const pb::Dimension& dimension) {
   return {std::log(dimension.low() - margin), std::log(dimension.high() + margin)};
 }
 
-double number_at(const pb::Dimension& dimension, double coordinate) {
+double number_in_range(const pb::Dimension& dimension, double coordinate) {
   const auto [start, end] = ends_of(dimension);
   const double scaled = std::lerp(start, end, coordinate);
   return std::clamp(dimension.log() ? std::exp(scaled) : scaled, dimension.low(), dimension.high());
@@ -128,7 +128,7 @@ std::uint64_t Space::level_at(std::size_t axis, double coordinate) const {
   const pb::Dimension& dimension = dimensions_[axis];
   const auto levels = static_cast<double>(axes_[axis].levels);
   const double level = dimension.log()
-                           ? std::round(number_at(dimension, coordinate)) - dimension.low()
+                           ? std::round(number_in_range(dimension, coordinate)) - dimension.low()
                            : coordinate * levels;
   return static_cast<std::uint64_t>(std::clamp(level, 0.0, levels - 1));
 }
@@ -145,7 +145,7 @@ pb::Value Space::value_at(std::size_t axis, double coordinate) const {
   if (axes_[axis].levels > 0) {
     return value_of(dimensions_[axis], level_at(axis, coordinate));
   }
-  return value_in_range(dimensions_[axis], number_at(dimensions_[axis], coordinate));
+  return value_in_range(dimensions_[axis], number_in_range(dimensions_[axis], coordinate));
 }
 
 Result<double> Space::coordinate_of(std::size_t axis, const pb::Value& value) const {

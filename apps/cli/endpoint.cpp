@@ -31,7 +31,7 @@ Path state_folder() {
   return Path(environment_variable("XDG_STATE_HOME").value_or(home + "/.local/state")) / "troupe";
 }
 
-/// Three lines: the address, the process id and the key's path. Named for the client, as machines
+/// Three lines: the address, the process id and the key's path. Named for the host, as machines
 /// may share a home.
 Path note_file(CoordinatorKind kind) {
   return state_folder() / fmt::format("{}-on-{}",

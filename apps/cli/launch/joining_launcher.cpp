@@ -108,7 +108,7 @@ private:
 
   [[nodiscard]] Failure without_the_key(const std::string& what) const {
     return bad_input(
-        "{}. All launchers need one key: copy {}:{} to this client, or give each the same "
+        "{}. All launchers need one key: copy {}:{} to this host, or give each the same "
         "--key-file on a disk that they share",
         what, rendezvous_.endpoint.host, key_file_.string());
   }

@@ -1,8 +1,21 @@
 #include "actors/client/coordinator_client.hpp"
 
 #include "actors/net/sockets.hpp"
+#include "troupe/version.hpp"
 
 namespace troupe {
+namespace {
+
+/// A local link has no handshake, and a process may have outlived a coordinator of another version.
+std::string socket_note(const std::string& name) {
+  return fmt::format("{} {} {}\n", name, release, protocol_version);
+}
+
+}  // namespace
+
+Result<> note_local_socket(const Path& coordinator_folder, const std::string& name) {
+  return write_file(coordinator_folder / "socket", {socket_note(name)});
+}
 
 void CoordinatorClient::use(const caf::actor& reached) {
   coordinator_ = caf::actor_cast<Coordinator>(reached);
@@ -33,7 +46,12 @@ Result<> CoordinatorClient::connect(const Address& address, const ClusterKey& ke
 
 Result<> CoordinatorClient::connect(const Path& folder) {
   link_.mutable_route()->set_folder(folder);
-  use(TRY(runtime_.link_to(TRY(dial_locally(TRY(read_file(socket_note(folder), 100)))))));
+  const std::string note = TRY(read_file(folder / "socket", 100));
+  const std::string name = note.substr(0, note.find(' '));
+  if (note != socket_note(name)) {
+    return fail(Fault::rejected, "the coordinator runs another version of Troupe");
+  }
+  use(TRY(runtime_.link_to(TRY(dial_locally(name)))));
   return {};
 }
 

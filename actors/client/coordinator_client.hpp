@@ -10,8 +10,8 @@
 
 namespace troupe {
 
-/// The file in which a coordinator notes the name of its local socket.
-inline Path socket_note(const Path& coordinator_folder) { return coordinator_folder / "socket"; }
+/// Notes the name of a coordinator's local socket in its folder, for `CoordinatorClient::connect`.
+Result<> note_local_socket(const Path& coordinator_folder, const std::string& name);
 
 /// A coordinator, behind calls that block. It may be in this process or at the end of a link, and
 /// from there on the two cases are alike. What it tells of its own accord goes to the inbox.

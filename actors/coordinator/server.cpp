@@ -14,7 +14,7 @@ Result<std::unique_ptr<CoordinatorServer>> CoordinatorServer::start(Runtime& run
   const Path root = std::filesystem::absolute(folder).lexically_normal();
   std::shared_ptr<RunStore> runs = TRY(open_disk_store(folder, runtime.services().registry));
   LocalSocket socket = TRY(listen_locally());
-  TRY(write_file(socket_note(root), {socket.name}));
+  TRY(note_local_socket(root, socket.name));
   auto server = std::make_unique<CoordinatorServer>(runtime);
   // An embedded run has one trainer, whose workers need its listener for as long as it lives.
   const auto host = [&runtime, listener = std::make_shared<std::unique_ptr<Listener>>()](

@@ -45,8 +45,9 @@ private:
         [](const pb::DescribePool&, const ManagerOwner&) { return pb::PoolShape(); },
         [this](const pb::PlaceWorker&) {
           pb::Placed placed;
-          placed.set_place(node_.devices().empty() ? pb::Placed::THIS_PROCESS
-                                                   : pb::Placed::CHILD_PROCESS);
+          placed.set_place(is_scarce(main_.run().spec().experiment().pool().resources())
+                               ? pb::Placed::CHILD_PROCESS
+                               : pb::Placed::THIS_PROCESS);
           return placed;
         },
     };

@@ -102,9 +102,22 @@ class Cluster:
         return lambda: list(csv.DictReader(metrics.read_text().splitlines()))
 
 
-def children_of(process: Process) -> list[int]:
-    lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-    return [int(pid) for file in lists for pid in file.read_text().split()]
+def descendants_of(pid: int) -> Iterator[int]:
+    for file in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in map(int, file.read_text().split()):
+            yield child
+            yield from descendants_of(child)
+
+
+def running_as(role: str, below: Process) -> list[int]:
+    """Its descendants that are `troupe ROLE`. None, if one ends while they are being listed."""
+    try:
+        commands = {
+            pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in descendants_of(below.pid)
+        }
+    except OSError:
+        return []
+    return [pid for pid, command in commands.items() if command.endswith(f"\0{role}\0")]
 
 
 def many_nodes(cluster: Cluster) -> Iterator[Figure]:
@@ -133,10 +146,9 @@ def many_workers(cluster: Cluster) -> Iterator[Figure]:
         train = {"objective": "sleeper", "population": each * WORKERS, "generations": 10**6}
         experiment = {"plugins": [str(plugin)], "pool": {"workers": WORKERS}, "train": train}
         generations = cluster.submit(f"sleep{each}", experiment)
-        wait_until(lambda: len(children_of(node)) == WORKERS)
+        wait_until(lambda: len(running_as("worker-process", node)) == WORKERS)
         time.sleep(WATCHED_SECONDS / 2)
-        # A run with plugins has its trainer in a child of the coordinator.
-        heads = [cluster.coordinator.pid, *children_of(cluster.coordinator)]
+        heads = [cluster.coordinator.pid, *running_as("main-process", cluster.coordinator)]
         first, before = len(generations()), sum(map(cpu_seconds, heads))
         time.sleep(WATCHED_SECONDS)
         rows, spent = generations()[first:], sum(map(cpu_seconds, heads)) - before
@@ -150,7 +162,7 @@ def many_workers(cluster: Cluster) -> Iterator[Figure]:
             f"{name}: the coordinator's and trainer's CPU time for each evaluation, µs", cost
         )
         cluster.ask("cancel", f"sleep{each}")
-        wait_until(lambda: not children_of(node))
+        wait_until(lambda: not running_as("worker-process", node))
 
 
 def many_parameters(cluster: Cluster) -> Iterator[Figure]:
@@ -173,8 +185,10 @@ def many_parameters(cluster: Cluster) -> Iterator[Figure]:
     pace = statistics.median(b - a for a, b in itertools.pairwise(times))
     yield Figure(f"{name}: a generation of 8, s", pace)
     copy = 4 * PARAMETERS / 2**20
-    workers = max(memory_mib(pid) for node in nodes for pid in children_of(node))
+    workers = max(memory_mib(pid) for node in nodes for pid in running_as("worker-process", node))
     yield Figure(f"{name}: a worker's peak memory, in copies", workers / copy)
+    (trainer,) = running_as("main-process", cluster.coordinator)
+    yield Figure(f"{name}: the trainer's", memory_mib(trainer) / copy)
     yield Figure(f"{name}: the coordinator's", memory_mib(cluster.coordinator.pid) / copy)
 
 

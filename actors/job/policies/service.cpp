@@ -107,16 +107,17 @@ void ServicePolicy::end_main(const Attempt& attempt) {
   const pb::AttemptRecord outcome = diagnose(attempt, job_);
   const auto& exits = attempt.assignments().begin()->second.exits();
   const bool training = spec_.experiment().has_train();
-  const std::string what =
-      fmt::format("the {}'s process{}", training ? "trainer" : "driver",
-                  attempt.cut() || exits.empty() ? " ended, as " + outcome.text()
-                                                 : " " + describe_exit(exits[0], job_));
+  // An earlier coordinator may have stopped it, and then failed to store the run's end.
+  const bool blameless = attempt.cut() || outcome.reason() == pb::AttemptRecord::STOPPED;
+  const std::string what = fmt::format(
+      "the {}'s process {}", training ? "trainer" : "driver",
+      blameless || exits.empty() ? "ended, as " + outcome.text() : describe_exit(exits[0], job_));
   // A driver's own work need not be safe to repeat, so only its user starts it again.
   const bool killed = training && outcome.reason() == pb::AttemptRecord::KILLED &&
                       record_.restarts() < spec_.experiment().pool().max_restarts();
   if (stop_) {
     run_.stop(stop_->status(), stop_->error());
-  } else if (attempt.cut() || killed) {
+  } else if (blameless || killed) {
     record_.set_restarts(record_.restarts() + (killed ? 1 : 0));
     run_.notify(what.substr(0, what.find('\n')) + "; starting another from the last checkpoint");
     main_started_ = false;

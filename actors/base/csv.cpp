@@ -118,7 +118,7 @@ std::optional<double> read_with_mark(std::string text, char mark) {
   }
   text = replace_all(std::move(text), "\u2212", "-");
   const std::size_t whole_end = std::min(text.find_first_of(".,eE"), text.size());
-  if (text.find('_') != std::string_view::npos) {
+  if (contains(text, '_')) {
     const std::size_t start = text.find_first_not_of("+-");
     const std::vector<std::string> groups = split(text.substr(start, whole_end - start), '_');
     if (text.find('_', whole_end) != std::string_view::npos || groups[0].size() > 3 ||
@@ -132,8 +132,8 @@ std::optional<double> read_with_mark(std::string text, char mark) {
 }
 
 void note_mark(const std::string& cell, CsvTable::Marks& marks) {
-  const bool has_point = cell.find('.') != std::string_view::npos;
-  const bool has_comma = cell.find(',') != std::string_view::npos;
+  const bool has_point = contains(cell, '.');
+  const bool has_comma = contains(cell, ',');
   if ((has_point && !marks.point) || has_comma) {
     const bool as_point = read_with_mark(cell, '.').has_value();
     const bool as_comma = read_with_mark(cell, ',').has_value();
@@ -189,7 +189,7 @@ Result<std::optional<double>> CsvTable::number(const Row& row, std::size_t colum
   if (!shown.point && !shown.comma && separator != ',') {
     shown = {std::ranges::any_of(marks, &Marks::point), std::ranges::any_of(marks, &Marks::comma)};
   }
-  const bool has_point = cell.find('.') != std::string_view::npos;
+  const bool has_point = contains(cell, '.');
   if (!shown.comma && (shown.point || has_point)) {
     return as_point;
   }

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <span>
 
+#include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -148,6 +149,16 @@ Result<> replace_file(const Path& path, Pieces pieces, unsigned mode) {
   return sync_folder(path.parent_path());
 }
 
+Result<> put_in_place(const Path& path, std::string_view content, unsigned mode) {
+  const Path staged = path.string() + '.' + to_hex(random_bytes(8));
+  Result<> placed =
+      write_file(staged, {content}, mode).and_then([&] { return rename_file(staged, path); });
+  if (!placed) {
+    ::unlink(staged.c_str());
+  }
+  return placed;
+}
+
 Result<> rename_file(const Path& from, const Path& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) {
     return cannot("write", to);
@@ -198,5 +209,21 @@ std::vector<std::string> matching_files(const Path& folder, const std::string& p
 }
 
 bool path_exists(const Path& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+std::vector<Path> paths_below(const Path& folder, std::size_t most) {
+  std::vector<Path> paths;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end;
+       !error && entry != end && paths.size() < most; entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+bool is_within(const Path& folder, const Path& file) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+Path normal_folder(const Path& folder) { return (folder / "").lexically_normal().parent_path(); }
 
 }  // namespace troupe

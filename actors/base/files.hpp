@@ -63,6 +63,10 @@ Result<Path> stage_file_with(const Path& path, const std::function<bool(const Fd
 /// After a crash the file holds either all of the old content or all of the new.
 Result<> replace_file(const Path& path, Pieces pieces, unsigned mode = 0666);
 
+/// Readers never see a part of the file, and several processes may write it at once. Unlike
+/// `replace_file`, it does not wait for the disk.
+Result<> put_in_place(const Path& path, std::string_view content, unsigned mode = 0666);
+
 Result<> rename_file(const Path& from, const Path& to);
 Result<> sync_folder(const Path& folder);
 Result<> make_folders(const Path& folder);
@@ -72,5 +76,12 @@ void make_private(const Path& path);
 bool path_exists(const Path& path);
 /// The paths that match a shell pattern. A relative pattern and its paths start at `folder`.
 std::vector<std::string> matching_files(const Path& folder, const std::string& pattern);
+/// The files and folders at any depth, up to `most` of them or the first error.
+std::vector<Path> paths_below(const Path& folder, std::size_t most = SIZE_MAX);
+
+/// Whether `file` is `folder` or below it, by their names alone.
+bool is_within(const Path& folder, const Path& file);
+/// Lexically normal, and with no slash at the end.
+Path normal_folder(const Path& folder);
 
 }  // namespace troupe

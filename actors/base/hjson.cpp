@@ -38,7 +38,7 @@ private:
   }
 
   [[nodiscard]] bool comes_one_of(std::string_view set) const {
-    return !rest_.empty() && set.find(rest_.front()) != std::string_view::npos;
+    return !rest_.empty() && contains(set, rest_.front());
   }
 
   std::string_view pass(std::size_t count) {

@@ -35,11 +35,34 @@ Environment current_environment() {
   return environment;
 }
 
-void set_variable(Environment& environment, std::string_view name, std::string_view value) {
+std::optional<std::string> variable_in(const Environment& environment, std::string_view name) {
+  const std::string prefix = std::string(name) + '=';
+  for (const std::string& entry : environment) {
+    if (entry.starts_with(prefix)) {
+      return entry.substr(prefix.size());
+    }
+  }
+  return std::nullopt;
+}
+
+void unset_variable(Environment& environment, std::string_view name) {
   const std::string prefix = std::string(name) + '=';
   std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(prefix); });
-  environment.push_back(prefix + std::string(value));
 }
+
+void set_variable(Environment& environment, std::string_view name, std::string_view value) {
+  std::string entry = fmt::format("{}={}", name, value);
+  unset_variable(environment, name);
+  environment.push_back(std::move(entry));
+}
+
+void set_default_variable(Environment& environment, std::string_view name, std::string_view value) {
+  if (!variable_in(environment, name)) {
+    set_variable(environment, name, value);
+  }
+}
+
+Workplace workplace_in(const Path& folder) { return {folder, current_environment(), {}, {}}; }
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);

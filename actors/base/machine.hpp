@@ -11,6 +11,13 @@ namespace troupe {
 
 Environment current_environment();
 void set_variable(Environment& environment, std::string_view name, std::string_view value);
+/// Leaves a variable alone if it is set.
+void set_default_variable(Environment& environment, std::string_view name, std::string_view value);
+void unset_variable(Environment& environment, std::string_view name);
+std::optional<std::string> variable_in(const Environment& environment, std::string_view name);
+
+/// For running a tool in `folder`, with this process's environment.
+Workplace workplace_in(const Path& folder);
 
 /// A variable of this process, unless it is unset or empty.
 std::optional<std::string> environment_variable(const char* name);

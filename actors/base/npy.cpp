@@ -9,6 +9,7 @@
 #include <cstring>
 #include <limits>
 
+#include "actors/base/floats.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -48,14 +49,7 @@ float convert(const char* bytes) {
 }
 
 float convert_half(const char* bytes) {
-  const auto bits = static_cast<unsigned>(convert<std::uint16_t>(bytes));
-  const auto exponent = static_cast<int>((bits >> 10) & 31);
-  const auto fraction = static_cast<float>(bits & 1023);
-  float size = std::numeric_limits<float>::infinity();
-  if (exponent < 31) {
-    size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  }
-  return (bits >> 15) != 0 ? -size : size;
+  return from_half(static_cast<std::uint16_t>(convert<std::uint16_t>(bytes)));
 }
 
 struct Element {

@@ -52,6 +52,14 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
   return text;
 }
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return contains(text, part); });
+}
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) > 0;
+}
+
 std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
 }
@@ -66,23 +74,22 @@ std::vector<std::string> split(std::string_view text, char separator) {
 }
 
 std::vector<std::string> shell_words(std::string_view line, std::string_view breaks) {
-  const auto among = [](std::string_view set, char c) { return set.find(c) != std::string::npos; };
   std::vector<std::string> words;
   bool in_word = false;
   char open_quote = 0;
   for (std::size_t i = 0; i < line.size(); ++i) {
     const char c = line[i];
-    if (open_quote == 0 && (is_blank(c) || among(breaks, c))) {
+    if (open_quote == 0 && (is_blank(c) || contains(breaks, c))) {
       in_word = false;
       continue;
     }
     if (!std::exchange(in_word, true)) {
       words.emplace_back();
     }
-    if (open_quote == 0 ? among("\"'", c) : c == open_quote) {
+    if (open_quote == 0 ? contains("\"'", c) : c == open_quote) {
       open_quote = open_quote == 0 ? c : '\0';
     } else if (c == '\\' && i + 1 < line.size() &&
-               (open_quote == 0 || (open_quote == '"' && among("\"\\$`", line[i + 1])))) {
+               (open_quote == 0 || (open_quote == '"' && contains("\"\\$`", line[i + 1])))) {
       words.back() += line[++i];
     } else {
       words.back() += c;
@@ -109,8 +116,7 @@ std::string quote(std::string_view text) {
 
 std::string shell_word(std::string_view text) {
   const bool safe = !text.empty() && std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("@%+=:,./_-").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 || contains("@%+=:,./_-", static_cast<char>(c));
   });
   return safe ? std::string(text) : "'" + replace_all(std::string(text), "'", "'\\''") + "'";
 }

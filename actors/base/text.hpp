@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +15,15 @@ namespace troupe {
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+inline bool contains(std::string_view text, char c) {
+  return contains(text, std::string_view(&c, 1));
+}
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words);
 
 /// What some editors, and Excel, put at the start of a UTF-8 file.
 inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";

@@ -126,23 +126,20 @@ private:
     if (!context.empty()) {
       message += fmt::format(" {} from line {}", context, parser_.context_mark.line + 1);
     }
-    const auto holds = [this](std::string_view part) {
-      return text_.find(part) != std::string::npos;
-    };
     if (is_json_) {
       message = replace_all(replace_all(message, "a flow mapping", "an object"), "a flow sequence",
                             "an array");
-      message += holds("// ") || holds("/*") ? "; it may have no comments" : "";
-    } else if (holds("\n\t")) {
+      message += contains_any(text_, {"// ", "/*"}) ? "; it may have no comments" : "";
+    } else if (contains(text_, "\n\t")) {
       message += "; indent with spaces, not tabs";
     }
     if (trim(text_).starts_with("```")) {
       message += "; remove the lines of ``` around it";
     }
-    if (holds("\u00A0")) {
+    if (contains(text_, "\u00A0")) {
       message += "; the file holds a non-breaking space, which counts as a letter";
     }
-    if (holds("\u201C") || holds("\u201D")) {
+    if (contains_any(text_, {"\u201C", "\u201D"})) {
       message += "; the file holds curly quotes, which count as letters";
     }
     return bad_input("{}: not valid {}: {}", where(parser_.problem_mark.line + 1),
@@ -215,8 +212,8 @@ private:
       return alias(event, depth);
     }
     TRY(charge(event.text.size(), depth, event.line));
-    if (!event.tag.empty() && (!event.tag.starts_with("tag:yaml.org,2002:") ||
-                               event.tag.find('/') != std::string::npos)) {
+    if (!event.tag.empty() &&
+        (!event.tag.starts_with("tag:yaml.org,2002:") || contains(event.tag, '/'))) {
       return bad_input("{}: the tag {} is not supported; quote the value if it is text",
                        where(event.line), quote(event.tag));
     }

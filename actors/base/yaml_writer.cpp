@@ -73,8 +73,7 @@ std::string as_json(const Node& node) {
     return "null";
   }
   if (node.kind == Node::Kind::scalar) {
-    return node.quoted || node.text.find('\n') != std::string::npos ? in_quotes(node.text)
-                                                                    : node.text;
+    return node.quoted || contains(node.text, '\n') ? in_quotes(node.text) : node.text;
   }
   const bool map = node.kind == Node::Kind::map;
   std::string text;

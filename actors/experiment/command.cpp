@@ -19,13 +19,9 @@ namespace {
 using Quoting = ShellSyntax::Quoting;
 constexpr std::size_t npos = std::string_view::npos;
 
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 bool consists_of(std::string_view text, std::string_view others) {
   return !text.empty() && std::ranges::all_of(text, [&](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || others.find(c) != npos;
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains(others, c);
   });
 }
 
@@ -69,7 +65,7 @@ bool is_flag(std::string_view word) {
 
 /// Whether it is KEY=VALUE, with a key such as Hydra's `+model/head.size`.
 bool is_override(std::string_view word) {
-  return word.find('=') != npos && consists_of(word.substr(0, word.find('=')), "_-.+~@/:");
+  return contains(word, '=') && consists_of(word.substr(0, word.find('=')), "_-.+~@/:");
 }
 
 /// Whether the value is itself options, such as `--amp` or `[--opt, O1]`.
@@ -234,7 +230,7 @@ private:
   void protect_delimiter(const ShellSyntax::HereDocument& document) {
     std::string added;
     while (std::ranges::any_of(values_, [&](const auto& entry) {
-      return entry.second.find(document.delimiter + added) != npos;
+      return contains(entry.second, document.delimiter + added);
     })) {
       added += '_';
     }
@@ -258,12 +254,11 @@ bool is_code(const Path& folder, const Path& named) {
   const Path file = folder / named;
   // Interpreters and the system's programs are not the experiment's.
   const bool in_folder = named.is_relative() || named.string().starts_with((folder / "").string());
-  constexpr std::array<std::string_view, 9> suffixes{".py", ".sh", ".bash", ".js", ".pl",
-                                                     ".rb", ".r",  ".jl",   ".lua"};
   std::error_code error;
   return std::filesystem::is_regular_file(file, error) &&
          ((in_folder && ::access(file.c_str(), X_OK) == 0) ||
-          std::ranges::count(suffixes, lower_case(file.extension().string())) > 0);
+          is_one_of(lower_case(file.extension().string()),
+                    {".py", ".sh", ".bash", ".js", ".pl", ".rb", ".r", ".jl", ".lua"}));
 }
 
 }  // namespace

@@ -15,11 +15,6 @@ namespace {
 constexpr std::uint64_t most_chips = 1'000'000;
 constexpr int max_places = 1000;
 
-void unset_variable(Environment& environment, const std::string& name) {
-  std::erase_if(environment,
-                [&](const std::string& entry) { return entry.starts_with(name + '='); });
-}
-
 void confine_chips(Environment& environment, const pb::Allocation& allocation) {
   const int chips = allocation.devices_size();
   if (allocation.whole_host() || chips > 2) {
@@ -61,7 +56,7 @@ std::optional<pb::Devices> parse_devices(std::string_view text) {
   if (const std::string kind = kind_name(text.substr(0, start)); !kind.empty()) {
     devices.set_kind(kind);
   }
-  if (amount.find('x') != std::string_view::npos) {
+  if (contains(amount, 'x')) {
     devices.set_topology(std::string(amount));
   }
   return devices;

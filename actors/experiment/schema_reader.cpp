@@ -131,7 +131,7 @@ Result<std::string> read_text(const Node& node, const std::string& path) {
   if (node.kind != Kind::scalar) {
     return mismatch(node, path, "text");
   }
-  if (node.text.find('\0') != std::string::npos) {
+  if (contains(node.text, '\0')) {
     return wrong(node, path, "must not hold a NUL character");
   }
   return node.text;

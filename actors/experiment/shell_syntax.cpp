@@ -38,7 +38,7 @@ private:
   }
 
   [[nodiscard]] bool comes_one_of(std::string_view set) const {
-    return at_ < end_ && set.find(line_[at_]) != std::string_view::npos;
+    return at_ < end_ && contains(set, line_[at_]);
   }
 
   [[nodiscard]] std::size_t next(char wanted) const {

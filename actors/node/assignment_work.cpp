@@ -21,10 +21,6 @@ constexpr Duration longest_retry_delay = 30s;
 /// Beyond the job's grace, for the other nodes' processes to end.
 constexpr Duration others_patience = 2s;
 
-bool is_within(const Path& folder, const Path& path) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 bool is_loopback(const std::string& host) { return host.empty() || Address{host}.is_loopback(); }
 
 }  // namespace

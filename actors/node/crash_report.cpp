@@ -47,7 +47,7 @@ std::string main_stack(std::string_view dump) {
 bool CrashReport::hear(std::string_view text) {
   if (stopped_at_ > 0) {
     after_stop_ += text.substr(0, most_kept - after_stop_.size());
-  } else if (text.find("Traceback (most recent call last)") != std::string_view::npos) {
+  } else if (contains(text, "Traceback (most recent call last)")) {
     raised_at_ = wall_time();
     return true;
   }

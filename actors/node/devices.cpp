@@ -78,14 +78,9 @@ Finds find_amd() {
   for (const unsigned node :
        path_exists(system_root() / "dev/kfd") ? numbered(nodes, "") : std::vector<unsigned>()) {
     const std::string text =
-        '\n' + read_file(nodes / std::to_string(node) / "properties", 1 << 16).value_or("");
-    const auto property = [&](const std::string& name) {
-      const std::size_t at = text.find('\n' + name + ' ');
-      return at == std::string::npos
-                 ? 0
-                 : std::strtoul(text.c_str() + at + name.size() + 2, nullptr, 10);
-    };
-    if (const auto version = property("gfx_target_version"); property("simd_count") > 0) {
+        read_file(nodes / std::to_string(node) / "properties", 1 << 16).value_or("");
+    if (number_after(text, "simd_count ") > 0) {
+      const std::uint64_t version = number_after(text, "gfx_target_version ");
       found.push_back(
           {fmt::format("amd-gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)});
     }
@@ -110,13 +105,10 @@ Finds find_tpus() {
   for (const unsigned group :
        count > 0 ? std::vector<unsigned>() : numbered(system_root() / "dev/vfio", "")) {
     const Path devices = system_root() / fmt::format("sys/kernel/iommu_groups/{}/devices", group);
-    count +=
-        std::ranges::any_of(matching_files(devices, "*/vendor"),
-                            [&](const std::string& file) {
-                              return trim(read_file(devices / file, 100).value_or("")) == "0x1ae0";
-                            })
-            ? 1
-            : 0;
+    const auto is_google = [&](const std::string& vendor) {
+      return trim(read_file(devices / vendor, 100).value_or("")) == "0x1ae0";
+    };
+    count += std::ranges::any_of(matching_files(devices, "*/vendor"), is_google) ? 1 : 0;
   }
   const std::string type = environment_variable("TPU_ACCELERATOR_TYPE").value_or("");
   const std::string version = type.substr(0, type.find('-'));

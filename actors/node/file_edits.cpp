@@ -36,13 +36,6 @@ std::size_t start_of_path(const std::string& word) {
   return word.starts_with('-') ? word.find('=') + 1 : 0;
 }
 
-/// Several nodes may be doing the same in a folder that they share.
-Result<> put_in_place(const Path& file, const std::string& text, unsigned mode = 0666) {
-  const Path staged = file.string() + '.' + to_hex(random_bytes(4));
-  TRY(write_file(staged, {text}, mode));
-  return rename_file(staged, file);
-}
-
 }  // namespace
 
 bool names_file(const std::string& word, const Path& folder, const Path& file) {

@@ -13,11 +13,6 @@
 namespace troupe {
 namespace {
 
-bool mentions(std::string_view text, std::initializer_list<std::string_view> signs) {
-  return std::ranges::any_of(
-      signs, [&](std::string_view sign) { return text.find(sign) != std::string_view::npos; });
-}
-
 std::string address_of(const pb::Endpoint& endpoint, int process) {
   return Address{endpoint.address(), static_cast<std::uint16_t>(endpoint.ports(process))}.text();
 }
@@ -186,14 +181,14 @@ public:
 }  // namespace
 
 bool Framework::lost_a_peer(std::string_view words) const {
-  return mentions(words, {"Connection closed by peer", "Connection reset by peer", "Broken pipe",
-                          "remote process exited", "ncclRemoteError", "DistNetworkError",
-                          "Socket closed", "another task died"});
+  return contains_any(words, {"Connection closed by peer", "Connection reset by peer",
+                              "Broken pipe", "remote process exited", "ncclRemoteError",
+                              "DistNetworkError", "Socket closed", "another task died"});
 }
 
 bool Framework::blames_the_node(std::string_view words) const {
-  return mentions(words, {"uncorrectable ECC error", "uncorrectable NVLink error",
-                          "has fallen off the bus", "GPU is lost"});
+  return contains_any(words, {"uncorrectable ECC error", "uncorrectable NVLink error",
+                              "has fallen off the bus", "GPU is lost"});
 }
 
 Result<std::unique_ptr<Framework>> framework_of(const pb::Job& job, const Registry& registry) {

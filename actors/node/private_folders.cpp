@@ -70,9 +70,7 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
     *record.mutable_output() = as_list(TRY(list_versions(place / plan.output())));
   }
   if (has_files || own_output) {
-    const Path staged = record_in(place).string() + ".new";
-    TRY(write_file(staged, {record.SerializeAsString()}));
-    TRY(rename_file(staged, record_in(place)));
+    TRY(put_in_place(record_in(place), record.SerializeAsString()));
   }
   return record;
 }

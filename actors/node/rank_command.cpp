@@ -16,19 +16,6 @@
 namespace troupe {
 namespace {
 
-std::optional<std::string> value_in(const Environment& environment, const std::string& name) {
-  const auto found = std::ranges::find_if(environment, [&](const std::string& entry) {
-    return entry.starts_with(name) && entry[name.size()] == '=';
-  });
-  return found == environment.end() ? std::nullopt : std::optional(found->substr(name.size() + 1));
-}
-
-void set_default(Environment& environment, const std::string& name, const std::string& value) {
-  if (!value_in(environment, name)) {
-    environment.push_back(name + '=' + value);
-  }
-}
-
 /// As Python's string.Template does it, which torchrun uses.
 std::string expand_local_rank(std::string_view word, std::uint32_t local_rank) {
   const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -79,12 +66,12 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
     set_variable(environment, "OMP_NUM_THREADS",
                  std::to_string(std::max(1, static_cast<int>(process.cpus()))));
   } else if (process.local_size() > 1) {
-    set_default(environment, "OMP_NUM_THREADS", "1");
+    set_default_variable(environment, "OMP_NUM_THREADS", "1");
   }
   // Or what Python prints would reach the log in blocks, and not at all if it is killed.
   set_variable(environment, "PYTHONUNBUFFERED", "1");
   if (is_ranked(assignment, *stage.framework)) {
-    set_default(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    set_default_variable(environment, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   }
   if (assignment.job().has_hang_timeout()) {
     set_variable(environment, "PYTHONFAULTHANDLER", "1");
@@ -96,7 +83,7 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
       set_variable(environment, name, *filled);
     }
   }
-  const std::string path = value_in(environment, "PYTHONPATH").value_or("");
+  const std::string path = variable_in(environment, "PYTHONPATH").value_or("");
   set_variable(environment, "PYTHONPATH",
                path + (path.empty() ? "" : ":") + directory.python().string());
   if (!directory.launch) {
@@ -105,7 +92,7 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
     set_variable(environment, "CUDA_VISIBLE_DEVICES", directory.launch->devices);
   }
   if (assignment.launch().virtual_local_rank()) {
-    const auto visible = value_in(environment, "CUDA_VISIBLE_DEVICES");
+    const auto visible = variable_in(environment, "CUDA_VISIBLE_DEVICES");
     std::vector<std::string> ids = split(visible.value_or(""), ',');
     ids.resize(process.local_size());
     set_variable(environment, "CUDA_VISIBLE_DEVICES",

@@ -93,9 +93,8 @@ void RankConsole::show(int stream, std::string_view text) {
     const std::size_t start = shown.size();
     shown += std::exchange(state.at_line_start, line.ends_with('\n')) ? state.prefix : "";
     shown += line;
-    if (std::ranges::any_of(state.filters, [&](const std::string& filter) {
-          return line.find(filter) != std::string_view::npos;
-        })) {
+    if (std::ranges::any_of(state.filters,
+                            [&](const std::string& filter) { return contains(line, filter); })) {
       write_all(state.filtered.get(), std::string_view(shown).substr(start));
     }
   }

@@ -53,9 +53,6 @@ nanoseconds file_time_now() {
   return time_of(now);
 }
 
-/// With no slash at the end.
-Path normal_folder(const Path& folder) { return (folder / "").lexically_normal().parent_path(); }
-
 std::set<std::string> words_in(const std::string& text) {
   static const RE2 letters(R"((\pL+))");
   std::set<std::string> words;

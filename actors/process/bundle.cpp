@@ -74,9 +74,7 @@ Result<Bundle> Bundle::of_this_program() {
 }
 
 Result<> Bundle::write(const Path& file) const {
-  Workplace workplace;
-  workplace.folder = fs::current_path();
-  workplace.environment = current_environment();
+  const Workplace workplace = workplace_in(fs::current_path());
   Program tar(workplace);
   const Path scratch = TRY(tar.scratch_folder());
   TRY(make_folders(scratch / "troupe/bin"));

@@ -25,7 +25,7 @@ Path own_cgroup() {
   Path unified;
   for (const std::string& line : split(content_of("/proc/self/cgroup"), '\n')) {
     const std::string path = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (line.find(":memory:") != std::string::npos) {
+    if (contains(line, ":memory:")) {
       return "/sys/fs/cgroup/memory" + path;
     }
     unified = line.starts_with("0::") ? Path("/sys/fs/cgroup" + path) : unified;
@@ -39,7 +39,7 @@ std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) 
   std::uint64_t kibibytes = 0;
   for (const pid_t pid : processes) {
     std::string text = proportional ? content_of(fmt::format("/proc/{}/smaps_rollup", pid)) : "";
-    if (text.find("Pss_Anon:") != std::string::npos) {
+    if (contains(text, "Pss_Anon:")) {
       kibibytes += number_after(text, "Pss_Anon:") + number_after(text, "Pss_Shmem:");
     } else {
       text = content_of(fmt::format("/proc/{}/status", pid));

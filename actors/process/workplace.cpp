@@ -53,11 +53,10 @@ Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   }
 
   Environment& environment = workplace.environment;
-  environment = params.environment().empty()
+  environment = params.environment().empty() || params.furnished()
                     ? current_environment()
                     : Environment(params.environment().begin(), params.environment().end());
   if (params.furnished()) {
-    environment = current_environment();
     return {};
   }
   if (params.has_allocation()) {
@@ -66,11 +65,7 @@ Result<> furnish(Workplace& workplace, const pb::WorkerParams& params) {
   }
   set_variable(environment, "PWD", params.folder());
   // Otherwise the order of a Python set, and any reward that follows from it, differs by worker.
-  if (std::ranges::none_of(environment, [](const std::string& entry) {
-        return entry.starts_with("PYTHONHASHSEED=");
-      })) {
-    set_variable(environment, "PYTHONHASHSEED", "0");
-  }
+  set_default_variable(environment, "PYTHONHASHSEED", "0");
   for (const auto& [name, value] : experiment.env()) {
     set_variable(environment, name, value);
   }

@@ -19,36 +19,32 @@ namespace {
 /// How source code uses a file. Of several uses, the highest counts.
 enum class Use : std::uint8_t { none, read, maybe_written };
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(
-      parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
-}
-
 /// What a line of source does with the file of this name.
 Use use_in(std::string_view line, const std::string& name) {
   const std::size_t at = line.find(name);
   if (at == std::string_view::npos || trim(line).starts_with('#') ||
-      (at > 0 && name_characters.find(line[at - 1]) != std::string_view::npos)) {
+      (at > 0 && contains(name_characters, line[at - 1]))) {
     return Use::none;
   }
   const std::string before(line.substr(0, at));
   const std::string rest = lower_case(before + ' ' + std::string(line.substr(at + name.size())));
-  if (has_any(before, {"sed -i", "cp ", "mv "})) {
+  if (contains_any(before, {"sed -i", "cp ", "mv "})) {
     return Use::maybe_written;
   }
   // Outside quotes the name is prose, or part of a shell command, whose outputs were found earlier.
-  if (!has_any(line, {name + '"', name + '\''})) {
+  if (!contains_any(line, {name + '"', name + '\''})) {
     return Use::none;
   }
-  const bool writes = has_any(rest, {"\"w", "'w", "\"a\"", "'a'", "write", "save", "dump", "copy"});
-  return !writes && has_any(rest, {"load", "read", "open(", "exec", "python", "bash"})
+  const bool writes =
+      contains_any(rest, {"\"w", "'w", "\"a\"", "'a'", "write", "save", "dump", "copy"});
+  return !writes && contains_any(rest, {"load", "read", "open(", "exec", "python", "bash"})
              ? Use::read
              : Use::maybe_written;
 }
 
 bool is_in_configuration_folder(const Path& file) {
   return std::ranges::any_of(file.parent_path(), [](const Path& part) {
-    return part == "conf" || part == "config" || part == "configs" || part == "cfg";
+    return is_one_of(part.string(), {"conf", "config", "configs", "cfg"});
   });
 }
 
@@ -126,7 +122,7 @@ bool EditWatch::judge(const std::string& path) const {
       continue;
     }
     if (const std::string source = read_file(folder_ / other, largest_source).value_or("");
-        source.find(name) != std::string::npos) {
+        contains(source, name)) {
       for (const std::string& line : split(source, '\n')) {
         use = std::max(use, use_in(line, name));
       }

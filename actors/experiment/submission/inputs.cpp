@@ -57,11 +57,11 @@ bool is_our_own_output(const Status& status) {
 
 /// Experiment files are no inputs: this one is compared key by key, and others do not matter.
 bool is_experiment(const Path& file) {
-  if (file.extension() != ".yaml" && file.extension() != ".yml" && file.extension() != ".json") {
+  if (!is_one_of(file.extension().string(), {".yaml", ".yml", ".json"})) {
     return false;
   }
   const std::string text = read_file(file, yaml::max_file_size).value_or("");
-  if (text.find("command") == std::string::npos && text.find("objective") == std::string::npos) {
+  if (!contains_any(text, {"command", "objective"})) {
     return false;
   }
   const auto root = yaml::parse(text, "");
@@ -208,10 +208,7 @@ private:
       } else if (!fs::is_directory(path, error)) {
         files.push_back(path);
       } else if (path != folder_ / "") {
-        for (fs::recursive_directory_iterator below(path, error), end; !error && below != end;
-             below.increment(error)) {
-          files.push_back(below->path());
-        }
+        std::ranges::move(paths_below(path), std::back_inserter(files));
       }
     }
     const std::uint64_t most_read =
@@ -279,7 +276,7 @@ private:
             read_imports(name_of(file), read_file(file, largest_source).value_or(""));
         modules.merge(imports.modules);
         for (const Path& added : imports.folders) {
-          const Path place = (folder_ / added / "").lexically_normal().parent_path();
+          const Path place = normal_folder(folder_ / added);
           if ((in_a_copy_ && !added.is_absolute()) || is_installed(place)) {
             continue;
           }

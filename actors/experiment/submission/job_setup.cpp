@@ -139,9 +139,7 @@ std::vector<std::string> unused_names(const pb::Experiment& experiment) {
        !experiment.tune().points().empty() && i < experiment.tune().points(0).values_size(); ++i) {
     names.push_back(experiment.tune().points(0).values(i).name());
   }
-  std::erase_if(names, [&](const std::string& name) {
-    return text.find('{' + name + '}') != std::string::npos;
-  });
+  std::erase_if(names, [&](const std::string& name) { return contains(text, '{' + name + '}'); });
   return names;
 }
 

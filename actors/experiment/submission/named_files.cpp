@@ -42,9 +42,8 @@ constexpr const char* locate_module =
 /// Whether any word of a flag or a variable's name, such as `--out-file`, is among `words`.
 bool has_word(std::string key, std::initializer_list<std::string_view> words) {
   std::ranges::replace_if(key, [](unsigned char c) { return std::isalpha(c) == 0; }, ' ');
-  return std::ranges::any_of(split(lower_case(key), ' '), [&](const std::string& word) {
-    return std::ranges::count(words, word) > 0;
-  });
+  return std::ranges::any_of(split(lower_case(key), ' '),
+                             [&](const std::string& word) { return is_one_of(word, words); });
 }
 
 bool is_shell_script(const Path& file) {
@@ -69,12 +68,10 @@ public:
 
   void read_setting(const std::string& key, const nlohmann::json& value) {
     const std::string last = key.substr(key.rfind('.') + 1);
-    const bool variable = key.starts_with("env.") || key.find(".env.") != std::string::npos;
+    const bool variable = key.starts_with("env.") || contains(key, ".env.");
     const bool runs =
         !variable && (key.starts_with("job.") || key.starts_with("train.")) &&
-        std::ranges::count(std::array<std::string_view, 6>{"command", "function", "factory",
-                                                           "baseline", "report", "object"},
-                           last) > 0;
+        is_one_of(last, {"command", "function", "factory", "baseline", "report", "object"});
     // Around `train`, the job is Troupe's own.
     if (runs && key.starts_with("job.") && spec_.experiment().has_train()) {
       return;
@@ -126,7 +123,7 @@ private:
 
   /// Reads a command once more for the paths that it builds, as in `PYTHONPATH=$PWD/../src`.
   void read_variables(const std::string& command) {
-    if (command.find('$') != std::string::npos) {
+    if (contains(command, '$')) {
       base_ = folder_;
       read_script(command, "");
     }
@@ -141,7 +138,7 @@ private:
     const std::string text = read_file(file, largest_script).value_or("");
     const std::string first_line = text.substr(0, text.find('\n')) + ' ';
     if (sourced || is_shell_script(file) ||
-        (first_line.starts_with("#!") && first_line.find("sh ") != std::string::npos)) {
+        (first_line.starts_with("#!") && contains(first_line, "sh "))) {
       scripts_.insert(file);
       read_script(text, original ? file.string() : as_word(file));
     }
@@ -185,9 +182,9 @@ private:
       } else if (Path(word).filename().string().starts_with("python") && !is_code(word)) {
         interpreter_ = word;
       }
-      const bool is_key = (previous.starts_with('-') && previous.find('=') == std::string::npos) ||
-                          previous.ends_with('>') || previous.ends_with('<') || previous == "tee" ||
-                          previous == "source" || previous == ".";
+      const bool is_key = (previous.starts_with('-') && !contains(previous, '=')) ||
+                          previous.ends_with('>') || previous.ends_with('<') ||
+                          is_one_of(previous, {"tee", "source", "."});
       if (previous != "cd") {
         read_word(is_key ? previous : "", word);
       }
@@ -224,7 +221,7 @@ private:
   [[nodiscard]] std::set<std::string> filled_in(const std::string& word) const {
     std::set<std::string> words{word};
     for (const auto& [placeholder, texts] : values_) {
-      if (word.find(placeholder) == std::string::npos) {
+      if (!contains(word, placeholder)) {
         continue;
       }
       for (const std::string& partial : std::exchange(words, {})) {
@@ -237,12 +234,10 @@ private:
   }
 
   [[nodiscard]] Path resolve(const std::string& word) const {
-    const bool at_home = word.starts_with("~/");
-    Path path = word.starts_with(own_folder) ? folder_ / word.substr(2) : base_ / word;
-    if (at_home) {
-      path = Path(environment_variable("HOME").value_or("/")) / word.substr(2);
+    if (word.starts_with("~/")) {
+      return normal_folder(Path(environment_variable("HOME").value_or("/")) / word.substr(2));
     }
-    return (path / "").lexically_normal().parent_path();
+    return normal_folder(word.starts_with(own_folder) ? folder_ / word.substr(2) : base_ / word);
   }
 
   void add_path(const std::string& key, const std::string& word) {
@@ -315,16 +310,9 @@ private:
   /// Adds a folder's files, if it is small and below the experiment's. Any other may be shared with
   /// other work.
   void add_folder(const Path& folder, bool original) {
-    if (folder == folder_ || !is_within(folder_, folder) || !read_folders_.insert(folder).second) {
-      return;
+    if (folder != folder_ && is_within(folder_, folder) && read_folders_.insert(folder).second) {
+      add_few(paths_below(folder, most_for_a_word + 1), original);
     }
-    std::vector<Path> paths;
-    std::error_code error;
-    for (fs::recursive_directory_iterator entry(folder, error), end;
-         !error && entry != end && paths.size() <= most_for_a_word; entry.increment(error)) {
-      paths.push_back(entry->path());
-    }
-    add_few(paths, original);
   }
 
   void add_few(const std::vector<Path>& paths, bool original) {
@@ -359,9 +347,7 @@ private:
       add_path("", replace_all(module, ".", "/") + ".py");
       return;
     }
-    Workplace workplace;
-    workplace.folder = base_;
-    workplace.environment = current_environment();
+    Workplace workplace = workplace_in(base_);
     for (const auto& [name, value] : spec_.experiment().env()) {
       set_variable(workplace.environment, name, value);
     }

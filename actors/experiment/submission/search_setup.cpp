@@ -18,8 +18,7 @@ namespace troupe {
 namespace {
 
 void drop(yaml::Node& map, std::initializer_list<std::string_view> keys) {
-  std::erase_if(map.children,
-                [&](const yaml::Node& child) { return std::ranges::count(keys, child.key) > 0; });
+  std::erase_if(map.children, [&](const yaml::Node& child) { return is_one_of(child.key, keys); });
 }
 
 // ---- Around `train`
@@ -87,9 +86,7 @@ Result<> check_key_paths(const yaml::Node& training, const pb::Tune& tune,
 
 Result<> estimate_with_tool(pb::RunSpec& spec, const pb::HybridParams& params) {
   const auto layouts = list_layouts(params, machines_of(spec.experiment().job()));
-  Workplace workplace;
-  workplace.folder = spec.folder();
-  workplace.environment = current_environment();
+  const Workplace workplace = workplace_in(spec.folder());
   Program tool(workplace);
   for (const Layout& layout : layouts.value_or(std::vector<Layout>())) {
     std::vector<std::string> argv{environment_variable("PYTHON_EXEC").value_or("python3"),

@@ -29,18 +29,15 @@ constexpr std::size_t most_charged = 100;
 constexpr std::size_t a_glance = 200;
 constexpr std::size_t most_data_files = 500;
 
-bool among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
-
 bool is_log_folder(const Path& folder) {
-  return among(folder.filename().string(), {"lightning_logs", "wandb", "mlruns", "multirun"}) ||
+  return is_one_of(folder.filename().string(), {"lightning_logs", "wandb", "mlruns", "multirun"}) ||
          path_exists(folder / ".hydra");
 }
 
 bool is_not_source(const Path& folder) {
   const std::string name = folder.filename();
-  return name.starts_with('.') || among(name, {"node_modules", "site-packages", "dist-packages"}) ||
+  return name.starts_with('.') ||
+         is_one_of(name, {"node_modules", "site-packages", "dist-packages"}) ||
          is_passed_over(folder) || is_log_folder(folder) ||
          path_exists(folder / "CMakeCache.txt") || path_exists(folder / "CACHEDIR.TAG");
 }
@@ -71,34 +68,28 @@ bool leads_to_source(const Path& link) {
   const std::string name = link.filename();
   return is_package(link) ||
          (may_hold_own_code(target) &&
-          (among(name, {"src", "lib", "conf", "config", "configs"}) || has_code(link) ||
+          (is_one_of(name, {"src", "lib", "conf", "config", "configs"}) || has_code(link) ||
            (!is_named_like_output(name + '/') && std::ranges::any_of(glance_at(link), has_code))));
 }
 
 bool is_data_folder(const Path& folder) {
   const std::string name = lower_case(folder.filename().string());
   return name.starts_with("data") || name.ends_with("data") ||
-         among(name, {"corpus", "input", "inputs"});
+         is_one_of(name, {"corpus", "input", "inputs"});
 }
 
 bool is_named_like_data(const Path& file) {
-  return among(lower_case(file.stem().string()),
-               {"data", "dataset", "train", "val", "valid", "validation", "dev", "test"}) &&
-         among(file.extension().string(), {".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".npy",
-                                           ".npz", ".bin", ".h5", ".tfrecord"});
+  return is_one_of(lower_case(file.stem().string()),
+                   {"data", "dataset", "train", "val", "valid", "validation", "dev", "test"}) &&
+         is_one_of(file.extension().string(), {".csv", ".tsv", ".jsonl", ".parquet", ".arrow",
+                                               ".npy", ".npz", ".bin", ".h5", ".tfrecord"});
 }
 
 }  // namespace
 
-bool is_within(const Path& folder, const Path& file) {
-  return std::ranges::mismatch(folder, file).in1 == folder.end();
-}
-
 bool is_installed(const Path& path) {
   const std::string text = path.string() + '/';
-  return std::ranges::any_of(
-             std::array{"/site-packages/", "/dist-packages/", "/lib/python3"},
-             [&](const char* part) { return text.find(part) != std::string::npos; }) ||
+  return contains_any(text, {"/site-packages/", "/dist-packages/", "/lib/python3"}) ||
          std::ranges::any_of(std::array{"/proc/", "/sys/", "/dev/", "/bin/", "/usr/bin/", "/etc/"},
                              [&](const char* start) { return text.starts_with(start); });
 }
@@ -112,17 +103,15 @@ bool may_hold_own_code(const Path& folder) {
 bool is_importable(const Path& folder) { return path_exists(folder) && !is_not_source(folder); }
 
 bool is_named_like_output(const std::string& path) {
-  return std::ranges::any_of(
-      std::array{"hparams", "result", "metric", "score", "output", "out/", "logs/", "runs/",
-                 "checkpoint"},
-      [&](const char* part) { return path.find(part) != std::string::npos; });
+  return contains_any(path, {"hparams", "result", "metric", "score", "output", "out/", "logs/",
+                             "runs/", "checkpoint"});
 }
 
 bool is_code(const Path& file) {
-  return among(lower_case(file.extension().string()),
-               {".py", ".pyx", ".sh",   ".bash",  ".js",  ".ts", ".pl",  ".rb", ".r",
-                ".jl", ".lua", ".c",    ".cc",    ".cpp", ".cu", ".cuh", ".h",  ".hpp",
-                ".rs", ".go",  ".java", ".scala", ".f90", ".m",  ".sql"}) ||
+  return is_one_of(lower_case(file.extension().string()),
+                   {".py", ".pyx", ".sh",   ".bash",  ".js",  ".ts", ".pl",  ".rb", ".r",
+                    ".jl", ".lua", ".c",    ".cc",    ".cpp", ".cu", ".cuh", ".h",  ".hpp",
+                    ".rs", ".go",  ".java", ".scala", ".f90", ".m",  ".sql"}) ||
          file.filename() == "Makefile";
 }
 
@@ -130,15 +119,13 @@ bool is_configuration(const Path& file) {
   const std::string suffix = lower_case(file.extension().string());
   // Most JSON files are data or results.
   const std::string name = lower_case((file.parent_path().filename() / file.filename()).string());
-  return among(suffix, {".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet"}) ||
-         (suffix == ".json" &&
-          std::ranges::any_of(std::array{"conf", "cfg", "param", "setting"}, [&](const char* part) {
-            return name.find(part) != std::string::npos;
-          }));
+  return is_one_of(suffix,
+                   {".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet"}) ||
+         (suffix == ".json" && contains_any(name, {"conf", "cfg", "param", "setting"}));
 }
 
 bool is_log(const Path& folder, const Path& file) {
-  if (among(file.extension().string(), {".log", ".out", ".err", ".stdout", ".stderr"}) ||
+  if (is_one_of(file.extension().string(), {".log", ".out", ".err", ".stdout", ".stderr"}) ||
       file.filename() == "log.txt" || file.filename().string().starts_with("events.out.tfevents")) {
     return true;
   }
@@ -162,8 +149,8 @@ std::vector<Path> find_data_files(const Path& folder, const std::set<Path>& skip
       const std::string name = path.filename();
       std::error_code gone;
       const bool is_folder = entry.is_directory(gone);
-      if (name.starts_with('.') || name.find("cache") != std::string::npos ||
-          skipped.contains(path) || is_named_like_output(is_folder ? name + '/' : name)) {
+      if (name.starts_with('.') || contains(name, "cache") || skipped.contains(path) ||
+          is_named_like_output(is_folder ? name + '/' : name)) {
         continue;
       }
       if (is_folder) {
@@ -173,7 +160,7 @@ std::vector<Path> find_data_files(const Path& folder, const std::set<Path>& skip
         }
       } else if ((in_data || is_named_like_data(path)) && !is_code(path) &&
                  !is_configuration(path) && !is_log(current, name) &&
-                 !among(path.extension().string(), {".md", ".ipynb", ".lock"})) {
+                 !is_one_of(path.extension().string(), {".md", ".ipynb", ".lock"})) {
         files.push_back(path);
         if (files.size() == most_data_files) {
           return files;
@@ -224,7 +211,7 @@ std::size_t SourceSearch::visit(const Path& folder, bool is_root) {
   std::size_t in_vain = 0;
   for (const Path& subfolder : subfolders) {
     if ((in_vain < allowed || is_package(subfolder) ||
-         among(subfolder.filename().string(), {"src", "lib", "conf", "config", "configs"})) &&
+         is_one_of(subfolder.filename().string(), {"src", "lib", "conf", "config", "configs"})) &&
         !is_not_source(subfolder)) {
       const std::size_t read = visit(subfolder, false);
       has_code = has_code || read == 0;

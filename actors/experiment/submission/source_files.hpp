@@ -17,7 +17,6 @@ constexpr std::size_t largest_source = std::size_t{1} << 20;
 constexpr std::string_view name_characters =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 
-bool is_within(const Path& folder, const Path& file);
 /// Installed packages and the system's programs are not the experiment's.
 bool is_installed(const Path& path);
 /// False for an installed folder, and for one such as /tmp, whose other files are other people's.

@@ -93,9 +93,7 @@ std::string git_commit_of(const Path& folder) {
   if (!path_exists(root / ".git")) {
     return "";
   }
-  Workplace workplace;
-  workplace.folder = folder;
-  workplace.environment = current_environment();
+  const Workplace workplace = workplace_in(folder);
   const auto described =
       Program(workplace).run({"git", "--no-optional-locks", "describe", "--always", "--dirty",
                               "--abbrev=40", "--exclude=*"},

@@ -5,6 +5,7 @@
 #include <array>
 #include <optional>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/losses.hpp"
@@ -18,21 +19,14 @@ constexpr const char* bootstrap =
     "import os; exec(compile(os.pread(4, 1 << 20, 0), '<troupe>', 'exec'))";
 constexpr Duration exit_grace = 1s;
 
-std::string variable(const Environment& environment, std::string_view name) {
-  for (const std::string& entry : environment) {
-    if (entry.starts_with(fmt::format("{}=", name))) {
-      return entry.substr(name.size() + 1);
-    }
-  }
-  return "";
-}
-
 /// Every python3 on PATH. In an activated environment only the first, as the user has chosen it.
 std::vector<std::string> installed_pythons(const Environment& environment) {
-  const bool activated = !variable(environment, "VIRTUAL_ENV").empty() ||
-                         !variable(environment, "CONDA_PREFIX").empty();
+  const auto variable = [&](const char* name) {
+    return variable_in(environment, name).value_or("");
+  };
+  const bool activated = !variable("VIRTUAL_ENV").empty() || !variable("CONDA_PREFIX").empty();
   std::vector<std::string> found;
-  for (const std::string& folder : split(activated ? "" : variable(environment, "PATH"), ':')) {
+  for (const std::string& folder : split(activated ? "" : variable("PATH"), ':')) {
     if (const std::string file = folder + "/python3";
         folder.starts_with('/') && ::access(file.c_str(), X_OK) == 0) {
       found.push_back(file);

@@ -23,11 +23,9 @@ struct Stored {
 
 std::vector<Stored> survey(const Path& folder) {
   std::vector<Stored> found;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
+  for (const Path& file : paths_below(folder)) {
     std::error_code gone;
-    const Stored stored{entry->last_write_time(gone), entry->file_size(gone), entry->path()};
+    const Stored stored{fs::last_write_time(file, gone), fs::file_size(file, gone), file};
     if (!gone) {
       found.push_back(stored);
     }
@@ -60,17 +58,11 @@ std::optional<std::string> ChunkStore::get(const std::string& digest) const {
 
 Result<> ChunkStore::put(std::string_view chunk) const {
   const Path file = file_of(sha256({chunk}));
-  const Path staged = file.string() + '.' + to_hex(random_bytes(8));
   if (!path_exists(file.parent_path())) {
     TRY(make_folders(file.parent_path()));
     make_private(folder_);
   }
-  Result<> stored =
-      write_file(staged, {chunk}, 0600).and_then([&] { return rename_file(staged, file); });
-  if (!stored) {
-    ::unlink(staged.c_str());
-  }
-  return stored;
+  return put_in_place(file, chunk, 0600);
 }
 
 Result<> ChunkStore::sync() const {

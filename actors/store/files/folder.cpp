@@ -19,10 +19,6 @@ constexpr std::int64_t nanoseconds = 1'000'000'000;
 constexpr std::size_t max_entries = 1'000'000;
 constexpr std::size_t page_bytes = std::size_t{4} << 20;
 
-bool within(const Path& folder, const Path& file) {
-  return std::ranges::mismatch(folder, file).in1 == folder.end();
-}
-
 class Walk {
 public:
   Walk(Path root, Listing& listing, const std::function<bool(const Path&)>& wanted)
@@ -32,7 +28,7 @@ public:
     std::error_code error;
     const Path real = fs::canonical(root_ / path, error);
     struct stat status = {};
-    if (error || !within(root_, real) || ::stat(real.c_str(), &status) != 0 ||
+    if (error || !is_within(root_, real) || ::stat(real.c_str(), &status) != 0 ||
         (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) ||
         std::ranges::count(above_, real) > 0) {
       listing_.left_out.push_back(path);
@@ -127,7 +123,7 @@ bool set_time(const Fd& copy, const pb::FileEntry& file) {
 }
 
 bool is_plain_path(std::string_view path) {
-  return path.find('\0') == std::string_view::npos &&
+  return !contains(path, '\0') &&
          std::ranges::none_of(split(std::string(path) + '/', '/'), [](const std::string& part) {
            return part.empty() || part == "." || part == "..";
          });
@@ -205,7 +201,7 @@ Result<> write_files(const Path& root, const pb::WriteFiles& request) {
   }
   for (const std::string& path : doomed) {
     if (!is_plain_path(path) || !may_be_deleted(path) ||
-        !within(fs::weakly_canonical(root), fs::weakly_canonical(root / path))) {
+        !is_within(fs::weakly_canonical(root), fs::weakly_canonical(root / path))) {
       return not_plain(path);
     }
     std::error_code ignored;
@@ -224,7 +220,7 @@ Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const
   if (error) {
     return fail("cannot read {}: {}", (root / path).string(), error.message());
   }
-  if (!is_plain_path(path) || !within(fs::canonical(root), real) || !fs::is_regular_file(real)) {
+  if (!is_plain_path(path) || !is_within(fs::canonical(root), real) || !fs::is_regular_file(real)) {
     return not_plain(path);
   }
   const std::uint64_t size = fs::file_size(real);

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "actors/base/hash.hpp"
+#include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/store/files/file_versions.hpp"
 #include "actors/store/files/folder.hpp"
@@ -278,7 +279,7 @@ Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin)
     if (number_in(name) >= begin.attempt()) {
       continue;
     }
-    if (name.find('.') != std::string::npos) {
+    if (contains(name, '.')) {
       discard(folder / name);
       continue;
     }

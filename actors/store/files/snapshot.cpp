@@ -21,10 +21,10 @@ constexpr std::size_t bytes_per_message = 2 * piece_size;
 bool excludes(std::string pattern, const Path& folder, const Path& path) {
   const bool folders_only = pattern.ends_with('/');
   pattern.resize(pattern.find_last_not_of('/') + 1);
-  const bool anchored = pattern.find('/') != std::string::npos;
+  const bool anchored = contains(pattern, '/');
   pattern = Path(pattern).lexically_normal().relative_path();
   const auto matches = [&](const std::string& glob) {
-    const int flags = glob.find("**") == std::string::npos ? FNM_PATHNAME : 0;
+    const int flags = !contains(glob, "**") ? FNM_PATHNAME : 0;
     return ::fnmatch(glob.c_str(), (anchored ? path : path.filename()).c_str(), flags) == 0;
   };
   // `**/` may also stand for no folder at all.

@@ -342,7 +342,7 @@ Failure LogParser::refuse_number(std::string_view line, const Mention& mention) 
     return bad_input("{} may have a decimal comma; print it with a point, or set LC_NUMERIC=C",
                      shown);
   }
-  if (doubtful.find("…") != npos) {
+  if (contains(doubtful, "…")) {
     return bad_input("{} is cut short; widen COLUMNS in `env`, or set the metric's `file`", shown);
   }
   if (const std::vector<std::string> offers = offers_for_fraction(line, mention); !offers.empty()) {

@@ -20,7 +20,7 @@ constexpr int deepest_folder = 8;
 std::string escape_wildcards(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
-    escaped += std::string_view("*?[\\").find(c) == std::string_view::npos ? "" : "\\";
+    escaped += contains("*?[\\", c) ? "\\" : "";
     escaped += c;
   }
   return escaped;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "actors/base/csv.hpp"
+#include "actors/base/floats.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/files/tf_record.hpp"
 #include "actors/tuner/metrics/log_parser.hpp"
@@ -83,8 +84,7 @@ Result<std::optional<double>> value_in(const CsvTable& table, CsvTable::Row row,
                                        std::size_t column) {
   std::string& cell = row.cells[column];
   // Keras writes NA for an epoch without validation.
-  constexpr std::array<std::string_view, 5> absent{"na", "n/a", "#n/a", "none", "null"};
-  if (std::ranges::count(absent, lower_case(cell)) > 0) {
+  if (is_one_of(lower_case(cell), {"na", "n/a", "#n/a", "none", "null"})) {
     return std::nullopt;
   }
   // A script that passes a tensor to Python's csv module writes "tensor(0.31)".
@@ -208,15 +208,6 @@ private:
 /// Converts through the shortest spelling, or 0.31 would become 0.3100000024.
 double widen(float value) { return parse_number(fmt::format("{}", value)).value_or(value); }
 
-double from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10U) & 31;
-  const int fraction = bits & 1023;
-  const double size = exponent == 31  ? (fraction == 0 ? HUGE_VAL : NAN)
-                      : exponent == 0 ? std::ldexp(fraction, -24)
-                                      : std::ldexp(fraction + 1024, exponent - 25);
-  return bits >= 0x8000 ? -size : size;
-}
-
 /// Nothing unless the tensor has exactly one element.
 template <class Element, class List>
 std::optional<Element> only_element(const pb::BoardTensor& tensor, const List& list) {
@@ -257,7 +248,7 @@ std::optional<double> scalar_in(const pb::BoardEvent::Summary::Scalar& entry) {
       return bits ? std::optional(widen(std::bit_cast<float>(std::uint32_t{*bits} << 16U)))
                   : std::nullopt;
     case half:
-      return bits ? std::optional(from_half(*bits)) : std::nullopt;
+      return bits ? std::optional<double>(from_half(*bits)) : std::nullopt;
     default:
       return std::nullopt;
   }
@@ -344,8 +335,7 @@ std::unique_ptr<MetricFormat> format_of(std::string_view start, bool complete,
   if (!complete && text.size() < tf_record_header_size) {
     return nullptr;
   }
-  if ((text.starts_with('{') || text.starts_with('[')) &&
-      text.find('\0') == std::string_view::npos) {
+  if ((text.starts_with('{') || text.starts_with('[')) && !contains(text, '\0')) {
     return std::make_unique<JsonLines>(metric);
   }
   return std::make_unique<Csv>(metric);

@@ -15,12 +15,12 @@ using Form = Sample::Form;
 
 constexpr std::size_t longest_line = std::size_t{64} << 10;
 
-constexpr std::array<std::string_view, 9> memory_signs{
-    "Out of memory error on", "CUDA out of memory",
-    "HIP out of memory",      "CUDA error: out of memory",
-    "ResourceExhaustedError", "RESOURCE_EXHAUSTED",
-    "can't allocate memory",  "MemoryError",
-    "std::bad_alloc"};
+bool tells_of_no_memory(std::string_view line) {
+  return contains_any(line,
+                      {"Out of memory error on", "CUDA out of memory", "HIP out of memory",
+                       "CUDA error: out of memory", "ResourceExhaustedError", "RESOURCE_EXHAUSTED",
+                       "can't allocate memory", "MemoryError", "std::bad_alloc"});
+}
 
 /// Removes a terminal's colours and links. A movement of the cursor becomes a space, since it
 /// separates the text around it.
@@ -90,9 +90,7 @@ bool MetricReader::read_line(std::string line, std::uint64_t row) {
   if (trim(line).empty()) {
     return false;
   }
-  bool news = !out_of_memory_ && std::ranges::any_of(memory_signs, [&](std::string_view sign) {
-    return line.find(sign) != std::string::npos;
-  });
+  bool news = !out_of_memory_ && tells_of_no_memory(line);
   out_of_memory_ |= news;
   bool wants_hints = false;
   for (Followed& followed : metrics_) {
@@ -112,8 +110,6 @@ bool MetricReader::read_line(std::string line, std::uint64_t row) {
   }
   return news;
 }
-
-bool MetricReader::poll_files() { return poll_files(MetricFile::Writer::running); }
 
 bool MetricReader::poll_files(MetricFile::Writer writer) {
   bool news = false;

@@ -25,7 +25,7 @@ public:
 
   /// These return whether there is anything new. `stream` is 1 or 2.
   bool hear(int stream, std::string_view text);
-  bool poll_files();
+  bool poll_files(MetricFile::Writer writer = MetricFile::Writer::running);
   bool take_report(const std::map<std::string, double>& values, std::optional<double> step);
   /// The process has imported the Python package. Reports outweigh the log, so a doubtful line
   /// fails the trial only if none has come by the end.
@@ -56,7 +56,6 @@ private:
   };
 
   bool read_line(std::string line, std::uint64_t row);
-  bool poll_files(MetricFile::Writer writer);
   [[nodiscard]] bool refuses(const Followed& followed) const;
   [[nodiscard]] std::string explain_absence(const Followed& followed) const;
 

@@ -26,7 +26,7 @@ bool share_a_word(const std::string& name, const std::string& wanted) {
   const std::string other = lower_case(wanted);
   std::string word;
   for (re2::StringPiece rest = other; RE2::FindAndConsume(&rest, words, &word);) {
-    if (text.find(word) != std::string::npos) {
+    if (contains(text, word)) {
       return true;
     }
   }

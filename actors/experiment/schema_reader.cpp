@@ -139,7 +139,7 @@ Result<std::string> read_text(const Node& node, const std::string& path) {
 
 Result<bool> read_flag(const Node& node, const std::string& path) {
   const std::string word = node.kind == Kind::scalar && !node.quoted ? lower_case(node.text) : "";
-  if (word == "true" || word == "yes" || word == "on") {
+  if (is_one_of(word, {"true", "yes", "on"})) {
     return true;
   }
   return word == "false" || word == "no" || word == "off" ? Result<bool>(false)
@@ -276,35 +276,24 @@ Node under(const std::vector<std::string>& keys, const Node& node) {
   return section;
 }
 
-/// The path to a field named `key` in a section below `type`, for a key that is indented wrongly.
-std::optional<std::string> find_below(const Descriptor& type, const std::string& key) {
-  for (int i = 0; i < type.field_count(); ++i) {
-    const FieldDescriptor& field = *type.field(i);
-    if (field.message_type() != nullptr && !field.is_map() &&
-        field.message_type()->FindFieldByName(key) != nullptr) {
-      return field.name();
-    }
-  }
-  return std::nullopt;
-}
-
 Failure unknown_key(const Node& node, const Descriptor& type, const std::string& parent) {
   const std::string path = yaml::key_path(parent, node.key.substr(0, 80));
-  if (const auto section = find_below(type, node.key)) {
-    return wrong(node, path, "unknown key; did you mean to put it under '{}'?", *section);
-  }
   std::vector<std::string> known;
-  known.reserve(type.field_count());
   for (int i = 0; i < type.field_count(); ++i) {
-    known.push_back(type.field(i)->name());
+    const FieldDescriptor& field = *type.field(i);
+    // The key may only be indented wrongly.
+    if (field.message_type() != nullptr && !field.is_map() &&
+        field.message_type()->FindFieldByName(node.key) != nullptr) {
+      return wrong(node, path, "unknown key; did you mean to put it under '{}'?", field.name());
+    }
+    known.push_back(field.name());
   }
   return wrong(node, path, "unknown key; {}", suggest(node.key, known));
 }
 
-class Reader {
-public:
-  Reader(const Registry& registry, const DefaultParts& defaults)
-      : registry_(registry), defaults_(defaults) {}
+struct Reader {
+  const Registry& registry;
+  const DefaultParts& defaults;
 
   Result<> read(const Node& node, Message& message, const std::string& path) {
     const Descriptor& type = *message.GetDescriptor();
@@ -319,7 +308,7 @@ public:
       // An optional part that is null is left out, so that --set can turn it off.
       if (const pb::Rule& rule = rule_of(*field); child.kind == Kind::null && rule.has_part() &&
                                                   !rule.required() && !field->is_required() &&
-                                                  !defaults_.contains(rule.part())) {
+                                                  !defaults.contains(rule.part())) {
         continue;
       }
       TRY(read_field(child, message, *field, yaml::key_path(path, child.key)));
@@ -333,14 +322,13 @@ public:
       if (rule_of(field).required() || field.is_required()) {
         return wrong(node, field_path, "missing; add this key");
       }
-      if (defaults_.contains(rule_of(field).part())) {
+      if (defaults.contains(rule_of(field).part())) {
         TRY(read_field(Node{.where = node.where}, message, field, field_path));
       }
     }
     return {};
   }
 
-private:
   Result<> read_field(const Node& node, Message& message, const FieldDescriptor& field,
                       const std::string& path) {
     if (!field.is_repeated() || (rule_of(field).per_group() &&
@@ -456,8 +444,7 @@ private:
   /// Reads `{type, params}`, or a bare name as short for `{type: NAME}`.
   Result<> read_part(Node node, Message& part, const std::string& kind, const std::string& path) {
     if (node.kind == Kind::scalar) {
-      node.key = "type";
-      node = Node{.kind = Kind::map, .where = node.where, .children = {node}};
+      node = under({"type"}, node);
     } else if (node.kind == Kind::list) {
       return mismatch(node, path, "a name, or `type` and `params`");
     }
@@ -465,9 +452,9 @@ private:
     const Node params =
         node.find("params") != nullptr ? *node.find("params") : Node{.where = node.where};
     std::erase_if(node.children, [](const Node& child) { return child.key == "params"; });
-    if (node.find("type") == nullptr && defaults_.contains(kind)) {
+    if (node.find("type") == nullptr && defaults.contains(kind)) {
       node.children.push_back(
-          {.kind = Kind::scalar, .where = node.where, .key = "type", .text = defaults_.at(kind)});
+          {.kind = Kind::scalar, .where = node.where, .key = "type", .text = defaults.at(kind)});
     }
     const Descriptor& type = *part.GetDescriptor();
     const Node* name = node.find("type");
@@ -475,7 +462,7 @@ private:
       TRY(read(node, part, path));
       return wrong(node, path + ".type", "missing; name the {} here", kind);
     }
-    auto typed = registry_.parse_params(kind, TRY(read_text(*name, path + ".type")), "");
+    auto typed = registry.parse_params(kind, TRY(read_text(*name, path + ".type")), "");
     if (!typed) {
       return wrong(*name, path + ".type", "{}", typed.error().message);
     }
@@ -492,16 +479,13 @@ private:
                                     serialize_stably(**typed));
     return {};
   }
-
-  const Registry& registry_;
-  const DefaultParts& defaults_;
 };
 
 }  // namespace
 
 Result<> read_message(const Node& root, Message& message, const Registry& registry,
                       const DefaultParts& defaults) {
-  return Reader(registry, defaults).read(root, message, "");
+  return Reader{registry, defaults}.read(root, message, "");
 }
 
 }  // namespace troupe

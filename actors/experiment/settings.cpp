@@ -120,9 +120,9 @@ nlohmann::json to_json(const Message& message) {
   return object;
 }
 
-class Lister {
-public:
-  explicit Lister(const Registry& registry) : registry_(registry) {}
+struct Lister {
+  const Registry& registry;
+  Settings settings = {};
 
   void add_section(const Message& message, const std::string& path, const std::string& part_kind) {
     const auto& type = *message.GetDescriptor();
@@ -143,10 +143,7 @@ public:
     }
   }
 
-  Settings take() { return std::move(settings_); }
-
-private:
-  void add(const std::string& key, const nlohmann::json& value) { settings_[key] = dump(value); }
+  void add(const std::string& key, const nlohmann::json& value) { settings[key] = dump(value); }
 
   void add_message(const Message& message, const FieldDescriptor& field, const std::string& key) {
     if (const auto written = as_written(message)) {
@@ -162,7 +159,7 @@ private:
     const std::string bytes = reflection.GetString(part, &field);
     const std::string name =
         reflection.GetString(part, part.GetDescriptor()->FindFieldByName("type"));
-    if (const auto params = registry_.parse_params(kind, name, bytes)) {
+    if (const auto params = registry.parse_params(kind, name, bytes)) {
       add_section(**params, key, "");
     } else {
       // These params belong to a plugin that this node has not loaded, so list their hash.
@@ -176,11 +173,11 @@ private:
       for (int i = 0; i < static_cast<int>(values.size()); ++i) {
         const std::string entry = yaml::key_path(key, values[i]["name"].get<std::string>());
         add_section(message.GetReflection()->GetRepeatedMessage(message, &field, i), entry, "");
-        settings_.erase(entry + ".name");
-        if (settings_.contains(entry + ".choices")) {
+        settings.erase(entry + ".name");
+        if (settings.contains(entry + ".choices")) {
           // These keys have defaults, but mean something only for a range.
-          settings_.erase(entry + ".type");
-          settings_.erase(entry + ".log");
+          settings.erase(entry + ".type");
+          settings.erase(entry + ".log");
         }
       }
     } else if (field.is_map()) {
@@ -191,17 +188,14 @@ private:
       add(key, values);
     }
   }
-
-  const Registry& registry_;
-  Settings settings_;
 };
 
 }  // namespace
 
 Settings list_settings(const Message& message, const Registry& registry) {
-  Lister lister(registry);
+  Lister lister{registry};
   lister.add_section(message, "", "");
-  return lister.take();
+  return std::move(lister.settings);
 }
 
 std::string settings_as_json(const Settings& settings) {

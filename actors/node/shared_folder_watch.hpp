@@ -20,8 +20,6 @@ public:
   SharedFolderWatch(const pb::StartAssignment& assignment, Path folder, const Placeholders& values);
   SharedFolderWatch(const SharedFolderWatch&) = delete;
   SharedFolderWatch& operator=(const SharedFolderWatch&) = delete;
-  SharedFolderWatch(SharedFolderWatch&&) = delete;
-  SharedFolderWatch& operator=(SharedFolderWatch&&) = delete;
   ~SharedFolderWatch();
 
   /// At the trial's end: why its value cannot be trusted, if it cannot.

@@ -147,12 +147,10 @@ Result<> complete_job(Submission& submission) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   pb::Experiment& experiment = *spec.mutable_experiment();
   pb::Job& job = *experiment.mutable_job();
-  if (const pb::Pool& pool = experiment.pool();
-      (pool.has_workers() && !spec.traits().own_machines()) ||
-      pool.resources().ByteSizeLong() > 0) {
-    if (pool.resources().ByteSizeLong() > 0) {
-      return bad_setting("pool.resources", "is for a pool's workers; a job has job.resources");
-    }
+  if (experiment.pool().resources().ByteSizeLong() > 0) {
+    return bad_setting("pool.resources", "is for a pool's workers; a job has job.resources");
+  }
+  if (experiment.pool().has_workers() && !spec.traits().own_machines()) {
     submission.warnings.emplace_back(
         "pool.workers has no effect on a job; tune.parallel limits a sweep");
   }

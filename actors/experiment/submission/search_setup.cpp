@@ -48,6 +48,10 @@ Result<> check_key_paths(const yaml::Node& training, const pb::Tune& tune,
                          const Registry& registry) {
   std::vector<pb::Value> values;
   for (const pb::Dimension& dimension : tune.space()) {
+    // Its key may exist only where its condition holds.
+    if (dimension.has_when()) {
+      continue;
+    }
     for (const pb::Value& choice : dimension.choices()) {
       values.emplace_back(choice).set_name(dimension.name());
     }
@@ -56,11 +60,6 @@ Result<> check_key_paths(const yaml::Node& training, const pb::Tune& tune,
         values.emplace_back().set_name(dimension.name());
         values.back().set_json(fmt::format("{}", end));
       }
-    }
-    // Its key may exist only where its condition holds.
-    if (dimension.has_when()) {
-      std::erase_if(values,
-                    [&](const pb::Value& value) { return value.name() == dimension.name(); });
     }
   }
   for (const pb::Point& point : tune.points()) {

@@ -171,8 +171,6 @@ std::vector<Path> find_data_files(const Path& folder, const std::set<Path>& skip
   return files;
 }
 
-void SourceSearch::add_root(const Path& folder) { visit(folder, true); }
-
 /// Returns how many entries it read in vain, which is 0 if it found any code.
 std::size_t SourceSearch::visit(const Path& folder, bool is_root) {
   std::error_code error;

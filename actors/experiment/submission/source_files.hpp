@@ -43,7 +43,7 @@ public:
   /// It passes over these folders.
   explicit SourceSearch(std::set<Path> skipped) : visited_(std::move(skipped)) {}
 
-  void add_root(const Path& folder);
+  void add_root(const Path& folder) { visit(folder, true); }
   [[nodiscard]] const std::set<Path>& found() const { return found_; }
 
 private:

@@ -117,10 +117,8 @@ private:
     *relevant.mutable_files() = spec_.files();
     relevant.mutable_experiment()->set_seed(spec_.experiment().seed());
     relevant.mutable_experiment()->set_setup(spec_.experiment().setup());
-    std::map<std::string, std::string> env;
-    for (const auto& [name, value] : spec_.experiment().env()) {
-      env[name] = value;
-    }
+    const std::map<std::string, std::string> env(spec_.experiment().env().begin(),
+                                                 spec_.experiment().env().end());
     pb::Train& train = *relevant.mutable_experiment()->mutable_train();
     *train.mutable_objective() = train_.objective();
     if (validates(train_)) {

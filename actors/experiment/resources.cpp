@@ -1,7 +1,5 @@
 #include "actors/experiment/resources.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cctype>
 #include <charconv>

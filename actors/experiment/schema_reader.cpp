@@ -142,8 +142,8 @@ Result<bool> read_flag(const Node& node, const std::string& path) {
   if (is_one_of(word, {"true", "yes", "on"})) {
     return true;
   }
-  return word == "false" || word == "no" || word == "off" ? Result<bool>(false)
-                                                          : mismatch(node, path, "true or false");
+  return is_one_of(word, {"false", "no", "off"}) ? Result<bool>(false)
+                                                 : mismatch(node, path, "true or false");
 }
 
 /// Equal settings must give equal bytes, which a map field does not promise by itself.

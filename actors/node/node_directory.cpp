@@ -9,7 +9,6 @@
 #include <unistd.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
-#include "actors/base/text.hpp"
 #include "actors/node/private_folders.hpp"
 #include "actors/process/memory_guard.hpp"
 #include "actors/process/python/package.hpp"

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 
 #include "actors/base/machine.hpp"
 #include "actors/net/sockets.hpp"

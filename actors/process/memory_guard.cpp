@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"

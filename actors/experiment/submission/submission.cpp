@@ -3,12 +3,10 @@
 #include <google/protobuf/stubs/strutil.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
-#include "actors/experiment/resources.hpp"
 #include "actors/experiment/schema_reader.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/submission/inputs.hpp"

@@ -5,7 +5,6 @@
 #include <set>
 #include <string>
 #include <tuple>
-#include <vector>
 
 #include "actors/node/checkpoints/save_names.hpp"
 #include "actors/store/files/file_versions.hpp"

@@ -24,7 +24,7 @@ bool excludes(std::string pattern, const Path& folder, const Path& path) {
   const bool anchored = contains(pattern, '/');
   pattern = Path(pattern).lexically_normal().relative_path();
   const auto matches = [&](const std::string& glob) {
-    const int flags = !contains(glob, "**") ? FNM_PATHNAME : 0;
+    const int flags = contains(glob, "**") ? 0 : FNM_PATHNAME;
     return ::fnmatch(glob.c_str(), (anchored ? path : path.filename()).c_str(), flags) == 0;
   };
   // `**/` may also stand for no folder at all.

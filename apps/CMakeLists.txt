@@ -1,7 +1,7 @@
 troupe_library(troupe_inlining inlining USES troupe_kernels troupe_process)
 troupe_library(troupe_reports reports USES troupe_coordinator)
 
-troupe_library(troupe_dashboard dashboard
+troupe_library(troupe_dashboard dashboard HOT
   ALONE dashboard/log_pages.cpp dashboard/server.cpp
   USES troupe_reports prometheus::core)
 target_link_libraries(troupe_dashboard PRIVATE httplib::httplib)
@@ -24,6 +24,7 @@ target_include_directories(troupe_sdk INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/actors/sdk> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_include_directories(troupe_sdk SYSTEM INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>)
+target_compile_options(troupe_sdk PRIVATE ${TROUPE_LIGHT_OPTIMISATION})
 target_compile_features(troupe_sdk PUBLIC cxx_std_20)
 # Users' objectives and optimizers need the same bits on every CPU too.
 target_compile_options(troupe_sdk INTERFACE -ffp-contract=off)

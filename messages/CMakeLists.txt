@@ -19,3 +19,6 @@ add_library(troupe_messages STATIC ${sources} ${headers})
 target_include_directories(troupe_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(troupe_messages PUBLIC protobuf::libprotobuf)
 target_compile_options(troupe_messages PRIVATE -w)
+# Only the wire's messages carry batches and calls.
+list(FILTER sources EXCLUDE REGEX /wire.pb.cc$)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${TROUPE_LIGHT_OPTIMISATION})

@@ -9,6 +9,7 @@
 #include "actors/experiment/run_record.hpp"
 #include "actors/interfaces.hpp"
 #include "actors/runtime/promise.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 

@@ -9,7 +9,7 @@
 namespace troupe {
 
 Result<Runtime*> Runtime::start(const Registry& registry, std::optional<double> link_timeout) {
-  NodeOptions options;
+  SystemOptions options;
   if (const auto text = environment_variable("TROUPE_LINK_TIMEOUT")) {
     const double seconds = parse_seconds(*text).value_or(0);
     if (std::isnan(seconds) || seconds < 2 || seconds > 86400) {
@@ -27,22 +27,23 @@ std::unique_ptr<Listener> Runtime::listen(Fd socket, std::shared_ptr<const Tls> 
                                           const caf::actor& served) {
   return std::make_unique<Listener>(
       std::move(socket), std::move(tls), id(), [this, served](Peer peer) {
-        node_.serve(make_socket_link(node_.system(), std::move(peer)), served);
+        actors_.serve(make_socket_link(actors_.system(), std::move(peer)), served);
       });
 }
 
 Result<caf::actor> Runtime::link_to(Peer peer) {
   // A silent process on this machine is only paused, as by Ctrl-Z. A dead one closes its socket.
   const auto liveness =
-      peer.node.empty() ? Node::Liveness::by_closing : Node::Liveness::by_heartbeat;
+      peer.node.empty() ? ActorSystem::Liveness::by_closing : ActorSystem::Liveness::by_heartbeat;
   return await<caf::actor>("the link is down", [&](Answer<caf::actor> answer) {
-    node_.connect(make_socket_link(node_.system(), std::move(peer)), liveness, std::move(answer));
+    actors_.connect(make_socket_link(actors_.system(), std::move(peer)), liveness,
+                    std::move(answer));
   });
 }
 
 void Runtime::stop() {
   std::ignore =
-      await<void>("", [&](const Answer<void>& answer) { node_.flush([answer] { answer({}); }); });
+      await<void>("", [&](const Answer<void>& answer) { actors_.flush([answer] { answer({}); }); });
   threads_.wait_for_all(5s);
 }
 

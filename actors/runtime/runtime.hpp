@@ -5,7 +5,7 @@
 
 #include "actors/net/listener.hpp"
 #include "actors/runtime/actor.hpp"
-#include "actors/runtime/node.hpp"
+#include "actors/runtime/actor_system.hpp"
 
 namespace troupe {
 
@@ -16,9 +16,9 @@ public:
   /// `link_timeout`, in seconds, outweighs TROUPE_LINK_TIMEOUT.
   static Result<Runtime*> start(const Registry& registry, std::optional<double> link_timeout = {});
 
-  Services& services() { return node_.services(); }
+  Services& services() { return actors_.services(); }
   /// What this process calls itself in a handshake.
-  [[nodiscard]] std::string id() const { return node_.id(); }
+  [[nodiscard]] std::string id() const { return actors_.id(); }
 
   /// Offers `served` to whoever connects to the socket. A local socket needs no `tls`.
   std::unique_ptr<Listener> listen(Fd socket, std::shared_ptr<const Tls> tls,
@@ -39,11 +39,11 @@ public:
   void stop();
 
 private:
-  Runtime(const Registry& registry, const NodeOptions& options)
-      : node_(registry, threads_, options) {}
+  Runtime(const Registry& registry, const SystemOptions& options)
+      : actors_(registry, threads_, options) {}
 
   Threads threads_;
-  Node node_;
+  ActorSystem actors_;
 };
 
 }  // namespace troupe

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "actors/client/inbox.hpp"
+#include "actors/interfaces.hpp"
 #include "actors/runtime/runtime.hpp"
 
 namespace troupe {

@@ -1,7 +1,7 @@
 # AddressSanitizer and UBSan everywhere, with clang. Sources also count coverage for libFuzzer.
 # Only the arithmetic is optimised, which keeps the build short.
 set(CMAKE_CXX_FLAGS_RELEASE "-O0 -gline-tables-only")
-set(TROUPE_OPTIMISED troupe_base troupe_kernels troupe_trainer troupe_tuner)
+set(TROUPE_OPTIMISED troupe_base troupe_kernels troupe_searchers troupe_trainer troupe_tuner)
 add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -w)
 add_link_options(-fsanitize=address,undefined)
 

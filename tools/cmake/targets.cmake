@@ -2,6 +2,9 @@
 # compiled a few at a time, as one unit, on top of a precompiled header. An edit recompiles one unit.
 set(TROUPE_SOURCES_PER_UNIT 8)
 
+# Code that decides and waits, rather than computes, gains nothing from -O2, and compiles faster with this.
+set(TROUPE_LIGHT_OPTIMISATION $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TROUPE_SANITIZE}>>>:-O1>)
+
 # troupe_precompile(NAME HEADER...) makes a target that holds these headers, precompiled.
 function(troupe_precompile name)
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
@@ -26,12 +29,13 @@ function(troupe_write_units result name)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-# troupe_library(NAME FOLDER... [ALONE FILE...] [USES TARGET...])
+# troupe_library(NAME FOLDER... [HOT] [ALONE FILE...] [USES TARGET...])
 #
-# Builds the sources that lie directly in those folders. ALONE names those that cannot share a unit
+# Builds the sources that lie directly in those folders, fully optimised if they are HOT.
+# ALONE names those that cannot share a unit
 # or a precompiled header, because they have flags or macros of their own, or embed a file.
 function(troupe_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ALONE;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOT" "" "ALONE;USES")
   # A folder's time changes when a source is added or removed.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -45,8 +49,11 @@ function(troupe_library name)
     if(name IN_LIST TROUPE_OPTIMISED)
       target_compile_options(${name} PRIVATE -O1)
     endif()
-  else()
+  elseif(arg_HOT)
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled)
+  else()
+    target_compile_options(${name} PRIVATE ${TROUPE_LIGHT_OPTIMISATION})
+    target_precompile_headers(${name} REUSE_FROM troupe_precompiled_lightly)
   endif()
   set_source_files_properties(${arg_ALONE} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -206,7 +206,7 @@ void World::dial(Machine& client, Machine& server, const caf::actor& served, boo
   const auto far = caf::make_counted<LossyLink>(*this, server, client, lossy);
   LossyLink::join(near, far);
   server.node().serve(far, served);
-  client.node().connect(near, Node::Liveness::by_heartbeat, std::move(then));
+  client.node().connect(near, ActorSystem::Liveness::by_heartbeat, std::move(then));
 }
 
 bool World::run_until(const std::function<bool()>& done, Duration limit) {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "actors/runtime/actor.hpp"
-#include "actors/runtime/node.hpp"
+#include "actors/runtime/actor_system.hpp"
 
 namespace troupe::simulation {
 
@@ -31,7 +31,7 @@ class Machine final : public Executors {
 public:
   Machine(World& world, const Registry& registry, std::string id, std::shared_ptr<Wire> wire);
 
-  Node& node() { return node_; }
+  ActorSystem& node() { return node_; }
   [[nodiscard]] Wire& wire() const { return *wire_; }
   [[nodiscard]] bool dead() const { return dead_; }
 
@@ -65,7 +65,7 @@ private:
   [[nodiscard]] Instant next_due();
 
   World& world_;
-  Node node_;
+  ActorSystem node_;
   caf::scheduler::test_coordinator& scheduler_;
   std::shared_ptr<Wire> wire_;
   std::multimap<Instant, std::function<void()>> events_;

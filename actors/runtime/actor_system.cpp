@@ -1,4 +1,4 @@
-#include "actors/runtime/node.hpp"
+#include "actors/runtime/actor_system.hpp"
 
 #include <spdlog/spdlog.h>
 
@@ -62,7 +62,7 @@ private:
   HandOff hand_off_;
 };
 
-std::unique_ptr<caf::actor_system_config> configure(const NodeOptions& options) {
+std::unique_ptr<caf::actor_system_config> configure(const SystemOptions& options) {
   auto config = std::make_unique<caf::actor_system_config>();
   config->set("scheduler.policy", options.simulated ? caf::atom("testing") : caf::atom("sharing"));
   config->set("scheduler.max-threads", 2);
@@ -95,7 +95,8 @@ void drop_spawn_servers(const caf::actor& broker) {
 
 }  // namespace
 
-Node::Node(const Registry& registry, Executors& executors, const NodeOptions& options)
+ActorSystem::ActorSystem(const Registry& registry, Executors& executors,
+                         const SystemOptions& options)
     : services_{system_, registry, executors, options.link_timeout},
       max_silent_ticks_(static_cast<unsigned>(options.link_timeout / heartbeat_interval)),
       config_(configure(options)),
@@ -112,11 +113,11 @@ Node::Node(const Registry& registry, Executors& executors, const NodeOptions& op
   });
 }
 
-Node::~Node() { caf::anon_send_exit(ticker_, caf::exit_reason::kill); }
+ActorSystem::~ActorSystem() { caf::anon_send_exit(ticker_, caf::exit_reason::kill); }
 
-std::string Node::id() const { return caf::to_string(system_.node()); }
+std::string ActorSystem::id() const { return caf::to_string(system_.node()); }
 
-void Node::serve(LinkPtr link, const caf::actor& served) {
+void ActorSystem::serve(LinkPtr link, const caf::actor& served) {
   on_network_thread([this, link = std::move(link), served] {
     supervise(link);
     caf::anon_send(broker_, caf::publish_atom_v, caf::io::scribe_ptr(link), served_slot,
@@ -124,7 +125,8 @@ void Node::serve(LinkPtr link, const caf::actor& served) {
   });
 }
 
-void Node::connect(LinkPtr link, Liveness liveness, std::function<void(Result<caf::actor>)> then) {
+void ActorSystem::connect(LinkPtr link, Liveness liveness,
+                          std::function<void(Result<caf::actor>)> then) {
   auto ask_broker = [broker = broker_, link, then = std::move(then)](caf::event_based_actor* self) {
     // No deadline of its own: the broker fails the request when the link is cut.
     self->request(broker, caf::infinite, caf::connect_atom_v, caf::io::scribe_ptr(link),
@@ -147,7 +149,7 @@ void Node::connect(LinkPtr link, Liveness liveness, std::function<void(Result<ca
   });
 }
 
-void Node::flush(std::function<void()> then) {
+void ActorSystem::flush(std::function<void()> then) {
   // The broker handles its mailbox in order, and links write as soon as they are given bytes.
   spawn_function(system_, [this, then = std::move(then)](caf::event_based_actor* self) {
     self->request(broker_, caf::timespan(1s), caf::get_atom_v, system_.node())
@@ -156,11 +158,11 @@ void Node::flush(std::function<void()> then) {
   });
 }
 
-void Node::on_network_thread(std::function<void()> callback) {
+void ActorSystem::on_network_thread(std::function<void()> callback) {
   system_.middleman().backend().post(std::move(callback));
 }
 
-void Node::supervise(const LinkPtr& link) {
+void ActorSystem::supervise(const LinkPtr& link) {
   // A node that redials has given up on its old link, even if we have not noticed yet.
   for (const LinkPtr& old : links_) {
     if (!old->detached() && !link->peer_node().empty() && old->peer_node() == link->peer_node()) {
@@ -170,7 +172,7 @@ void Node::supervise(const LinkPtr& link) {
   links_.push_back(link);
 }
 
-void Node::cut_silent_links() {
+void ActorSystem::cut_silent_links() {
   std::erase_if(links_, [this](const LinkPtr& link) {
     const bool silent = link->count_silence() > max_silent_ticks_;
     if (silent && !link->detached()) {

@@ -12,7 +12,7 @@
 
 namespace troupe {
 
-struct NodeOptions {
+struct SystemOptions {
   /// A peer that sends nothing for this long, not even its heartbeat each second, is cut off.
   Duration link_timeout = 5s;
   /// Uses CAF's test scheduler and clock, which the caller then drives, and no threads or sockets.
@@ -22,15 +22,15 @@ struct NodeOptions {
 };
 
 /// One actor system and its links to other nodes. Every method is safe from any thread.
-class Node {
+class ActorSystem {
 public:
   /// Whether silence on a link means that the peer is gone.
   enum class Liveness : std::uint8_t { by_heartbeat, by_closing };
 
-  Node(const Registry& registry, Executors& executors, const NodeOptions& options = {});
-  Node(const Node&) = delete;
-  Node& operator=(const Node&) = delete;
-  ~Node();
+  ActorSystem(const Registry& registry, Executors& executors, const SystemOptions& options = {});
+  ActorSystem(const ActorSystem&) = delete;
+  ActorSystem& operator=(const ActorSystem&) = delete;
+  ~ActorSystem();
 
   Services& services() { return services_; }
   caf::actor_system& system() { return system_; }

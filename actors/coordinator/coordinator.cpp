@@ -40,21 +40,7 @@ public:
 
 private:
   Behavior make_behavior() override {
-    const CoordinatorSetup setup = std::exchange(setup_, {});
-    const auto tuner = [&node = services(), store = store_](const pb::Run& run) {
-      return spawn_tuner(node, run, store);
-    };
-    const auto host = [start = setup.host_service,
-                       self = caf::actor_cast<caf::actor>(this)](pb::ProcessSetup process) {
-      return start(std::move(process)).map([&](const Service& service) {
-        caf::anon_send(service, pb::Connect(), self);
-        return service;
-      });
-    };
-    job_manager_ =
-        spawn_job_manager(services(), {setup.lease_seconds, setup.first_token, setup.folder,
-                                       scheduler_, store_, artifacts_, handle(), tuner, host});
-    watch(job_manager_, [this](const Error& error) { quit(to_caf(error)); });
+    start_job_manager(std::exchange(setup_, {}));
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
           once_open(request.spec().user().empty() && !request.only_watch(),
@@ -70,10 +56,7 @@ private:
           return {};
         },
         [this](const pb::AttachService& request, const Service& service) -> Later<pb::Done> {
-          once_open(find(request.main().run()) != nullptr && find(request.main().run())->started,
-                    [=, this, answer = answer_later<pb::Done>()] {
-                      ask<pb::Done>(job_manager_, store_policy, answer, request, service);
-                    });
+          pass_on(request, service, answer_later<pb::Done>());
           return {};
         },
         [this](pb::ServiceRequest& request) { send(job_manager_, std::move(request)); },
@@ -95,11 +78,7 @@ private:
         },
         [this](const pb::Join& join, const Client& link,
                const NodeAgent& node_agent) -> Later<pb::Welcome> {
-          once_open(join.node().embedded(), [=, this, answer = answer_later<pb::Welcome>()] {
-            is_wanted(runs_, join.node())
-                ? ask<pb::Welcome>(job_manager_, store_policy, answer, join, link, node_agent)
-                : answer(fail("the run that this worker was started for has ended"));
-          });
+          pass_on(join, link, node_agent, answer_later<pb::Welcome>());
           return {};
         },
         [this](const pb::ListRuns& request) -> Later<pb::RunList> {
@@ -151,6 +130,41 @@ private:
   }
 
   // ---- Opening
+
+  void start_job_manager(const CoordinatorSetup& setup) {
+    const auto tuner = [&node = services(), store = store_](const pb::Run& run) {
+      return spawn_tuner(node, run, store);
+    };
+    const auto host = [start = setup.host_service,
+                       self = caf::actor_cast<caf::actor>(this)](pb::ProcessSetup process) {
+      return start(std::move(process)).map([&](const Service& service) {
+        caf::anon_send(service, pb::Connect(), self);
+        return service;
+      });
+    };
+    job_manager_ =
+        spawn_job_manager(services(), {setup.lease_seconds, setup.first_token, setup.folder,
+                                       scheduler_, store_, artifacts_, handle(), tuner, host});
+    watch(job_manager_, [this](const Error& error) { quit(to_caf(error)); });
+  }
+
+  /// These two wait until the job manager knows every stored run, or it would refuse what it should
+  /// adopt.
+  void pass_on(const pb::AttachService& request, const Service& service,
+               const Answer<pb::Done>& answer) {
+    const ActiveRun* run = find(request.main().run());
+    once_open(run != nullptr && run->started,
+              [=, this] { ask<pb::Done>(job_manager_, store_policy, answer, request, service); });
+  }
+
+  void pass_on(const pb::Join& join, const Client& link, const NodeAgent& agent,
+               const Answer<pb::Welcome>& answer) {
+    once_open(join.node().embedded(), [=, this] {
+      is_wanted(runs_, join.node())
+          ? ask<pb::Welcome>(job_manager_, store_policy, answer, join, link, agent)
+          : answer(fail("the run that this worker was started for has ended"));
+    });
+  }
 
   void once_open(bool at_once, std::function<void()> callback) {
     at_once || opened_ ? callback() : before_open_.push_back(std::move(callback));

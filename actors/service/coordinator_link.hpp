@@ -57,13 +57,14 @@ public:
 
   /// The request must be harmless to repeat. `more` goes beside it.
   template <class Reply, class Request, class... More>
-  void ask(Request request, Answer<Reply> then, More... more) {
-    send<Reply>(std::make_shared<Request>(std::move(request)), std::move(then), more...);
+  void ask(Request request, const Answer<Reply>& then, const More&... more) {
+    send<Reply>(std::make_shared<Request>(std::move(request)), then, more...);
   }
 
 private:
   template <class Reply, class Request, class... More>
-  void send(std::shared_ptr<Request> request, Answer<Reply> then, More... more) {
+  void send(const std::shared_ptr<Request>& request, const Answer<Reply>& then,
+            const More&... more) {
     const auto retry = [=, this] { send<Reply>(request, then, more...); };
     if (!coordinator_) {
       waiting_.emplace_back(retry);

@@ -196,7 +196,7 @@ class Faults:
 
     @contextlib.contextmanager
     def kill_process(self):
-        kinds = ["worker-process", "weights.py", "flock -w", "project/"]
+        kinds = ["worker-process", "main-process", "weights.py", "flock -w", "project/"]
         found = [pids for kind in kinds if (pids := self.site.lab.processes(kind))]
         with contextlib.suppress(ProcessLookupError, IndexError):
             os.kill(self.pick.choice(self.pick.choice(found)), signal.SIGKILL)

@@ -38,8 +38,8 @@ ALLOWED = {
     "tuner/metrics/": "experiment/ store/files/tf_record.hpp",
     "tuner/parallel/": "experiment/trial_rows.hpp tuner/proposer.hpp",
     "tuner/searchers/": "",
-    "node/": f"""{ACTOR} client/ experiment/ net/ node/checkpoints/ process/ process/python/ store/files/
-        tuner/metrics/""",
+    "node/": f"""{ACTOR} client/ experiment/ net/ node/checkpoints/ process/ process/python/
+        store/files/ tuner/metrics/""",
     "node/checkpoints/": """experiment/ net/sockets.hpp node/assignment_notes.hpp
         node/private_folders.hpp process/ store/files/""",
     # It builds each part once to check it, so it knows many of them, but no actor.

@@ -35,7 +35,7 @@ void Admission::take(Context context, const pb::Submit& request, const Client& c
 void Admission::find_predecessors() {
   pb::RunSpec& spec = *request_.mutable_submit()->mutable_spec();
   // An embedded run's are in other folders, and its command has found them.
-  if (spec.user().empty() || spec.after_size() == spec.experiment().after_size()) {
+  if (is_embedded(spec) || spec.after_size() == spec.experiment().after_size()) {
     check_room();
     return;
   }
@@ -62,7 +62,7 @@ void Admission::check_room(bool for_best) {
   const pb::Experiment& experiment = spec.experiment();
   // Other pool managers bring their own nodes, and an embedded run has only just opened its port.
   const bool checks_cluster =
-      traits_of(spec).shared_nodes() && !spec.user().empty() && !request_.submit().wait_for_nodes();
+      traits_of(spec).shared_nodes() && !is_embedded(spec) && !request_.submit().wait_for_nodes();
   if (spec.local() ? !competes_for_this_machine(spec) : !checks_cluster) {
     fetch_blobs();
     return;

@@ -43,7 +43,7 @@ private:
     start_job_manager(std::exchange(setup_, {}));
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
-          once_open(request.spec().user().empty() && !request.only_watch(),
+          once_open(is_embedded(request.spec()) && !request.only_watch(),
                     [=, this, answer = answer_later<pb::Admission>()] {
                       submit(request, client, answer);
                     });
@@ -311,7 +311,7 @@ private:
       }
     };
     const auto& others = run.record.spec().after();
-    if (run.record.spec().user().empty()) {
+    if (is_embedded(run.record.spec())) {
       // They are in other folders, so its command watches them, and then opens this coordinator.
       proceed(fmt::format("{}", fmt::join(others, ", ")));
       once_open(false, [proceed] { proceed(""); });
@@ -372,7 +372,7 @@ private:
     }
     run->follow(progress);
     run->relay(*this, progress);
-    if (run->record.spec().user().empty() && !std::exchange(run->summary_due, true)) {
+    if (is_embedded(run->record.spec()) && !std::exchange(run->summary_due, true)) {
       after(summary_interval,
             [this, id = progress.run()] { save_summary(*this, store_, find(id)); });
     }
@@ -395,7 +395,7 @@ private:
     run.stop->set_run(run.record.id());
     run.stop->set_error(error);
     const pb::RunSpec& spec = run.record.spec();
-    if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !spec.user().empty()) {
+    if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !is_embedded(spec)) {
       // Its nodes carry on, and the next coordinator adopts it.
       forget(series, fail(Fault::unreachable, "the coordinator is shutting down"));
     } else if (run.started) {

@@ -132,7 +132,7 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
           pb::Run& listed = *list->mutable_runs(i);
           if (ActiveRun* run = find_by_id(active, listed.id())) {
             listed = brief ? run->brief() : run->record;
-          } else if (is_active(listed) && !listed.spec().user().empty()) {
+          } else if (is_active(listed) && !is_embedded(listed.spec())) {
             listed.set_status(pb::Run::INTERRUPTED);
             listed.set_error("it has ended, but that could not be stored; is the disk full?");
           }
@@ -183,7 +183,7 @@ void close_unstarted(Actor<Coordinator>& self, const Store& store, pb::Run run,
 
 void give_back_machines(Actor<Coordinator>& self, const Autoscaler& autoscaler, const pb::Run& run,
                         const std::function<void()>& then) {
-  if (run.status() == pb::Run::INTERRUPTED && !run.spec().user().empty()) {
+  if (run.status() == pb::Run::INTERRUPTED && !is_embedded(run.spec())) {
     then();
     return;
   }

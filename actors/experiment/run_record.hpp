@@ -9,6 +9,10 @@ inline bool is_active(const pb::Run& run) {
   return run.status() == pb::Run::QUEUED || run.status() == pb::Run::RUNNING;
 }
 
+/// Whether the run's coordinator lives inside its own `troupe run`. Only the runs of a standing
+/// coordinator belong to a user.
+inline bool is_embedded(const pb::RunSpec& spec) { return spec.user().empty(); }
+
 /// Whether a training has a score or has made an update, and so has something to resume from.
 inline bool has_learnt(const pb::TrainTotals& totals) {
   return totals.has_reward() || totals.skipped_generations() < totals.generations();
@@ -22,7 +26,7 @@ inline bool is_scarce(const pb::Resources& resources) {
 
 /// An embedded run keeps its trainer in its own process, unless that would run a plugin's code.
 inline bool hosts_own_trainer(const pb::RunSpec& spec) {
-  return spec.user().empty() && spec.experiment().has_train() && spec.plugins().empty();
+  return is_embedded(spec) && spec.experiment().has_train() && spec.plugins().empty();
 }
 
 /// Whether the run needs an allocation that the coordinator's own machine may be unable to give.

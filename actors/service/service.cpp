@@ -5,6 +5,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/client/driver.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/service/worker_pool.hpp"
 #include "actors/trainer/trainer.hpp"
@@ -21,7 +22,7 @@ public:
       : Actor(config, node),
         setup_(std::move(setup)),
         socket_(std::move(socket)),
-        link_(*this, setup_.id(), !setup_.run().spec().user().empty()),
+        link_(*this, setup_.id(), !is_embedded(setup_.run().spec())),
         places_(setup_.run().places()) {}
 
   const char* name() const override { return "service"; }

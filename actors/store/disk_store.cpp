@@ -204,12 +204,12 @@ public:
       return run.status() == pb::Run::INTERRUPTED ? Result<>()
                                                   : catalog_.set_pending(run.id(), nullptr);
     }));
-    if (!run.spec().user().empty() && run.status() != pb::Run::INTERRUPTED) {
+    if (!is_embedded(run.spec()) && run.status() != pb::Run::INTERRUPTED) {
       // Its request held the environment of its submitter. The run has ended even if this fails.
       std::ignore = catalog_.erase_deleted();
     }
     summarized_.erase(run.id());
-    return run.spec().user().empty() ? publish_run(folder_of(run.id()), run, rows()) : Result<>();
+    return is_embedded(run.spec()) ? publish_run(folder_of(run.id()), run, rows()) : Result<>();
   }
 
   Result<> save_trials(const pb::SaveTrials& changes) override {
@@ -306,7 +306,7 @@ private:
     }
     pb::RunSpec& spec = *submit.mutable_spec();
     // An embedded run's project may have been moved, or copied along with its runs.
-    if (spec.user().empty() &&
+    if (is_embedded(spec) &&
         (latest.folder() != folder_of(latest.id()) || !path_exists(latest.spec().folder()))) {
       latest.mutable_spec()->set_folder(spec.folder());
     }
@@ -500,7 +500,7 @@ private:
         *renewed.mutable_best() = opened.best();
       }
       TRY(catalog_.put_trials(run.id(), renewed));
-      if (resubmitted && !run.spec().user().empty()) {
+      if (resubmitted && !is_embedded(run.spec())) {
         pb::OpenRun pending = request;
         pending.mutable_submit()->set_rejoin(run.id());
         pending.mutable_submit()->set_on_change(pb::Submit::REFUSE);
@@ -512,7 +512,7 @@ private:
     TRY(begin_metric_files(run));
     TRY(make_folders(folder_of(run.id()) / "logs"));
     protect_run_folder(folder_of(run.id()));
-    if (!run.spec().user().empty()) {
+    if (!is_embedded(run.spec())) {
       return {};
     }
     summarized_.insert(run.id());

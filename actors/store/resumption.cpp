@@ -11,6 +11,7 @@
 #include <span>
 
 #include "actors/base/files.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/store/input_changes.hpp"
@@ -195,8 +196,8 @@ std::string obstacle_to_resuming(const pb::RunSpec& before, const pb::RunSpec& a
 }  // namespace
 
 std::string series_of(const pb::RunSpec& spec) {
-  return spec.user().empty() ? spec.experiment().name()
-                             : fmt::format("{}/{}", spec.user(), spec.experiment().name());
+  return is_embedded(spec) ? spec.experiment().name()
+                           : fmt::format("{}/{}", spec.user(), spec.experiment().name());
 }
 
 std::string series_of(const std::string& run_id) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/input_changes.hpp"
 
@@ -19,7 +20,7 @@ Result<Path> run_folder(const Path& store, const std::string& id) {
 
 Path store_of(const pb::Run& run) {
   const Path above = Path(run.folder()).parent_path();
-  return run.spec().user().empty() ? above : above.parent_path().parent_path();
+  return is_embedded(run.spec()) ? above : above.parent_path().parent_path();
 }
 
 void relocate(pb::Run& run, const Path& folder) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/process/bundle.hpp"
 #include "actors/scheduler/autoscaler/node_group.hpp"
 #include "apps/cli/embedded_run.hpp"
@@ -76,7 +77,7 @@ Result<std::string> describe_machines(const Registry& registry, const EndpointOp
 Result<int> submit_as_batch(Process& process, const RunOptions& options, const pb::RunSpec& spec,
                             const Path& folder) {
   const pb::Experiment& experiment = spec.experiment();
-  if (!spec.user().empty() || options.detach) {
+  if (!is_embedded(spec) || options.detach) {
     return bad_input("--batch does not go with --coordinator or --detach");
   }
   if (!options.text.value_or("").empty()) {

@@ -147,9 +147,8 @@ Result<int> show_status(Process& process, const EndpointOptions& endpoint,
         {run.id(), lower_case(pb::Run::Status_Name(run.status())), time_of(run.submitted()),
          end > 0 ? format_seconds(std::max(0.0, end - run.submitted())) : "", note_on(run)});
   }
-  process.console().print_result(
-      process.console().owes_json() ? TRY(records->json_of(runs)) : Json(),
-      runs.empty() ? "There are no runs yet.\n" : format_table(rows));
+  process.console().print_result(runs_as_json(runs),
+                                 runs.empty() ? "There are no runs yet.\n" : format_table(rows));
   return 0;
 }
 
@@ -175,17 +174,16 @@ Result<int> show_best(Process& process, const EndpointOptions& endpoint,
     return fail("no trial of {} has succeeded", run.id());
   }
   const std::string command = command_for_trial(run, *ranked.front(), process.registry());
-  Json json = run_as_json(run, all);
-  json["tune"]["best"]["command"] = command;
-  json["tune"]["importance"] = Json::object();
+  Json best = trial_as_json(run, *ranked.front());
+  best["command"] = command;
+  Json json{{"best", best}, {"tune", {{"best", best}, {"importance", Json::object()}}}};
   std::string text = job_as_text(run, all);
   for (const char* heading = "  importance:"; const auto& [name, share] : importance(trials)) {
     json["tune"]["importance"][name] = share;
     text += fmt::format("{:<14}{:3.0f}% {}\n", std::exchange(heading, ""), 100 * share, name);
   }
-  json["best"] = json["tune"]["best"];
-  process.console().print_result(
-      json,
+  process.console().print_serialized(
+      process.console().owes_json() ? whole_run_as_json(run, all, json) : "",
       fmt::format("{}Best{}: {}\n{}\n", text, run.status() == pb::Run::SUCCEEDED ? "" : " so far",
                   trial_line(run, *ranked.front()), command));
   return 0;

@@ -87,16 +87,12 @@ Result<Json> read_log(const ArtifactCalls& artifacts, const pb::Run& run, const 
 
 }  // namespace
 
-std::string json_text(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-Result<Json> Api::get(const std::string& path, const Query& query) const {
+Result<std::string> Api::get(const std::string& path, const Query& query) const {
   if (path == "nodes") {
-    return nodes_as_json(TRY(nodes()));
+    return json_text(nodes_as_json(TRY(nodes())));
   }
   if (path == "runs") {
-    return list_runs(query.contains("brief"));
+    return list_runs(query.contains("brief")).map(json_text);
   }
   if (!path.starts_with(runs_prefix)) {
     return fail(Fault::rejected, "there is no /api/{}", path);
@@ -104,12 +100,12 @@ Result<Json> Api::get(const std::string& path, const Query& query) const {
   const std::string rest = path.substr(runs_prefix.size());
   const std::size_t slash = rest.rfind('/');
   if (slash != std::string::npos && std::ranges::count(parts_of_run, rest.substr(slash + 1)) > 0) {
-    return part_of(TRY(find(rest.substr(0, slash))), rest.substr(slash + 1), query);
+    return part_of(TRY(find(rest.substr(0, slash))), rest.substr(slash + 1), query).map(json_text);
   }
-  return archive_->json_of(TRY(find(rest)));
+  return whole(TRY(find(rest)));
 }
 
-Result<Json> Api::post(const std::string& path) const {
+Result<std::string> Api::post(const std::string& path) const {
   constexpr std::string_view action = "/cancel";
   if (!path.starts_with(runs_prefix) || !path.ends_with(action) ||
       path.size() <= runs_prefix.size() + action.size()) {
@@ -117,7 +113,12 @@ Result<Json> Api::post(const std::string& path) const {
   }
   const pb::Run run =
       TRY(find(path.substr(runs_prefix.size(), path.size() - runs_prefix.size() - action.size())));
-  return archive_->json_of(TRY(archive_->cancel(run.id())));
+  return whole(TRY(archive_->cancel(run.id())));
+}
+
+Result<std::string> Api::whole(pb::Run run) const {
+  const Trials trials = TRY(archive_->load(run));
+  return whole_run_as_json(run, trials);
 }
 
 Result<std::string> Api::metrics() const {
@@ -137,7 +138,7 @@ Result<pb::NodeList> Api::nodes() const {
 
 Result<Json> Api::list_runs(bool brief) const {
   if (!brief) {
-    return archive_->json_of(TRY(archive_->list()));
+    return runs_as_json(TRY(archive_->list()));
   }
   Json runs = Json::array();
   for (const pb::Run& run : TRY(archive_->list())) {

@@ -14,17 +14,18 @@ class Api {
 public:
   using Query = std::multimap<std::string, std::string>;
 
-  /// `host` has the nodes, unless it is null.
+  /// `client` has the nodes, unless it is null.
   Api(std::unique_ptr<Archive> archive, CoordinatorClient* client, const Registry& registry)
       : archive_(std::move(archive)), client_(client), registry_(registry) {}
 
-  /// `path` follows /api/. What does not exist is `rejected`.
-  [[nodiscard]] Result<Json> get(const std::string& path, const Query& query) const;
-  [[nodiscard]] Result<Json> post(const std::string& path) const;
+  /// These two answer in JSON. `path` follows /api/. What does not exist is `rejected`.
+  [[nodiscard]] Result<std::string> get(const std::string& path, const Query& query) const;
+  [[nodiscard]] Result<std::string> post(const std::string& path) const;
   [[nodiscard]] Result<std::string> metrics() const;
 
 private:
   [[nodiscard]] Result<pb::Run> find(const std::string& name) const;
+  [[nodiscard]] Result<std::string> whole(pb::Run run) const;
   [[nodiscard]] Result<pb::NodeList> nodes() const;
   [[nodiscard]] Result<Json> list_runs(bool brief) const;
   [[nodiscard]] Result<Json> part_of(pb::Run run, const std::string& part,
@@ -34,8 +35,5 @@ private:
   CoordinatorClient* client_;
   const Registry& registry_;
 };
-
-/// Bytes that are not UTF-8 become U+FFFD.
-std::string json_text(const Json& json);
 
 }  // namespace troupe

@@ -51,30 +51,33 @@ std::vector<std::string> trials_by_merit(const Json& tune) {
 
 /// By path below the run's, as web/api.js looks them up.
 Result<Json> answers_for(const Api& api, const std::string& name) {
-  const Json run = TRY(api.get("runs/" + name, {}));
+  const auto get = [&](const std::string& path, const Api::Query& query) {
+    return api.get(path, query).map([](const std::string& text) { return Json::parse(text); });
+  };
+  const Json run = TRY(get("runs/" + name, {}));
   const std::string base = fmt::format("runs/{}/", run["id"].get<std::string>());
   Json answers{{"", run}, {"written", wall_time()}};
   for (const char* part : {"metrics", "settings", "importance"}) {
-    answers[part] = TRY(api.get(base + part, {}));
+    answers[part] = TRY(get(base + part, {}));
   }
   std::vector<std::string> trials{"0"};
   if (run.contains("tune")) {
     trials = trials_by_merit(run["tune"]);
     answers["curves"] =
-        TRY(api.get(base + "metrics", {{"trials", fmt::format("{}", fmt::join(trials, ","))}}));
+        TRY(get(base + "metrics", {{"trials", fmt::format("{}", fmt::join(trials, ","))}}));
     trials.insert(trials.begin(), "best");
   }
   Json& logs = answers["logs"] = Json::array();
   for (const std::string& trial : trials) {
-    Json listed = logs.size() < most_logs ? TRY(api.get(base + "logs", {{"trial", trial}}))["logs"]
+    Json listed = logs.size() < most_logs ? TRY(get(base + "logs", {{"trial", trial}}))["logs"]
                                           : Json::array();
     // The latest attempts matter most.
     std::stable_sort(listed.begin(), listed.end(),
                      [](const Json& a, const Json& b) { return a["attempt"] > b["attempt"]; });
     for (std::size_t i = 0; i < listed.size() && logs.size() < most_logs; ++i) {
-      listed[i]["page"] = TRY(api.get(base + "log", {{"trial", trial},
-                                                     {"attempt", listed[i]["attempt"].dump()},
-                                                     {"rank", listed[i]["rank"].dump()}}));
+      listed[i]["page"] = TRY(get(base + "log", {{"trial", trial},
+                                                 {"attempt", listed[i]["attempt"].dump()},
+                                                 {"rank", listed[i]["rank"].dump()}}));
       logs.push_back(listed[i]);
     }
   }

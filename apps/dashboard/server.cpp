@@ -161,7 +161,7 @@ private:
       return fail(Fault::rejected, "there is no {}", quote(request.path));
     }
     const std::string path = request.path.substr(prefix.size());
-    return json_text(TRY(reads ? api_->get(path, request.params) : api_->post(path)));
+    return reads ? api_->get(path, request.params) : api_->post(path);
   }
 
   std::shared_ptr<const Api> api_;
@@ -195,7 +195,7 @@ void configure(httplib::Server& server, AccessGuard guard,
             audience->last_look = Clock::now();
           }
           // Each of the server's threads would otherwise keep the memory of its largest answer,
-          // which is some 80 MiB for a large search.
+          // which is tens of MiB for a large search.
           if (Clock::now() - began > slow_answer) {
             ::malloc_trim(0);
           }

@@ -119,7 +119,7 @@ public:
   }
 
   Result<> complete(pb::Run& run) override {
-    if (run.spec().user().empty()) {
+    if (is_embedded(run.spec())) {
       run = TRY(read_whole_record(run));
       return {};
     }
@@ -136,7 +136,7 @@ public:
 
   TrialPages trials_of(const pb::Run& run) override {
     return [this, run](const pb::ListTrials& request) {
-      return run.spec().user().empty()
+      return is_embedded(run.spec())
                  ? read_trials(run.folder(), request)
                  : in_database(run, [&](RunStore& store) { return store.list_trials(request); });
     };
@@ -197,23 +197,6 @@ Result<Trials> Archive::load(pb::Run& run) {
   return trials;
 }
 
-Result<Json> Archive::json_of(pb::Run run) {
-  const Trials trials = TRY(load(run));
-  return run_as_json(run, trials);
-}
-
-Result<Json> Archive::json_of(const std::vector<pb::Run>& runs) {
-  Json listed = Json::array();
-  for (const pb::Run& run : runs) {
-    if (Result<Json> json = json_of(run)) {
-      listed.push_back(std::move(*json));
-    } else if (std::ranges::count(TRY(list()), run.id(), &pb::Run::id) > 0) {
-      return json;
-    }
-  }
-  return Json{{"runs", std::move(listed)}};
-}
-
 TrialPages trials_at(CoordinatorClient& client) {
   return [&client](const pb::ListTrials& request) { return client.list_trials(request); };
 }
@@ -240,7 +223,7 @@ Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& r
     const auto store = TRY(open_disk_store(
         stores.front(), registry, "a running coordinator has a dashboard of its own: --http"));
     standing = TRY(all_pages([&](const pb::ListRuns& request) { return store->list(request); }));
-    std::erase_if(standing, [](const pb::Run& run) { return run.spec().user().empty(); });
+    std::erase_if(standing, [](const pb::Run& run) { return is_embedded(run.spec()); });
     for (pb::Run& run : standing) {
       run.set_folder(TRY(run_folder(stores.front(), run.id())));
       run.set_status(is_active(run) ? pb::Run::INTERRUPTED : run.status());

@@ -32,10 +32,6 @@ public:
 
   /// Gets all that a report of the run needs: it completes the record, and reads the trials.
   Result<Trials> load(pb::Run& run);
-  /// The run as `troupe status --json` has it.
-  Result<Json> json_of(pb::Run run);
-  /// The same for each of `runs` that has not been removed meanwhile.
-  Result<Json> json_of(const std::vector<pb::Run>& runs);
 };
 
 TrialPages trials_at(CoordinatorClient& client);

@@ -39,6 +39,10 @@ void set_log_level(spdlog::level::level_enum level) {
 
 }  // namespace
 
+std::string json_text(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 Console::Console(bool json)
     : json_(json),
       terminal_(::isatty(STDERR_FILENO) == 1 && environment_variable("TERM") != "dumb") {
@@ -53,12 +57,12 @@ Console::Console(bool json)
   set_log_level(spdlog::level::warn);
 }
 
-void Console::print_result(const Json& json, std::string_view text) {
+void Console::print_serialized(const std::string& json, std::string_view text) {
   set_status("");
   std::ignore = std::fflush(stdout);
   write_all(STDOUT_FILENO, text);
   if (owes_json()) {
-    write_all(json_output_.get(), json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
+    write_all(json_output_.get(), json + '\n');
   }
   printed_result_ = true;
 }

@@ -13,13 +13,19 @@ namespace troupe {
 
 using Json = nlohmann::ordered_json;
 
+/// Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(const Json& json);
+
 /// Results go to stdout, and everything else to stderr.
 class Console {
 public:
   explicit Console(bool json);
 
   /// With --json, prints `json` and sends `text` to stderr; otherwise prints `text`.
-  void print_result(const Json& json, std::string_view text);
+  void print_result(const Json& json, std::string_view text) {
+    print_serialized(json_text(json), text);
+  }
+  void print_serialized(const std::string& json, std::string_view text);
   [[nodiscard]] bool owes_json() const { return json_ && !printed_result_; }
 
   /// A line on stderr, above the status line.

@@ -53,7 +53,7 @@ std::optional<std::vector<pb::Point>> list_candidates(const pb::RunSpec& spec,
   return all;
 }
 
-void add_job_json(Json& json, const pb::Run& run, const Trials& trials) {
+void add_job_json(Json& json, const pb::Run& run) {
   const pb::JobResult& job = run.job();
   json["job"] = {{"restarts", job.restarts()},
                  {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
@@ -61,24 +61,22 @@ void add_job_json(Json& json, const pb::Run& run, const Trials& trials) {
   if (!run.spec().experiment().has_tune() || job.has_best()) {
     json["job"].update(context_as_json(run));
   }
-  if (is_search(run.spec())) {
-    json["tune"] = search_as_json(run, trials.searched());
+  for (int status = 0; run.spec().experiment().has_tune() && status <= pb::Run::Status_MAX;
+       ++status) {
+    json["tune"]["counts"][status_word(static_cast<char>(status))] =
+        trials_with(job, static_cast<pb::Run::Status>(status));
   }
-  if (!run.spec().experiment().has_tune() || json.contains("tune")) {
-    return;
+}
+
+Json swept_trial_as_json(const pb::Run& run, const Trials& trials, std::size_t id) {
+  Json json{{"id", id},
+            {"params", params_as_json(trial_point(run.spec().experiment().tune(), id))},
+            {"status", status_word(trials.statuses()[id])},
+            {"value", nullptr}};
+  if (const auto failure = trials.failures().find(id); failure != trials.failures().end()) {
+    json.update({{"exit_code", failure->second.exit_code()}, {"error", failure->second.error()}});
   }
-  json["tune"] = {{"trials", Json::array()}, {"best", nullptr}};
-  Json& listed = json["tune"]["trials"];
-  for (std::size_t trial = 0; trial < trials.statuses().size(); ++trial) {
-    listed.push_back(
-        {{"id", trial},
-         {"params", params_as_json(trial_point(run.spec().experiment().tune(), trial))},
-         {"status", status_word(trials.statuses()[trial])},
-         {"value", nullptr}});
-  }
-  for (const auto& [trial, failure] : trials.failures()) {
-    listed[trial].update({{"exit_code", failure.exit_code()}, {"error", failure.error()}});
-  }
+  return json;
 }
 
 std::string trial_counts(const pb::Run& run) {

@@ -10,8 +10,10 @@
 
 namespace troupe {
 
-/// Adds `job`, and for a sweep `tune`.
-void add_job_json(Json& json, const pb::Run& run, const Trials& trials);
+/// Adds `job`, and for a sweep or a search the counts of its trials.
+void add_job_json(Json& json, const pb::Run& run);
+
+Json swept_trial_as_json(const pb::Run& run, const Trials& trials, std::size_t id);
 std::string job_as_text(const pb::Run& run, const Trials& trials);
 
 /// For a sweep, such as "7/20 trials succeeded, 1 failed, 2 running".

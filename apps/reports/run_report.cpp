@@ -8,6 +8,7 @@
 
 #include "actors/base/text.hpp"
 #include "apps/reports/job_report.hpp"
+#include "apps/reports/search_report.hpp"
 
 namespace troupe {
 namespace {
@@ -164,7 +165,7 @@ Json run_in_brief(const pb::Run& run) {
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
 }
 
-Json run_as_json(const pb::Run& run, const Trials& trials) {
+Json run_as_json(const pb::Run& run) {
   Json json{{"name", run.spec().experiment().name()},
             {"id", run.id()},
             {"status", status_of(run)},
@@ -172,7 +173,7 @@ Json run_as_json(const pb::Run& run, const Trials& trials) {
             {"waiting", text_or_null(run.waiting())},
             {"record", record_of(run)}};
   if (run.spec().experiment().has_job()) {
-    add_job_json(json, run, trials);
+    add_job_json(json, run);
     return json;
   }
   if (run.spec().experiment().has_actor()) {
@@ -222,8 +223,47 @@ Json run_as_json(const pb::Run& run, const Trials& trials) {
   return json;
 }
 
+Json runs_as_json(const std::vector<pb::Run>& runs) {
+  Json listed = Json::array();
+  for (const pb::Run& run : runs) {
+    Json& json = listed.emplace_back(run_as_json(run));
+    // A brief record has only the start of these lists.
+    if (json.contains("evaluate")) {
+      json["evaluate"].erase("items");
+    } else if (json.contains("train")) {
+      json["train"].erase("set_aside");
+    }
+  }
+  return {{"runs", std::move(listed)}};
+}
+
+std::string whole_run_as_json(const pb::Run& run, const Trials& trials, const Json& more) {
+  Json json = run_as_json(run);
+  if (!json.contains("tune")) {
+    return json_text(json);
+  }
+  const bool search = is_search(run.spec());
+  json["tune"].update(search ? search_as_json(run, trials.searched()) : Json{{"best", nullptr}});
+  json.update(more, true);
+  // A tree of all trials would take ten times the memory of their text. So their list is made the
+  // last thing in the text, and they are written into it one at a time.
+  Json tune = std::move(json["tune"]);
+  json.erase("tune");
+  (json["tune"] = std::move(tune))["trials"] = Json::array();
+  constexpr std::string_view ending = "]}}";
+  std::string text = json_text(json);
+  text.resize(text.size() - ending.size());
+  for (std::size_t id = 0; id < (search ? trials.searched().size() : trials.statuses().size());
+       ++id) {
+    text += id == 0 ? "" : ",";
+    text += json_text(search ? trial_as_json(run, trials.searched()[id])
+                             : swept_trial_as_json(run, trials, id));
+  }
+  return text += ending;
+}
+
 void print_run(Console& console, const pb::Run& run, const Trials& trials, std::string_view text) {
-  console.print_result(console.owes_json() ? run_as_json(run, trials) : Json(), text);
+  console.print_serialized(console.owes_json() ? whole_run_as_json(run, trials) : "", text);
 }
 
 std::string run_as_text(const pb::Run& run, const Trials& trials, std::uint64_t new_evaluations) {

@@ -9,8 +9,16 @@
 
 namespace troupe {
 
-/// Written by hand, since Protobuf's own JSON quotes large integers and leaves out zeros.
-Json run_as_json(const pb::Run& run, const Trials& trials);
+/// All that the run's record says. It is written by hand, since Protobuf's own JSON quotes large
+/// integers and leaves out zeros.
+Json run_as_json(const pb::Run& run);
+
+/// A list of brief records, whose size depends on no run's trials or items.
+Json runs_as_json(const std::vector<pb::Run>& runs);
+
+/// The text of `troupe status RUN --json`, with every trial. For a search, `more` is merged in.
+std::string whole_run_as_json(const pb::Run& run, const Trials& trials,
+                              const Json& more = Json::object());
 /// Prints `text`, and builds the run's JSON only if that is wanted.
 void print_run(Console& console, const pb::Run& run, const Trials& trials, std::string_view text);
 

@@ -27,22 +27,6 @@ std::string trial_status(const pb::Trial& trial) {
   return lower_case(pb::Run::Status_Name(trial.status()));
 }
 
-Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
-  const pb::Tune& tune = run.spec().experiment().tune();
-  Json json{{"id", trial.id()},
-            {"params", params_as_json(unpacked(trial).point())},
-            {"status", trial_status(trial)},
-            {"value", trial.values().empty() ? Json() : Json(trial.values(0))},
-            {"seconds", trial.seconds()}};
-  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
-    json["values"][tune.metric(i).name()] = trial.values(i);
-  }
-  if (trial.status() == pb::Run::FAILED) {
-    json.update({{"error", trial.error()}, {"out_of_memory", trial.out_of_memory()}});
-  }
-  return json;
-}
-
 /// Shorter than it was written, if that was a long fraction.
 std::string brief(const pb::Value& value) {
   const auto number = parse_number(value.json());
@@ -162,14 +146,27 @@ std::string params_as_text(const pb::Point& point) {
   return fmt::format("{}", fmt::join(pairs, " "));
 }
 
+Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
+  const pb::Tune& tune = run.spec().experiment().tune();
+  Json json{{"id", trial.id()},
+            {"params", params_as_json(unpacked(trial).point())},
+            {"status", trial_status(trial)},
+            {"value", trial.values().empty() ? Json() : Json(trial.values(0))},
+            {"seconds", trial.seconds()}};
+  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
+    json["values"][tune.metric(i).name()] = trial.values(i);
+  }
+  if (trial.status() == pb::Run::FAILED) {
+    json.update({{"error", trial.error()}, {"out_of_memory", trial.out_of_memory()}});
+  }
+  return json;
+}
+
 Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials) {
   const pb::Tune& tune = run.spec().experiment().tune();
   const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
-  Json json{{"trials", Json::array()},
-            {"best", ranked.empty() ? Json() : trial_as_json(run, *ranked.front())}};
-  for (const pb::Trial& trial : trials) {
-    json["trials"].push_back(trial_as_json(run, trial));
-  }
+  Json json{{"best", ranked.empty() ? Json() : trial_as_json(run, *ranked.front())}};
+
   for (const pb::Metric& metric : tune.metric()) {
     json["metrics"].push_back(
         {{"name", metric.name()}, {"goal", lower_case(pb::Metric::Goal_Name(metric.goal()))}});

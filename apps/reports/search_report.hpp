@@ -14,7 +14,9 @@ namespace troupe {
 Json params_as_json(const pb::Point& point);
 std::string params_as_text(const pb::Point& point);
 
-/// The run's `tune`.
+Json trial_as_json(const pb::Run& run, const pb::Trial& trial);
+
+/// What the run's `tune` says of its trials as a whole.
 Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials);
 /// Such as "12/50 trials ended, 3 stopped early, 2 running".
 std::string search_counts(const pb::Run& run);

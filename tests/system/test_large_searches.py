@@ -97,6 +97,9 @@ def test_what_is_listed_does_not_grow_with_a_sweep(lab):
     lab.job("false", name="blocker")
     lab.run(file="blocker.json", status=1)
     assert listed_bytes("large", 5000) < listed_bytes("small", 2) + 50
+    small, large = coordinator.ask("status")["runs"]
+    assert (small["tune"]["counts"]["cancelled"], large["tune"]["counts"]["cancelled"]) == (2, 5000)
+    assert len(json.dumps(large)) < len(json.dumps(small)) + 50
     coordinator.process.kill()
     with contextlib.closing(sqlite3.connect(lab.folder / "head/state.db")) as database:
         sizes = [size for (size,) in database.execute("SELECT length(record) FROM briefs")]

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,9 +76,10 @@ class Cluster:
         return process
 
     def start_coordinator(self) -> None:
-        listen = ("--listen", self.address)
+        listen = ("--listen", self.address, "--http=0")
         self.coordinator = self.start("coordinator", *listen, stdout=subprocess.PIPE)
-        self.address = json.loads(read_line(self.coordinator))["address"]
+        started = json.loads(read_line(self.coordinator))
+        self.address, self.dashboard = started["address"], started["dashboard"]
 
     def add_node(self, name: str, cpus: int) -> Process:
         return self.start("worker", "--name", name, "--cpus", cpus, "--dir", self.folder / name)
@@ -215,11 +217,14 @@ def many_trials(cluster: Cluster) -> Iterator[Figure]:
         raise RuntimeError("the search ended before its coordinator was restarted")
     if len(cluster.ask("wait", "search")["tune"]["trials"]) != TRIALS:
         raise RuntimeError("the search has lost trials")
+    for path in ("runs", "runs/search", "runs/search/importance"):
+        with urllib.request.urlopen(cluster.dashboard.replace("/?", f"/api/{path}?")) as answer:
+            json.load(answer)
     report = ("report", "-o", cluster.folder / "report.html")
     for words in (("best",), ("logs",), report, ("rm",)):
         if error := cluster.ask(*words, "search").get("error"):
             raise RuntimeError(error)
-    yield peak("when resumed, and over `status`, `best`, `logs`, `report` and `rm`")
+    yield peak("when resumed, and over the commands and the dashboard")
 
 
 def main() -> int:

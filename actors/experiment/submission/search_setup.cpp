@@ -5,6 +5,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/experiment/submission/job_setup.hpp"
 #include "actors/experiment/submission/metric_setup.hpp"
 #include "actors/experiment/submission/training_setup.hpp"
@@ -229,7 +230,7 @@ Result<> add_best(Submission& submission, yaml::Node root, const Registry& regis
   pb::RunSpec& scratch = *best.request.mutable_spec();
   scratch.set_folder(spec.folder());
   *scratch.mutable_traits() = spec.traits();
-  *scratch.mutable_experiment() = TRY(read_experiment(root, registry, !spec.user().empty()));
+  *scratch.mutable_experiment() = TRY(read_experiment(root, registry, !is_embedded(spec)));
   if (scratch.experiment().has_train()) {
     TRY(wrap_training(best, root, registry));
   }

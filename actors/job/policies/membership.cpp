@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/experiment/run_record.hpp"
 #include "actors/job/job_plan.hpp"
 
 namespace troupe {
@@ -46,7 +47,7 @@ pb::AllocationRequest Membership::next_request(const pb::JobContext& context) {
   // needs would hold others up.
   const pb::Job& job = spec_.experiment().job();
   last_call_.reset();
-  if (!std::exchange(called_, true) && spec_.user().empty() && !spec_.local() && can_grow(job) &&
+  if (!std::exchange(called_, true) && is_embedded(spec_) && !spec_.local() && can_grow(job) &&
       request.avoid_nodes().empty()) {
     last_call_ = table_.now + from_seconds(job.last_call());
     request.mutable_demands(0)->set_min_nodes(request.demands(0).max_nodes());

@@ -26,7 +26,7 @@ ServicePolicy::ServicePolicy(JobRun& run, const pb::OpenedRun& opened)
   *job_.mutable_resources() = spec_.experiment().pool().resources();
   job_.set_grace(stop_grace_seconds);
   // An embedded run's processes ended with the command that ran it before.
-  main_ended_ = spec_.user().empty();
+  main_ended_ = is_embedded(spec_);
 }
 
 // ---- The main process

@@ -25,7 +25,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 12> signs_of
     {"it was preempted", "a preempted job goes back into the queue"},
     {"restart 1 of", "a crashed job restarts"},
     {"trying again until it works", "a failed commit is repeated"},
-    {"SIGKILL; starting another\n", "a dead worker is replaced"},
+    {"(signal 9); starting another\n", "a dead worker is replaced"},
     {"from the last checkpoint", "a dead trainer is replaced"},
     {"moves to the next free node", "a lost node's worker moves"},
 }};

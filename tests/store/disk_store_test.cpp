@@ -116,7 +116,8 @@ TEST_CASE_FIXTURE(Stored,
   SUBCASE("and the good one is still the fallback") {
     save(15);
     damage("checkpoint");
-    CHECK(must(open()).checkpoint().totals().generations() == 10);
+    must(open());
+    CHECK(must(store->take_checkpoint(run.id())).totals().generations() == 10);
   }
   SUBCASE("unless that is damaged too") {
     damage("checkpoint.previous");

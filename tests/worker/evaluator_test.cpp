@@ -19,7 +19,7 @@ struct Replication {
   static pb::WorkerParams params() {
     pb::WorkerParams params;
     *params.mutable_experiment() = experiment_from(
-        fmt::format("train: {{objective: {{type: sphere, params: {{large_dimension: {}}}}}}}",
+        fmt::format("train: {{objective: {{type: sphere, params: {{dimension: {}}}}}}}",
                     large_dimension));
     return params;
   }

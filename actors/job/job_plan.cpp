@@ -118,6 +118,7 @@ pb::AllocationRequest request_for_worker(const pb::RunSpec& spec, bool local) {
   demand.set_min_nodes(1);
   if (local) {
     demand.mutable_resources()->set_cpus(0);
+    request.mutable_requester()->clear_node_group();
   }
   return request;
 }

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -25,6 +26,18 @@ namespace {
 constexpr Duration memory_interval = 100ms;
 /// The lease is checked this often, since poll's timeout does not count a suspended machine's time.
 constexpr Duration lease_interval = 1s;
+
+constexpr Duration nested_keeper_limit = 1s;
+
+/// A worker process has keepers of its own. With their owner gone they end by themselves, and must
+/// be left to delete their scratch folders.
+void await_if_keeper(pid_t child, Instant deadline) {
+  const std::string words = read_file(fmt::format("/proc/{}/cmdline", child), 4096).value_or("");
+  if (words.ends_with(fmt::format("{0}{1}{0}", '\0', keeper_role))) {
+    const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, child, 0)));
+    wait_for(process.get(), POLLIN, deadline);
+  }
+}
 
 class Keeper {
 public:
@@ -246,6 +259,7 @@ private:
 
   /// Killing a child hands its children to us, so repeat until none is left.
   void end_tree() {
+    const Instant deadline = Clock::now() + nested_keeper_limit;
     for (pid_t ended = 0; (ended = ::waitpid(-1, nullptr, WNOHANG)) >= 0;) {
       if (ended == spare_.pid) {
         spare_ = {};
@@ -255,6 +269,7 @@ private:
         return;
       }
       for (const pid_t child : children) {
+        await_if_keeper(child, deadline);
         // Kill its whole process group too, so that a tree cannot fork faster than it is killed.
         ::kill(-child, SIGKILL);
         ::kill(child, SIGKILL);

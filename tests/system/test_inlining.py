@@ -296,7 +296,6 @@ def test_no_clang_outlives_its_worker(lab, experiment, victim):
     worker, clang = wait_until(frozen_clang, "a compiler")
     if victim == "run":
         run.kill()
-        os.kill(worker, signal.SIGCONT)
     else:
         os.kill(worker, signal.SIGKILL)
     wait_until(lambda: clang not in lab.processes(), "the compiler to end")

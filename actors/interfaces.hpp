@@ -172,23 +172,24 @@ using Owner = PoolUser::extend<
     // Saves what it has, and ends the run.
     On<pb::StopRun>>;
 
-/// Calls users' actors.
-using CallOwner = caf::typed_actor<
-    // The replies to one batch of calls.
-    On<pb::CallResults>>;
+/// Takes the letters for users' actors in its process, or passes them to the actor that does.
+using Addressee = caf::typed_actor<
+    // Part of another host's stream of letters. It may be meant for a third host.
+    On<pb::Envelope>>;
 
-/// Defined in actors/client/pool_client.cpp. It never leaves its process.
-struct PoolRequest;
+/// Knows all of a run's users' actors.
+using ActorLister = caf::typed_actor<
+    // Returns one page of them.
+    Answers<pb::ActorList, pb::ListActors>>;
 
-/// The actor behind the ActorPool that a driver or a schedule is given.
-using PoolClient = PoolUser::extend<
-    // From a user's thread: spawns, calls or ends an actor, maps items, or waits for workers.
-    On<PoolRequest>>::extend_with<CallOwner>;
+/// Defined in actors/host/request.hpp. It never leaves its process.
+struct HostRequest;
 
-/// Runs users' actors.
+/// Runs users' actors, and makes the calls of users' code in its process. The host in a run's main
+/// process also keeps the directory of actors and objects, and so hears of the run's workers.
 using ActorHost = PoolMember::extend<
-    // A batch of calls to one actor. The first batch also constructs it.
-    On<pb::Calls, CallOwner>>;
+    // From a user's thread: a call, a letter to the directory, or a task to run later.
+    On<HostRequest>>::extend_with<Addressee, ActorLister, PoolUser>;
 
 /// Deals out evaluations. Its one blob is a copy of the model.
 using BatchOwner = BlobSource::extend<
@@ -196,9 +197,9 @@ using BatchOwner = BlobSource::extend<
     On<pb::BatchResult>>;
 
 /// Evaluates an objective.
-using Worker = ActorHost::extend<
+using Worker = PoolMember::extend<
     // Some of a generation's candidates to evaluate.
-    On<pb::Batch, BatchOwner>>;
+    On<pb::Batch, BatchOwner>>::extend_with<Addressee>;
 
 using Trainer = Owner::extend_with<BatchOwner>;
 
@@ -212,7 +213,9 @@ using Service = RunHost::extend<
     // From the job manager: news of a worker, why workers wait, or the order to stop.
     On<pb::ServiceOrder>,
     // From a worker process, which has started and offers its spawner.
-    Answers<pb::Done, pb::ProcessReady, Spawner>>::extend_with<ManagerOwner>;
+    Answers<pb::Done, pb::ProcessReady, Spawner>,
+    // From its actor host: asks for a worker with resources of its own, or gives one back.
+    On<pb::WorkerWish>>::extend_with<ManagerOwner, Addressee, ActorLister>;
 
 // ---- Running runs
 
@@ -243,7 +246,7 @@ using JobManager = caf::typed_actor<
     On<pb::StopRun>,
     // Is answered once all that the job manager knows is stored.
     Answers<pb::Done, pb::Shutdown>>::extend_with<NodeManager, ServiceRunner, CheckpointStore,
-                                                  AllocationHolder>;
+                                                  AllocationHolder, ActorLister>;
 
 /// Chooses the trials of one search.
 using Tuner = caf::typed_actor<
@@ -267,6 +270,6 @@ using Coordinator = caf::typed_actor<
     Answers<pb::Done, pb::Open>,
     // From its own process: interrupts its runs, and ends once they are saved.
     Answers<pb::Done, pb::Shutdown>>::extend_with<NodeRegistry, NodeManager, ServiceManager,
-                                                  ArtifactStore, TrialSource>;
+                                                  ArtifactStore, TrialSource, ActorLister>;
 
 }  // namespace troupe

@@ -1,5 +1,5 @@
-troupe_library(troupe_inlining inlining USES troupe_kernels troupe_process)
-troupe_library(troupe_reports reports USES troupe_coordinator)
+troupe_library(troupe_inlining inlining COLD USES troupe_kernels troupe_process)
+troupe_library(troupe_reports reports COLD USES troupe_coordinator)
 
 troupe_library(troupe_dashboard dashboard HOT
   ALONE dashboard/log_pages.cpp dashboard/server.cpp
@@ -11,10 +11,10 @@ set_source_files_properties(dashboard/server.cpp PROPERTIES COMPILE_DEFINITIONS
 troupe_vectorise(dashboard/log_pages.cpp)
 troupe_embed_files(troupe_dashboard dashboard_assets dashboard/web/* ${CHART_JS})
 
-troupe_library(troupe_commands cli cli/launch USES troupe_dashboard troupe_inlining)
+troupe_library(troupe_commands cli cli/launch COLD USES troupe_dashboard troupe_inlining)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
-add_library(troupe_sdk SHARED command_line.cpp)
+add_library(troupe_sdk SHARED command_line.cpp session.cpp)
 add_library(troupe::troupe ALIAS troupe_sdk)
 set_target_properties(troupe_sdk PROPERTIES OUTPUT_NAME troupe EXPORT_NAME troupe
                                             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

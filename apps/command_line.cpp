@@ -162,12 +162,13 @@ private:
       CLI::App& added =
           add(name, description, [this, command] { return command(process_, endpoint_, record_); });
       added.add_option("RUN", record_.run, "The run's name, or USER/NAME@N")
-          ->required(name != std::string("status"));
+          ->required(!is_one_of(name, {"status", "actors"}));
       added.add_option("--dir", record_.folder, "Where an embedded run lives [troupe-runs/NAME]")
           ->type_name("DIR");
       return added;
     };
     add_one("status", "List the runs, or show one", show_status);
+    add_one("actors", "List the actors of one run, or of all that are going on", show_actors);
     add_one("best", "Show a search's best trial, and the command that runs it", show_best)
         .add_option("--csv", record_.csv, "Write all trials there")
         ->type_name("FILE");

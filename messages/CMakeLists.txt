@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names cluster context experiment jobs keeper parts pools schedules schema sdk service state strategies
+set(names actors cluster context experiment jobs keeper parts pools schedules schema sdk service state strategies
           tensorboard trials tuning wire)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM protos PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
@@ -19,6 +19,6 @@ add_library(troupe_messages STATIC ${sources} ${headers})
 target_include_directories(troupe_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(troupe_messages PUBLIC protobuf::libprotobuf)
 target_compile_options(troupe_messages PRIVATE -w)
-# Only the wire's messages carry batches and calls.
-list(FILTER sources EXCLUDE REGEX /wire.pb.cc$)
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${TROUPE_LIGHT_OPTIMISATION})
+target_precompile_headers(troupe_messages PRIVATE <google/protobuf/descriptor.h>
+  <google/protobuf/extension_set.h> <google/protobuf/map_field_inl.h> <google/protobuf/wire_format.h>)
+target_compile_options(troupe_messages PRIVATE ${TROUPE_LIGHT_OPTIMISATION})

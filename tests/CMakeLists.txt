@@ -1,7 +1,7 @@
 find_package(doctest REQUIRED)
 troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
-troupe_library(troupe_world simulation/world USES troupe_runtime)
+troupe_library(troupe_world simulation/world USES troupe_client troupe_host)
 troupe_library(troupe_fuzz_targets fuzz/targets USES troupe_commands troupe_world)
 if(TROUPE_SANITIZE)
   file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
@@ -11,7 +11,7 @@ if(TROUPE_SANITIZE)
 endif()
 
 troupe_library(troupe_test_cases
-  base client experiment fuzz inlining job node process scheduler service simulation store trainer tuner worker
+  base client experiment fuzz inlining job node objects process scheduler service simulation store trainer tuner worker
   USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 
 add_executable(troupe_tests main.cpp)
@@ -21,6 +21,9 @@ target_link_libraries(troupe_tests PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,troupe_t
 set_target_properties(troupe_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 troupe_add_plugin(test_plugin system/plugins/test_plugin.cpp system/plugins/test_plugin.proto)
+troupe_add_plugin(puppet_plugin system/plugins/puppet.cpp system/plugins/puppet_plays.cpp
+                  system/plugins/puppet.proto)
+troupe_add_program(local_session system/plugins/local_session.cpp system/plugins/puppet.proto)
 troupe_add_plugin(queue_plugin system/plugins/queue_plugin.cpp)
 add_executable(test_node system/plugins/test_node.cpp ${TROUPE_PROGRAM_SOURCES})
 target_link_libraries(test_node PRIVATE troupe::troupe)
@@ -29,7 +32,8 @@ target_link_libraries(test_node PRIVATE troupe::troupe)
 # find_package then finds this empty file, as the target already exists.
 file(CONFIGURE OUTPUT troupeConfig.cmake CONTENT "")
 set(troupe_DIR ${CMAKE_CURRENT_BINARY_DIR})
-foreach(example objective parameter_server pool_manager schedule)
+foreach(example actor_learner all_reduce named_service objective parameter_server pool_manager schedule
+                word_count)
   add_subdirectory(${PROJECT_SOURCE_DIR}/apps/examples/${example} examples/${example})
 endforeach()
 

@@ -16,7 +16,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     python3-numpy python3-sklearn
   )
   test_packages=(
-    clang-19 doctest-dev dpkg-dev file git iproute2 librapidcheck-dev mount openssl procps
+    clang-19 doctest-dev dpkg-dev file gdb git iproute2 librapidcheck-dev mount openssl procps
     python3-pip python3-pytest python3-pytest-xdist python3-setuptools python3-wheel python3-yaml
   )
   browser_packages=(chromium chromium-driver fonts-dejavu-core python3-selenium)

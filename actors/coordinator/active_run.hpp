@@ -53,7 +53,7 @@ struct ActiveRun {
 
   void follow(const pb::Progress& progress) {
     apply_progress(progress, record);
-    if (progress.has_totals()) {
+    if (progress.has_totals() || progress.has_actors()) {
       record.set_waiting(pending_reason = progress.workers() == 0 ? pending_reason : "");
     }
   }

@@ -87,6 +87,12 @@ private:
           });
           return {};
         },
+        [this](const pb::ListActors& request) -> Later<pb::ActorList> {
+          once_open(false, [=, this, answer = answer_later<pb::ActorList>()] {
+            list_actors(*this, job_manager_, runs_, request, answer);
+          });
+          return {};
+        },
         [this](const pb::RemoveRun& request) -> Later<pb::Done> {
           once_open(false, [=, this, answer = answer_later<pb::Done>()] {
             remove_run(*this, store_, artifacts_, runs_, request, answer);

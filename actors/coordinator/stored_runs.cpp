@@ -142,6 +142,19 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
       request);
 }
 
+void list_actors(Actor<Coordinator>& self, const JobManager& job_manager, const ActiveRuns& active,
+                 pb::ListActors request, const Answer<pb::ActorList>& then) {
+  pb::StopRun named;
+  named.set_run(request.run());
+  named.set_user(request.user());
+  if (const Result<std::string> series = find_by_name(active, named)) {
+    request.set_run(active.at(*series).record.id());
+    self.ask<pb::ActorList>(job_manager, {}, then, std::move(request));
+  } else {
+    then(Failure(series.error()));
+  }
+}
+
 void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
                 const ActiveRuns& active, const pb::RemoveRun& request,
                 const Answer<pb::Done>& then) {

@@ -34,6 +34,9 @@ void drain_durably(Actor<Coordinator>& self, const Store& store, const Scheduler
 void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
                const pb::ListRuns& request, const Answer<pb::RunList>& then);
 
+void list_actors(Actor<Coordinator>& self, const JobManager& job_manager, const ActiveRuns& active,
+                 pb::ListActors request, const Answer<pb::ActorList>& then);
+
 /// And the chunks that only it used.
 void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
                 const ActiveRuns& active, const pb::RemoveRun& request,

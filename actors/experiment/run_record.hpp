@@ -75,6 +75,9 @@ inline void apply_progress(const pb::Progress& progress, pb::Run& run) {
     *run.mutable_train()->mutable_totals() = progress.totals();
     *run.mutable_train()->mutable_workers() = progress.shares();
   }
+  if (progress.has_actors()) {
+    *run.mutable_actors() = progress.actors();
+  }
   if (progress.has_job()) {
     *run.mutable_job() = progress.job();
     *run.mutable_places() = progress.places();

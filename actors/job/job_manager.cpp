@@ -64,7 +64,14 @@ private:
           if (ServicePolicy* service = service_of(request.main())) {
             service->take(request);
             act();
+            if (request.start().has_resources()) {
+              refuse_if_impossible(request, service->request_for(request.start()));
+            }
           }
+        },
+        [this](const pb::ListActors& request) -> Later<pb::ActorList> {
+          list_actors(request, answer_later<pb::ActorList>());
+          return {};
         },
         [this](pb::TakeCheckpoint& request) { return to_store<pb::Checkpoint>(request); },
         [this](pb::SaveProgress& request) { return to_store<pb::Saved>(request); },
@@ -152,6 +159,35 @@ private:
     policy->attach(request);
     act();
     return pb::Done();
+  }
+
+  /// A pool's workers may wait for nodes to join, but whoever spawns an actor should get an answer.
+  void refuse_if_impossible(const pb::ServiceRequest& request, pb::AllocationRequest wanted) {
+    pb::ExplainAllocation question;
+    *question.mutable_request() = std::move(wanted);
+    ask<pb::PendingReason>(
+        setup_.scheduler, {},
+        [this, request](const Result<pb::PendingReason>& pending) {
+          if (ServicePolicy* service = service_of(request.main());
+              service != nullptr && pending && pending->impossible() && !pending->no_nodes()) {
+            service->refuse(request.start().number(), pending->reason());
+            act();
+          }
+        },
+        std::move(question));
+  }
+
+  void list_actors(const pb::ListActors& request, const Answer<pb::ActorList>& answer) {
+    const JobRun* run = table_.find(request.run());
+    pb::ActorList none;
+    none.set_starting(run == nullptr || run->service() != nullptr);
+    if (!services_.contains(request.run()) || !services_.at(request.run())) {
+      answer(none);
+      return;
+    }
+    ask<pb::ActorList>(
+        services_.at(request.run()), {.tries = 1},
+        [=](const Result<pb::ActorList>& list) { answer(list.value_or(none)); }, request);
   }
 
   /// A main process that has been replaced must not overwrite its successor's checkpoint.

@@ -191,6 +191,14 @@ bool is_own_user(int socket) {
          peer.uid == ::geteuid();
 }
 
+bool peer_is_traced(int socket) {
+  ucred peer = {};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  const Result<std::string> status = read_file(fmt::format("/proc/{}/status", peer.pid), 1 << 20);
+  return status && status->find("\nTracerPid:\t0\n") == std::string::npos;
+}
+
 Address local_address(int socket) { return address_of(socket, ::getsockname); }
 
 Address remote_address(int socket) { return address_of(socket, ::getpeername); }

@@ -37,6 +37,8 @@ Result<LocalSocket> listen_locally();
 Result<Fd> connect_locally(const std::string& name);
 /// Anyone on the machine can connect to a LocalSocket, so check each connection with this.
 bool is_own_user(int socket);
+/// Whether a debugger is attached to the process at the other end of a local socket.
+bool peer_is_traced(int socket);
 
 Address local_address(int socket);
 Address remote_address(int socket);

@@ -10,6 +10,7 @@
 #include "actors/experiment/metric_path.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/net/sockets.hpp"
+#include "actors/objects/object_server.hpp"
 #include "actors/process/bundle.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/files/publication.hpp"
@@ -231,6 +232,12 @@ Result<> AssignmentWork::prepare_service(const ArtifactCalls& saves) {
   *setup.mutable_allocation() = plan_.allocations(0);
   *setup.mutable_environment() = plan_.environment();
   setup.set_folder(stage_.folder);
+  setup.set_output_folder(output_folder());
+  setup.set_address(where_.address);
+  if (const pb::RunSpec& spec = setup.run().spec();
+      spec.experiment().has_actor() || !spec.plugins().empty()) {
+    setup.set_object_store(TRY(start_object_server(directory_->work())));
+  }
   for (const pb::FileDigest& file : setup.run().spec().plugins()) {
     pb::Plugin& plugin = *setup.add_plugins();
     plugin.set_name(file.path());

@@ -8,6 +8,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/process/crash_handler.hpp"
 #include "actors/process/process_tree.hpp"
 #include "actors/process/service_process.hpp"
 
@@ -91,6 +92,7 @@ void Rank::run(pb::Exit& exit) {
     return;
   }
   exit.set_detail(program.crash_report());
+  exit.set_culprit(culprit_in(crash_note_));
   words_.explain(exit, error_file_);
   if (error_file_.parent_path() == assignment_.directory.work()) {
     ::unlink(error_file_.c_str());
@@ -121,7 +123,8 @@ Result<> Rank::start() {
     slot_.workplace.folder = path_exists(folder) ? folder : assignment_.directory.work();
     slot_.workplace.environment = assignment_.directory.environment;
     slot_.program.surroundings = {};
-    return start_service_process(slot_.program, assignment_.stage.service);
+    crash_note_ = TRY(start_service_process(slot_.program, assignment_.stage.service));
+    return {};
   }
   if (assignment_.directory.launch && !assignment_.plan.id().check()) {
     console_ = TRY(RankConsole::open(*assignment_.directory.launch, assignment_.plan, plan_));

@@ -69,6 +69,7 @@ private:
   const ArtifactCalls& saves_;
   Path error_file_;
   CrashReport words_;
+  Fd crash_note_;
   RankMetrics metrics_;
   std::optional<RankConsole> console_;
   Instant flush_at_ = Instant::max();

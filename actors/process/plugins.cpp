@@ -90,7 +90,9 @@ Result<int> run_plugin_probe(Registry& registry) {
 Result<> load_plugin(const pb::Plugin& plugin, Registry& registry) {
   Fd memory = TRY(memory_file(Path(plugin.name()).filename(), plugin.library()));
   // It stays open: the loader knows a library by its path, which the next one must not reuse.
-  const std::string path = fmt::format("/proc/self/fd/{}", memory.release());
+  // The path has this process's id, since a debugger would take /proc/self for its own.
+  const std::string path = fmt::format(
+      "/proc/{}/fd/{}", std::filesystem::read_symlink("/proc/self").string(), memory.release());
   void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library != nullptr ? ::dlsym(library, "troupe_plugin_register") : nullptr;
   const Result<> registered = without_throwing([&]() -> Result<> {

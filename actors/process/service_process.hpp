@@ -13,7 +13,8 @@ namespace troupe {
 inline constexpr std::string_view main_process_role = "main-process";
 inline constexpr std::string_view worker_process_role = "worker-process";
 
-Result<> start_service_process(Program& program, const pb::ProcessSetup& setup);
+/// Returns the file in which the process notes a crash.
+Result<Fd> start_service_process(Program& program, const pb::ProcessSetup& setup);
 
 /// In that process.
 Result<pb::ProcessSetup> take_process_setup();

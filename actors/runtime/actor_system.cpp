@@ -174,7 +174,8 @@ void ActorSystem::supervise(const LinkPtr& link) {
 
 void ActorSystem::cut_silent_links() {
   std::erase_if(links_, [this](const LinkPtr& link) {
-    const bool silent = link->count_silence() > max_silent_ticks_;
+    const bool silent = link->count_silence() > max_silent_ticks_ &&
+                        (link->detached() || !link->is_being_debugged());
     if (silent && !link->detached()) {
       spdlog::debug("cutting the silent link to {}", link->peer_node());
       link->cut();

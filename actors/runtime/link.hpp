@@ -33,6 +33,9 @@ public:
   /// Counting ticks, not time, means that a process that was itself paused blames nobody.
   unsigned count_silence() { return ++silent_ticks_; }
 
+  /// Whether the process at the other end is on this machine, and a debugger is attached to it.
+  [[nodiscard]] virtual bool is_being_debugged() const { return false; }
+
   /// Ends the link at once. Actors on either side see each other go down.
   void cut() { detach(&network_, true); }
 

@@ -8,6 +8,8 @@
 
 #include <array>
 
+#include "actors/net/sockets.hpp"
+
 namespace troupe {
 namespace {
 
@@ -27,6 +29,8 @@ public:
         events_(*this) {
     connection_.read_ahead();
   }
+
+  [[nodiscard]] bool is_being_debugged() const override { return peer_is_traced(connection_.fd()); }
 
   /// When a link ends, CAF posts a task for each of the peer's actors that drops its proxy by id.
   /// Reading waits behind those, or they could drop the proxies of the link that replaced it.

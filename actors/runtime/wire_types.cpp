@@ -46,7 +46,7 @@ void add_interface(caf::actor_system_config& config, const std::string& name) {
 
 void register_wire_types(caf::actor_system_config& config) {
   add_interface<BatchOwner>(config, "BatchOwner");
-  add_interface<CallOwner>(config, "CallOwner");
+
   add_interface<Client>(config, "Client");
   add_interface<Coordinator>(config, "Coordinator");
   add_interface<ManagerOwner>(config, "ManagerOwner");

@@ -11,12 +11,14 @@
 #include "actors/client/inbox.hpp"
 #include "actors/interfaces.hpp"
 #include "actors/runtime/runtime.hpp"
+#include "actors/service/process_site.hpp"
 
 namespace troupe {
 
 struct HostedService {
   Service service;
   std::unique_ptr<Listener> listener;
+  std::shared_ptr<ProcessSite> site;
 };
 
 /// Makes this the service's main process.

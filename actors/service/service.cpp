@@ -3,13 +3,13 @@
 #include <optional>
 
 #include "actors/base/machine.hpp"
-#include "actors/client/driver.hpp"
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/host/actor_host.hpp"
+#include "actors/host/driver.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/service/worker_pool.hpp"
 #include "actors/trainer/trainer.hpp"
-#include "actors/worker/actor_host.hpp"
 #include "actors/worker/worker.hpp"
 
 namespace troupe {
@@ -51,7 +51,18 @@ private:
           link_.ask(std::move(request), answer_later<pb::Saved>());
           return {};
         },
-        [this](pb::Progress& progress) { link_.tell(std::move(progress)); },
+        [this](pb::Progress& progress) {
+          if (progress.has_actors()) {
+            *setup_.mutable_run()->mutable_actors() = progress.actors();
+          }
+          link_.tell(std::move(progress));
+        },
+        [this](const pb::WorkerWish& wish) { pool_ ? pool_->take(wish) : void(); },
+        [this](pb::Envelope& envelope) { delegate(actors_, std::move(envelope)); },
+        [this](const pb::ListActors& request) -> Later<pb::ActorList> {
+          list_actors(request, answer_later<pb::ActorList>());
+          return {};
+        },
         [this](pb::Notice& notice) { notify(std::move(notice)); },
         [this](pb::RunEnded& ended) { finish(std::move(*ended.mutable_run())); },
     };
@@ -60,6 +71,7 @@ private:
   /// The spawner ends the actors that it has started.
   void release() override {
     send_exit(std::exchange(spawner_, nullptr), caf::exit_reason::user_shutdown);
+    send_exit(std::exchange(actors_, nullptr), caf::exit_reason::user_shutdown);
     owner_ = nullptr;
     pool_.reset();
     link_.clear();
@@ -120,6 +132,13 @@ private:
     pb::Spawn owner;
     owner.set_type(training ? trainer_type : driver_type);
     owner.set_params(params.SerializeAsString());
+    if (services().host_site) {
+      const auto host = spawn_actor_host(
+          services(),
+          {.role = HostSetup::Role::main, .service = handle(), .run = setup_.id().run()});
+      services().host = host;
+      actors_ = host->handle();
+    }
     spawner_ = spawn_spawner(services());
     ask<caf::actor>(
         spawner_, store_policy,
@@ -131,12 +150,23 @@ private:
             watch(owner_, [this](const Error& error) { finish_as(pb::Run::FAILED, error.text()); });
             pool_.emplace(
                 *this, link_,
-                WorkerPool::Setup{spec, member, spawner_, owner_,
+                WorkerPool::Setup{spec, member, spawner_, owner_, actors_,
                                   [this](pb::Notice notice) { notify(std::move(notice)); }});
             pool_->attached();
           }
         },
         std::move(owner), caf::actor_cast<caf::actor>(this));
+  }
+
+  void list_actors(const pb::ListActors& request, const Answer<pb::ActorList>& answer) {
+    const auto complete = [this, answer](const Result<pb::ActorList>& found) {
+      pb::ActorList list = found.value_or(pb::ActorList());
+      list.set_socket(found ? socket_ : "");
+      list.set_starting(!found && !result_);
+      *list.mutable_main() = setup_.id();
+      answer(std::move(list));
+    };
+    actors_ ? ask<pb::ActorList>(actors_, {}, complete, request) : complete(fail("not yet"));
   }
 
   void obey(const pb::ServiceOrder& order) {
@@ -170,6 +200,9 @@ private:
       pool_->stop();
     }
     *run.mutable_places() = places_;
+    if (setup_.run().has_actors()) {
+      *run.mutable_actors() = setup_.run().actors();
+    }
     pb::ServiceRequest request;
     *request.mutable_finish() = result_ ? *result_ : result_.emplace(std::move(run));
     link_.request(std::move(request));
@@ -181,6 +214,7 @@ private:
   google::protobuf::RepeatedPtrField<pb::Location> places_;
   Spawner spawner_;
   Owner owner_;
+  ActorHost actors_;
   std::optional<WorkerPool> pool_;
   std::optional<pb::Run> result_;
 };

@@ -65,7 +65,12 @@ void WorkerPool::note(const pb::WorkerNews& news) {
       place(number, news.allocation());
       break;
     case pb::WorkerNews::UNPLACEABLE:
-      member->moved_because.empty() ? void() : fail_if_deserted(member->moved_because);
+      if (wishes_.contains(member->slot)) {
+        refuse(remove(number).slot,
+               "no node can hold it: " + (text.empty() ? "its group must be apart" : text));
+      } else if (!member->moved_because.empty()) {
+        fail_if_deserted(member->moved_because);
+      }
       break;
     case pb::WorkerNews::NODE_LOST:
       if (member->stage != Stage::ready || member->unreachable) {
@@ -79,6 +84,7 @@ void WorkerPool::note(const pb::WorkerNews& news) {
       withdraw(number, text);
       break;
     case pb::WorkerNews::CRASHED: {
+      member->culprit = news.culprit();
       const std::size_t line_end = std::min(text.find('\n'), text.size());
       replace(number, {Fault::lost, text.substr(0, line_end),
                        text.substr(std::min(line_end + 1, text.size()))});
@@ -87,6 +93,38 @@ void WorkerPool::note(const pb::WorkerNews& news) {
     default:
       give_up(remove(number), "could not set up: " + text);
   }
+}
+
+void WorkerPool::note(const pb::PendingReason& reason) {
+  pending_ = reason;
+  if (std::ranges::any_of(members_, [this](const auto& entry) {
+        return entry.second.stage == Stage::queued && wishes_.contains(entry.second.slot);
+      })) {
+    notify("an actor waits for its resources: " + reason.reason());
+  }
+}
+
+void WorkerPool::take(const pb::WorkerWish& wish) {
+  const std::size_t slot = first_wish_slot + wish.wish();
+  if (!wish.over()) {
+    // The actor's own budget decides how often it restarts.
+    wishes_.try_emplace(slot, Wish{wish, RestartBudget(std::numeric_limits<unsigned>::max())});
+    fill(slot);
+    return;
+  }
+  if (const auto member =
+          std::ranges::find(members_, slot, [](const auto& entry) { return entry.second.slot; });
+      member != members_.end()) {
+    remove(member->first, {Fault::failed, "was no longer needed"});
+  }
+  wishes_.erase(slot);
+}
+
+void WorkerPool::refuse(std::size_t slot, const std::string& why) {
+  pb::WorkerDown refusal;
+  refusal.set_wish(slot - first_wish_slot);
+  refusal.set_reason(why);
+  self_.send(setup_.actor_host, std::move(refusal));
 }
 
 // ---- Bringing a worker up
@@ -126,6 +164,10 @@ void WorkerPool::fill(std::size_t slot, std::string moved_because) {
   }
   const std::uint64_t number = ++last_number_;
   members_.emplace(number, Member{slot, std::move(moved_because)});
+  if (wishes_.contains(slot)) {
+    request(number, setup_.spec.local() ? pb::Placed::CHILD_PROCESS : pb::Placed::LEASED_NODE);
+    return;
+  }
   pb::PlaceWorker question;
   question.set_run(link_.main().run());
   question.set_slot(static_cast<std::uint32_t>(slot));
@@ -152,8 +194,14 @@ void WorkerPool::request(std::uint64_t number, pb::Placed::Place place) {
   start.set_slot(static_cast<std::uint32_t>(member.slot));
   start.set_local(member.local);
   start.set_thread(member.thread);
-  start.set_spare(grows_ && member.slot > 0);
+  // While another worker is there, this one must take no place from anybody, such as from that one.
+  start.set_spare(grows_ && !wishes_.contains(member.slot) &&
+                  any_member(Stage::starting, Stage::ready));
   start.mutable_avoid_nodes()->Assign(bad_nodes_.begin(), bad_nodes_.end());
+  if (const auto wish = wishes_.find(member.slot); wish != wishes_.end()) {
+    *start.mutable_resources() = wish->second.wanted.resources();
+    start.mutable_avoid_nodes()->MergeFrom(wish->second.wanted.avoid_nodes());
+  }
   link_.request(std::move(request));
   remind_if_waiting(first_reminder, ++reminder_);
 }
@@ -168,7 +216,7 @@ void WorkerPool::place(std::uint64_t number, const pb::Allocation& allocation) {
   pending_.Clear();
   // On the coordinator's machine, a worker without devices or a memory limit belongs to no node.
   member.allocation =
-      member.local && !is_scarce(settings().resources()) ? pb::Allocation() : allocation;
+      member.local && !is_scarce(resources_of(member)) ? pb::Allocation() : allocation;
   member.stage = Stage::starting;
   if (member.thread) {
     pb::WorkerParams own;
@@ -248,7 +296,12 @@ void WorkerPool::announce(std::uint64_t number, const std::string& interpreter) 
     pb::WorkerUp up;
     up.set_worker(number);
     up.set_name(describe(*member));
-    self_.send(setup_.user, std::move(up), member->actor);
+    up.set_slot(static_cast<std::uint32_t>(member->slot));
+    up.set_node(member->local ? "" : member->allocation.node());
+    up.set_wish(wishes_.contains(member->slot) ? member->slot - first_wish_slot : 0);
+    up.set_more_to_come(any_member(Stage::starting, Stage::preparing));
+    self_.send(setup_.actor_host, up, member->actor);
+    self_.send(up.wish() == 0 ? setup_.user : PoolUser(), std::move(up), member->actor);
     pb::Notice notice;
     *notice.mutable_place() = place_of(member->allocation, interpreter);
     setup_.notify(std::move(notice));
@@ -289,8 +342,10 @@ void WorkerPool::replace(std::uint64_t number, const Error& how) {
   if (!members_.contains(number)) {
     return;
   }
-  const Member member = remove(number, how.message, how.fault == Fault::lost);
-  if (budgets_[member.slot].spend(self_.now(), member.stage == Stage::ready)) {
+  const Member member = remove(number, how);
+  RestartBudget& budget =
+      wishes_.contains(member.slot) ? wishes_.at(member.slot).budget : budgets_[member.slot];
+  if (budget.spend(self_.now(), member.stage == Stage::ready)) {
     notify(fmt::format("{} {}; starting another", describe(member), how.message));
     fill(member.slot);
   } else {
@@ -316,14 +371,18 @@ void WorkerPool::note(const pb::NodeExited& exit) {
 }
 
 void WorkerPool::withdraw(std::uint64_t number, const std::string& reason) {
-  const Member member = remove(number, "was withdrawn, as " + reason);
-  notify(fmt::format("{}; worker {} moves to the next free node", reason, member.slot + 1));
+  const Member member = remove(number, {Fault::failed, "was withdrawn, as " + reason});
+  notify(fmt::format("{}; {} moves to the next free node", reason, describe({member.slot})));
   fill(member.slot);
 }
 
 /// The run goes on if another worker still may. Otherwise this is why it failed.
 void WorkerPool::give_up(const Member& member, const std::string& why) {
   const std::string message = fmt::format("{} {}", describe(member), why);
+  if (wishes_.contains(member.slot)) {
+    refuse(member.slot, message);
+    return;
+  }
   // If all workers fail alike, the run's error says it once.
   complaint_ = "carrying on, though " + message;
   if (any_member(Stage::ready, Stage::ready)) {
@@ -345,8 +404,7 @@ void WorkerPool::fail_if_deserted(const std::string& reason) {
   }
 }
 
-WorkerPool::Member WorkerPool::remove(std::uint64_t number, const std::string& reason,
-                                      bool crashed) {
+WorkerPool::Member WorkerPool::remove(std::uint64_t number, const Error& how) {
   Member member = std::move(members_.extract(number).mapped());
   self_.send_exit(member.actor, caf::exit_reason::user_shutdown);
   if (member.requested) {
@@ -357,9 +415,12 @@ WorkerPool::Member WorkerPool::remove(std::uint64_t number, const std::string& r
   if (member.stage == Stage::ready) {
     pb::WorkerDown down;
     down.set_worker(number);
-    down.set_reason(reason);
-    down.set_crashed(crashed);
-    self_.send(setup_.user, std::move(down));
+    down.set_reason(how.message);
+    down.set_detail(how.detail);
+    down.set_crashed(how.fault == Fault::lost);
+    down.set_culprit(member.culprit);
+    self_.send(setup_.actor_host, down);
+    self_.send(wishes_.contains(member.slot) ? PoolUser() : setup_.user, std::move(down));
   }
   if (!any_member(Stage::starting, Stage::ready)) {
     remind_if_waiting(first_reminder, ++reminder_);
@@ -403,15 +464,23 @@ WorkerPool::Member* WorkerPool::find(std::uint64_t number) {
   return found == members_.end() ? nullptr : &found->second;
 }
 
+const pb::Resources& WorkerPool::resources_of(const Member& member) const {
+  return wishes_.contains(member.slot) ? wishes_.at(member.slot).wanted.resources()
+                                       : settings().resources();
+}
+
 bool WorkerPool::any_member(Stage first, Stage last) const {
   return std::ranges::any_of(members_, [&](const auto& entry) {
-    return entry.second.stage >= first && entry.second.stage <= last;
+    return entry.second.slot < first_wish_slot && entry.second.stage >= first &&
+           entry.second.stage <= last;
   });
 }
 
 std::string WorkerPool::describe(const Member& member) {
   const std::string& node = member.allocation.node();
-  return fmt::format("worker {}{}{}", member.slot + 1, node.empty() ? "" : " on node ", node);
+  const std::string who = member.slot < first_wish_slot ? fmt::format("worker {}", member.slot + 1)
+                                                        : "an actor's process";
+  return fmt::format("{}{}{}", who, node.empty() ? "" : " on node ", node);
 }
 
 }  // namespace troupe

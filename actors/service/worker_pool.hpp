@@ -20,6 +20,8 @@ public:
     /// Of this process, for workers that are threads.
     Spawner spawner;
     PoolUser user;
+    /// It hears of the workers too, and alone of those that it has wished for.
+    PoolUser actor_host;
     std::function<void(pb::Notice)> notify;
   };
 
@@ -34,7 +36,8 @@ public:
   void stop();
 
   void note(const pb::WorkerNews& news);
-  void note(const pb::PendingReason& reason) { pending_ = reason; }
+  void note(const pb::PendingReason& reason);
+  void take(const pb::WorkerWish& wish);
   /// The command that a pool manager ran for a slot has ended.
   void note(const pb::NodeExited& exit);
   /// False if that worker is no longer wanted.
@@ -58,6 +61,16 @@ private:
     bool unreachable = false;
     std::optional<std::pair<Instant, std::string>> node_lost = {};
     caf::actor actor = {};
+    /// The user's actor in whose code it has crashed.
+    std::uint64_t culprit = 0;
+  };
+
+  /// A worker for a WorkerWish has the slot with this number plus the wish's.
+  static constexpr std::size_t first_wish_slot = std::size_t{1} << 32;
+
+  struct Wish {
+    pb::WorkerWish wanted;
+    RestartBudget budget;
   };
 
   void open(const Result<pb::PoolShape>& shape);
@@ -77,13 +90,17 @@ private:
   void withdraw(std::uint64_t number, const std::string& reason);
   void give_up(const Member& member, const std::string& why);
   void fail_if_deserted(const std::string& reason);
-  /// Ends the worker. If it was ready, the user hears `reason`.
-  Member remove(std::uint64_t number, const std::string& reason = "", bool crashed = false);
+  /// Ends the worker. If it was ready, the user hears `how`.
+  Member remove(std::uint64_t number, const Error& how = {});
+  /// The wish of that slot cannot be met.
+  void refuse(std::size_t slot, const std::string& why);
 
   void notify(const std::string& text, const std::string& pending_reason = "") const;
   void tell_complaint();
   void remind_if_waiting(Duration delay, std::uint64_t reminder);
   Member* find(std::uint64_t number);
+  [[nodiscard]] const pb::Resources& resources_of(const Member& member) const;
+  /// Leaves out those that were wished for.
   [[nodiscard]] bool any_member(Stage first, Stage last) const;
   [[nodiscard]] const pb::Pool& settings() const { return setup_.spec.experiment().pool(); }
   static std::string describe(const Member& member);
@@ -95,6 +112,8 @@ private:
   std::uint64_t last_number_ = 0;
   /// One for each slot.
   std::vector<RestartBudget> budgets_;
+  /// By slot.
+  std::map<std::size_t, Wish> wishes_;
   /// Whether to keep asking for one more worker, up to this many.
   bool grows_ = false;
   unsigned most_slots_ = 0;

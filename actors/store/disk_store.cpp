@@ -188,6 +188,9 @@ public:
       starts_.erase(id);
       saved_totals_[id] = totals;
     }
+    if (!progress.scalars().empty()) {
+      TRY(append_metrics(folder, progress.scalars()));
+    }
     if (!progress.output().empty()) {
       TRY(append_output(folder / "output.log", progress.output()));
     }

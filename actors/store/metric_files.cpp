@@ -163,7 +163,7 @@ Result<> append_report_events(const Path& folder, std::string_view rows) {
 Result<> begin_metric_files(const pb::Run& run) {
   const std::scoped_lock lock(job_files_mutex());
   const Path folder = run.folder();
-  const double kept = run.spec().experiment().has_job()
+  const double kept = run.spec().experiment().has_job() || run.spec().experiment().has_actor()
                           ? HUGE_VAL
                           : static_cast<double>(run.train().totals().generations());
   TRY(trim_rows(folder / "metrics.csv", kept));
@@ -231,6 +231,9 @@ Result<> append_metrics(const Path& folder,
     if (scalar.has_trial() && !scalar.has_step()) {
       events.begin(scalar.time(), static_cast<double>(scalar.trial()));
       events.add("trials/" + scalar.name(), scalar.value());
+    } else if (!scalar.has_trial()) {
+      events.begin(scalar.time(), scalar.step());
+      events.add(scalar.name(), scalar.value());
     }
   }
   const std::scoped_lock lock(job_files_mutex());

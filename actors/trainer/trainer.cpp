@@ -5,7 +5,8 @@
 
 #include "actors/base/text.hpp"
 #include "actors/client/dispatcher.hpp"
-#include "actors/client/pool_client.hpp"
+#include "actors/host/user_pool.hpp"
+#include "actors/runtime/actor.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/trainer/learner.hpp"
 #include "actors/trainer/model_copies.hpp"
@@ -62,12 +63,12 @@ private:
           }
           dispatcher_.add_worker(up.worker());
           shares_.add_worker(up);
-          send(schedule_pool_, up, worker);
+
           deal();
         },
         [this](const pb::WorkerDown& down) {
           workers_.erase(down.worker());
-          send(schedule_pool_, down);
+
           publisher_.forget(down.worker());
           take(dispatcher_.remove_worker(down, now()));
         },
@@ -125,20 +126,20 @@ private:
     loop_ = std::make_unique<TrainingLoop>(run_, subject);
     const bool light = TRY(registry.make<Strategy>(train_.strategy()))->traits().light;
     auto schedule = TRY(make_schedule(registry, train_));
-    PoolAccess access;
-    if (schedule && schedule->blocks()) {
-      access = open_pool(services(),
-                         []() -> Result<> { return fail("only a driver takes checkpoints"); });
-      schedule_pool_ = access.user;
+    std::shared_ptr<UserPool> pool;
+    const bool blocks = schedule && schedule->blocks();
+    if (const std::shared_ptr<HostAccess> actors = services().host.lock(); actors && blocks) {
+      pool = std::make_shared<UserPool>(actors);
+      schedule_pool_ = actors->handle();
     }
     // Nothing is known about how long a plugin's code takes.
     const std::size_t dimension = run_.spec().dimension();
-    if (!light || schedule_pool_ || !run_.spec().plugins().empty() ||
+    if (!light || blocks || !run_.spec().plugins().empty() ||
         dimension > Publisher::max_sent_whole ||
         dimension * train_.population() / 2 > max_inline_work) {
       thread_ = make_executor("update");
     }
-    learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), access.pool);
+    learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), pool);
     ask<pb::Checkpoint>(
         host_, until_answered,
         [this, subject](Result<pb::Checkpoint> checkpoint) {

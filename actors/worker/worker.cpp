@@ -4,9 +4,9 @@
 #include <deque>
 #include <optional>
 
+#include "actors/host/actor_host.hpp"
 #include "actors/runtime/spawner.hpp"
 #include "actors/runtime/transfer.hpp"
-#include "actors/worker/actor_host.hpp"
 #include "actors/worker/evaluator.hpp"
 
 namespace troupe {
@@ -48,9 +48,9 @@ private:
           return {};
         },
         // A trainer's schedule may be one of the user's actors.
-        [this](pb::Calls& calls, CallOwner& owner) {
-          host_ = host_ ? host_ : spawn_actor_host(services());
-          send(host_, std::move(calls), std::move(owner));
+        [this](pb::Envelope& envelope) {
+          host_ = host_ ? host_ : spawn_actor_host(services(), {})->handle();
+          delegate(host_, std::move(envelope));
         },
         [this](pb::Batch& batch, BatchOwner& owner) { accept(std::move(batch), std::move(owner)); },
     };

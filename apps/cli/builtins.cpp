@@ -1,6 +1,7 @@
 #include "apps/cli/builtins.hpp"
 
-#include "actors/client/driver.hpp"
+#include "actors/host/actor_host.hpp"
+#include "actors/host/driver.hpp"
 #include "actors/node/frameworks.hpp"
 #include "actors/scheduler/autoscaler/pool_managers.hpp"
 #include "actors/trainer/optimizers/optimizers.hpp"
@@ -8,7 +9,6 @@
 #include "actors/trainer/strategies/strategies.hpp"
 #include "actors/trainer/trainer.hpp"
 #include "actors/tuner/proposer.hpp"
-#include "actors/worker/actor_host.hpp"
 #include "actors/worker/objectives/objectives.hpp"
 #include "actors/worker/worker.hpp"
 #include "apps/inlining/objective.hpp"

@@ -117,6 +117,8 @@ Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const 
 
 Result<int> show_status(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options);
+Result<int> show_actors(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options);
 Result<int> show_best(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options);
 Result<int> show_logs(Process& process, const EndpointOptions& endpoint,

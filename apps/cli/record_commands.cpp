@@ -1,4 +1,4 @@
-// The commands about runs that exist: status, best, logs, report, wait, cancel and rm.
+// The commands about runs that exist: status, actors, best, logs, report, wait, cancel and rm.
 
 #include <fmt/chrono.h>
 
@@ -10,6 +10,7 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/store/run_folders.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "apps/cli/commands.hpp"
 #include "apps/cli/fetch_results.hpp"
@@ -40,8 +41,12 @@ public:
       archive_ = options.folder.empty() ? nearby_runs(process_)
                                         : folder_archive({options.folder}, process_.registry());
       const auto found = archive_->find(options.run);
-      const bool here = options.run.empty() ? !TRY(archive_->list()).empty()
-                                            : found && (!wants_active || is_active(*found));
+      const bool here = options.run.empty()
+                            ? std::ranges::any_of(TRY(archive_->list()),
+                                                  [=](const pb::Run& run) {
+                                                    return !wants_active || is_active(run);
+                                                  })
+                            : found && (!wants_active || is_active(*found));
       if (here || !options.folder.empty() || !path_exists(TRY(find_endpoint(endpoint_)).key_file)) {
         return {};
       }
@@ -78,6 +83,26 @@ public:
         return signal;
       }
     }
+  }
+
+  /// Asks the run's coordinator. An embedded one has a local socket, which its folder names.
+  Result<> for_each_actor(const pb::Run& run,
+                          const std::function<void(const pb::ActorList::Entry&)>& visit) {
+    if (is_embedded(run.spec())) {
+      client_ = client_ != nullptr ? client_ : TRY(process_.start());
+      if (const Result<> linked = client_->connect(store_of(run)); !linked) {
+        return fail("cannot ask {} for its actors, as it is not running on this machine", run.id());
+      }
+    }
+    pb::ListActors request;
+    request.set_run(run.id());
+    for (bool more = true; more;) {
+      const pb::ActorList page = TRY(client_->call<pb::ActorList>({}, request));
+      std::ranges::for_each(page.actors(), visit);
+      more = page.more();
+      request.set_after(more ? page.actors().rbegin()->id() : 0);
+    }
+    return {};
   }
 
   void fetch(pb::Run& run) {
@@ -149,6 +174,45 @@ Result<int> show_status(Process& process, const EndpointOptions& endpoint,
   }
   process.console().print_result(runs_as_json(runs),
                                  runs.empty() ? "There are no runs yet.\n" : format_table(rows));
+  return 0;
+}
+
+Result<int> show_actors(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options) {
+  Records records(process, endpoint);
+  TRY(records.open(options, true));
+  std::vector<pb::Run> runs =
+      options.run.empty() ? TRY(records->list()) : std::vector{TRY(records->find(options.run))};
+  std::erase_if(runs, [](const pb::Run& run) {
+    return !is_active(run) || run.spec().experiment().has_job();
+  });
+  Json actors = Json::array();
+  std::vector<std::vector<std::string>> rows{
+      {"RUN", "ID", "NAME", "TYPE", "NODE", "PID", "STATE", "RESTARTS", "QUEUED"}};
+  for (const pb::Run& run : runs) {
+    const Result<> listed = records.for_each_actor(run, [&](const pb::ActorList::Entry& actor) {
+      const std::string id = fmt::format("{:016x}", actor.id());
+      const bool placed = actor.pid() != 0;
+      actors.push_back({{"run", run.id()},
+                        {"id", id},
+                        {"name", actor.name().empty() ? Json() : Json(actor.name())},
+                        {"type", actor.type()},
+                        {"node", placed ? Json(actor.node()) : Json()},
+                        {"pid", placed ? Json(actor.pid()) : Json()},
+                        {"state", actor.state()},
+                        {"restarts", actor.restarts()},
+                        {"queued", actor.queued()}});
+      rows.push_back({run.id(), id, actor.name(), actor.type(), actor.node(),
+                      placed ? std::to_string(actor.pid()) : "", actor.state(),
+                      std::to_string(actor.restarts()), std::to_string(actor.queued())});
+    });
+    // A run that has ended meanwhile has none.
+    if (!listed && is_active(TRY(records->find(run.id())))) {
+      return Failure(listed.error());
+    }
+  }
+  process.console().print_result({{"actors", actors}},
+                                 actors.empty() ? "There are no actors.\n" : format_table(rows));
   return 0;
 }
 

@@ -37,10 +37,10 @@ Result<> embed_coordinator(Process& process, CoordinatorClient& client,
                       folder));
   if (spec.local() || !spec.experiment().has_job()) {
     // Looking for devices can take seconds.
-    pb::NodeInfo info =
-        competes_for_this_machine(spec) || is_scarce(spec.experiment().pool().resources())
-            ? TRY(describe_this_node({}))
-            : bare_node();
+    pb::NodeInfo info = competes_for_this_machine(spec) || spec.experiment().has_actor() ||
+                                is_scarce(spec.experiment().pool().resources())
+                            ? TRY(describe_this_node({}))
+                            : bare_node();
     info.set_local(true);
     info.set_embedded(true);
     // The store beside it has every chunk already.

@@ -37,6 +37,7 @@ Result<> furnish_this_process(pb::ProcessSetup& setup, Registry& registry) {
     *params.mutable_allocation() = setup.allocation();
   }
   TRY(furnish(workplace, params));
+  set_variable(workplace.environment, "TROUPE_NODE", setup.allocation().node());
   // The link's two ends must agree on this, so the node's setting stands.
   if (const auto timeout = environment_variable("TROUPE_LINK_TIMEOUT")) {
     set_variable(workplace.environment, "TROUPE_LINK_TIMEOUT", *timeout);
@@ -46,8 +47,12 @@ Result<> furnish_this_process(pb::ProcessSetup& setup, Registry& registry) {
     const std::size_t equals = entry.find('=');
     ::setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
   }
-  for (const pb::Plugin& plugin : std::exchange(*setup.mutable_plugins(), {})) {
+  for (const pb::Plugin& plugin : setup.plugins()) {
     TRY(load_plugin(plugin, registry));
+  }
+  // A main process keeps them, to pass on to the runs of detached actors.
+  if (is_worker) {
+    std::ignore = std::exchange(*setup.mutable_plugins(), {});
   }
   return {};
 }
@@ -75,6 +80,7 @@ Result<int> lead(Process& process, CoordinatorClient& client, const pb::ProcessS
   for (;;) {
     std::optional<Signal> signal;
     if (client.connect(Path(setup.route().folder()))) {
+      hosted.site->use_coordinator(client.coordinator());
       caf::anon_send(hosted.service, pb::Connect(),
                      caf::actor_cast<caf::actor>(client.coordinator()));
       signal = wait_for_the_end(process.inbox());

@@ -62,6 +62,14 @@ void add_run(Families& out, const pb::Run& run) {
       out.add("reward", "The latest generation's mean reward.", labels, totals.reward());
     }
   }
+  if (const pb::ActorTotals& totals = run.actors(); run.has_actors()) {
+    out.add("actors", "Users' actors that are alive.", labels, totals.alive());
+    out.add("actor_restarts_total", "Restarts of users' actors.", labels, totals.restarts());
+    out.add("actor_failures_total", "Users' actors that have failed.", labels, totals.failures());
+    out.add("actor_messages_queued", "Messages that wait in mailboxes.", labels, totals.queued());
+    out.add("objects", "Objects that the run holds.", labels, totals.objects());
+    out.add("object_bytes", "Their size, counted once each.", labels, totals.object_bytes());
+  }
   if (run.has_job()) {
     out.add("job_restarts_total", "Restarts that failures have spent.", labels,
             run.job().restarts());

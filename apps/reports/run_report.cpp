@@ -129,6 +129,23 @@ std::string scoring_as_text(const pb::Run& run) {
                      figures_as_text(run.train()));
 }
 
+std::string actors_as_text(const pb::Run& run) {
+  const pb::ActorTotals& totals = run.actors();
+  std::string text = fmt::format("{} {}", run.id(), status_of(run));
+  if (is_active(run)) {
+    text += fmt::format(": {}, {} of {}", count_of(totals.alive(), "actor"),
+                        count_of(totals.objects(), "object"), format_bytes(totals.object_bytes()));
+  }
+  text += totals.restarts() > 0
+              ? fmt::format(", after {}\n", count_of(totals.restarts(), "restart"))
+              : "\n";
+  for (const std::string& pair : totals.relayed()) {
+    text += fmt::format("  relayed: {} cannot reach each other\n", pair);
+  }
+  return text +
+         (run.actor_result().empty() ? "" : indent(Json::parse(run.actor_result()).dump(2)) + '\n');
+}
+
 std::string mark_as_text(const pb::Mark& mark) {
   return fmt::format("{} after {}",
                      mark.has_reward() ? fmt::format("{:.6g}", mark.reward()) : "failed",
@@ -177,7 +194,15 @@ Json run_as_json(const pb::Run& run) {
     return json;
   }
   if (run.spec().experiment().has_actor()) {
-    json["actor"]["result"] = run.actor_result().empty() ? Json() : Json::parse(run.actor_result());
+    const pb::ActorTotals& totals = run.actors();
+    json["actor"] = {
+        {"result", run.actor_result().empty() ? Json() : Json::parse(run.actor_result())},
+        {"alive", is_active(run) ? totals.alive() : 0},
+        {"restarts", totals.restarts()},
+        {"failures", totals.failures()},
+        {"objects", is_active(run) ? totals.objects() : 0},
+        {"object_bytes", is_active(run) ? totals.object_bytes() : 0},
+        {"relayed", std::vector(totals.relayed().begin(), totals.relayed().end())}};
     return json;
   }
   const pb::TrainResult& train = run.train();
@@ -271,9 +296,7 @@ std::string run_as_text(const pb::Run& run, const Trials& trials, std::uint64_t 
     return job_as_text(run, trials);
   }
   if (run.spec().experiment().has_actor()) {
-    return fmt::format(
-        "{} {}\n{}", run.id(), status_of(run),
-        run.actor_result().empty() ? "" : indent(Json::parse(run.actor_result()).dump(2)) + '\n');
+    return actors_as_text(run);
   }
   if (run.spec().has_scoring()) {
     return scoring_as_text(run);

@@ -1,5 +1,6 @@
 #include "tests/simulation/storm.hpp"
 
+#include "tests/simulation/actor_storm.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::simulation {
@@ -7,7 +8,7 @@ namespace {
 
 constexpr std::uint64_t usual_seeds = 200;
 
-TEST_CASE("every promise holds through a storm of faults") {
+void check_seeds(StormReport (*weather)(std::uint64_t)) {
   const std::string seeds =
       environment_variable("TROUPE_SIMULATION_SEEDS").value_or(fmt::format("1-{}", usual_seeds));
   const std::uint64_t first = std::stoull(seeds);
@@ -16,7 +17,7 @@ TEST_CASE("every promise holds through a storm of faults") {
   for (std::uint64_t seed = first; seed <= last; ++seed) {
     const std::string replay = fmt::format("replay with: tools/stress simulate {}", seed);
     INFO(replay);
-    const StormReport report = weather_storm(seed);
+    const StormReport report = weather(seed);
     if (first == last) {
       fmt::print("{}", report.story);
     }
@@ -31,12 +32,22 @@ TEST_CASE("every promise holds through a storm of faults") {
   }
 }
 
+TEST_CASE("every promise about runs holds through a storm of faults") {
+  check_seeds(weather_storm);
+}
+
+TEST_CASE("every promise to users' actors holds through a storm of faults") {
+  check_seeds(weather_actor_storm);
+}
+
 TEST_CASE("a storm replays exactly") {
-  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
-    const StormReport once = weather_storm(seed);
-    const StormReport again = weather_storm(seed);
-    CHECK(once.story == again.story);
-    CHECK(once.steps == again.steps);
+  for (const auto weather : {weather_storm, weather_actor_storm}) {
+    for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+      const StormReport once = weather(seed);
+      const StormReport again = weather(seed);
+      CHECK(once.story == again.story);
+      CHECK(once.steps == again.steps);
+    }
   }
 }
 

@@ -40,15 +40,16 @@ def test_requests_broadcast_and_map(lab, coordinator, script, pool):
     assert result["said"] == {
         "first": str(20_000 * 20_001 // 2 + 1),
         "second": "1",
-        "thrown": "thrown on request",
-        "huge": "the request takes 5 MiB; the limit is 4 MiB",
+        "thrown": "the actor 'counter' threw while it handled testing.Add: thrown on request",
+        "huge": "2",
         "late": "the actor 'counter' did not answer within 400 ms",
-        "after": "2",
-        "unknown": "unknown actor 'countr'; did you mean 'counter'? "
-        "The known ones are: counter, forgetful, halving, surveyed, unborn",
-        "params": "the actor 'counter' takes google.protobuf.Empty as its params, "
-        "not testing.Total",
-        "unborn": "the actor 'unborn' failed: no licence",
+        "after": "3",
+        "unknown": "the actor 'countr' could not start: "
+        "unknown actor 'countr'; did you mean 'counter'? "
+        "The known ones are: counter, halving, surveyed, unborn",
+        "params": "the actor 'counter' could not start: "
+        "it takes google.protobuf.Empty as its params, not testing.Total",
+        "unborn": "the actor 'unborn' could not start: no licence",
         "map": "no error",
     }
 
@@ -61,9 +62,7 @@ def test_what_callers_learn_of_a_crash(lab, coordinator, script, pool):
     assert said["once"] == f"the actor 'counter' restarted before it answered: {killed}"
     assert (said["before"], said["repeatable"], result["numbers"]) == ("5", "5", [2])
     assert said["spent"] == said["dead"]
-    assert said["dead"] == f"the actor 'counter' is gone, with no restarts left: {killed}"
-    assert (said["forgot"], said["anew"]) == ("0", "1")
-    assert "restarted, and has no save hook" in said["told"]
+    assert said["dead"] == f"the actor 'counter' has failed: it has no restarts left, and {killed}"
 
 
 @pytest.mark.parametrize("pool", POOLS[1:])
@@ -72,10 +71,10 @@ def test_an_item_that_kills_its_workers_fails_alone(lab, coordinator, script, po
     result = lab.run(*flags_for(pool, coordinator))["actor"]["result"]
     assert result["numbers"] == [-1 if i in (123, 321) else i for i in range(500)]
     assert (
-        "lost three times; the last time its worker was killed by SIGSEGV"
+        "lost three times; the last time, the actor 'counter' has ended: its worker was killed by SIGSEGV"
         in result["said"]["killer"]
     )
-    assert result["said"]["thrower"] == "thrown on request"
+    assert result["said"]["thrower"].endswith("testing.Peek: thrown on request")
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGINT])

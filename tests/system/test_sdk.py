@@ -72,25 +72,13 @@ def test_the_parameter_server_survives_its_workers(user, installed):
     expected = answer(user.run(**options))
     run = user.start_run(**options)
 
-    def hosts_the_server():
-        for pid in user.processes("worker-process"):
-            if any(
-                "parameter_serv" in name.read_text()
-                for name in Path(f"/proc/{pid}/task").glob("*/comm")
-            ):
-                return pid
-        return None
+    def host_of_the_server():
+        actors = user.start("actors").finish()["actors"]
+        return next((one["pid"] for one in actors if one["type"] == "parameter_server"), None)
 
-    os.kill(wait_until(lambda: tolerating_exits(hosts_the_server), "the server"), signal.SIGKILL)
+    os.kill(wait_until(host_of_the_server, "the server"), signal.SIGKILL)
     assert answer(run.finish()) == expected
     assert "was killed by SIGKILL" in run.stderr
-
-
-def tolerating_exits(look):
-    try:
-        return look()
-    except OSError:
-        return None
 
 
 def test_the_pool_manager_starts_replaces_and_ends_its_nodes(user, installed):

@@ -25,12 +25,16 @@ ALLOWED = {
     "job/": f"{ACTOR} experiment/ job/policies/ process/exit_status.hpp store/files/",
     "job/policies/": "experiment/ job/ store/files/",
     "client/": f"{ACTOR} experiment/ net/ store/files/",
-    "service/": f"{ACTOR} client/ experiment/ net/ process/ trainer/trainer.hpp worker/",
-    "worker/": f"{ACTOR} process/ worker/kernels/",
+    "directory/": "",
+    "objects/": "directory/letters.hpp net/ process/",
+    "host/": f"{ACTOR} directory/ experiment/ net/handshake.hpp objects/store_client.hpp process/",
+    "service/": f"""{ACTOR} client/ experiment/ host/ net/ objects/ process/ trainer/trainer.hpp
+        worker/""",
+    "worker/": f"{ACTOR} host/ process/ worker/kernels/",
     "worker/kernels/": "runtime/shared_parameters.hpp",
     "worker/kernels/table/": "worker/kernels/",
     "worker/objectives/": "experiment/ process/ process/python/ worker/kernels/",
-    "trainer/": f"{ACTOR} client/ experiment/ process/ trainer/strategies/ worker/kernels/",
+    "trainer/": f"{ACTOR} client/ experiment/ host/ process/ trainer/strategies/ worker/kernels/",
     "trainer/optimizers/": "worker/kernels/",
     "trainer/schedules/": "process/python/",
     "trainer/strategies/": "trainer/rewards.hpp worker/kernels/",
@@ -38,7 +42,8 @@ ALLOWED = {
     "tuner/metrics/": "experiment/ store/files/tf_record.hpp",
     "tuner/parallel/": "experiment/trial_rows.hpp tuner/proposer.hpp",
     "tuner/searchers/": "",
-    "node/": f"""{ACTOR} client/ experiment/ net/ node/checkpoints/ process/ process/python/
+    "node/": f"""{ACTOR} client/ experiment/ net/ node/checkpoints/ objects/object_server.hpp
+        process/ process/python/
         store/files/ tuner/metrics/""",
     "node/checkpoints/": """experiment/ net/sockets.hpp node/assignment_notes.hpp
         node/private_folders.hpp process/ store/files/""",
@@ -56,10 +61,11 @@ ALLOWED = {
         node/own_launch.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
-        process/python/channel.hpp runtime/ service/ store/store.hpp
+        host/ process/python/channel.hpp runtime/ service/ store/run_folders.hpp store/store.hpp
         store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
         tuner/ worker/ worker/objectives/""",
-    "apps/": "apps/cli/ experiment/ process/ scheduler/autoscaler/pool_calls.hpp",
+    "apps/": """apps/cli/ experiment/ experiment/submission/ host/ process/
+        scheduler/autoscaler/pool_calls.hpp service/process_site.hpp""",
 }
 
 

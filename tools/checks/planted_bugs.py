@@ -80,6 +80,41 @@ BUGS = [
         "return false &&",
         "no device is allocated twice",
     ),
+    Bug(
+        "a message that must run at most once is sent again after a restart",
+        "actors/host/access.cpp",
+        "repeatable(is_repeatable)",
+        "repeatable(true)",
+        "a message runs at most once",
+    ),
+    Bug(
+        "a reply overtakes the state behind it",
+        "actors/host/residents.cpp",
+        "if (!by_directory) {",
+        "if (by_directory || !by_directory) {",
+        "no answered state is lost",
+    ),
+    Bug(
+        "a message that is repeated after a restart goes behind later ones",
+        "actors/host/calls.cpp",
+        "target.unsent.emplace(id, std::move(call));",
+        "target.unsent.emplace(~id, std::move(call));",
+        "messages keep their order",
+    ),
+    Bug(
+        "a dead process keeps its references",
+        "actors/directory/object_table.cpp",
+        "departed_[host] = now + references_linger;",
+        "",
+        "no object is leaked",
+    ),
+    Bug(
+        "children outlive a parent that was killed",
+        "actors/directory/lives.cpp",
+        "parent->children.insert(actor);",
+        "",
+        "no actor is orphaned",
+    ),
 ]
 
 
@@ -109,7 +144,8 @@ def is_caught(bug: Bug, build: Path) -> bool:
     # Not under TMPDIR, which may be a place where nothing can be executed.
     with tempfile.TemporaryDirectory(dir=build) as folder:
         program = build_with(bug, build, Path(folder))
-        command = [str(program), "-tc=*storm of faults"]
+        subject = "actors" if bug.file.startswith(("actors/host", "actors/directory")) else "runs"
+        command = [str(program), f"-tc=*{subject} holds through a storm of faults"]
         output = subprocess.run(command, check=False, capture_output=True, text=True).stdout
     seeds = re.findall(rf"simulate (\d+)\s+broken: {bug.promise}", output)
     found = f"caught by {len(seeds)} seeds, first by {seeds[0]}" if seeds else "NOT CAUGHT"

@@ -36,3 +36,10 @@ troupe_import(yaml::yaml yaml.h yaml)
 troupe_import(httplib::httplib httplib.h cpp-httplib)
 troupe_import(prometheus::core prometheus/text_serializer.h prometheus-cpp-core)
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js REQUIRED)
+
+# libbacktrace comes with GCC, in folders that other compilers do not search.
+foreach(part IN ITEMS "LIBRARY;libbacktrace.a" "HEADER;include/backtrace.h")
+  list(POP_FRONT part variable)
+  execute_process(COMMAND gcc -print-file-name=${part} OUTPUT_VARIABLE BACKTRACE_${variable}
+                  OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+endforeach()

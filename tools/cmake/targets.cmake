@@ -1,6 +1,6 @@
 # Most of a compiler's time goes into the headers and templates that all sources share. So sources are
 # compiled a few at a time, as one unit, on top of a precompiled header. An edit recompiles one unit.
-set(TROUPE_SOURCES_PER_UNIT 8)
+set(TROUPE_SOURCES_PER_UNIT 14)
 
 # Code that decides and waits, rather than computes, gains nothing from -O2, and compiles faster with this.
 set(TROUPE_LIGHT_OPTIMISATION $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TROUPE_SANITIZE}>>>:-O1>)
@@ -20,8 +20,10 @@ function(troupe_write_units result name)
   list(TRANSFORM ARGN REPLACE ".+" "#include \"${folder}/\\0\"  // NOLINT\n" OUTPUT_VARIABLE lines)
   list(LENGTH lines count)
   math(EXPR last "${count} - 1")
-  foreach(first RANGE 0 ${last} ${TROUPE_SOURCES_PER_UNIT})
-    list(SUBLIST lines ${first} ${TROUPE_SOURCES_PER_UNIT} batch)
+  # The fewest units that will do, all of about one size.
+  math(EXPR size "${last} / (${last} / ${TROUPE_SOURCES_PER_UNIT} + 1) + 1")
+  foreach(first RANGE 0 ${last} ${size})
+    list(SUBLIST lines ${first} ${size} batch)
     string(CONCAT text ${batch})
     file(CONFIGURE OUTPUT units/${name}_${first}.cpp CONTENT "${text}")
     list(APPEND files ${CMAKE_CURRENT_BINARY_DIR}/units/${name}_${first}.cpp)
@@ -29,13 +31,13 @@ function(troupe_write_units result name)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-# troupe_library(NAME FOLDER... [HOT] [ALONE FILE...] [USES TARGET...])
+# troupe_library(NAME FOLDER... [HOT | COLD] [ALONE FILE...] [USES TARGET...])
 #
-# Builds the sources that lie directly in those folders, fully optimised if they are HOT.
-# ALONE names those that cannot share a unit
-# or a precompiled header, because they have flags or macros of their own, or embed a file.
+# Builds the sources that lie directly in those folders, fully optimised if they are HOT, and barely if
+# they are COLD, as is code that runs once for each command or run. ALONE names those that cannot share a
+# unit or a precompiled header, because they have flags or macros of their own, or embed a file.
 function(troupe_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HOT" "" "ALONE;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HOT;COLD" "" "ALONE;USES")
   # A folder's time changes when a source is added or removed.
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${arg_UNPARSED_ARGUMENTS})
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -52,7 +54,8 @@ function(troupe_library name)
   elseif(arg_HOT)
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled)
   else()
-    target_compile_options(${name} PRIVATE ${TROUPE_LIGHT_OPTIMISATION})
+    target_compile_options(${name} PRIVATE ${TROUPE_LIGHT_OPTIMISATION}
+                           $<$<AND:$<CONFIG:Release>,$<BOOL:${arg_COLD}>>:-Og>)
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled_lightly)
   endif()
   set_source_files_properties(${arg_ALONE} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)

@@ -224,16 +224,14 @@ Result<> add_plugins(const yaml::Node& listed, Submission& submission, Registry&
   pb::Experiment only_plugins;
   TRY(read_message({.kind = yaml::Node::Kind::map, .where = listed.where, .children = {listed}},
                    only_plugins, registry, {}));
-  pb::RunSpec& spec = *submission.request.mutable_spec();
-  auto plugins = load_plugins(
-      spec.folder(), {only_plugins.plugins().begin(), only_plugins.plugins().end()}, registry);
+  auto plugins =
+      load_plugins(submission.request.spec().folder(),
+                   {only_plugins.plugins().begin(), only_plugins.plugins().end()}, registry);
   if (!plugins) {
     return bad_input("{}: plugins: {}", listed.where, plugins.error().message);
   }
   for (pb::Plugin& plugin : *plugins) {
-    add_digest(spec, plugin.name(), sha256({plugin.library()}));
-    *spec.add_plugins() = *spec.files().rbegin();
-    submission.blobs[spec.files().rbegin()->sha256()] = std::move(*plugin.mutable_library());
+    attach_plugin(std::move(plugin), submission);
   }
   return {};
 }
@@ -287,6 +285,13 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
 }
 
 }  // namespace
+
+void attach_plugin(pb::Plugin plugin, Submission& submission) {
+  pb::RunSpec& spec = *submission.request.mutable_spec();
+  add_digest(spec, plugin.name(), sha256({plugin.library()}));
+  *spec.add_plugins() = *spec.files().rbegin();
+  submission.blobs[spec.files().rbegin()->sha256()] = std::move(*plugin.mutable_library());
+}
 
 bool is_pipe(const Path& file) {
   std::error_code missing;

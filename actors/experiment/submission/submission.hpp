@@ -58,6 +58,9 @@ struct Submission {
 /// key.
 Result<Submission> read_submission(const SubmissionOptions& options, Registry& registry);
 
+/// Makes the library part of the run, without loading it.
+void attach_plugin(pb::Plugin plugin, Submission& submission);
+
 /// Such as /dev/stdin or a shell's `<(...)`, which another process could not read again.
 bool is_pipe(const Path& file);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/base/machine.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_plan.hpp"
@@ -113,7 +114,8 @@ void ServicePolicy::end_main(const Attempt& attempt) {
       "the {}'s process {}", training ? "trainer" : "driver",
       blameless || exits.empty() ? "ended, as " + outcome.text() : describe_exit(exits[0], job_));
   // A driver's own work need not be safe to repeat, so only its user starts it again.
-  const bool killed = training && outcome.reason() == pb::AttemptRecord::KILLED &&
+  const bool killed = (training || !spec_.detached_actor().empty()) &&
+                      outcome.reason() == pb::AttemptRecord::KILLED &&
                       record_.restarts() < spec_.experiment().pool().max_restarts();
   if (stop_) {
     run_.stop(stop_->status(), stop_->error());
@@ -146,9 +148,7 @@ void ServicePolicy::advance() {
     if (run_.awaits(process.token)) {
       continue;
     }
-    pb::AllocationRequest request = request_for_worker(spec_, process.request.local());
-    request.set_spare(process.request.spare());
-    *request.mutable_avoid_nodes() = process.request.avoid_nodes();
+    pb::AllocationRequest request = request_for(process.request);
     if (number == main_process) {
       request.mutable_demands(0)->mutable_resources()->Clear();
       request.mutable_demands(0)->mutable_resources()->set_cpus(0);
@@ -158,6 +158,21 @@ void ServicePolicy::advance() {
     }
     process.token = run_.request(request);
   }
+}
+
+pb::AllocationRequest ServicePolicy::request_for(const pb::StartWorker& worker) const {
+  pb::AllocationRequest request = request_for_worker(spec_, worker.local());
+  request.set_spare(worker.spare());
+  *request.mutable_avoid_nodes() = worker.avoid_nodes();
+  if (worker.has_resources()) {
+    pb::Resources& resources = *request.mutable_demands(0)->mutable_resources() =
+        worker.resources();
+    // Processes on the coordinator's machine share its CPUs, but cannot have more than there are.
+    if (worker.local() && resources.cpus() <= usable_cpus()) {
+      resources.set_cpus(0);
+    }
+  }
+  return request;
 }
 
 pb::ProcessSetup ServicePolicy::setup_for(std::uint64_t number) const {
@@ -171,6 +186,14 @@ pb::ProcessSetup ServicePolicy::setup_for(std::uint64_t number) const {
   } else {
     *setup.mutable_run()->mutable_spec()->mutable_experiment() = spec_.experiment();
     *setup.mutable_run()->mutable_spec()->mutable_plugins() = spec_.plugins();
+    setup.mutable_run()->mutable_spec()->set_user(spec_.user());
+    if (const pb::StartWorker& worker = processes_.at(number).request; worker.has_resources()) {
+      *setup.mutable_run()
+           ->mutable_spec()
+           ->mutable_experiment()
+           ->mutable_pool()
+           ->mutable_resources() = worker.resources();
+    }
     setup.set_socket(socket_);
   }
   return setup;
@@ -201,7 +224,7 @@ bool ServicePolicy::start(const pb::AllocationGranted& grant) {
   id.set_spare(request.spare());
   *assignment.mutable_allocations() = grant.allocations();
   *assignment.mutable_service() = setup_for(*number);
-  *assignment.mutable_job() = job_;
+  *assignment.mutable_job() = job_of(*number);
   *assignment.mutable_files() = spec_.tree();
   assignment.set_folder(spec_.folder());
   assignment.set_run_folder(run_.record().folder());
@@ -210,9 +233,17 @@ bool ServicePolicy::start(const pb::AllocationGranted& grant) {
   assignment.set_submitted(run_.record().submitted());
   pb::ProcessPlan& process = *assignment.add_processes();
   process.set_rank(static_cast<std::uint32_t>(*number));
-  process.set_memory(*number == main_process ? 0 : job_.resources().memory());
+  process.set_memory(*number == main_process ? 0 : assignment.job().resources().memory());
   run_.assign(std::move(assignment));
   return true;
+}
+
+pb::Job ServicePolicy::job_of(std::uint64_t number) const {
+  pb::Job job = job_;
+  if (const pb::StartWorker& worker = processes_.at(number).request; worker.has_resources()) {
+    *job.mutable_resources() = worker.resources();
+  }
+  return job;
 }
 
 bool ServicePolicy::adopt(const pb::AssignmentId& id) {
@@ -319,7 +350,8 @@ void ServicePolicy::follow(const Attempt& attempt) {
   } else if (exits[0].program().empty()) {
     tell(number, pb::WorkerNews::NOT_STARTED, exits[0].detail());
   } else {
-    tell(number, pb::WorkerNews::CRASHED, describe_exit(exits[0], job_));
+    tell(number, pb::WorkerNews::CRASHED, describe_exit(exits[0], job_of(number)))
+        .set_culprit(exits[0].culprit());
   }
   processes_.erase(number);
 }

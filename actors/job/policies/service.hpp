@@ -21,6 +21,11 @@ public:
   /// Returns whether the main process will end the run, once it has saved what it has.
   bool stops_by_itself(const pb::StopRun& request);
   void note_pending(const pb::PendingReason& reason);
+  [[nodiscard]] pb::AllocationRequest request_for(const pb::StartWorker& worker) const;
+  /// No node could hold that worker.
+  void refuse(std::uint64_t number, const std::string& why) {
+    tell(number, pb::WorkerNews::UNPLACEABLE, why);
+  }
 
   void advance() override;
   void tick() override;
@@ -54,6 +59,7 @@ private:
   void start_main();
   void end_main(const Attempt& attempt);
   [[nodiscard]] pb::ProcessSetup setup_for(std::uint64_t number) const;
+  [[nodiscard]] pb::Job job_of(std::uint64_t number) const;
   /// Stops wanting the process, and ends it or gives back its allocation.
   void drop(std::uint64_t number);
   [[nodiscard]] std::optional<std::uint64_t> number_of(std::uint64_t token) const;

@@ -1,159 +1,208 @@
+// Writing an actor: a plain class with a `handle` for each request of its interface.
 #pragma once
 
-// Writing an actor: a plain class with a `handle` for each request of its interface.
-
-#include <google/protobuf/message.h>
-
 #include <concepts>
-#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
-#include "troupe/registry.hpp"
+#include "troupe/actor_pool.hpp"
+#include "troupe/user_class.hpp"
 
 namespace troupe {
 
-/// A request that fails if its actor restarts before answering.
-template <class RequestMessage, class ReplyMessage>
-struct Once {
-  using Request = RequestMessage;
-  using Reply = ReplyMessage;
-  static constexpr bool repeatable = false;
+/// An actor's view of its run. A constructor or a handler gets it by taking a `Context&` after its
+/// message. It lives as long as the actor does.
+class Context : public ActorPool {
+public:
+  /// This actor's own, as `ActorRef::address` gives it.
+  virtual std::string address() = 0;
+  /// Runs `task` like a handler, once the delay has passed. Cancel the future to call that off.
+  virtual Future<> after(Duration delay, std::function<void()> task) = 0;
+  /// Ends this actor and its children once the present handler has returned.
+  virtual void stop() = 0;
+  /// Whether this actor is being ended. A handler that takes long should look now and then.
+  [[nodiscard]] virtual bool stopping() const = 0;
 };
 
-/// A request that is harmless to run again, and so is retried after a restart.
-template <class RequestMessage, class ReplyMessage>
-struct Repeatable : Once<RequestMessage, ReplyMessage> {
-  static constexpr bool repeatable = true;
+/// For an actor's `on_failure`.
+struct ChildFailure {
+  std::string address;
+  Error cause;
 };
-
-/// The requests that an actor answers, each a `Once` or a `Repeatable`.
-template <class... Signatures>
-struct Interface {};
 
 namespace detail {
 
-/// Stands for a request's type on the wire.
-template <class Request>
-std::uint64_t kind_of() {
-  static const std::uint64_t kind = [] {
-    std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-    for (const char c : Request::descriptor()->full_name()) {
-      hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-    }
-    return hash;
-  }();
-  return kind;
-}
+using Respond = std::function<void(Result<std::string>)>;
 
-template <class Message>
-Result<Message> parse(const std::string& bytes) {
-  Message message;
-  if (!message.ParseFromString(bytes)) {
-    return fail("a message of type {} is damaged", Message::descriptor()->full_name());
-  }
-  return message;
-}
-
-template <class T>
-concept HasSave = requires(const T& object) { object.save(); };
-
-template <class T>
-std::optional<std::string> save_state(const T& object) {
-  if constexpr (HasSave<T>) {
-    return object.save().SerializeAsString();
+template <class Reply>
+Result<std::string> serialize(const Result<Reply>& reply) {
+  if constexpr (std::is_void_v<Reply>) {
+    return reply.map([] { return std::string(); });
   } else {
-    static_assert(!requires(T& changeable) { changeable.save(); }, "make save() const");
-    return std::nullopt;
+    return reply.map([](const Reply& message) { return message.SerializeAsString(); });
   }
 }
 
-template <class T>
-Result<> restore_state(T& object, const std::string& bytes) {
-  if constexpr (HasSave<T>) {
-    using State = std::remove_cvref_t<decltype(object.save())>;
-    static_assert(
-        requires(const State& state) { object.restore(state); },
-        "a class with `State save() const` also needs `void restore(const State&)`");
-    object.restore(TROUPE_TRY(parse<State>(bytes)));
-  }
-  return {};
+}  // namespace detail
+
+/// Answers one request later, from any thread. A handler gets it by taking one as its last
+/// parameter. If all copies are dropped uncalled, the request fails.
+template <class Reply = void>
+class Responder {
+public:
+  explicit Responder(detail::Respond respond) : respond_(std::move(respond)) {}
+
+  void operator()(const Result<Reply>& reply = {}) const { respond_(detail::serialize(reply)); }
+
+private:
+  detail::Respond respond_;
+};
+
+namespace detail {
+
+/// Calls whichever form of `handle` the class has, and returns what that does.
+template <class T, class Request, class... Last>
+auto call_handler(T& actor, const Request& request, Context& context, Last... last)
+    -> decltype(actor.handle(request, context, last...)) {
+  return actor.handle(request, context, std::move(last)...);
 }
 
-/// A class may leave out the constructor if it has no use for its params.
-template <class T, class Params>
-T construct(const Params& params) {
-  if constexpr (std::constructible_from<T, const Params&>) {
-    return T(params);
-  } else {
-    return T();
-  }
+template <class T, class Request, class... Last>
+auto call_handler(T& actor, const Request& request, Context& /*context*/, Last... last)
+    -> decltype(actor.handle(request, last...)) {
+  return actor.handle(request, std::move(last)...);
 }
 
-/// An actor with its types erased, as a worker runs it.
+template <class T, class Request, class... Last>
+concept Handles = requires(T& actor, const Request& request, Context& context, Last... last) {
+  call_handler(actor, request, context, last...);
+};
+
+/// One request, as its handler's caller sees it.
+struct Turn {
+  std::uint64_t kind;
+  std::string_view request;
+  /// Takes over the duty to answer.
+  std::function<Respond()> defer;
+  /// Set before a handler runs: the name of its request, and whether it is not const.
+  const std::string* request_name = nullptr;
+  bool changes = false;
+};
+
+/// An actor with its types erased, as a worker runs it. Making one constructs nothing yet.
 class AnyActor {
 public:
   static constexpr std::string_view kind = "actor";
 
   virtual ~AnyActor() = default;
+  [[nodiscard]] virtual bool answers(std::uint64_t request_kind) const = 0;
+  [[nodiscard]] virtual bool saves() const = 0;
 
-  /// Sets `changed` if the handler was not const.
-  virtual Result<std::string> handle(std::uint64_t request_kind, const std::string& request,
-                                     bool& changed) = 0;
+  virtual Result<> start(Context& context, const std::string* state) = 0;
+  /// Returns nothing if the handler has deferred its reply.
+  virtual std::optional<Result<std::string>> handle(Turn& turn, Context& context) = 0;
   [[nodiscard]] virtual std::optional<std::string> save() const = 0;
-  virtual Result<> restore(const std::string& state) = 0;
+  /// False if the class has no `on_failure`.
+  virtual bool on_failure(const ChildFailure& failure) = 0;
+  virtual void on_stop() = 0;
 };
 
-template <class T, class Signatures>
+template <class T, class Params, class Signatures>
 class TypedActor;
 
-template <class T, class... Signatures>
-class TypedActor<T, Interface<Signatures...>> final : public AnyActor {
+template <class T, class Params, class... Signatures>
+class TypedActor<T, Params, Interface<Signatures...>> final : public AnyActor {
 public:
-  template <class Params>
-  explicit TypedActor(const Params& params) : actor_(construct<T>(params)) {}
+  explicit TypedActor(Params params) : params_(std::move(params)) {}
 
-  Result<std::string> handle(std::uint64_t request_kind, const std::string& request,
-                             bool& changed) override {
+  [[nodiscard]] bool answers([[maybe_unused]] std::uint64_t request_kind) const override {
+    return ((request_kind == type_of<Signatures>().kind) || ...);
+  }
+
+  [[nodiscard]] bool saves() const override { return HasSave<T>; }
+
+  Result<> start(Context& context, const std::string* state) override {
+    // NOLINTNEXTLINE(modernize-make-unique): the class need not be movable.
+    actor_.reset(new T(construct<T>(std::move(params_), context)));
+    return state == nullptr ? Result<>() : restore_state(*actor_, *state);
+  }
+
+  std::optional<Result<std::string>> handle([[maybe_unused]] Turn& turn,
+                                            [[maybe_unused]] Context& context) override {
     std::optional<Result<std::string>> reply;
-    ((request_kind == kind_of<typename Signatures::Request>()
-          ? void(reply = call<Signatures>(request, changed))
+    ((turn.kind == type_of<Signatures>().kind
+          ? void(reply =
+                     call<typename Signatures::Request, typename Signatures::Reply>(turn, context))
           : void()),
      ...);
-    return reply ? std::move(*reply) : fail("the actor's interface has no such request");
+    return reply;
   }
 
-  [[nodiscard]] std::optional<std::string> save() const override { return save_state(actor_); }
-  Result<> restore(const std::string& state) override { return restore_state(actor_, state); }
+  [[nodiscard]] std::optional<std::string> save() const override { return save_state(*actor_); }
+
+  bool on_failure([[maybe_unused]] const ChildFailure& failure) override {
+    if constexpr (requires { actor_->on_failure(failure); }) {
+      actor_->on_failure(failure);
+      return true;
+    } else {
+      return false;
+    }
+  }
+
+  void on_stop() override {
+    if constexpr (requires { actor_->on_stop(); }) {
+      actor_->on_stop();
+    }
+  }
 
 private:
-  template <class Signature>
-  Result<std::string> call(const std::string& bytes, bool& changed) {
-    using Request = typename Signature::Request;
-    using Reply = typename Signature::Reply;
-    static_assert(
-        requires(T& actor, const Request& request) {
-          { actor.handle(request) } -> std::convertible_to<Result<Reply>>;
-        }, "an actor needs `Reply handle(const Request&)` for each request of its interface");
-    changed =
-        changed || !requires(const T& actor, const Request& request) { actor.handle(request); };
-    const Request request = TROUPE_TRY(parse<Request>(bytes));
-    return TROUPE_TRY(Result<Reply>(actor_.handle(request))).SerializeAsString();
+  template <class Request, class Reply>
+  std::optional<Result<std::string>> call(Turn& turn, Context& context) {
+    const Result<Request> request = parse<Request>(turn.request);
+    if (!request) {
+      return Result<std::string>(Failure(request.error()));
+    }
+    turn.request_name = &Request::descriptor()->full_name();
+    if constexpr (Handles<T, Request, Responder<Reply>>) {
+      turn.changes = !Handles<const T, Request, Responder<Reply>>;
+      call_handler(*actor_, *request, context, Responder<Reply>(turn.defer()));
+      return std::nullopt;
+    } else if constexpr (Handles<T, Request>) {
+      turn.changes = !Handles<const T, Request>;
+      using Returned = decltype(call_handler(*actor_, *request, context));
+      if constexpr (std::is_void_v<Returned> && std::is_void_v<Reply>) {
+        call_handler(*actor_, *request, context);
+        return std::string();
+      } else {
+        static_assert(
+            std::is_convertible_v<Returned, Result<Reply>>,
+            "a handler must return the reply that the interface names, or a Result of it");
+        return serialize<Reply>(call_handler(*actor_, *request, context));
+      }
+    } else {
+      static_assert(
+          sizeof(T) == 0,
+          "an actor needs `Reply handle(const Request&)` for each request of its interface");
+      return std::nullopt;
+    }
   }
 
-  T actor_;
+  Params params_;
+  std::unique_ptr<T> actor_;
 };
 
 }  // namespace detail
 
-/// Registers the class `T` as an actor type. Each actor has a thread of its own, and handles one
-/// request at a time, in the order of sending.
+/// Registers the class `T` as an actor type. An actor handles one message at a time, and each
+/// sender's in the order of sending.
 template <class T, class Signatures, class Params = NoParams>
 void add_actor(Registry& registry, std::string_view name) {
-  registry.add<detail::AnyActor, Params, detail::TypedActor<T, Signatures>>(name);
+  registry.add<detail::AnyActor, Params, detail::TypedActor<T, Params, Signatures>>(name);
 }
 
 }  // namespace troupe

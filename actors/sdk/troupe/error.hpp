@@ -1,11 +1,21 @@
 #pragma once
 
 #include <fmt/core.h>
+
+#ifndef TL_EXPECTED_HPP
+namespace tl {
+// Declared before the library defines it, so that ignoring a Result draws a warning.
+template <class T, class E>
+class [[nodiscard]] expected;
+}  // namespace tl
+#endif
+
 #include <tl/expected.hpp>
 
 #include <cstdint>
 #include <exception>
 #include <new>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -36,6 +46,57 @@ struct Error {
     return detail.empty() ? message : message + '\n' + detail;
   }
 };
+
+}  // namespace troupe
+
+/// The library's own version for `void` has no `value`.
+template <>
+class [[nodiscard]] tl::expected<void, troupe::Error> {
+public:
+  using value_type = void;
+  using error_type = troupe::Error;
+
+  expected() = default;
+  expected(unexpected<error_type> failure)
+      : error_(std::move(failure.value())) {}  // NOLINT(google-explicit-constructor)
+  expected(unexpect_t /*tag*/, error_type error) : error_(std::move(error)) {}
+
+  [[nodiscard]] bool has_value() const { return !error_; }
+  explicit operator bool() const { return !error_; }
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): as with any Result, the caller checks first.
+  error_type& error() { return *error_; }
+  [[nodiscard]] const error_type& error() const { return *error_; }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+  /// Throws the error, if there is one.
+  void value() const {
+    if (error_) {
+      throw bad_expected_access<error_type>(*error_);
+    }
+  }
+
+  template <class Next>
+  std::invoke_result_t<Next> and_then(Next&& next) const {
+    return error_ ? unexpected(*error_) : std::forward<Next>(next)();
+  }
+
+  template <class Next>
+  expected<std::decay_t<std::invoke_result_t<Next>>, error_type> map(Next&& next) const {
+    if (error_) {
+      return unexpected(*error_);
+    }
+    if constexpr (std::is_void_v<std::invoke_result_t<Next>>) {
+      return std::forward<Next>(next)(), expected();
+    } else {
+      return std::forward<Next>(next)();
+    }
+  }
+
+private:
+  std::optional<error_type> error_;
+};
+
+namespace troupe {
 
 template <class T = void>
 using Result = tl::expected<T, Error>;

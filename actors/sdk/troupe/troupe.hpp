@@ -2,12 +2,14 @@
 
 // The whole SDK. docs/sdk.md describes it.
 
-#include "troupe/actor_pool.hpp"
+#include "troupe/actor.hpp"
 #include "troupe/client_schedule.hpp"
+#include "troupe/driver.hpp"
 #include "troupe/objective.hpp"
 #include "troupe/optimizer.hpp"
 #include "troupe/pool_manager.hpp"
 #include "troupe/searcher.hpp"
+#include "troupe/session.hpp"
 #include "troupe/version.hpp"
 
 /// Begins the function that registers a plugin's parts: `TROUPE_PLUGIN(registry) { ... }`.

@@ -12,6 +12,7 @@ using Target = void (*)(std::string_view input);
 /// By the name of its folder under seeds/.
 const std::map<std::string, Target>& targets();
 
+void fuzz_letters(std::string_view input);
 void fuzz_link(std::string_view input);
 void require(bool holds, const char* what);
 

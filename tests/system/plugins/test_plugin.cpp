@@ -147,20 +147,13 @@ private:
   }
 
   void crashes(ActorPool& pool) {
-    {
-      const auto counter = pool.spawn<Counts>("counter", NoParams(), {.max_restarts = 2}).value();
-      say("before", counter.request(add(5)).get());
-      say("once", counter.request(crash_once("a")).get());
-      say("repeatable", counter.request(peek(crash_once("b"))).get());
-      report_.add_numbers(counter.restarts());
-      say("spent", counter.request(crash_once("c")).get());
-      say("dead", counter.request(Peek()).get());
-    }
-    const auto forgetful = pool.spawn<Counts>("forgetful").value();
-    forgetful.request(add(5)).get().value();
-    say("forgot", forgetful.request(peek(crash_once("d"))).get());
-    say("told", forgetful.request(add(1)).get());
-    say("anew", forgetful.request(add(1)).get());
+    const auto counter = pool.spawn<Counts>("counter", NoParams(), {.max_restarts = 2}).value();
+    say("before", counter.request(add(5)).get());
+    say("once", counter.request(crash_once("a")).get());
+    say("repeatable", counter.request(peek(crash_once("b"))).get());
+    report_.add_numbers(counter.restarts());
+    say("spent", counter.request(crash_once("c")).get());
+    say("dead", counter.request(Peek()).get());
   }
 
   void killer_item(ActorPool& pool) {
@@ -320,7 +313,6 @@ TROUPE_PLUGIN(registry) {
     registry.add<Objective, NoParams, Crasher>(trouble);
   }
   add_actor<Counter, Counts>(registry, "counter");
-  add_actor<Forgetful, Counts>(registry, "forgetful");
   add_actor<Unborn, Counts>(registry, "unborn");
   add_actor<HalvingActor, ScheduleInterface>(registry, "halving");
   add_actor<Surveyed, Counts>(registry, "surveyed");

@@ -1,4 +1,7 @@
-troupe_add_plugin(actor_bench actor_bench.cpp actor_bench.proto)
+troupe_add_plugin(actor_bench actor_bench.cpp object_bench.cpp actor_bench.proto)
+
+add_executable(bare_stream bare_stream.cpp)
+target_link_libraries(bare_stream PRIVATE troupe_net)
 
 add_executable(bare_loop bare_loop.cpp)
 target_link_libraries(bare_loop PRIVATE troupe_trainer)

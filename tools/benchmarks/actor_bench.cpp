@@ -1,20 +1,37 @@
 // Troupe's side of the actor rows, which peers.py does on Ray, and the scale rows' objective.
 
-#include <troupe/troupe.hpp>
+#include "actor_bench.hpp"
 
+#include <algorithm>
 #include <thread>
 
-#include "actor_bench.pb.h"
-
 namespace {
-
-using Echoes = troupe::Interface<troupe::Repeatable<bench::Item, bench::Item>>;
 
 constexpr std::size_t pipelined_calls = 1000;
 constexpr std::size_t mapped_items = 10'000;
 
 struct Echo {
   bench::Item handle(const bench::Item& item) const { return item; }
+};
+
+/// Calls the echo one request at a time, from another worker.
+struct Caller {
+  static bench::Rate handle(const bench::Calls& calls, troupe::Context& context) {
+    const auto echo = context.actor<Echoes>(calls.echo()).value();
+    const troupe::Instant start = troupe::Clock::now();
+    std::vector<double> times;
+    double spent = 0;
+    while (spent < calls.seconds()) {
+      echo.request(bench::Item()).get().value();
+      const double before = std::exchange(spent, troupe::to_seconds(troupe::Clock::now() - start));
+      times.push_back(spent - before);
+    }
+    std::ranges::sort(times);
+    bench::Rate rate;
+    rate.set_per_second(static_cast<double>(times.size()) / spent);
+    rate.set_median_seconds(times[times.size() / 2]);
+    return rate;
+  }
 };
 
 struct Sleeper final : troupe::Objective {
@@ -33,6 +50,12 @@ public:
   troupe::Result<bench::Rate> run(troupe::ActorPool& pool) const {
     pool.wait_for_workers(2).value();
     const auto echo = pool.spawn<Echoes>("echo").value();
+    if (params_.mode() == "between") {
+      bench::Calls calls;
+      calls.set_echo(echo.address());
+      calls.set_seconds(params_.seconds());
+      return pool.spawn<Callers>("caller").value().request(calls).get();
+    }
     const bool mapped = params_.mode() == "map";
     std::vector<bench::Item> items(mapped ? mapped_items
                                           : (params_.mode() == "pipelined" ? pipelined_calls : 1));
@@ -77,4 +100,6 @@ TROUPE_PLUGIN(registry) {
   registry.add<troupe::Objective, troupe::NoParams, Sleeper>("sleeper");
   troupe::add_actor<Echo, Echoes>(registry, "echo");
   troupe::add_driver<Measure, bench::Params>(registry, "measure");
+  troupe::add_actor<Caller, Callers>(registry, "caller");
+  add_scale_parts(registry);
 }

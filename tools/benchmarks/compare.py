@@ -72,6 +72,7 @@ ROWS = [
     Row("launch to first result", "ms", ("troupe_launch_ms",), "Ray", ("ray_launch_ms",), 50, True),
     Row("idle memory", "MiB", ("troupe_idle_mib",), "Ray", ("ray_idle_mib",), 10, True),
     calls("actor round trips", "calls/s", "round_trip", 5),
+    calls("round trips between two actors", "calls/s", "between", 10),
     calls("pipelined calls to one actor", "calls/s", "pipelined", 12),
     calls("mapped no-op items", "items/s", "map", 200),
     Row(

@@ -164,6 +164,11 @@ class Echo:
     def echo(self, value: int) -> int:
         return value
 
+    def call(self, other: Any, count: int) -> list[int]:
+        import ray  # noqa: PLC0415
+
+        return [ray.get(other.echo.remote(i)) for i in range(count)]
+
 
 def calls_on_ray(mode: str, seconds: float) -> float:
     """Calls or items per second, as actor_bench.cpp measures them.
@@ -172,9 +177,11 @@ def calls_on_ray(mode: str, seconds: float) -> float:
     """
     ray = start_ray()
     actor = ray.remote(Echo).remote()
+    caller = ray.remote(Echo).remote() if mode == "between" else actor
     task = ray.remote(lambda value: value)
     rounds: dict[str, Callable[[], list[int]]] = {
         "round_trip": lambda: [ray.get(actor.echo.remote(0))],
+        "between": lambda: ray.get(caller.call.remote(actor, 200)),
         "pipelined": lambda: ray.get([actor.echo.remote(i) for i in range(1000)]),
         "map": lambda: ray.get([task.remote(i) for i in range(2000)]),
     }

@@ -1,4 +1,4 @@
-"""Many real workers, one run with very many parameters, and the largest search."""
+"""Many real workers, very many parameters, the largest search, many actors and large objects."""
 
 import argparse
 import contextlib
@@ -12,11 +12,11 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measurements import cpu_seconds, memory_mib, read_line
+from measurements import cpu_seconds, memory_mib, read_line, running
 
 NODES = 1000
 WORKERS = 256
@@ -66,8 +66,10 @@ class Cluster:
         self.address = "127.0.0.1:0"
         self.start_coordinator()
 
-    def start(self, *words: object, stdout: int = subprocess.DEVNULL) -> Process:
-        command = [str(word) for word in (self.troupe, *words, "--json")]
+    def start(
+        self, *words: object, stdout: int = subprocess.DEVNULL, prefix: Sequence[str] = ()
+    ) -> Process:
+        command = [str(word) for word in (*prefix, self.troupe, *words, "--json")]
         process = subprocess.Popen(
             command, env=self.environment, text=True, stdout=stdout, stderr=subprocess.DEVNULL
         )
@@ -227,14 +229,74 @@ def many_trials(cluster: Cluster) -> Iterator[Figure]:
     yield peak("when resumed, and over the commands and the dashboard")
 
 
+def drive(cluster: Cluster, driver: str) -> dict[str, float]:
+    plugin = cluster.troupe.parent / "tools/benchmarks/libactor_bench.so"
+    file = cluster.folder / f"{driver}.json"
+    file.write_text(json.dumps({"plugins": [str(plugin)], "pool": {"workers": 1}, "actor": driver}))
+    run = cluster.ask("run", file, "--fresh")
+    if run["status"] != "succeeded":
+        raise RuntimeError(run["error"])
+    figures: dict[str, float] = run["actor"]["result"]["values"]
+    return figures
+
+
+def many_actors(cluster: Cluster) -> Iterator[Figure]:
+    cluster.add_node("node", 1)
+    figures = drive(cluster, "idle_actors")
+    name = "100,000 idle actors in one process"
+    yield Figure(f"{name}: its memory, MiB", figures["worker_mib"], at_most=256)
+    yield Figure(f"{name}: its threads", figures["threads"], at_most=100)
+    yield Figure(f"{name}: the main process's memory, MiB", figures["main_mib"])
+    yield Figure(f"{name}: until all have answered, s", figures["seconds"])
+
+
+def large_objects(cluster: Cluster) -> Iterator[Figure]:
+    """Nodes of one network namespace would share their memory, so one gets another."""
+    holder = cluster.start("worker", prefix=["unshare", "--net", "sh", "-c", "exec sleep 3600"])
+    inside = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+    wait_until(lambda: os.readlink(inside[1][6:]) != os.readlink("/proc/self/ns/net"))
+    subprocess.run(f"ip link add near type veth peer far netns {holder.pid}".split(), check=True)
+    for prefix, end, number in (([], "near", 1), (inside, "far", 2)):
+        for line in (f"address add 192.0.2.{number}/24 dev {end}", f"link set {end} up"):
+            subprocess.run([*prefix, "ip", *line.split()], check=True)
+    cluster.coordinator.kill()
+    cluster.coordinator.wait()
+    cluster.address = "192.0.2.1:0"
+    cluster.start_coordinator()
+    for name, prefix in (("near", []), ("far", inside)):
+        flags = ("--coordinator", cluster.address, "--dir", cluster.folder / name)
+        cluster.start("worker", "--name", name, "--cpus", 2, *flags, prefix=prefix)
+    wait_until(lambda: cluster.count_nodes() == len(("near", "far")))
+
+    def bare_seconds() -> float:
+        program = str(cluster.troupe.parent / "tools/benchmarks/bare_stream")
+        with running(program, "192.0.2.1") as sender:
+            port = read_line(sender).strip()
+            return float(subprocess.check_output([*inside, program, "192.0.2.1", port]))
+
+    rounds = [drive(cluster, "transfer") | {"bare": bare_seconds()} for _ in range(5)]
+
+    def median(of: Callable[[dict[str, float]], float]) -> float:
+        return statistics.median(map(of, rounds))
+
+    name = "A 1 GiB object to another node"
+    yield Figure(f"{name}: its time, s", median(lambda one: one["seconds"]))
+    share = median(lambda one: 100 * one["bare"] / one["seconds"])
+    yield Figure(f"{name}: share of a bare TLS stream's rate, %", share, at_least=70)
+    copied = max(0, median(lambda one: one["second_mib"]))
+    yield Figure(f"{name}: what a second reader there adds to memory, MiB", copied, at_most=8)
+    slowdown = median(lambda one: one["busy_round_trip"] / one["idle_round_trip"])
+    yield Figure(f"{name}: the median round trip meanwhile, in idle ones", slowdown, at_most=3)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench scale", description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("words", nargs="*", help="nodes, workers, parameters or trials")
+    parser.add_argument("words", nargs="*", help="nodes, workers, parameters, trials, actors or objects")
     options = parser.parse_args()
     print("| | Measured | Target |\n|---|---|---|")
     figures = []
-    for measure in (many_nodes, many_workers, many_parameters, many_trials):
+    for measure in (many_nodes, many_workers, many_parameters, many_trials, many_actors, large_objects):
         if any(word in measure.__name__ for word in options.words or [""]):
             with contextlib.ExitStack() as cleanup:
                 for figure in measure(Cluster(options.troupe, cleanup)):

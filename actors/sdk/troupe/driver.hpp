@@ -46,12 +46,13 @@ public:
     static_assert(
         requires(T& driver) { driver.run(pool); },
         "a driver needs `Report run(troupe::ActorPool&)`");
-    T driver = construct<T>(params_);
-    driver_ = &driver;
+    // NOLINTNEXTLINE(modernize-make-unique): the class need not be movable.
+    const std::unique_ptr<T> driver(new T(construct<T>(params_)));
+    driver_ = driver.get();
     if (state) {
-      TROUPE_TRY(restore_state(driver, *state));
+      TROUPE_TRY(restore_state(*driver, *state));
     }
-    return boxed(driver.run(pool));
+    return boxed(driver->run(pool));
   }
 
   /// Only while `run` is under way.

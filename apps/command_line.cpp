@@ -8,6 +8,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/process/helper.hpp"
 #include "actors/process/keeper.hpp"
 #include "actors/process/plugins.hpp"
 #include "actors/process/service_process.hpp"
@@ -448,6 +449,7 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
   if (role == keeper_role) {
     std::_Exit(run_keeper());
   }
+  allow_copies();
   const auto dashes = std::ranges::find(words, "--");
   const auto own_end =
       std::any_of(words.begin(), dashes,

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "actors/base/machine.hpp"
+#include "actors/process/helper.hpp"
 #include "actors/process/keeper.hpp"
 #include "tests/support/support.hpp"
 
@@ -13,6 +14,7 @@ troupe::Path troupe::testing::tests_folder() { return TESTS_FOLDER; }
 
 int main(int argc, char** argv) {
   // Keepers are copies of the running program, which is this one.
+  troupe::allow_copies();
   if (argc == 2 && argv[1] == troupe::keeper_role) {
     return troupe::run_keeper();
   }

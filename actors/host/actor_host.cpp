@@ -279,9 +279,10 @@ private:
 
   /// A failure goes to the parent, unless that has another way to hear of it.
   void take_news(const pb::ActorNews& news) {
-    const std::optional<Error> end = calls_->take_news(news);
+    // Taken first, as a spawner that hears of the failure may let go of it at once.
     const std::shared_ptr<Callee> callee =
         news.has_parent() ? access_->find_callee(news.actor()) : nullptr;
+    const std::optional<Error> end = calls_->take_news(news);
     if (!end || !news.has_parent() ||
         (callee && (callee->monitored || (callee->awaited && !news.started())))) {
       return;

@@ -19,10 +19,16 @@ namespace {
 constexpr int parent_socket = 3;
 /// A worker process takes on its run's `env`, whose LD_LIBRARY_PATH might not suit this program.
 const Environment first_environment = current_environment();  // NOLINT(cert-err58-cpp)
+bool copies_allowed = false;
 
 }  // namespace
 
+void allow_copies() { copies_allowed = true; }
+
 Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int socket) {
+  if (!copies_allowed) {
+    return fail("only a node binary can start `troupe {}`", arguments.at(0));
+  }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);

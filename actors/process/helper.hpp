@@ -19,6 +19,10 @@ struct Helper {
   Fd socket;
 };
 
+/// Says that this program's `main` knows the helpers' roles. Until then no copy is started, since a
+/// user's program that has only connected to a cluster would run its own `main` again.
+void allow_copies();
+
 /// Starts this program again in a session of its own, out of reach of a terminal's signals. It
 /// reads nothing, and prints to `output`. `socket`, if given, is what `take_parent_socket` finds.
 Result<pid_t> start_copy(std::vector<std::string> arguments, int output, int socket = -1);

@@ -198,8 +198,9 @@ def test_an_object_whose_node_has_died_is_reported_as_lost(lab, coordinator, sta
     files = [os.readlink(fd) for fd in Path(f"/proc/{second.pid}/fd").iterdir()]
     assert "/memfd:troupe-object (deleted)" in files
     second.kill()
-    lab.write("go", "")
-    assert "every node that had it has been lost" in lines_of(run)["lost"]
+    said = lines_of(run)
+    assert "no node has the labels node=b" in said["maker"]
+    assert "every node that had it has been lost" in said["lost"]
 
 
 def test_an_actor_with_a_process_of_its_own(start):
@@ -223,7 +224,7 @@ def test_placement_by_label_group_and_gpu(coordinator, start):
 def run_program(lab, *arguments, prefix=()):
     command = [*prefix, BUILD / "tests/local_session", *arguments]
     return subprocess.run(
-        command, env=lab.environment, check=False, capture_output=True, text=True, timeout=100
+        command, env=lab.environment, cwd=lab.folder, check=False, capture_output=True, text=True, timeout=60
     )
 
 
@@ -236,6 +237,8 @@ def test_a_program_of_its_own_uses_a_cluster_from_another_machine(lab, network):
     coordinator = Coordinator(lab, "192.0.2.1:0", prefix=near)
     coordinator.add_worker("a", cpus=2, prefix=near)
     plugin = BUILD / "tests/libpuppet_plugin.so"
+    # In a repository, a submission would run git under a copy of the program.
+    (lab.folder / ".git").mkdir()
     lab.write("wrong.key", "0" * 64)
     (lab.folder / "wrong.key").chmod(0o600)
     lab.environment["TROUPE_COORDINATOR"] = coordinator.address

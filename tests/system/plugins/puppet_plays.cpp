@@ -193,8 +193,9 @@ public:
     const Ref a =
         spawn("a", {.start_afresh = true, .resources = {{.cpus = 0.1, .labels = {{"node", "b"}}}}});
     const Object made = pool_.object(ask(a, order("put", "l", mebibyte))).value();
+    const Future<> ended = a.ended();
     std::ofstream(pool_.folder() / "made").put('\n');
-    await("go");
+    say("maker", ended.get());
     say("lost", made.get());
   }
 

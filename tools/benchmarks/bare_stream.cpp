@@ -27,9 +27,10 @@ Result<> stream(const std::string& host, const char* port) {
   } else {
     socket = TRY(connect_to(TRY(Address::parse(host + ":" + port)), 5s));
   }
-  ::fcntl(socket.get(), F_SETFL, 0);
+
   const auto side = sends ? Tls::Side::server : Tls::Side::client;
   Connection connection(std::move(socket), TRY(Tls::create({std::string(32, 'k')}, side)));
+  ::fcntl(connection.fd(), F_SETFL, 0);
   connection.authenticate();
   connection.read_ahead();
 

@@ -19,20 +19,22 @@ troupe_library(troupe_net net USES troupe_base OpenSSL::SSL)
 troupe_library(troupe_runtime runtime HOT USES troupe_net)
 troupe_library(troupe_experiment experiment COLD USES troupe_base)
 
-troupe_library(troupe_process process process/python
+troupe_library(troupe_process process process/python COLD
   ALONE process/crash_handler.cpp
   USES troupe_experiment troupe_runtime ${BACKTRACE_LIBRARY} ${CMAKE_DL_LIBS})
 set_source_files_properties(process/crash_handler.cpp PROPERTIES COMPILE_DEFINITIONS
   TROUPE_BACKTRACE_HEADER="${BACKTRACE_HEADER}")
-troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py)
+troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py
+                   ${PROJECT_SOURCE_DIR}/apps/python/troupe/util/*.py)
 
 troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
 troupe_library(troupe_job job job/policies USES troupe_process troupe_store)
 troupe_library(troupe_client client HOT USES troupe_store)
 troupe_library(troupe_directory directory USES troupe_base)
-troupe_library(troupe_objects objects USES troupe_process)
+troupe_library(troupe_objects objects COLD USES troupe_process)
 troupe_library(troupe_host host USES troupe_directory troupe_objects)
+troupe_library(troupe_tasks tasks USES troupe_host)
 
 add_executable(make_noise_table worker/kernels/table/make_noise_table.cpp)
 target_link_libraries(make_noise_table PRIVATE troupe_base)
@@ -65,5 +67,5 @@ troupe_library(troupe_node node node/checkpoints USES troupe_client troupe_objec
 
 troupe_library(troupe_submission experiment/submission COLD
   USES troupe_job troupe_node troupe_scheduler troupe_trainer)
-troupe_library(troupe_service service USES troupe_trainer troupe_worker)
+troupe_library(troupe_service service COLD USES troupe_trainer troupe_worker)
 troupe_library(troupe_coordinator coordinator COLD USES troupe_service troupe_submission)

@@ -11,7 +11,7 @@ set_source_files_properties(dashboard/server.cpp PROPERTIES COMPILE_DEFINITIONS
 troupe_vectorise(dashboard/log_pages.cpp)
 troupe_embed_files(troupe_dashboard dashboard_assets dashboard/web/* ${CHART_JS})
 
-troupe_library(troupe_commands cli cli/launch COLD USES troupe_dashboard troupe_inlining)
+troupe_library(troupe_commands cli cli/launch COLD USES troupe_dashboard troupe_inlining troupe_tasks)
 
 # libtroupe.so: all of Troupe, and the target that users' plugins and node binaries link.
 add_library(troupe_sdk SHARED command_line.cpp session.cpp)
@@ -24,7 +24,7 @@ target_include_directories(troupe_sdk INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/actors/sdk> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_include_directories(troupe_sdk SYSTEM INTERFACE
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>)
-target_compile_options(troupe_sdk PRIVATE ${TROUPE_LIGHT_OPTIMISATION})
+target_compile_options(troupe_sdk PRIVATE ${TROUPE_LEAST_OPTIMISATION})
 target_compile_features(troupe_sdk PUBLIC cxx_std_20)
 # Users' objectives and optimizers need the same bits on every CPU too.
 target_compile_options(troupe_sdk INTERFACE -ffp-contract=off)

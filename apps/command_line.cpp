@@ -37,8 +37,9 @@ public:
     app_.require_subcommand(0, 1);
     app_.footer("Every command also takes --json, --coordinator HOST:PORT and --key-file FILE.");
     add_run();
-    // Only for the help and for completion: its words are read by other rules.
+    // These two are only for the help and for completion: their words are read by other rules.
     add("launch", "Run a PyTorch script as torchrun would, through failures", nullptr);
+    add("python", "Run a script that uses tasks and actors", nullptr).add_flag("--as-ray");
     add_evaluate();
     CLI::App& trial = add("trial", "", [this] { return run_trial(process_, run_); });
     trial.group("")->add_option("--dir", run_.folder);
@@ -456,17 +457,23 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
                   [](const auto& word) { return word == "cc" || word == "service"; })
           ? dashes
           : words.end();
-  const auto launching = launch_words(words);
+  const auto launching = words_for("launch", words);
+  const auto python_words = words_for("python", words);
   const Result<LaunchFlags> flags = launching ? parse_launch_flags(*launching) : fail("");
   // Looked for by hand, so that even an error in the arguments comes as JSON.
-  Process process(builtin_parts(),
-                  flags ? flags->has("json") : std::any_of(words.begin(), own_end, asks_for_json));
+  Process process(builtin_parts(), role == script_helper_role ||
+                                       (flags ? flags->has("json")
+                                              : !python_words && std::any_of(words.begin(), own_end,
+                                                                             asks_for_json)));
   process.exit(without_throwing([&] {
     if (add_parts) {
       add_parts(process.registry());
     }
     if (launching) {
       return flags.and_then([&](const LaunchFlags& given) { return launch(process, given); });
+    }
+    if (python_words || role == script_helper_role) {
+      return python_words ? run_python(process, *python_words) : run_script_helper(process);
     }
     if (role == plugin_probe_role) {
       return run_plugin_probe(process.registry());

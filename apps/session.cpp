@@ -106,7 +106,12 @@ Result<std::unique_ptr<ActorPool>> connect(const ConnectOptions& options) {
   }
   ProcessSite site(*TRY(session_runtime()), std::move(setup));
   const std::string run = options.run.empty() ? TRY(start_run(site, options)) : options.run;
-  return std::make_unique<Session>(TRY(site.visit(run)), false);
+  std::shared_ptr<HostAccess> host = TRY(site.visit(run));
+  // Any answer shows that the run knows of this program, and so will notice when it has gone.
+  pb::Letter question;
+  question.set_find_name("");
+  std::ignore = host->ask(main_host, std::move(question));
+  return std::make_unique<Session>(std::move(host), false);
 }
 
 }  // namespace troupe

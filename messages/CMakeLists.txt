@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names actors cluster context experiment jobs keeper parts pools schedules schema sdk service state strategies
+set(names actors cluster context experiment jobs keeper parts pools python schedules schema sdk service state strategies
           tensorboard trials tuning wire)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM protos PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)

@@ -12,12 +12,12 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     libprotobuf-dev librandom123-dev libspdlog-dev libsqlitecpp-dev libssl-dev libxxhash-dev
     libboost-dev libre2-dev libyaml-dev ninja-build nlohmann-json3-dev protobuf-compiler
     libcpp-httplib-dev libjs-chart.js prometheus-cpp-dev zlib1g-dev libbrotli-dev
-    # For `python` objectives, and the digits example.
-    python3-numpy python3-sklearn
+    # For tasks and actors in Python, `python` objectives, and the digits example.
+    python3-cloudpickle python3-numpy python3-sklearn
   )
   test_packages=(
     clang-19 doctest-dev dpkg-dev file gdb git iproute2 librapidcheck-dev mount openssl procps
-    python3-pip python3-pytest python3-pytest-xdist python3-setuptools python3-wheel python3-yaml
+    python3-dask python3-pip python3-pytest python3-pytest-xdist python3-yaml
   )
   browser_packages=(chromium chromium-driver fonts-dejavu-core python3-selenium)
   heavy_packages=(

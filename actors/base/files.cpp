@@ -68,6 +68,14 @@ Result<Fd> open_file(const Path& path, int flags, unsigned mode) {
   return fd;
 }
 
+Result<std::pair<Fd, Fd>> open_pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
+    return system_failure("cannot create a pipe");
+  }
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
 Result<Fd> memory_file(const std::string& name, std::string_view content) {
   Fd file(::memfd_create(name.substr(0, 200).c_str(), MFD_CLOEXEC));
   if (!file || !write_all(file.get(), content) || ::lseek(file.get(), 0, SEEK_SET) != 0) {

@@ -35,6 +35,9 @@ private:
 /// Opens with O_CLOEXEC added to `flags`.
 Result<Fd> open_file(const Path& path, int flags, unsigned mode = 0666);
 
+/// The end to read from, and the end to write to.
+Result<std::pair<Fd, Fd>> open_pipe();
+
 /// A file that lives in memory and has no path, to be read from its start. `name` shows in /proc.
 Result<Fd> memory_file(const std::string& name, std::string_view content = "");
 

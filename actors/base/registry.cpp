@@ -8,6 +8,13 @@
 
 namespace troupe {
 
+namespace {
+
+/// Troupe starts these itself, so users are not offered them.
+bool is_internal(std::string_view name) { return name.starts_with("troupe."); }
+
+}  // namespace
+
 void Registry::insert(std::string_view kind, std::string_view name, Entry entry) {
   if (!entries_.emplace(std::pair(std::string(kind), std::string(name)), std::move(entry)).second) {
     throw std::invalid_argument(fmt::format("the {} '{}' is registered twice", kind, name));
@@ -18,7 +25,9 @@ std::vector<Registry::Listing> Registry::list() const {
   std::vector<Listing> listings;
   listings.reserve(entries_.size());
   for (const auto& [key, entry] : entries_) {
-    listings.push_back({key.first, key.second, entry.params->GetDescriptor()});
+    if (!is_internal(key.second)) {
+      listings.push_back({key.first, key.second, entry.params->GetDescriptor()});
+    }
   }
   return listings;
 }
@@ -30,7 +39,7 @@ Result<const Registry::Entry*> Registry::find(std::string_view kind, std::string
   }
   std::vector<std::string> known;
   for (const auto& [key, entry] : entries_) {
-    if (key.first == kind) {
+    if (key.first == kind && !is_internal(key.second)) {
       known.push_back(key.second);
     }
   }

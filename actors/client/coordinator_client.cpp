@@ -20,7 +20,8 @@ Result<> note_local_socket(const Path& coordinator_folder, const std::string& na
 void CoordinatorClient::use(const caf::actor& reached) {
   coordinator_ = caf::actor_cast<Coordinator>(reached);
   client_ = spawn_client(
-      runtime_.services(), reached, [this](Event event) { inbox_.push(std::move(event)); }, blobs_);
+      runtime_.services(), reached,
+      [&inbox = inbox_](Event event) { inbox.push(std::move(event)); }, blobs_);
 }
 
 void CoordinatorClient::use(const Coordinator& own, const Path& folder) {

@@ -39,6 +39,7 @@ public:
   const char* name() const override { return "coordinator"; }
 
 private:
+  // NOLINTNEXTLINE(readability-function-size): it is a table, with one entry for each message.
   Behavior make_behavior() override {
     start_job_manager(std::exchange(setup_, {}));
     return {

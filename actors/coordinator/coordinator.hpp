@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
-#include <functional>
 #include "actors/interfaces.hpp"
 #include "actors/runtime/services.hpp"
 #include "actors/store/run_store.hpp"

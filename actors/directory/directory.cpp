@@ -274,6 +274,9 @@ pb::ActorList Directory::list(ActorId after) const {
   pb::ActorList list;
   for (auto found = actors_.upper_bound(after); found != actors_.end() && !list.more(); ++found) {
     const Entry& entry = found->second;
+    if (entry.spec.hidden()) {
+      continue;
+    }
     pb::ActorList::Entry& row = *list.add_actors();
     row.set_id(found->first);
     row.set_name(entry.spec.name());

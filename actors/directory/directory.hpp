@@ -109,7 +109,8 @@ private:
   void tell_roster(HostId host);
   void place(ActorId actor);
   void place_all();
-  void lose(Entry& entry, const pb::WorkerDown& down);
+  /// `whereabouts` names the actor whose code has crashed, for the others.
+  void lose(Entry& entry, const pb::WorkerDown& down, const std::string& whereabouts);
   void end(ActorId actor, const Error& why, bool failed);
   void end_one(Entry& entry, const Error& why, bool failed);
   void end_children(Entry& entry, std::string_view what_happened);

@@ -22,9 +22,10 @@ void Directory::spawn(HostId from, Parcel& parcel) {
   entry.spec.Swap(parcel.letter.mutable_spawn());
   entry.held_by_params = std::move(parcel.holds);
   entry.news.set_actor(actor);
+  entry.news.set_hidden(entry.spec.hidden());
   entry.subscribers = {from};
   entry.owner = entry.spawner = from;
-  totals_.set_alive(totals_.alive() + 1);
+  totals_.set_alive(totals_.alive() + (entry.spec.hidden() ? 0 : 1));
 
   const pb::ActorSpec& spec = entry.spec;
   Entry* parent = find(life_of(spec.parent(), spec.parent_incarnation()), from);
@@ -75,6 +76,9 @@ void Directory::place_all() {
 void Directory::remove_worker(const pb::WorkerDown& down) {
   const WorkerTable::Worker* worker = workers_.find(down.worker());
   const HostId host = worker == nullptr ? main_host : worker->host;
+  const Entry* culprit = find(down.culprit());
+  const std::string whereabouts =
+      culprit == nullptr ? "" : " in " + the_actor(label_of(culprit->spec));
   std::vector<ActorId> affected;
   for (const auto& [actor, entry] : actors_) {
     // A worker that is a thread of the main process takes no actor with it.
@@ -91,7 +95,7 @@ void Directory::remove_worker(const pb::WorkerDown& down) {
   }
   for (const ActorId actor : affected) {
     if (Entry* entry = find(actor); entry != nullptr && down.worker() != 0) {
-      lose(*entry, down);
+      lose(*entry, down, whereabouts);
     } else {
       end(actor, {Fault::rejected, down.reason(), down.detail()}, true);
     }
@@ -103,7 +107,7 @@ void Directory::remove_worker(const pb::WorkerDown& down) {
   announce_roster();
 }
 
-void Directory::lose(Entry& entry, const pb::WorkerDown& down) {
+void Directory::lose(Entry& entry, const pb::WorkerDown& down, const std::string& whereabouts) {
   const pb::ActorSpec& spec = entry.spec;
   pb::ActorNews& news = entry.news;
   if (news.has_end()) {
@@ -111,7 +115,8 @@ void Directory::lose(Entry& entry, const pb::WorkerDown& down) {
     return;
   }
   const bool blamed = down.crashed() && (down.culprit() == 0 || down.culprit() == spec.id());
-  const Error cause{Fault::lost, "its worker " + down.reason(), down.detail()};
+  const Error cause{Fault::lost, "its worker " + down.reason() + (blamed ? "" : whereabouts),
+                    down.detail()};
   const auto because = [&](std::string_view what) {
     return Error{Fault::lost, fmt::format("{}{}", what, cause.message), cause.detail};
   };
@@ -125,8 +130,8 @@ void Directory::lose(Entry& entry, const pb::WorkerDown& down) {
 
   std::erase_if(entry.charges,
                 [&](Instant then) { return to_seconds(now_ - then) > spec.restart_window(); });
-  if (spec.mapped()) {
-    end(spec.id(), cause, false);
+  if (spec.mapped() || spec.hidden()) {
+    end(spec.id(), cause, spec.hidden());
   } else if (entry.charges.size() >= spec.max_restarts() &&
              (blamed || (spec.max_restarts() == 0 && entry.news.started()))) {
     end(spec.id(), because("it has no restarts left, and "), true);
@@ -166,6 +171,7 @@ void Directory::take_end(Entry& entry, const pb::EndActor& request) {
 void Directory::end_all() {
   ending_ = true;
   std::vector<ActorId> all;
+  all.reserve(actors_.size());
   for (const auto& [actor, entry] : actors_) {
     all.push_back(actor);
   }
@@ -204,8 +210,8 @@ void Directory::end_one(Entry& entry, const Error& why, bool failed) {
   const ActorId actor = entry.spec.id();
   *entry.news.mutable_end() = as_trouble(why);
   entry.news.set_failed(failed);
-  totals_.set_alive(totals_.alive() - 1);
-  if (failed && entry.news.started()) {
+  totals_.set_alive(totals_.alive() - (entry.spec.hidden() ? 0 : 1));
+  if (failed && entry.news.started() && !entry.spec.hidden()) {
     totals_.set_failures(totals_.failures() + 1);
     outputs_.notify(fmt::format("{} has failed: {}", the_actor(label_of(entry.spec)), why.message));
   }

@@ -93,7 +93,8 @@ void ObjectTable::note_stock(HostId from, const pb::StoreReply& stock, Instant n
 
 void ObjectTable::change_count(ObjectId object, Holder holder, int change) {
   auto& references = objects_[object].references;
-  if ((references[holder] += change) == 0) {
+  references[holder] += change;
+  if (references[holder] == 0) {
     references.erase(holder);
   }
   review(object);

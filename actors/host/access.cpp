@@ -116,6 +116,33 @@ Result<> HostAccess::wait_for_guests_to_leave(Duration limit) {
   return {};
 }
 
+void HostAccess::listen_to_python(PythonListener listener) {
+  const std::scoped_lock lock(mutex_);
+  python_listener_ = std::move(listener);
+  for (auto& [from, parcel] : std::exchange(python_letters_, {})) {
+    python_listener_(from, std::move(parcel));
+  }
+}
+
+void HostAccess::tell_python(HostId from, std::optional<Parcel> parcel) {
+  const std::scoped_lock lock(mutex_);
+  if (python_listener_) {
+    python_listener_(from, std::move(parcel));
+  } else if (parcel) {
+    python_letters_.emplace_back(from, std::move(*parcel));
+  }
+}
+
+void HostAccess::show_python_actors(pb::ActorList actors) {
+  const std::scoped_lock lock(mutex_);
+  python_actors_ = std::move(actors);
+}
+
+pb::ActorList HostAccess::python_actors() {
+  const std::scoped_lock lock(mutex_);
+  return python_actors_;
+}
+
 void HostAccess::close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;

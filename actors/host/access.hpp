@@ -82,8 +82,15 @@ public:
   /// One for each object whose id is among the bytes.
   Holds acquire_named_in(std::string_view bytes);
 
+  /// Null unless the text is an object's id.
+  Hold acquire_named(const std::string& text);
   Result<Hold> put(std::string_view bytes);
   Result<View> get(ObjectId object);
+  /// Brings the object to this node, and those that it names.
+  Result<> copy_here(ObjectId object);
+  /// As `put` and `get`, for another process that writes or maps the object.
+  Result<Hold> put_file(const Fd& file, std::uint64_t size);
+  Result<ObjectCache::Content> get_file(ObjectId object);
   Object handle_for(Hold hold);
   Result<Object> open(const std::string& id);
 
@@ -94,7 +101,19 @@ public:
   /// Lets go of the objects that this thread has kept on behalf of a handler.
   static void unpin_all();
 
+  // ---- Python's tasks
+
+  /// Gets each letter with PythonMail, and nothing for a host that has gone. It must not block.
+  using PythonListener = std::function<void(HostId, std::optional<Parcel>)>;
+  /// It is first told what has come so far.
+  void listen_to_python(PythonListener listener);
+  void tell_python(HostId from, std::optional<Parcel> parcel);
+  /// They are listed and counted with the directory's own.
+  void show_python_actors(pb::ActorList actors);
+  pb::ActorList python_actors();
+
 private:
+  Hold announce(ObjectId object, std::uint64_t size, pb::PeerAddress store, const Holds& inner);
   Result<> bring(ObjectId object);
   Result<pb::PeerAddress> read_through_host(ObjectId object, const pb::ObjectSource& source);
 
@@ -107,6 +126,9 @@ private:
   std::mutex mutex_;
   std::condition_variable roster_changed_;
   pb::Roster roster_;
+  PythonListener python_listener_;
+  std::vector<std::pair<HostId, Parcel>> python_letters_;
+  pb::ActorList python_actors_;
   std::map<std::uint64_t, std::string> deadlocks_;
   std::map<ActorId, std::weak_ptr<Callee>> callees_;
   /// The size at which to look for those that have expired.

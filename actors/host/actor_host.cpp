@@ -25,6 +25,12 @@ constexpr Duration slowest_look = 32ms;
 constexpr Duration finish_limit = 10s;
 constexpr std::size_t relayed_piece = std::size_t{4} << 20;
 
+struct Finishing {
+  std::shared_ptr<Slot> slot;
+  Instant until;
+  bool ended_all = false;
+};
+
 class HostActor final : public Actor<ActorHost> {
 public:
   HostActor(caf::actor_config& config, Services& node, HostSetup setup = {},
@@ -57,7 +63,11 @@ private:
           settle();
         },
         [this](const pb::ListActors& request) {
-          return directory_ ? directory_->list(request.after()) : pb::ActorList();
+          pb::ActorList list = directory_ ? directory_->list(request.after()) : pb::ActorList();
+          if (!list.more() && request.after() != UINT64_MAX) {
+            list.MergeFrom(access_->python_actors());
+          }
+          return list;
         },
         [this](const pb::WorkerUp& up, const caf::actor& member) {
           const bool is_thread = member.node() == node();
@@ -221,7 +231,7 @@ private:
       look_within(look_interval_);
     }
     if (finish_) {
-      go_on_finishing();
+      go_on_finishing(Finishing(*finish_));
     }
   }
 
@@ -256,6 +266,8 @@ private:
         return lose_host(letter.host_gone());
       case pb::Letter::kDropObject:
         return access_->site().objects().drop(letter.drop_object());
+      case pb::Letter::kPython:
+        return access_->tell_python(from, std::move(parcel));
       case pb::Letter::kMetric:
         return keep_metric(letter.metric());
       case pb::Letter::kReadObject:
@@ -302,6 +314,7 @@ private:
     gone_.insert(host);
     peers_->remove(host);
     calls_->lose_host(host);
+    access_->tell_python(host, std::nullopt);
     std::erase_if(questions_, [host](const auto& question) {
       const auto& [to, slot] = question.second;
       return to == host && (slot->set(fail(Fault::lost, "the process that had it has gone")), true);
@@ -312,15 +325,15 @@ private:
   void run_errand(HostId from, pb::Letter letter) {
     const auto errand = [host = access_, from, letter = std::move(letter)]() -> Result<> {
       Result<std::string> result;
-      if (letter.has_rescue_object()) {
-        return host->get(letter.rescue_object()).map([](const View&) {});
-      }
+
       if (Parcel stock; letter.has_take_stock()) {
         *stock.letter.mutable_stock() = TRY(host->site().objects().list());
         host->tell(std::move(stock));
         return {};
       }
-      if (letter.has_detach()) {
+      if (letter.has_rescue_object()) {
+        result = host->copy_here(letter.rescue_object()).map([] { return std::string(); });
+      } else if (letter.has_detach()) {
         result = host->site().detach(letter.detach()).map([] { return std::string(); });
       } else if (const auto view = host->site()
                                        .objects()
@@ -396,29 +409,36 @@ private:
     }
     pb::Progress progress;
     progress.set_run(setup_.run);
-    *progress.mutable_actors() = directory_->totals();
+    pb::ActorTotals& totals = *progress.mutable_actors() = directory_->totals();
+    for (const pb::ActorList python = access_->python_actors();
+         const auto& actor : python.actors()) {
+      totals.set_alive(totals.alive() + 1);
+      totals.set_queued(totals.queued() + actor.queued());
+      totals.set_restarts(totals.restarts() + actor.restarts());
+    }
     progress.set_workers(static_cast<std::uint32_t>(access_->roster().size()));
     if (std::string news = progress.SerializeAsString(); std::exchange(reported_, news) != news) {
       send(setup_.service, std::move(progress));
     }
   }
 
-  void go_on_finishing() {
-    const bool overdue = now() > finish_->until;
+  void go_on_finishing(const Finishing& finishing) {
+    const bool overdue = now() > finishing.until;
     const bool all_sent = overdue || !calls_->has_one_way_messages();
     if (all_sent && !directory_) {
-      std::exchange(finish_, std::nullopt)->slot->set({});
-    } else if (all_sent && !finish_->ended_all) {
-      finish_ = Finishing{finish_->slot, now() + finish_limit, true};
+      finish_.reset();
+      finishing.slot->set({});
+    } else if (all_sent && !finishing.ended_all) {
+      finish_ = Finishing{finishing.slot, now() + finish_limit, true};
       directory().end_all();
       settle();
-    } else if (finish_->ended_all && (overdue || !directory_->has_residents())) {
+    } else if (finishing.ended_all && (overdue || !directory_->has_residents())) {
       report();
       if (reports_under_way_ == 0) {
         const auto failure = std::ranges::find_if(
             unheard_, [](const auto& one) { return !one.first || !one.first->heard; });
-        std::exchange(finish_, std::nullopt)
-            ->slot->set(failure == unheard_.end() ? Result<Cargo>() : Failure(failure->second));
+        finish_.reset();
+        finishing.slot->set(failure == unheard_.end() ? Result<Cargo>() : Failure(failure->second));
       }
     }
   }
@@ -451,12 +471,6 @@ private:
       tick();
     });
   }
-
-  struct Finishing {
-    std::shared_ptr<Slot> slot;
-    Instant until;
-    bool ended_all = false;
-  };
 
   HostSetup setup_;
   std::uint64_t seed_;

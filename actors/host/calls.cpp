@@ -65,7 +65,7 @@ void Calls::advance(ActorId actor, Target& target) {
   }
 }
 
-void Calls::send_next(Target& target) {
+void Calls::send_next(Target& target) const {
   auto next = target.unsent.extract(target.unsent.begin());
   OutgoingCall& call = next.mapped();
   if (call.slot && call.slot->ready()) {
@@ -162,6 +162,9 @@ void Calls::requeue(Target& target) {
 
 Error Calls::end_of(const Target& target) {
   Error error = as_error(target.news.end());
+  if (target.news.hidden()) {
+    return error;
+  }
   const char* verb = target.news.started() ? "has failed" : "could not start";
   error.message = fmt::format("{} {}: {}", the_actor(target.label),
                               target.news.failed() ? verb : "has ended", error.message);

@@ -61,7 +61,7 @@ private:
 
   Target& target_of(const Callee& callee);
   void advance(ActorId actor, Target& target);
-  void send_next(Target& target);
+  void send_next(Target& target) const;
   void settle_end(ActorId actor, Target& target);
   static void requeue(Target& target);
   static void reject(const OutgoingCall& call, const Error& error);

@@ -36,7 +36,7 @@ Result<> ActorConnection::send(const detail::RequestType& type, std::string mess
 }
 
 Result<> ActorConnection::submit(const detail::RequestType& type, std::string message,
-                                 const Slot::Subject& subject, std::shared_ptr<Slot> slot,
+                                 const Slot::Subject& subject, const std::shared_ptr<Slot>& slot,
                                  bool batch) {
   std::shared_ptr<void> room = TRY(make_room(message.size(), subject));
   Cargo cargo = TRY(host_->pack(std::move(message)));

@@ -98,16 +98,20 @@ Object HostAccess::handle_for(Hold hold) {
   return Object(std::make_shared<HeldObject>(shared_from_this(), std::move(hold)));
 }
 
+Hold HostAccess::acquire_named(const std::string& text) {
+  const std::set<ObjectId> named = objects_named_in(text);
+  return named.empty() || text != id_text(*named.begin()) ? nullptr : acquire(*named.begin());
+}
+
 Result<Object> HostAccess::open(const std::string& id) {
-  const std::set<ObjectId> named = objects_named_in(id);
-  if (named.empty() || id != id_text(*named.begin())) {
+  Hold hold = acquire_named(id);
+  if (!hold) {
     return fail("{} is not the id of an object", quote(id));
   }
-  Object object = handle_for(acquire(*named.begin()));
   if (Running::here() == nullptr) {
-    pins.erase(*named.begin());
+    pins.erase(*hold);
   }
-  return object;
+  return handle_for(std::move(hold));
 }
 
 Result<Hold> HostAccess::put(std::string_view bytes) {
@@ -120,12 +124,33 @@ Result<Hold> HostAccess::put(std::string_view bytes) {
                 running != nullptr ? the_actor(running->label) : "the driver",
                 store.error().message);
   }
+  return announce(object, bytes.size(), std::move(*store), inner);
+}
+
+Result<Hold> HostAccess::put_file(const Fd& file, std::uint64_t size) {
+  const ObjectId object = next_id();
+  return announce(object, size, TRY(site_->objects().put_file(object, file, size)), {});
+}
+
+Result<ObjectCache::Content> HostAccess::get_file(ObjectId object) {
+  for (;;) {
+    if (std::optional<ObjectCache::Content> here = TRY(site_->objects().content(object))) {
+      here->file =
+          here->file ? std::move(here->file) : TRY(memory_file("troupe-object", here->bytes));
+      return std::move(*here);
+    }
+    TRY(bring(object));
+  }
+}
+
+Hold HostAccess::announce(ObjectId object, std::uint64_t size, pb::PeerAddress store,
+                          const Holds& inner) {
   Parcel parcel;
   pb::ObjectCopy& copy = *parcel.letter.mutable_copy();
   copy.set_object(object);
-  copy.set_size(bytes.size());
+  copy.set_size(size);
   copy.set_made(true);
-  *copy.mutable_store() = std::move(*store);
+  *copy.mutable_store() = std::move(store);
   for (const Hold& hold : inner) {
     copy.add_contains(*hold);
   }
@@ -135,15 +160,26 @@ Result<Hold> HostAccess::put(std::string_view bytes) {
 
 Result<View> HostAccess::get(ObjectId object) {
   for (;;) {
-    Result<std::optional<View>> here = site_->objects().get(object);
-    if (here && *here) {
-      return std::move(**here);
+    const Result<std::optional<View>> here = site_->objects().get(object);
+    if (std::optional<View> view = here.value_or(std::nullopt)) {
+      return std::move(*view);
     }
     if (const Result<> brought = here ? bring(object) : Failure(here.error()); !brought) {
       return fail(brought.error().fault, "cannot get {}: {}", id_text(object),
                   brought.error().message);
     }
   }
+}
+
+Result<> HostAccess::copy_here(ObjectId object) {
+  std::set<ObjectId> seen{object};
+  for (std::vector pending{object}; !pending.empty();) {
+    const View view = TRY(get(pending.back()));
+    pending.pop_back();
+    std::ranges::copy_if(objects_named_in(view.bytes()), std::back_inserter(pending),
+                         [&](ObjectId inner) { return seen.insert(inner).second; });
+  }
+  return {};
 }
 
 /// Succeeds also if only one source has been ruled out, and another is worth asking for.

@@ -356,10 +356,30 @@ void Resident::finish_handler() {
   finished_->end = finished_->end ? finished_->end : latest->end;
 }
 
+Result<> Resident::secure(const Holds& holds) {
+  // On the coordinator's machine, they are in that store already.
+  if (host()->site().setup().route().address().empty()) {
+    return {};
+  }
+  std::vector<ObjectId> secured;
+  for (const Hold& hold : holds) {
+    if (pb::Letter request; !std::ranges::binary_search(secured_, secured.emplace_back(*hold))) {
+      request.set_rescue_object(*hold);
+      TRY(host()->ask(main_host, std::move(request)));
+    }
+  }
+  secured_ = std::move(secured);
+  return {};
+}
+
 void Resident::save() {
   constexpr std::size_t largest_state = std::size_t{2000} << 20;
   Result<std::string> state =
       without_throwing([&] { return Result<std::string>(actor_->save().value_or("")); });
+  Holds holds = host()->acquire_named_in(state ? std::string_view(*state) : "");
+  if (const Result<> secured = secure(holds); !secured) {
+    state = Failure(secured.error());
+  }
   if (!state || state->size() > largest_state) {
     if (const std::scoped_lock lock(mutex_); unfinished_) {
       unfinished_->letters.clear();
@@ -370,7 +390,6 @@ void Resident::save() {
             .value());
     return;
   }
-  Holds holds = host()->acquire_named_in(*state);
   const std::scoped_lock lock(mutex_);
   part(unfinished_).state = std::move(*state);
   unfinished_->held_by_state.swap(holds);

@@ -91,6 +91,9 @@ private:
   /// Hands the host what the latest handler has produced, with the state that it has left.
   void finish_handler();
   void save();
+  /// Has the main process's node copy the objects that a saved state names, which would otherwise
+  /// be lost with this actor's node. It blocks meanwhile.
+  Result<> secure(const Holds& holds);
 
   const std::shared_ptr<const Registry> registry_;
   const std::uint64_t key_;
@@ -107,6 +110,8 @@ private:
   bool changed_ = false;
   bool known_changed_ = false;
   bool snapshot_due_ = false;
+  /// In order.
+  std::vector<ObjectId> secured_;
 
   std::mutex mutex_;
   std::list<Work> mailbox_;

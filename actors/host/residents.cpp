@@ -130,13 +130,15 @@ void Residents::dispatch() {
 void Residents::begin_turn(std::uint64_t key, Entry& entry) {
   entry.thread = entry.thread ? std::move(entry.thread) : make_thread_();
   running_.insert(key);
-  entry.thread->post([resident = entry.resident, key] {
+  entry.thread->post([resident = entry.resident, key, uncollected = uncollected_] {
     resident->take_turn();
+    ++*uncollected;
     resident->host()->hand_in({HostRequest::Collect{key, true}});
   });
 }
 
 void Residents::collect(const HostRequest::Collect& request) {
+  *uncollected_ -= request.turn_over ? 1 : 0;
   const auto found = entries_.find(request.resident);
   if (found == entries_.end()) {
     return;
@@ -166,7 +168,7 @@ bool Residents::look() {
     Entry& entry = entries_.at(key);
     found |= send_output(entry, entry.resident->take_output());
   }
-  const bool stuck = !std::exchange(turn_has_ended_, false) && starved();
+  const bool stuck = !std::exchange(turn_has_ended_, false) && *uncollected_ == 0 && starved();
   if (stuck) {
     allowed_threads_ =
         std::min(most_threads, lent_threads_ + std::min(lent_threads_, runnable_.size()));

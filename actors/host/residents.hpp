@@ -78,6 +78,8 @@ private:
 
   std::size_t allowed_threads_;
   bool turn_has_ended_ = false;
+  /// Turns that have ended, of which a busy host has yet to hear.
+  std::shared_ptr<std::atomic<int>> uncollected_ = std::make_shared<std::atomic<int>>();
   /// The fewest idle threads since some were last retired, and the ticks since then.
   std::size_t spare_threads_ = 0;
   unsigned ticks_ = 0;

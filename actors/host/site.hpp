@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "actors/base/machine.hpp"
 #include "actors/directory/letters.hpp"
 #include "actors/interfaces.hpp"
 #include "actors/objects/store_client.hpp"
@@ -27,11 +28,22 @@ public:
   [[nodiscard]] virtual Path folder() const = 0;
   [[nodiscard]] virtual Path output_folder() const = 0;
 
-  // These two block.
+  [[nodiscard]] virtual const pb::ProcessSetup& setup() const = 0;
+
+  // These three block.
+
+  /// The nodes that the run may use. Only a main process can ask.
+  virtual Result<pb::NodeList> nodes() = 0;
   /// Becomes a guest of another run at the standing coordinator.
   virtual Result<std::shared_ptr<HostAccess>> visit(const std::string& run) = 0;
   /// Submits a run that keeps this actor. Only a main process can.
   virtual Result<> detach(const pb::ActorSpec& spec) = 0;
 };
+
+/// The name of the process's node, or of its machine if no node has started it.
+inline std::string node_of(const pb::ProcessSetup& setup) {
+  return setup.allocation().node().empty() || setup.id().number() == 0 ? host_name()
+                                                                       : setup.allocation().node();
+}
 
 }  // namespace troupe

@@ -29,6 +29,10 @@ Result<> set_resources(pb::ActorSpec& spec, const ActorResources& wanted) {
   if (std::isnan(wanted.cpus) || wanted.cpus < 0.001 || wanted.cpus > 100'000) {
     return bad_input("resources.cpus must be from 0.001 to 100000, not {}", wanted.cpus);
   }
+  if (wanted.memory > 0 && wanted.memory < (1 << 20)) {
+    return bad_input("resources.memory is in bytes, and must be at least 1 MiB, not {}",
+                     wanted.memory);
+  }
   pb::Resources& resources = *spec.mutable_resources();
   resources.set_cpus(wanted.cpus);
   if (wanted.memory > 0) {
@@ -42,30 +46,6 @@ Result<> set_resources(pb::ActorSpec& spec, const ActorResources& wanted) {
   spec.set_gpu_share(fraction ? static_cast<std::uint32_t>(wanted.gpus * 1000) : 0);
   resources.mutable_labels()->insert(wanted.labels.begin(), wanted.labels.end());
   return {};
-}
-
-Result<> set_options(pb::ActorSpec& spec, const SpawnOptions& options) {
-  spec.set_max_restarts(options.max_restarts);
-  spec.set_restart_window(to_seconds(options.restart_window));
-  spec.set_start_afresh(options.start_afresh);
-  spec.set_snapshot_interval(
-      options.snapshot_every ? std::max(1e-3, to_seconds(*options.snapshot_every)) : 0);
-  spec.set_own_thread(options.own_thread);
-  spec.set_name(options.name);
-  spec.set_group(options.group);
-  spec.set_packing(options.packing == Packing::apart ? pb::ActorSpec::APART
-                                                     : pb::ActorSpec::TOGETHER);
-  if (options.state) {
-    spec.set_state(*options.state);
-  }
-  if (options.worker) {
-    spec.set_worker(static_cast<std::uint32_t>(std::min<std::size_t>(*options.worker, UINT32_MAX)));
-  }
-  if (!google::protobuf::internal::IsStructurallyValidUTF8(spec.type() + spec.name() +
-                                                           spec.group())) {
-    return bad_input("its type, name and group must be UTF-8");
-  }
-  return options.resources ? set_resources(spec, *options.resources) : Result<>();
 }
 
 Result<ConnectionPtr> connection_to(const std::shared_ptr<HostAccess>& host,
@@ -96,6 +76,30 @@ Result<ConnectionPtr> connection_by_name(const std::shared_ptr<HostAccess>& host
 }
 
 }  // namespace
+
+Result<> set_options(pb::ActorSpec& spec, const SpawnOptions& options) {
+  spec.set_max_restarts(options.max_restarts);
+  spec.set_restart_window(to_seconds(options.restart_window));
+  spec.set_start_afresh(options.start_afresh);
+  spec.set_snapshot_interval(
+      options.snapshot_every ? std::max(1e-3, to_seconds(*options.snapshot_every)) : 0);
+  spec.set_own_thread(options.own_thread);
+  spec.set_name(options.name);
+  spec.set_group(options.group);
+  spec.set_packing(options.packing == Packing::apart ? pb::ActorSpec::APART
+                                                     : pb::ActorSpec::TOGETHER);
+  if (options.state) {
+    spec.set_state(*options.state);
+  }
+  if (options.worker) {
+    spec.set_worker(static_cast<std::uint32_t>(std::min<std::size_t>(*options.worker, UINT32_MAX)));
+  }
+  if (!google::protobuf::internal::IsStructurallyValidUTF8(spec.type() + spec.name() +
+                                                           spec.group())) {
+    return bad_input("its type, name and group must be UTF-8");
+  }
+  return options.resources ? set_resources(spec, *options.resources) : Result<>();
+}
 
 pb::ActorSpec spec_for(const detail::SpawnOrder& order) {
   pb::ActorSpec spec;

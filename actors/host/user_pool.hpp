@@ -42,7 +42,7 @@ public:
 
 private:
   Result<> submit(const detail::RequestType& type, std::string message,
-                  const Slot::Subject& subject, std::shared_ptr<Slot> slot, bool batch);
+                  const Slot::Subject& subject, const std::shared_ptr<Slot>& slot, bool batch);
   /// Waits while too many messages wait for the actor.
   Result<std::shared_ptr<void>> make_room(std::size_t size, const Slot::Subject& subject);
   std::shared_ptr<Slot> watch(bool until_started);
@@ -115,5 +115,6 @@ private:
 
 /// The spec of an actor with the default options.
 pb::ActorSpec spec_for(const detail::SpawnOrder& order);
+Result<> set_options(pb::ActorSpec& spec, const SpawnOptions& options);
 
 }  // namespace troupe

@@ -66,7 +66,7 @@ void JobRun::advance() {
     assigned_nodes_.clear_nodes();
     save_assigned_nodes();
     const auto end = [this] { table_.ended.push_back(run_.id()); };
-    service_ != nullptr ? end() : table_.once_saved.push_back(end);
+    service_ != nullptr ? end() : void(table_.once_saved.emplace_back(end));
     table_.save_is_urgent = true;
   }
 }

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <limits>
+
 #include "actors/experiment/resources.hpp"
 
 namespace troupe {
@@ -30,6 +30,7 @@ void JobTable::set_time(Instant now, double wall_time) {
   state_.wall_time = wall_time;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the run takes it over.
 void JobTable::start(pb::StartJob start) {
   const std::string id = start.opened().admission().run().id();
   JobRun& run = runs_.try_emplace(id, std::move(start), state_).first->second;

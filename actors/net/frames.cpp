@@ -70,6 +70,11 @@ bool send_message(int socket, const google::protobuf::MessageLite& message,
 
 bool receive_message(int socket, google::protobuf::MessageLite& message,
                      std::vector<Fd>* descriptors) {
+  std::string bytes;
+  return receive_frame(socket, bytes, descriptors) && message.ParseFromString(bytes);
+}
+
+bool receive_frame(int socket, std::string& bytes, std::vector<Fd>* descriptors) {
   std::uint32_t size = 0;
   Envelope envelope(&size, sizeof size);
   if (TEMP_FAILURE_RETRY(::recvmsg(socket, &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC)) !=
@@ -86,11 +91,10 @@ bool receive_message(int socket, google::protobuf::MessageLite& message,
       }
     }
   }
-  std::string bytes(size, '\0');
-  return transfer_all(
-             bytes.data(), size,
-             [&](char* data, std::size_t count) { return ::recv(socket, data, count, 0); }) &&
-         message.ParseFromString(bytes);
+  bytes.resize(size);
+  return transfer_all(bytes.data(), size, [&](char* data, std::size_t count) {
+    return ::recv(socket, data, count, 0);
+  });
 }
 
 }  // namespace troupe

@@ -23,6 +23,7 @@ bool send_message(int socket, const google::protobuf::MessageLite& message,
                   std::span<const int> descriptors = {});
 
 /// Blocks for the next message and reads no further. False if the other end is gone.
+bool receive_frame(int socket, std::string& bytes, std::vector<Fd>* descriptors = nullptr);
 bool receive_message(int socket, google::protobuf::MessageLite& message,
                      std::vector<Fd>* descriptors = nullptr);
 

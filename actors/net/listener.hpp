@@ -3,10 +3,10 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
-#include <optional>
 #include "actors/net/address.hpp"
 #include "actors/net/handshake.hpp"
 #include "troupe/workplace.hpp"

@@ -1,5 +1,6 @@
 #include "actors/net/sockets.hpp"
 
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -7,14 +8,13 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
-
-#include <fcntl.h>
 #include <sys/un.h>
 #include <unistd.h>
 #include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <system_error>
+
 #include "actors/base/hash.hpp"
 
 namespace troupe {
@@ -165,9 +165,9 @@ bool use_name(const auto& call, const Fd& socket, const std::string& name) {
 
 }  // namespace
 
-Result<LocalSocket> listen_locally() {
+Result<LocalSocket> listen_locally(const std::string& name) {
   LocalSocket local{Fd(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
-                    "troupe-" + to_hex(random_bytes(12))};
+                    name.empty() ? "troupe-" + to_hex(random_bytes(12)) : name};
   if (!use_name(::bind, local.fd, local.name) || ::listen(local.fd.get(), SOMAXCONN) != 0) {
     return system_failure("cannot create a socket");
   }

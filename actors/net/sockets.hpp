@@ -32,7 +32,8 @@ struct LocalSocket {
   std::string name;
 };
 
-Result<LocalSocket> listen_locally();
+/// With `name`, it fails if another socket has that.
+Result<LocalSocket> listen_locally(const std::string& name = "");
 /// Fails unless whoever listens there is this same user.
 Result<Fd> connect_locally(const std::string& name);
 /// Anyone on the machine can connect to a LocalSocket, so check each connection with this.

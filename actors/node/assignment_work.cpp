@@ -182,6 +182,8 @@ Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCal
   if (plan_.has_service()) {
     return prepare_service(saves);
   }
+  TRY(directory_->unpack_python());
+  *stage_.service.mutable_route() = where_.route;
   if (const pb::Command& command = plan_.processes(0).command();
       !command.argv().empty() && command.argv(0) == "{troupe}") {
     stage_.values["troupe"] = own_program();

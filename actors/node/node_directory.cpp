@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <unistd.h>
 #include <cerrno>
 #include <thread>
 
-#include <unistd.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/node/private_folders.hpp"
@@ -73,11 +73,18 @@ Result<std::shared_ptr<NodeDirectory>> NodeDirectory::open(const Path& folder,
       clear_place(directory->work() / name);
     }
   }
-  TRY(unpack_python_package(directory->python()));
+
   directory->cache_size = cache_size;
   directory->cgroup = claim_memory_cgroup();
   directory->environment = current_environment();
   return directory;
+}
+
+Result<> NodeDirectory::unpack_python() const {
+  const std::scoped_lock one_at_a_time(unpacking);
+  TRY(has_python ? Result<>() : unpack_python_package(python()));
+  has_python = true;
+  return {};
 }
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 
 #include "actors/node/own_launch.hpp"
@@ -23,6 +24,8 @@ struct NodeDirectory {
   [[nodiscard]] Path chunks() const { return folder / "chunks"; }
   [[nodiscard]] Path last_saves() const { return folder / "saves"; }
   [[nodiscard]] Path python() const { return folder / "python"; }
+  /// Puts the Python package there, the first time that a job needs it.
+  Result<> unpack_python() const;
 
   Path folder;
   std::uint64_t cache_size = 0;
@@ -34,6 +37,8 @@ struct NodeDirectory {
   Environment environment;
   /// If the node is a `troupe launch`.
   std::shared_ptr<const OwnLaunch> launch;
+  mutable std::mutex unpacking;
+  mutable bool has_python = false;
 };
 
 /// What a node knows from its link.

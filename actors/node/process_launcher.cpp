@@ -49,8 +49,7 @@ public:
     if (matching_files(directory_->work(), "*/record").empty()) {
       return;
     }
-    make_thread_()->post([directory = directory_, places = places_, store,
-                          calls = std::move(coordinator)] {
+    make_thread_()->post([directory = directory_, places = places_, store, calls = coordinator] {
       for (const std::string& name : matching_files(directory->work(), "*/record")) {
         const Path place = (directory->work() / name).parent_path();
         if (!places->try_lock(place)) {

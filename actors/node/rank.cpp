@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <nlohmann/json.hpp>
 
-#include <csignal>
+#include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/process/bundle.hpp"
 #include "actors/process/crash_handler.hpp"
 #include "actors/process/process_tree.hpp"
 #include "actors/process/service_process.hpp"
@@ -262,6 +264,8 @@ void Rank::take_messages() {
         metrics_.take_report(message);
       } else if (message.contains("imported")) {
         metrics_.expect_reports();
+      } else if (message.contains("cluster")) {
+        sender->send(describe_cluster());
       } else {
         take_checkpoint(message, *sender);
       }
@@ -269,6 +273,17 @@ void Rank::take_messages() {
       assignment_.notes.warn("a message on TROUPE_CHANNEL was not understood");
     }
   }
+}
+
+nlohmann::json Rank::describe_cluster() const {
+  nlohmann::json cluster{{"cpus", plan_.cpus()}, {"program", to_hex(own_program().string())}};
+  // Only the runs of a standing coordinator have a user's name in their ids.
+  if (contains(assignment_.plan.id().run(), '/')) {
+    const pb::Route& route = assignment_.stage.service.route();
+    cluster["route"] = {
+        {"address", route.address()}, {"key", to_hex(route.key())}, {"folder", route.folder()}};
+  }
+  return cluster;
 }
 
 void Rank::take_checkpoint(const nlohmann::json& message, const PythonChannel& sender) {

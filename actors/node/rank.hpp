@@ -59,6 +59,8 @@ private:
   Program::Event attend(Instant deadline, const Cancellation& interruption);
   void take_output(int stream, std::string_view text);
   void take_messages();
+  /// For `troupe.init()` in a job.
+  [[nodiscard]] nlohmann::json describe_cluster() const;
   void take_checkpoint(const nlohmann::json& message, const PythonChannel& sender);
 
   const AssignmentShared& assignment_;

@@ -11,6 +11,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
+
 #include "actors/process/workplace.hpp"
 
 namespace troupe {
@@ -86,6 +87,7 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
   const std::string path = variable_in(environment, "PYTHONPATH").value_or("");
   set_variable(environment, "PYTHONPATH",
                path + (path.empty() ? "" : ":") + directory.python().string());
+
   if (!directory.launch) {
     confine(environment, assignment.allocations(static_cast<int>(process.allocation())));
   } else if (!directory.launch->devices.empty()) {

@@ -26,7 +26,7 @@ struct Stage {
   Path shared_checkpoint_dir;
   pb::Rendezvous rendezvous;
   std::unique_ptr<Framework> framework;
-  /// Only for a process of a service.
+  /// A job's has only the route.
   pb::ProcessSetup service;
 };
 

@@ -37,13 +37,22 @@ public:
   [[nodiscard]] const std::string& name() const override { return socket_; }
 
   Result<pb::PeerAddress> put(std::uint64_t object, std::string_view bytes) override {
+    if (bytes.size() >= smallest_shared_object) {
+      return put_file(object, TRY(memory_file("troupe-object", bytes)), bytes.size());
+    }
     pb::StoreRequest request = store_request(pb::StoreRequest::PUT, join_.run(), object);
     request.set_size(bytes.size());
-    if (bytes.size() < smallest_shared_object) {
-      request.set_bytes(std::string(bytes));
-      return TRY(call(request, {})).address();
+    request.set_bytes(std::string(bytes));
+    return TRY(call(request, {})).address();
+  }
+
+  Result<pb::PeerAddress> put_file(std::uint64_t object, const Fd& file,
+                                   std::uint64_t size) override {
+    if (size < smallest_shared_object) {
+      return put(object, size == 0 ? "" : TRY(map_object(file, size)).bytes());
     }
-    const Fd file = TRY(memory_file("troupe-object", bytes));
+    pb::StoreRequest request = store_request(pb::StoreRequest::PUT, join_.run(), object);
+    request.set_size(size);
     return TRY(call(request, std::array{file.get()})).address();
   }
 
@@ -56,11 +65,15 @@ public:
     return reply.found() ? std::optional(reply.address()) : std::nullopt;
   }
 
-  Result<std::optional<View>> get(std::uint64_t object) override {
+  Result<std::optional<ObjectCache::Content>> content(std::uint64_t object) override {
     Fd socket = TRY(borrow());
-    std::optional<ObjectCache::Content> content =
-        TRY(get_content(socket.get(), join_.run(), object));
+    std::optional<ObjectCache::Content> found = TRY(get_content(socket.get(), join_.run(), object));
     give_back(std::move(socket));
+    return found;
+  }
+
+  Result<std::optional<View>> get(std::uint64_t object) override {
+    std::optional<ObjectCache::Content> content = TRY(this->content(object));
     if (!content) {
       return std::nullopt;
     }

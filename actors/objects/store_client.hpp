@@ -20,11 +20,16 @@ public:
   [[nodiscard]] virtual const std::string& name() const = 0;
   /// Returns where other stores can fetch it.
   virtual Result<pb::PeerAddress> put(std::uint64_t object, std::string_view bytes) = 0;
+  /// The same for what is in shared memory already, which must never change.
+  virtual Result<pb::PeerAddress> put_file(std::uint64_t object, const Fd& file,
+                                           std::uint64_t size) = 0;
   /// The same for a copy of another store's object. Nothing if that store does not have it.
   virtual Result<std::optional<pb::PeerAddress>> fetch(std::uint64_t object,
                                                        const pb::ObjectSource& source) = 0;
   /// Nothing if it is not on this node.
   virtual Result<std::optional<View>> get(std::uint64_t object) = 0;
+  /// The same, without mapping it.
+  virtual Result<std::optional<ObjectCache::Content>> content(std::uint64_t object) = 0;
   /// With their sizes, and the store's address.
   virtual Result<pb::StoreReply> list() = 0;
   virtual void drop(std::uint64_t object) = 0;

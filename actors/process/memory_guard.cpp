@@ -81,6 +81,10 @@ std::uint64_t usable_memory() {
   return static_cast<std::uint64_t>(bytes);
 }
 
+std::uint64_t private_memory_of(pid_t process) {
+  return number_after(content_of(fmt::format("/proc/{}/status", process)), "RssAnon:") << 10;
+}
+
 MemoryGuard::MemoryGuard(std::uint64_t limit, const Path& parent_cgroup) : limit_(limit) {
   const Path cgroup = parent_cgroup / fmt::format("troupe-{}", ::getpid());
   // A keeper that was killed may have left one of this name.

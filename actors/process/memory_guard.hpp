@@ -13,6 +13,9 @@ Path claim_memory_cgroup();
 /// The machine's memory, or its cgroup's limit if that is less.
 std::uint64_t usable_memory();
 
+/// What one process uses, without the files and the shared memory that it maps.
+std::uint64_t private_memory_of(pid_t process);
+
 /// Limits the memory of a keeper's processes: with a cgroup if it can make one, or else by polling.
 class MemoryGuard {
 public:

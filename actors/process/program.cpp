@@ -27,15 +27,7 @@ constexpr std::size_t crash_report_lines = 20;
 // A keeper that takes longer than this is frozen, and is killed itself.
 constexpr Duration keeper_patience = 10s;
 
-/// These two return the end that Troupe reads, and the end that the program writes.
-Result<std::pair<Fd, Fd>> open_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) {
-    return system_failure("cannot create a pipe");
-  }
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
-}
-
+/// Returns the end that Troupe reads, and the end that the program writes.
 Result<std::pair<Fd, Fd>> open_terminal(const winsize& size) {
   constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
   Fd ours(::posix_openpt(flags));

@@ -31,7 +31,7 @@ caf::error explain_exception(caf::scheduled_actor* self, std::exception_ptr& thr
 
 class Caller final : public caf::event_based_actor {
 public:
-  using Start = std::function<void(Supervision&, std::function<void()>)>;
+  using Start = std::function<void(Supervision&, const std::function<void()>&)>;
 
   Caller(caf::actor_config& config, Start start)
       : event_based_actor(config), start_(std::move(start)), supervision_(*this) {}

@@ -104,14 +104,14 @@ inline constexpr bool accepts = caf::response_type<typename Peer::signatures, Re
 
 /// Starts an actor that lives until `start` has called the function that it is given.
 void spawn_caller(Services& services,
-                  std::function<void(Supervision&, std::function<void()> quit)> start);
+                  std::function<void(Supervision&, const std::function<void()>& quit)> start);
 
 /// As `Actor::ask`, for code that is not an actor. `then` is called on an actor's thread.
 template <class Reply, class Peer, class... Request>
   requires accepts<Peer, Request...>
 void ask_from_outside(Services& services, const Peer& peer, RetryPolicy policy,
                       std::type_identity_t<Answer<Reply>> then, Request... request) {
-  spawn_caller(services, [=, peer = caf::actor_cast<caf::actor>(peer),
+  spawn_caller(services, [=, then = std::move(then), peer = caf::actor_cast<caf::actor>(peer),
                           content = caf::make_message(std::move(request)...)](
                              Supervision& caller, const std::function<void()>& quit) {
     caller.ask<Reply>(peer, policy, content, [then, quit](Result<Reply> reply) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+
 #include "actors/runtime/executor.hpp"
 #include "actors/runtime/shared_parameters.hpp"
 #include "troupe/registry.hpp"

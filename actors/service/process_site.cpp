@@ -108,6 +108,13 @@ std::invoke_result_t<Use> ProcessSite::with_coordinator(const Use& use) {
   return use();
 }
 
+Result<pb::NodeList> ProcessSite::nodes() {
+  pb::ListNodes question;
+  question.set_node_group(setup_.run().spec().node_group());
+  const std::scoped_lock lock(client_mutex_);
+  return client_.call<pb::NodeList>({.deadline = 2s, .tries = 1}, question);
+}
+
 Result<pb::ActorList> ProcessSite::find_service(const std::string& run) {
   pb::ListActors request;
   request.set_run(run);

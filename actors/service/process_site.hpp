@@ -25,8 +25,12 @@ public:
   NodeObjects& objects() override;
   [[nodiscard]] Path folder() const override { return setup_.folder(); }
   [[nodiscard]] Path output_folder() const override;
+  [[nodiscard]] const pb::ProcessSetup& setup() const override { return setup_; }
+  Result<pb::NodeList> nodes() override;
   Result<std::shared_ptr<HostAccess>> visit(const std::string& run) override;
   Result<> detach(const pb::ActorSpec& spec) override;
+  /// Fails unless that run is going on, and keeps actors.
+  Result<pb::ActorList> find_service(const std::string& run);
   /// To the standing coordinator. `libraries` are the plugins, by their SHA-256.
   Result<> submit(const pb::Submit& request, const std::map<std::string, std::string>& libraries);
 
@@ -36,7 +40,6 @@ private:
   /// Calls `use` with `client_` linked to the standing coordinator.
   template <class Use>
   std::invoke_result_t<Use> with_coordinator(const Use& use);
-  Result<pb::ActorList> find_service(const std::string& run);
 
   Runtime& runtime_;
   const pb::ProcessSetup setup_;

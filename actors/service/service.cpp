@@ -53,7 +53,7 @@ private:
         },
         [this](pb::Progress& progress) {
           if (progress.has_actors()) {
-            *setup_.mutable_run()->mutable_actors() = progress.actors();
+            *setup_.mutable_run()->mutable_actors() = actor_news_.emplace(progress).actors();
           }
           link_.tell(std::move(progress));
         },
@@ -106,6 +106,8 @@ private:
       start();
     } else if (pool_) {
       pool_->attached();
+      // The actor host speaks only of changes.
+      actor_news_ ? link_.tell(*actor_news_) : void();
       for (const pb::Location& place : std::exchange(places_, {})) {
         pb::Notice notice;
         *notice.mutable_place() = place;
@@ -217,6 +219,7 @@ private:
   ActorHost actors_;
   std::optional<WorkerPool> pool_;
   std::optional<pb::Run> result_;
+  std::optional<pb::Progress> actor_news_;
 };
 
 }  // namespace

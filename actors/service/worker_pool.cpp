@@ -97,7 +97,8 @@ void WorkerPool::note(const pb::WorkerNews& news) {
 
 void WorkerPool::note(const pb::PendingReason& reason) {
   pending_ = reason;
-  if (std::ranges::any_of(members_, [this](const auto& entry) {
+  // A driver that asks on demand asks for more than there is, and uses what it gets.
+  if (!setup_.spec.workers_on_demand() && std::ranges::any_of(members_, [this](const auto& entry) {
         return entry.second.stage == Stage::queued && wishes_.contains(entry.second.slot);
       })) {
     notify("an actor waits for its resources: " + reason.reason());
@@ -132,6 +133,9 @@ void WorkerPool::refuse(std::size_t slot, const std::string& why) {
 void WorkerPool::open(const Result<pb::PoolShape>& shape) {
   if (!shape) {
     fail_if_deserted("the pool manager failed: " + shape.error().text());
+    return;
+  }
+  if (setup_.spec.workers_on_demand()) {
     return;
   }
   const pb::Experiment& experiment = setup_.spec.experiment();
@@ -471,8 +475,8 @@ const pb::Resources& WorkerPool::resources_of(const Member& member) const {
 
 bool WorkerPool::any_member(Stage first, Stage last) const {
   return std::ranges::any_of(members_, [&](const auto& entry) {
-    return entry.second.slot < first_wish_slot && entry.second.stage >= first &&
-           entry.second.stage <= last;
+    return (entry.second.slot < first_wish_slot || setup_.spec.workers_on_demand()) &&
+           entry.second.stage >= first && entry.second.stage <= last;
   });
 }
 

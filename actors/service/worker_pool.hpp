@@ -100,7 +100,7 @@ private:
   void remind_if_waiting(Duration delay, std::uint64_t reminder);
   Member* find(std::uint64_t number);
   [[nodiscard]] const pb::Resources& resources_of(const Member& member) const;
-  /// Leaves out those that were wished for.
+  /// Leaves out those that were wished for, unless the run has no others.
   [[nodiscard]] bool any_member(Stage first, Stage last) const;
   [[nodiscard]] const pb::Pool& settings() const { return setup_.spec.experiment().pool(); }
   static std::string describe(const Member& member);

@@ -4,6 +4,7 @@
 #include "actors/host/driver.hpp"
 #include "actors/node/frameworks.hpp"
 #include "actors/scheduler/autoscaler/pool_managers.hpp"
+#include "actors/tasks/task_manager.hpp"
 #include "actors/trainer/optimizers/optimizers.hpp"
 #include "actors/trainer/schedules/schedules.hpp"
 #include "actors/trainer/strategies/strategies.hpp"
@@ -36,6 +37,7 @@ Registry builtin_parts() {
 
   register_actor_host(registry);
   register_driver(registry);
+  register_task_manager(registry);
   register_trainer(registry);
   register_worker(registry);
   return registry;

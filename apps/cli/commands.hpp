@@ -43,6 +43,8 @@ struct RunOptions {
   std::vector<std::string> words;
   /// For `troupe evaluate`.
   std::optional<ScoringOptions> scoring;
+  /// The run serves a Python script, which tells the user how it ends.
+  bool for_script = false;
 };
 
 struct CorpusOptions {
@@ -110,6 +112,11 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
                             const CoordinatorOptions& options);
 Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
                        const WorkerOptions& options);
+/// `words` are all but "python".
+Result<int> run_python(Process& process, std::span<const std::string> words);
+/// What `troupe.init()` starts.
+inline constexpr std::string_view script_helper_role = "script-helper";
+Result<int> run_script_helper(Process& process);
 Result<int> run_service_process(Process& process);
 Result<int> list_nodes(Process& process, const EndpointOptions& endpoint);
 Result<int> drain_node(Process& process, const EndpointOptions& endpoint, const std::string& node,

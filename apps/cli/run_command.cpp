@@ -99,7 +99,8 @@ Result<Submission> read_run(Process& process, const RunOptions& options, bool st
                           .state_folder = options.folder.empty() ? "troupe-runs" : options.folder,
                           .content = std::move(content),
                           .private_overrides = options.private_overrides,
-                          .notes_inputs = submits && !options.scoring},
+                          .notes_inputs = submits && !options.scoring && !options.for_script,
+                          .workers_on_demand = options.for_script},
                          process.registry());
 }
 
@@ -154,6 +155,7 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
   if (options.fresh) {
     hooks.to_resume = "the same command without --fresh";
   }
+  hooks.quiet = options.for_script;
   return follow_run(process, client, endpoint, options, std::move(submission), std::move(hooks));
 }
 

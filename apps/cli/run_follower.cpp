@@ -331,7 +331,7 @@ private:
               hooks_.quiet ? ""
                            : run_as_text(run_, trials_,
                                          evaluations - std::min(evaluations, evaluations_before_)));
-    if (run_.status() == pb::Run::SUCCEEDED) {
+    if (run_.status() == pb::Run::SUCCEEDED || options_.for_script) {
       return 0;
     }
     if (!run_.error().empty()) {

@@ -166,6 +166,7 @@ Result<int> show_schedule(Process& process, const ScheduleOptions& options) {
       options.base_rates.empty() ? std::vector<double>(plan->groups, plan->base_lr.value_or(NAN))
                                  : options.base_rates;
   std::vector<std::vector<StepSize>> groups;
+  groups.reserve(rates.size());
   for (const double rate : rates) {
     groups.push_back(TRY(follow(
         process, *plan, {{rate, plan->momentum}, plan->maximizes, groups.size(), rates.size()},

@@ -197,7 +197,7 @@ void configure(httplib::Server& server, AccessGuard guard,
           // Each of the server's threads would otherwise keep the memory of its largest answer,
           // which is tens of MiB for a large search.
           if (Clock::now() - began > slow_answer) {
-            ::malloc_trim(0);
+            std::ignore = ::malloc_trim(0);
           }
           --audience->answering;
         } else {

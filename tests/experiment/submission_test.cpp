@@ -162,8 +162,8 @@ TEST_CASE("a run that 0.1.0 stored has the traits that its parts would record no
            "pool: {type: ssh, params: {hosts: [x], program: x}}",
            "tune: {searcher: grid, space: {i: [1, 2]}}",
            "tune: {searcher: random, space: {i: [1, 2]}}",
-           "tune: {metric: speed, searcher: {type: hybrid_parallel, params: {dp_degree: auto, "
-           "model_cfg: {num_layers: 2, global_batch_size: 2}}}}",
+           ("tune: {metric: speed, searcher: {type: hybrid_parallel, params: {dp_degree: auto, "
+            "model_cfg: {num_layers: 2, global_batch_size: 2}}}}"),
        }) {
     INFO(settings);
     pb::RunSpec spec =

@@ -22,7 +22,9 @@ def start_example(lab, name, *flags, **settings):
 def write_texts(lab, files, words_each, vocabulary):
     """Returns the inputs as a setting, and the right result."""
     chance = random.Random(1)
-    texts = [[f"wörd{chance.randrange(vocabulary)}" for _ in range(words_each)] for _ in range(files)]
+    texts = [
+        [f"wörd{chance.randrange(vocabulary)}" for _ in range(words_each)] for _ in range(files)
+    ]
     for number, words in enumerate(texts):
         mark, space = [("", " "), ("\ufeff", "\r\n"), ("\ufeff\n", " \t ")][number % 3]
         lab.write(f"{number}.txt", mark + space.join(words))
@@ -34,7 +36,9 @@ def write_texts(lab, files, words_each, vocabulary):
 def test_the_examples_give_their_answers(lab, coordinator, pool):
     flags = flags_for(pool, coordinator)
     inputs, right = write_texts(lab, 5, 20_000, 50_000)
-    assert start_example(lab, "word_count", *flags, inputs=inputs).finish()["actor"]["result"] == right
+    assert (
+        start_example(lab, "word_count", *flags, inputs=inputs).finish()["actor"]["result"] == right
+    )
     missing = start_example(lab, "word_count", "--fresh", *flags, inputs="[none.txt]")
     assert "cannot read none.txt" in missing.finish(1)["error"]
     for members, length in [(4, 10_000_000), (1, 5), (7, 3)]:
@@ -61,26 +65,38 @@ def test_word_count_gives_the_same_answer_when_a_reducer_dies(lab):
 def test_a_named_service_outlives_its_creator_and_every_process(lab, coordinator, pool):
     flags = [*coordinator.flags, *flags_for(pool, coordinator) * (pool != "cluster")]
     coordinator.add_worker("node")
-    lab.environment |= {"TROUPE_COORDINATOR": coordinator.address, "TROUPE_KEY_FILE": str(coordinator.key_file)}
+    lab.environment |= {
+        "TROUPE_COORDINATOR": coordinator.address,
+        "TROUPE_KEY_FILE": str(coordinator.key_file),
+    }
 
     def submit(model, score, status=0):
         command = [BUILT / "named_service/submit_score", model, str(score)]
-        done = subprocess.run(command, env=lab.environment, check=False, capture_output=True, text=True, timeout=100)
+        done = subprocess.run(
+            command, env=lab.environment, check=False, capture_output=True, text=True, timeout=100
+        )
         assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
     assert "leaderboard" in submit("a", 1, status=1)
     start_example(lab, "named_service", *flags).finish()
     assert submit("a", 2) == "a 2\n"
-    assert "its name is taken" in start_example(lab, "named_service", "--fresh", *flags).finish(1)["error"]
+    assert (
+        "its name is taken"
+        in start_example(lab, "named_service", "--fresh", *flags).finish(1)["error"]
+    )
     coordinator.process.kill()
     coordinator.restart()
     assert submit("b", 1) == "a 2\nb 1\n"
+    wait_until(lambda: coordinator.ask("status", "leaderboard")["actor"]["alive"] == 1, "its count")
     for role in ("worker-process", "main-process"):
         victims = lab.processes(role)
         for pid in victims:
             os.kill(pid, signal.SIGKILL)
-        wait_until(lambda role=role, victims=victims: not set(victims) & set(lab.processes(role)), "them to end")
+        wait_until(
+            lambda role=role, victims=victims: not set(victims) & set(lab.processes(role)),
+            "them to end",
+        )
         assert submit("a", 1) == "a 2\nb 1\n"
     coordinator.ask("cancel", "leaderboard")
     assert "leaderboard" in submit("a", 1, status=1)
@@ -88,7 +104,7 @@ def test_a_named_service_outlives_its_creator_and_every_process(lab, coordinator
 
 @pytest.fixture
 def triangle(namespaces, lab):
-    """Three network namespaces: `head` routes for nobody, and `a` and `b` have a wire of their own."""
+    """Three network namespaces. `head` routes for nobody; `a` and `b` have their own wire."""
     names = {side: f"troupe-{lab.mark[:8]}-{side}" for side in ("head", "a", "b")}
 
     def ip(side, line):

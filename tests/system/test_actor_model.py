@@ -104,7 +104,7 @@ def test_a_crash_is_charged_to_the_guilty_alone(coordinator, start, pool):
         "guilty": "",
         "innocent": f"{6 << 20} of m",
         "unsaved": "the actor 'unsaved' has failed: "
-        f"it has no save hook to keep its state, and {CRASH}",
+        f"it has no save hook to keep its state, and {CRASH} in the actor 'guilty'",
         "fresh": "",
         "rare": "",
         "spread": "yes",
@@ -182,7 +182,9 @@ def test_objects_and_large_messages(coordinator, start, pool):
 def test_objects_are_freed_and_spilled_and_a_full_store_says_so(lab, start):
     lab.environment |= {"TROUPE_OBJECT_MEMORY": "32MiB", "TROUPE_OBJECT_DISK": "32MiB"}
     said = lines_of(start("churns"))
-    assert "the driver cannot store an object: the node's object store has no room" in said.pop("full")
+    assert "the driver cannot store an object: the node's object store has no room" in said.pop(
+        "full"
+    )
     assert said == {
         "last": f"{2 << 20} of c",
         "spilled": f"{4 << 20} of k",
@@ -201,6 +203,14 @@ def test_an_object_whose_node_has_died_is_reported_as_lost(lab, coordinator, sta
     said = lines_of(run)
     assert "no node has the labels node=b" in said["maker"]
     assert "every node that had it has been lost" in said["lost"]
+
+
+def test_an_object_in_a_saved_state_survives_its_node(lab, coordinator, start):
+    nodes = {name: coordinator.add_worker(name, cpus=2) for name in "ab"}
+    run = start("saves_an_object", *coordinator.flags)
+    nodes[lab.await_lines("made")[0]].kill()
+    lab.write("go", "")
+    assert lines_of(run) == {"kept": f"{1 << 20} of s"}
 
 
 def test_an_actor_with_a_process_of_its_own(start):
@@ -224,7 +234,13 @@ def test_placement_by_label_group_and_gpu(coordinator, start):
 def run_program(lab, *arguments, prefix=()):
     command = [*prefix, BUILD / "tests/local_session", *arguments]
     return subprocess.run(
-        command, env=lab.environment, cwd=lab.folder, check=False, capture_output=True, text=True, timeout=60
+        command,
+        env=lab.environment,
+        cwd=lab.folder,
+        check=False,
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
 
 

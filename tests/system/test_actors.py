@@ -71,8 +71,8 @@ def test_an_item_that_kills_its_workers_fails_alone(lab, coordinator, script, po
     result = lab.run(*flags_for(pool, coordinator))["actor"]["result"]
     assert result["numbers"] == [-1 if i in (123, 321) else i for i in range(500)]
     assert (
-        "lost three times; the last time, the actor 'counter' has ended: its worker was killed by SIGSEGV"
-        in result["said"]["killer"]
+        "lost three times; the last time, the actor 'counter' has ended: "
+        "its worker was killed by SIGSEGV" in result["said"]["killer"]
     )
     assert result["said"]["thrower"].endswith("testing.Peek: thrown on request")
 

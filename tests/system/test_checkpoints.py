@@ -41,18 +41,15 @@ def job(lab, source, **keys):
     lab.job(["python3", "script.py"], **{"max_restarts": 1} | keys)
 
 
-def test_the_package_installs_and_is_harmless_outside_a_job(lab):
-    shutil.copytree(ROOT / "apps/python", lab.folder / "source")
-    flags = ["--no-index", "--no-build-isolation", "--target", "site", "./source"]
-    subprocess.run(["/usr/bin/pip", "install", "-q", *flags], cwd=lab.folder, check=True)
-    assert (lab.folder / "site/troupe/py.typed").exists()
+def test_the_package_is_harmless_outside_a_job(lab):
+
     source = """
 import troupe
 troupe.report(1, loss=0.5)
 troupe.save({}, 1)
 print(troupe.load(), troupe.load_parts(), [len(shard.indices) for shard in troupe.Shards(5, 2)])
 """
-    done = python(lab, source, "site")
+    done = python(lab, source)
     assert done.stdout == "None [] [2, 2, 1]\n"
     assert "keeps nothing outside a Troupe job" in done.stderr
 

@@ -37,7 +37,9 @@ def check_commands(lab, ask, run):
         {"x": x, "pad": PAD} for x in range(TRIALS, 0, -1)
     ]
     assert ask("status", "test") == run
-    assert ask("status") == {"runs": [run]}
+    [listed] = ask("status")["runs"]
+    assert (listed["id"], listed["status"]) == (run["id"], run["status"])
+    assert PAD not in str(listed)
     assert f"{TRIALS} trials" in lab.stderr
     assert ask("best", "test")["best"]["id"] == LAST
     assert [log["text"] for log in ask("logs", "test", "--trial", LAST)["logs"]] == ["loss: 1\n"]

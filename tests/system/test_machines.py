@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, SANITIZED, Coordinator, Gate, sha, until, wait_until
+from python_scripts import run_script
 from services import Kubernetes, Slurm, Ssh
 
 AWKWARD = "-a b'c\"d $HOME $(PATH) `x` %j"
@@ -78,6 +79,17 @@ def test_jobs_searches_and_plugins_run_there(lab, system):
     actor = {"type": "script", "params": {"name": "basics", "folder": str(lab.folder)}}
     lab.with_plugin({"actor": actor, "pool": system.pool() | {"workers": 2}})
     assert lab.run()["actor"]["result"]["numbers"][1:] == [2, 150_000]
+
+
+def test_a_python_script_gets_its_machines_there(lab, system):
+    lab.write("steps.py", "import os\ndef where():\n    return os.environ['TROUPE_NODE']\n")
+    source = f"""
+        import steps
+        troupe.init(pool={system.pool()!r})
+        [name] = troupe.get(Box.remote().add.remote(run.remote(steps.where)))
+        until(lambda: name in [one["NodeID"] for one in troupe.nodes()])
+        print(troupe.get(run.remote(np.ones, 1_000_000)).sum())"""
+    assert run_script(lab, source) == ["1000000.0"]
 
 
 def test_a_pool_grows_with_the_queue_and_releases_what_is_idle(lab, system):

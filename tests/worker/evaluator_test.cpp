@@ -18,9 +18,8 @@ struct Replication {
 
   static pb::WorkerParams params() {
     pb::WorkerParams params;
-    *params.mutable_experiment() = experiment_from(
-        fmt::format("train: {{objective: {{type: sphere, params: {{dimension: {}}}}}}}",
-                    large_dimension));
+    *params.mutable_experiment() = experiment_from(fmt::format(
+        "train: {{objective: {{type: sphere, params: {{dimension: {}}}}}}}", large_dimension));
     return params;
   }
 

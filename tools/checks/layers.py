@@ -28,6 +28,7 @@ ALLOWED = {
     "directory/": "",
     "objects/": "directory/letters.hpp net/ process/",
     "host/": f"{ACTOR} directory/ experiment/ net/handshake.hpp objects/store_client.hpp process/",
+    "tasks/": "directory/letters.hpp experiment/ host/ net/ process/ process/python/",
     "service/": f"""{ACTOR} client/ experiment/ host/ net/ objects/ process/ trainer/trainer.hpp
         worker/""",
     "worker/": f"{ACTOR} host/ process/ worker/kernels/",
@@ -61,7 +62,7 @@ ALLOWED = {
         node/own_launch.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
-        host/ process/python/channel.hpp runtime/ service/ store/run_folders.hpp store/store.hpp
+        host/ process/python/ runtime/ tasks/ service/ store/run_folders.hpp store/store.hpp
         store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
         tuner/ worker/ worker/objectives/""",
     "apps/": """apps/cli/ experiment/ experiment/submission/ host/ process/

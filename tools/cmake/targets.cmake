@@ -4,6 +4,7 @@ set(TROUPE_SOURCES_PER_UNIT 14)
 
 # Code that decides and waits, rather than computes, gains nothing from -O2, and compiles faster with this.
 set(TROUPE_LIGHT_OPTIMISATION $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TROUPE_SANITIZE}>>>:-O1>)
+set(TROUPE_LEAST_OPTIMISATION $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${TROUPE_SANITIZE}>>>:-Og>)
 
 # troupe_precompile(NAME HEADER...) makes a target that holds these headers, precompiled.
 function(troupe_precompile name)
@@ -55,7 +56,7 @@ function(troupe_library name)
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled)
   else()
     target_compile_options(${name} PRIVATE ${TROUPE_LIGHT_OPTIMISATION}
-                           $<$<AND:$<CONFIG:Release>,$<BOOL:${arg_COLD}>>:-Og>)
+                           $<$<BOOL:${arg_COLD}>:${TROUPE_LEAST_OPTIMISATION}>)
     target_precompile_headers(${name} REUSE_FROM troupe_precompiled_lightly)
   endif()
   set_source_files_properties(${arg_ALONE} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
@@ -69,11 +70,17 @@ function(troupe_embed source file)
 endfunction()
 
 # troupe_embed_files(TARGET FUNCTION PATTERN...) links the files that match into the target, and
-# defines troupe::FUNCTION(), which returns their contents by their names.
+# defines troupe::FUNCTION(), which returns their contents by their names. A file below the first
+# pattern's folder is named by its path from there.
 function(troupe_embed_files target function)
   file(GLOB files ${ARGN})
+  get_filename_component(top ${ARGV2} DIRECTORY)
+  get_filename_component(top ${top} ABSOLUTE)
   foreach(file IN LISTS files)
-    get_filename_component(name ${file} NAME)
+    file(RELATIVE_PATH name ${top} ${file})
+    if(name MATCHES "^\\.\\./")
+      get_filename_component(name ${file} NAME)
+    endif()
     get_filename_component(folder ${file} DIRECTORY)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder})
     string(MAKE_C_IDENTIFIER ${function}_${name} symbol)
@@ -82,9 +89,12 @@ function(troupe_embed_files target function)
   endforeach()
   set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_files.cpp.in ${source})
-  target_sources(${target} PRIVATE ${source})
-  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}"
-                                                   SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}")
+  # Without ccache, which does not see that the assembler reads the files, and would serve old ones.
+  add_library(${function} OBJECT ${source})
+  set_target_properties(${function} PROPERTIES CXX_COMPILER_LAUNCHER "")
+  target_include_directories(${function} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${function}>)
 endfunction()
 
 # At -O2, GCC 12 leaves loops of unknown length alone. These flags change no result.

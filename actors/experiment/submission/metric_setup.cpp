@@ -104,7 +104,7 @@ Result<> check_file(const pb::Metric& metric, const pb::RunSpec& spec) {
     return bad_setting(key, "is for a `job`; `train` gives its metrics itself");
   }
   const pb::Tune& tune = experiment.tune();
-  if (tune.parallel() != 1 && !(traits_of(spec).tunes_layouts() && !tune.has_parallel()) &&
+  if (tune.parallel() != 1 && (!traits_of(spec).tunes_layouts() || tune.has_parallel()) &&
       !is_private(metric.file(), spec) && !metric_file_in_checkpoints(metric, experiment.job())) {
     return bad_setting(key,
                        "trials that run at the same time could read each other's {}. Have the "

@@ -148,7 +148,8 @@ Result<> note_pool_traits(pb::RunSpec& spec, const PoolManager& manager) {
   traits.set_shared_nodes(pool.nodes == PoolTraits::Nodes::shared);
   // A plain training places a node for each worker. All else needs nodes to follow its queue.
   const bool follows_queue = pool.nodes == PoolTraits::Nodes::machines || experiment.has_job() ||
-                             experiment.has_tune() || experiment.pool().has_machines();
+                             experiment.has_tune() || experiment.pool().has_machines() ||
+                             spec.workers_on_demand();
   traits.set_own_machines(manager.uses_other_nodes() && !traits.shared_nodes() && follows_queue);
   return experiment.pool().has_machines() && !traits.own_machines()
              ? bad_setting("pool.workers",
@@ -265,6 +266,7 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   pb::Experiment& experiment = *spec.mutable_experiment() =
       TRY(read_experiment(root, registry, options.standing));
   spec.set_file(options.file);
+  spec.set_workers_on_demand(options.workers_on_demand);
   if (!experiment.has_name()) {
     experiment.set_name(name_from(options.file));
   }

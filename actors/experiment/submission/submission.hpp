@@ -36,6 +36,8 @@ struct SubmissionOptions {
   std::vector<std::string> private_overrides = {};
   /// Whether to note its source and its other inputs, which means reading them all.
   bool notes_inputs = false;
+  /// As in RunSpec.
+  bool workers_on_demand = false;
 };
 
 /// What a coordinator fetches from its client: `OpenRun.start` under "start", and each

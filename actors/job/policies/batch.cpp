@@ -95,7 +95,7 @@ bool BatchPolicy::start(const pb::AllocationGranted& grant) {
   return true;
 }
 
-void BatchPolicy::launch(pb::AssignmentId id, const pb::TrialRecord& record,
+void BatchPolicy::launch(const pb::AssignmentId& id, const pb::TrialRecord& record,
                          const Allocations& allocations) {
   launch_world(id, record, allocations);
 }

@@ -40,7 +40,7 @@ protected:
   /// Called when the job has waited for nodes for longer than its `join_timeout`.
   virtual void give_up(const std::string& why) { run_.stop(pb::Run::FAILED, why); }
   /// Sends the nodes their assignments.
-  virtual void launch(pb::AssignmentId id, const pb::TrialRecord& record,
+  virtual void launch(const pb::AssignmentId& id, const pb::TrialRecord& record,
                       const Allocations& allocations);
   /// Says why the attempt ended, and what follows.
   virtual pb::AttemptRecord judge(pb::TrialRecord& record, const Attempt& attempt);

@@ -50,8 +50,9 @@ void GangPolicy::give_up(const std::string& why) {
 }
 
 /// Nodes that have not been checked first run the node check, in pairs, as an attempt of its own.
-void GangPolicy::launch(pb::AssignmentId id, const pb::TrialRecord& record,
+void GangPolicy::launch(const pb::AssignmentId& given, const pb::TrialRecord& record,
                         const Allocations& allocations) {
+  pb::AssignmentId id = given;
   const pb::JobContext& context = record.context();
   const NodeCheck::Names names = node_names(allocations);
   id.set_check(job().has_node_check() && job().node_check().enabled() &&

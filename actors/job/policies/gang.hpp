@@ -29,7 +29,7 @@ public:
 private:
   pb::AllocationRequest next_request() override;
   void give_up(const std::string& why) override;
-  void launch(pb::AssignmentId id, const pb::TrialRecord& record,
+  void launch(const pb::AssignmentId& given, const pb::TrialRecord& record,
               const Allocations& allocations) override;
   pb::AttemptRecord judge(pb::TrialRecord& record, const Attempt& attempt) override;
   void release(std::uint64_t token, bool again) override;

@@ -49,6 +49,7 @@ Result<std::vector<MachineStatus>> RemoteShells::list_machines() {
            Clock::now() > entry.first;
   });
   std::vector<MachineStatus> machines;
+  machines.reserve(held_.size());
   for (const auto& [name, shell] : held_) {
     machines.push_back({name, shell->host});
   }

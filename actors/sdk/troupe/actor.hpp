@@ -67,20 +67,20 @@ namespace detail {
 
 /// Calls whichever form of `handle` the class has, and returns what that does.
 template <class T, class Request, class... Last>
-auto call_handler(T& actor, const Request& request, Context& context, Last... last)
-    -> decltype(actor.handle(request, context, last...)) {
-  return actor.handle(request, context, std::move(last)...);
+auto call_handler(T& actor, const Request& request, Context& context, Last&&... last)
+    -> decltype(actor.handle(request, context, std::forward<Last>(last)...)) {
+  return actor.handle(request, context, std::forward<Last>(last)...);
 }
 
 template <class T, class Request, class... Last>
-auto call_handler(T& actor, const Request& request, Context& /*context*/, Last... last)
-    -> decltype(actor.handle(request, last...)) {
-  return actor.handle(request, std::move(last)...);
+auto call_handler(T& actor, const Request& request, Context& /*context*/, Last&&... last)
+    -> decltype(actor.handle(request, std::forward<Last>(last)...)) {
+  return actor.handle(request, std::forward<Last>(last)...);
 }
 
 template <class T, class Request, class... Last>
 concept Handles = requires(T& actor, const Request& request, Context& context, Last... last) {
-  call_handler(actor, request, context, last...);
+  call_handler(actor, request, context, std::move(last)...);
 };
 
 /// One request, as its handler's caller sees it.
@@ -100,6 +100,7 @@ public:
   static constexpr std::string_view kind = "actor";
 
   virtual ~AnyActor() = default;
+  [[nodiscard]] virtual std::vector<const RequestType*> requests() const = 0;
   [[nodiscard]] virtual bool answers(std::uint64_t request_kind) const = 0;
   [[nodiscard]] virtual bool saves() const = 0;
 
@@ -124,11 +125,16 @@ public:
     return ((request_kind == type_of<Signatures>().kind) || ...);
   }
 
+  [[nodiscard]] std::vector<const RequestType*> requests() const override {
+    return types_of(Interface<Signatures...>());
+  }
+
   [[nodiscard]] bool saves() const override { return HasSave<T>; }
 
   Result<> start(Context& context, const std::string* state) override {
     // NOLINTNEXTLINE(modernize-make-unique): the class need not be movable.
-    actor_.reset(new T(construct<T>(std::move(params_), context)));
+    actor_.reset(new T(construct<T>(params_, context)));
+
     return state == nullptr ? Result<>() : restore_state(*actor_, *state);
   }
 

@@ -57,8 +57,8 @@ public:
   using error_type = troupe::Error;
 
   expected() = default;
-  expected(unexpected<error_type> failure)
-      : error_(std::move(failure.value())) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  expected(unexpected<error_type> failure) : error_(std::move(failure.value())) {}
   expected(unexpect_t /*tag*/, error_type error) : error_(std::move(error)) {}
 
   [[nodiscard]] bool has_value() const { return !error_; }

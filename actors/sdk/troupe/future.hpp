@@ -1,6 +1,7 @@
 // Results that come later.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -43,7 +44,10 @@ Result<Message> parse(std::string_view bytes) {
   } else {
     Message message;
     if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-      return fail("a message of type {} is damaged", Message::descriptor()->full_name());
+      return fail(
+          "a message of type {} is damaged, or has a `string` that is not UTF-8; use `bytes` for "
+          "that",
+          Message::descriptor()->full_name());
     }
     return message;
   }
@@ -115,9 +119,8 @@ private:
 template <std::ranges::input_range Futures>
 Result<std::size_t> wait_any(const Futures& futures, Duration limit = Duration::max()) {
   std::vector<std::shared_ptr<detail::Outcome>> outcomes;
-  for (const auto& future : futures) {
-    outcomes.push_back(future.outcome());
-  }
+  std::ranges::transform(futures, std::back_inserter(outcomes),
+                         [](const auto& future) { return future.outcome(); });
   return detail::wait_any(outcomes, limit);
 }
 

@@ -37,7 +37,7 @@ Result<> restore_state(T& object, const std::string& bytes) {
 
 /// A class may leave out of its constructor whatever it has no use for.
 template <class T, class Params, class... More>
-T construct(Params params, More&... more) {
+T construct(Params& params, More&... more) {
   if constexpr (std::constructible_from<T, Params&, More&...>) {
     return T(params, more...);
   } else if constexpr (std::constructible_from<T, Params&>) {

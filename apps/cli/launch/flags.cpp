@@ -123,12 +123,13 @@ void add_variables(LaunchFlags& flags) {
 
 }  // namespace
 
-std::optional<std::vector<std::string>> launch_words(std::span<const std::string> words) {
+std::optional<std::vector<std::string>> words_for(std::string_view command,
+                                                  std::span<const std::string> words) {
   std::size_t at = 0;
   while (at < words.size() && words[at].starts_with("--")) {
     at += words[at] == "--coordinator" || words[at] == "--key-file" ? 2 : 1;
   }
-  if (at >= words.size() || words[at] != "launch") {
+  if (at >= words.size() || words[at] != command) {
     return std::nullopt;
   }
   std::vector<std::string> rest(words.begin(), words.end());

@@ -25,8 +25,9 @@ struct LaunchFlags {
   std::vector<std::string> script;
 };
 
-/// The words without `launch`, if that is their command.
-std::optional<std::vector<std::string>> launch_words(std::span<const std::string> words);
+/// The words without `command`, if that is their command.
+std::optional<std::vector<std::string>> words_for(std::string_view command,
+                                                  std::span<const std::string> words);
 
 /// Takes what the words leave open from the `PET_` variables.
 Result<LaunchFlags> parse_launch_flags(std::span<const std::string> words);

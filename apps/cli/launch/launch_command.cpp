@@ -127,7 +127,7 @@ private:
     const std::string name = name_;
     for (int copy = 1;; ++copy) {
       const std::string suffix = copy == 1 ? "" : fmt::format("-{}", copy);
-      const Path folder = first.string() + suffix;
+      Path folder = first.string() + suffix;
       name_ = name + suffix;
       const Result<> taken = process_.become_coordinator(folder, lease);
       if (taken || taken.error().fault != Fault::bad_input || flags_.has("dir") ||

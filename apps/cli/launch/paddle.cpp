@@ -135,7 +135,8 @@ public:
 
   [[nodiscard]] Result<std::optional<double>> number(const Row& row,
                                                      const std::string& name) const {
-    return text(row, name).empty() ? std::nullopt : table_.number(row, *table_.column(name));
+    return text(row, name).empty() ? std::nullopt
+                                   : table_.number(row, table_.column(name).value_or(0));
   }
 
   /// The cells that say which layout the row is of, in their comparable spelling.
@@ -150,7 +151,8 @@ public:
         if (!value && i < standard_dimensions) {
           return Failure(value.error());
         }
-        cell = value && *value ? fmt::format("{}", **value) : cell;
+        const std::optional<double> read = value.value_or(std::nullopt);
+        cell = read ? fmt::format("{}", *read) : cell;
       }
       if (name == "use_recompute" && !cell.empty() && cell != "true" && cell != "false") {
         return bad_input("line {}: {} under {} is neither True nor False", row.line,
@@ -335,8 +337,9 @@ Result<> PaddleTuner::take_results(pb::RunSpec& spec, const Path& file) {
     warnings_.push_back(misfit + ", so it is copied and not resumed");
     return {};
   }
-  const auto points = TRY(make_hybrid_proposer(spec))->candidates();
-  if (const Result<> added = add_known(spec, history, points.value()); !added) {
+  const auto points =
+      TRY(make_hybrid_proposer(spec))->candidates().value_or(std::vector<pb::Point>());
+  if (const Result<> added = add_known(spec, history, points); !added) {
     return unreadable(added.error());
   }
   if (!must_resume_ && spec.hints().known_size() > 0) {

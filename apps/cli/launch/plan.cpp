@@ -76,20 +76,6 @@ Result<> refuse_what_cannot_be_honoured(const LaunchFlags& flags) {
 
 // ---- The command
 
-std::string interpreter(bool here) {
-  if (const auto chosen = environment_variable("PYTHON_EXEC")) {
-    return *chosen;
-  }
-  for (const std::string& place : split(environment_variable("PATH").value_or(""), ':')) {
-    for (const char* name : {"python3", "python"}) {
-      if (here && ::access((Path(place) / name).c_str(), X_OK) == 0) {
-        return name;
-      }
-    }
-  }
-  return "python3";
-}
-
 Result<std::vector<std::string>> command_of(const LaunchFlags& flags) {
   if (flags.script.empty()) {
     return bad_input("name the script to run; see `troupe launch --help`");
@@ -97,7 +83,7 @@ Result<std::vector<std::string>> command_of(const LaunchFlags& flags) {
   const bool here = !flags.has("coordinator");
   std::vector<std::string> command;
   if (!flags.has("no-python") || flags.has("run-path")) {
-    command = {interpreter(here), "-u"};
+    command = {python_to_launch(here), "-u"};
     if (flags.has("module") && !flags.has("run-path")) {
       command.emplace_back("-m");
     } else if (here && !flags.has("dry-run") && !path_exists(flags.script.front())) {
@@ -290,6 +276,20 @@ Node job_of(const LaunchFlags& flags, const std::vector<std::string>& command) {
 }
 
 }  // namespace
+
+std::string python_to_launch(bool here) {
+  if (const auto chosen = environment_variable("PYTHON_EXEC")) {
+    return *chosen;
+  }
+  for (const std::string& place : split(environment_variable("PATH").value_or(""), ':')) {
+    for (const char* name : {"python3", "python"}) {
+      if (here && ::access((Path(place) / name).c_str(), X_OK) == 0) {
+        return name;
+      }
+    }
+  }
+  return "python3";
+}
 
 Result<LaunchPlan> plan_launch(const LaunchFlags& flags) {
   TRY(refuse_what_cannot_be_honoured(flags));

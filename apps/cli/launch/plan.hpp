@@ -34,6 +34,9 @@ struct LaunchPlan {
   std::optional<LaunchEndpoint> rendezvous;
 };
 
+/// PYTHON_EXEC, or else the first Python on PATH if it is to run `here`.
+std::string python_to_launch(bool here);
+
 Result<LaunchPlan> plan_launch(const LaunchFlags& flags);
 
 }  // namespace troupe

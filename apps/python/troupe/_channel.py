@@ -12,7 +12,7 @@ import _socket
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _LENGTH_SIZE = 4
@@ -28,6 +28,23 @@ def os_text(in_hex: str) -> str:
     return os.fsdecode(bytes.fromhex(in_hex))
 
 
+def as_frame(message: Mapping[str, Any]) -> bytes:
+    body = json.dumps(message, ensure_ascii=False).encode("utf-8", "replace")
+    return len(body).to_bytes(_LENGTH_SIZE, sys.byteorder) + body
+
+
+def dial(name: str) -> _socket.socket | None:
+    """Connects to a local socket. None if there is none of that name."""
+    dialled = _socket.socket(_socket.AF_UNIX)
+    try:
+        dialled.settimeout(None)
+        dialled.connect("\0" + name)
+    except OSError:
+        dialled.close()
+        return None
+    return dialled
+
+
 class Channel:
     def __init__(self, connected: _socket.socket) -> None:
         self._end = connected
@@ -41,21 +58,18 @@ class Channel:
     @classmethod
     def connect(cls, name: str) -> Channel | None:
         """Connects to a `PythonListener`. None if there is none of that name."""
-        dialled = _socket.socket(_socket.AF_UNIX)
-        try:
-            dialled.settimeout(None)
-            dialled.connect("\0" + name)
-        except OSError:
-            dialled.close()
-            return None
-        return cls(dialled)
+        dialled = dial(name)
+        return None if dialled is None else cls(dialled)
 
-    def send(self, message: Mapping[str, Any]) -> None:
+    def send(self, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
         """The kernel keeps a frame of up to 32 KiB in one piece, so threads need no lock for it."""
-        body = json.dumps(message, ensure_ascii=False).encode("utf-8", "replace")
-        self._end.sendall(
-            len(body).to_bytes(_LENGTH_SIZE, sys.byteorder) + body, _socket.MSG_NOSIGNAL
-        )
+        frame = as_frame(message)
+        if descriptors:
+            rights = b"".join(number.to_bytes(4, sys.byteorder) for number in descriptors)
+            attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)]
+            frame = frame[self._end.sendmsg([frame], attached, _socket.MSG_NOSIGNAL) :]
+        if frame:
+            self._end.sendall(frame, _socket.MSG_NOSIGNAL)
 
     def receive(self) -> tuple[dict[str, Any], list[int]]:
         """Waits for a message and its descriptors. Raises ClosedError once Troupe has gone."""

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ._program import program
+
 
 class RunError(Exception):
     """The command refused, or could not reach its coordinator."""
@@ -30,14 +32,13 @@ class Run:
         self._flags = [f"--{flag}={value}" for flag, value in places.items() if value]
 
     def _ask(self, command: str, *flags: str, stdin: str = "") -> dict[str, Any]:
-        program = os.environ.get("TROUPE_PROGRAM", "troupe")
-        words = [program, command, "--json", *self._flags, *flags, "--", self.name]
+        words = [program(), command, "--json", *self._flags, *flags, "--", self.name]
         try:
             done = subprocess.run(
                 words, input=stdin, capture_output=True, encoding="utf-8", check=False
             )
         except FileNotFoundError as missing:
-            raise RunError(f"{program} is not on PATH; TROUPE_PROGRAM may name it") from missing
+            raise RunError(f"{program()} is not on PATH; TROUPE_PROGRAM may name it") from missing
         answer: dict[str, Any] = json.loads(done.stdout or "{}")
         if "id" not in answer:
             raise RunError(answer.get("error") or done.stderr)

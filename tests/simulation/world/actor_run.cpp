@@ -33,12 +33,23 @@ public:
   Result<std::shared_ptr<HostAccess>> visit(const std::string& /*run*/) override {
     return fail("there is no other run");
   }
+  [[nodiscard]] const pb::ProcessSetup& setup() const override {
+    return pb::ProcessSetup::default_instance();
+  }
+  Result<pb::NodeList> nodes() override { return pb::NodeList(); }
   Result<> detach(const pb::ActorSpec& /*spec*/) override { return fail("there is no other run"); }
 
   [[nodiscard]] const std::string& name() const override { return store_; }
   Result<pb::PeerAddress> put(std::uint64_t object, std::string_view bytes) override {
     commons_.objects[object] = bytes;
     return pb::PeerAddress();
+  }
+  Result<pb::PeerAddress> put_file(std::uint64_t /*object*/, const Fd& /*file*/,
+                                   std::uint64_t /*size*/) override {
+    return fail("it has no files");
+  }
+  Result<std::optional<ObjectCache::Content>> content(std::uint64_t /*object*/) override {
+    return fail("it has no files");
   }
   Result<std::optional<pb::PeerAddress>> fetch(std::uint64_t /*object*/,
                                                const pb::ObjectSource& /*source*/) override {

@@ -24,6 +24,10 @@ troupe::Result<> measure(const char* plugin, std::size_t size) {
   order.set_text(TROUPE_TRY(pool->put(std::string(size, 'x'))).id());
   const auto actor = TROUPE_TRY(pool->spawn<Measures>("puppet"));
   fmt::print("{}\n", TROUPE_TRY(actor.request(order).get()).text());
+  // Long enough for the coordinator to send this program news of its run.
+  order.set_verb("sleep");
+  order.set_number(0.5);
+  TROUPE_TRY(plugin != nullptr ? actor.request(order).get() : puppet::Said());
   return {};
 }
 

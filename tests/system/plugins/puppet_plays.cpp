@@ -199,6 +199,16 @@ public:
     say("lost", made.get());
   }
 
+  void saves_an_object() {
+    const Ref keeper =
+        pool_.spawn<Obeys>("saving", NoParams(), {.resources = {{.cpus = 0.1}}}).value();
+    const std::string id = ask(keeper, order("put", "s", mebibyte));
+    ask(keeper, order("remember", id));
+    std::ofstream(pool_.folder() / "made") << ask(keeper, order("variable", "TROUPE_NODE")) << '\n';
+    await("go");
+    say("kept", keeper.request(question(order("get", id))).get());
+  }
+
   void own_processes() {
     const Ref shared = spawn("shared");
     const Ref own =
@@ -299,6 +309,7 @@ struct Director {
         {"objects", &Stage::objects},
         {"churns", &Stage::churns},
         {"loses_an_object", &Stage::loses_an_object},
+        {"saves_an_object", &Stage::saves_an_object},
         {"own_processes", &Stage::own_processes},
         {"placement", &Stage::placement}};
     Stage stage(pool);

@@ -1,0 +1,235 @@
+// The task table's actors. An actor is a worker that a task has made, and that runs only its
+// methods.
+
+#include "actors/base/text.hpp"
+#include "actors/tasks/task_table.hpp"
+
+namespace troupe {
+namespace {
+
+/// Further calls wait in the table, and so cost the actor's process no memory.
+constexpr std::size_t most_sent_calls = 1000;
+
+}  // namespace
+
+void TaskTable::add_actor(const TaskPtr& creation) {
+  actors_[creation->id].creation = creation;
+  const Definition& definition = *creation->definition;
+  if (!definition.actor_name.empty() &&
+      !names_.try_emplace({definition.name_space, definition.actor_name}, creation->id).second) {
+    end_actor(creation->id, "its name is taken", true);
+  } else if (definition.detached) {
+    values_.hold(creation->id);
+  }
+}
+
+// ---- Calls
+
+void TaskTable::add_call(const TaskPtr& call) {
+  const auto found = actors_.find(call->definition->actor);
+  if (found != actors_.end() && found->second.end.empty() &&
+      found->second.creation->definition->ordered &&
+      (call->dependencies > 0 || found->second.held.contains(call->caller))) {
+    found->second.held[call->caller].push_back(call);
+  }
+}
+
+void TaskTable::queue_call(const TaskPtr& call) {
+  const auto found = actors_.find(call->definition->actor);
+  if (found == actors_.end() || !found->second.end.empty()) {
+    if (Value* creation = values_.find(call->definition->actor)) {
+      creation->seen = true;
+    }
+    return finish(
+        call, {{found == actors_.end()
+                    ? error_record(Raised::actor_died, "the actor has ended, or is of another run")
+                    : found->second.end}});
+  }
+  PythonActor& actor = found->second;
+  const auto held = actor.held.find(call->caller);
+  if (call->retries > 0) {
+    actor.calls.push_front(call);
+  } else if (held == actor.held.end()) {
+    actor.calls.push_back(call);
+  } else {
+    std::deque<TaskPtr>& calls = held->second;
+    for (; !calls.empty() && calls.front()->stage != Task::Stage::waiting; calls.pop_front()) {
+      actor.calls.push_back(std::move(calls.front()));
+    }
+    if (calls.empty()) {
+      actor.held.erase(held);
+    }
+  }
+  feed(actor);
+}
+
+void TaskTable::feed(PythonActor& actor) {
+  if (!actor.started || !actor.end.empty()) {
+    return;
+  }
+  Process& worker = processes_.at(actor.worker);
+  // A concurrent actor's calls may wait for later ones, so it must be sent them all.
+  const std::size_t most = actor.creation->definition->ordered ? most_sent_calls : SIZE_MAX;
+  for (; !actor.calls.empty() && worker.tasks.size() < most; actor.calls.pop_front()) {
+    if (actor.calls.front()->stage == Task::Stage::queued) {
+      run_on(worker, actor.calls.front());
+    }
+  }
+}
+
+// ---- Lives
+
+void TaskTable::note_created(const TaskPtr& creation, const Record& result) {
+  const auto found = actors_.find(creation->id);
+  if (found == actors_.end() || !found->second.end.empty()) {
+    return;
+  }
+  const Raised raised = header_of(result.bytes).raised;
+  const std::string text(text_in(result.bytes));
+  finish(creation, {result});
+  if (raised == Raised::nothing) {
+    found->second.started = true;
+    return feed(found->second);
+  }
+  if (raised == Raised::unschedulable) {
+    found->second.end = error_record(raised, text);
+  }
+  end_actor(creation->id, "it could not be made: " + text, false);
+}
+
+void TaskTable::keep_state(PythonActor& actor, std::optional<Record> state) {
+  for (const RefId inner : references_in(state ? std::string_view(state->bytes) : "")) {
+    values_.hold(inner);
+  }
+  for (const RefId inner : references_in(actor.state ? std::string_view(actor.state->bytes) : "")) {
+    values_.release(inner);
+  }
+  actor.state = std::move(state);
+}
+
+void TaskTable::lose_actor(Process& worker, Raised raised, const std::string& how) {
+  const auto found = actors_.find(worker.actor);
+  std::deque<TaskPtr> calls = std::exchange(worker.tasks, {});
+  const std::string cause = fmt::format("its process on {} {}", agents_[worker.host], how);
+  std::string error = error_record(Raised::actor_died, "the actor has ended");
+  bool restarts = false;
+  if (found != actors_.end()) {
+    PythonActor& actor = found->second;
+    const TaskPtr creation = actor.creation;
+    actor.worker = 0;
+    actor.started = false;
+    const std::int64_t limit = creation->definition->retries;
+    restarts = actor.end.empty() && raised != Raised::not_started &&
+               (limit < 0 || creation->retries < limit);
+    if (restarts) {
+      ++creation->retries;
+      end_children_of(worker.actor);
+      creation->stage = Task::Stage::waiting;
+      rebuilding_.push_back(creation);
+    } else {
+      end_actor(worker.actor, cause, true);
+    }
+    error = restarts ? error_record(Raised::actor_died,
+                                    fmt::format("{} restarted before it answered: {}",
+                                                the_actor(creation->definition->name), cause))
+                     : actor.end;
+  }
+  for (; !calls.empty(); calls.pop_back()) {
+    const TaskPtr& call = calls.back();
+    if (call->definition->kind == Definition::Kind::actor) {
+      continue;
+    }
+    // A call that waited behind the fatal one spends none of its retries.
+    const bool had_begun =
+        calls.size() == 1 || !restarts || !found->second.creation->definition->ordered;
+    if (restarts && !call->cancelled && call->definition->retries != 0 &&
+        (!had_begun || may_retry(*call))) {
+      call->stage = Task::Stage::queued;
+      found->second.calls.push_front(call);
+    } else {
+      call->cancelled ? fail_task(call, Raised::cancelled, "") : finish(call, {{error}});
+    }
+  }
+}
+
+void TaskTable::end_actor(RefId id, const std::string& why, bool at_once) {
+  const auto found = actors_.find(id);
+  if (found == actors_.end() || found->second.creation->inputs.empty()) {
+    return;
+  }
+  PythonActor& actor = found->second;
+  const TaskPtr creation = actor.creation;
+  const Definition& definition = *creation->definition;
+  if (actor.end.empty()) {
+    actor.end = error_record(Raised::actor_died, fmt::format("{} has ended: {}",
+                                                             the_actor(definition.actor_name.empty()
+                                                                           ? definition.name
+                                                                           : definition.actor_name),
+                                                             why));
+  }
+  finish(creation, {{actor.end}});
+  creation->dependencies = 0;
+  creation->arguments = {};
+  std::ranges::for_each(std::exchange(creation->inputs, {}),
+                        [this](RefId input) { values_.release(input); });
+  keep_state(actor, std::nullopt);
+  const auto name = names_.find({definition.name_space, definition.actor_name});
+  const bool had_name = name != names_.end() && name->second == id;
+  if (had_name) {
+    names_.erase(name);
+  }
+  if (definition.detached && (had_name || definition.actor_name.empty())) {
+    values_.release(id);
+  }
+  if (actor.worker != 0) {
+    Process& worker = processes_.at(actor.worker);
+    dismiss(worker, at_once || (!worker.tasks.empty() && scripts_.at(worker.script).ended));
+  }
+  std::deque<TaskPtr> calls = std::exchange(actor.calls, {});
+  for (const auto& [caller, held] : std::exchange(actor.held, {})) {
+    calls.insert(calls.end(), held.begin(), held.end());
+  }
+  for (const TaskPtr& call : calls) {
+    if (Value* value = values_.find(id)) {
+      value->seen = true;
+    }
+    finish(call, {{actor.end}});
+  }
+  end_children_of(id);
+}
+
+void TaskTable::end_children_of(RefId id) {
+  for (const auto& [other, actor] : actors_) {
+    if (actor.creation->ancestor == id && !actor.creation->definition->detached) {
+      end_actor(other, "the actor that started it has ended", false);
+    }
+  }
+}
+
+pb::ActorList TaskTable::actors() const {
+  pb::ActorList list;
+  for (const auto& [id, actor] : actors_) {
+    const Definition& definition = *actor.creation->definition;
+    // The directory lists the C++ ones.
+    if (!definition.native.empty() || !actor.end.empty()) {
+      continue;
+    }
+    pb::ActorList::Entry& row = *list.add_actors();
+    row.set_id(id);
+    row.set_name(definition.actor_name);
+    row.set_type(definition.name);
+    row.set_restarts(actor.creation->retries);
+    std::size_t queued = actor.calls.size();
+    if (const auto worker = processes_.find(actor.worker); worker != processes_.end()) {
+      row.set_node(agents_.at(worker->second.host));
+      row.set_pid(worker->second.pid);
+      queued += std::max<std::size_t>(worker->second.tasks.size(), 1) - 1;
+    }
+    row.set_queued(static_cast<std::uint32_t>(queued));
+    const char* beginning = actor.worker == 0 ? "pending" : "starting";
+    row.set_state(actor.started ? "running" : (row.restarts() > 0 ? "restarting" : beginning));
+  }
+  return list;
+}
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+"""What the running task knows of itself. A script has the defaults."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Origin(NamedTuple):
+    """What a task or an actor was started with. Those that it starts inherit some of this."""
+
+    variables: dict[str, str] = {}  # noqa: RUF012
+    amounts: dict[str, float] = {}  # noqa: RUF012
+    group: Any = None
+    captures: bool = False
+
+
+class Self:
+    origin = Origin()
+    namespace = ""
+    gpus: tuple[str, ...] = ()
+    # For an actor: its id, and that of its definition.
+    actor = definition = 0
+    actor_name: str | None = None
+    is_worker = False
+
+
+task: ContextVar[int] = ContextVar("task", default=0)
+
+
+def origin() -> Origin:
+    return Self.origin

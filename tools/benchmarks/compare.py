@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dashboards import DashboardBench
 from launchers import LaunchBench
+from pythons import PythonBench
 from searches import SearchBench
 from sweeps import SweepBench
 
@@ -41,6 +42,11 @@ def calls(name: str, unit: str, mode: str, target: float) -> Row:
     return Row(name, unit, ("actor_rate", mode), "Ray", ("peer_rate", "ray-calls", mode), target)
 
 
+def python(name: str, unit: str, figure: str, target: float) -> Row:
+    ours, theirs = (("python_figure", system, figure) for system in ("troupe", "ray"))
+    return Row(f"Python, {name}", unit, ours, "Ray", theirs, target, not unit.endswith("/s"))
+
+
 def launcher(name: str, unit: str, method: str, target: float) -> Row:
     return Row(name, unit, (method, "troupe"), "torchrun", (method, "torchrun"), target, True)
 
@@ -54,6 +60,15 @@ def dashboard(name: str, unit: str, ours: Measurement, limit: str) -> Row:
 
 
 ROWS = [
+    python("calls to an actor, one at a time", "calls/s", "call", 8),
+    python("calls between two actors", "calls/s", "between", 8),
+    python("calls to an actor, 1,000 at a time", "calls/s", "calls", 20),
+    python("tasks, one at a time", "tasks/s", "task", 10),
+    python("tasks, 1,000 at a time", "tasks/s", "tasks", 20),
+    python("`put` of 100 MB", "puts/s", "put", 3),
+    python("a new actor, to its first reply", "actors/s", "new", 20),
+    python("from importing to the first result", "ms", "first", 10),
+    python("memory, idle after a task", "MiB", "memory", 5),
     training("rastrigin", "threads", "numpy", 5),
     training("rastrigin", "threads", "Ray", 20),
     training("rastrigin", "threads", BARE, 0.7),
@@ -173,6 +188,7 @@ def main() -> int:
         LaunchBench(options.troupe, options.torch_python),
         SearchBench(options.troupe, options.torch_python),
         DashboardBench(options.troupe),
+        PythonBench(options.troupe, options.seconds),
     ]
 
     @functools.cache

@@ -165,7 +165,7 @@ class Echo:
         return value
 
     def call(self, other: Any, count: int) -> list[int]:
-        import ray  # noqa: PLC0415
+        import ray
 
         return [ray.get(other.echo.remote(i)) for i in range(count)]
 

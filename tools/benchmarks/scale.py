@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measurements import cpu_seconds, memory_mib, read_line, running
+from measurements import cpu_seconds, memory_mib, pss_mib, read_line, running
 
 NODES = 1000
 WORKERS = 256
@@ -250,6 +250,43 @@ def many_actors(cluster: Cluster) -> Iterator[Figure]:
     yield Figure(f"{name}: until all have answered, s", figures["seconds"])
 
 
+def many_tasks(cluster: Cluster) -> Iterator[Figure]:
+    """They all wait for one that sleeps, so that the run holds them at once."""
+    script = """if True:
+        import os, sys, time, troupe
+        nothing = troupe.remote(lambda gate: None)
+        troupe.get(nothing.remote(0))
+        print(flush=True), input()
+        def sleep():
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+        gate = troupe.remote(sleep).remote()
+        results = [nothing.remote(gate) for _ in range(1_000_000)]
+        troupe.nodes()
+        print(flush=True), input()
+        open("go", "w").close()
+        start = time.monotonic()
+        troupe.get(results)
+        print(time.monotonic() - start)"""
+    variables = os.environ | {"PYTHON_EXEC": sys.executable}
+    with running(
+        cluster.troupe, "python", "-c", script, cwd=cluster.folder, env=variables
+    ) as process:
+        sizes = []
+        for _ in range(2):
+            read_line(process)
+            sizes.append(pss_mib([process.pid]))
+            print(file=process.stdin, flush=True)
+        seconds = float(read_line(process))
+    name = "A million waiting tasks"
+    yield Figure(
+        f"{name}: the memory of all processes for each, bytes",
+        (sizes[1] - sizes[0]) * 2**20 / 1e6,
+        at_most=1024,
+    )
+    yield Figure(f"{name}: the time to run them, s", seconds)
+
+
 def large_objects(cluster: Cluster) -> Iterator[Figure]:
     """Nodes of one network namespace would share their memory, so one gets another."""
     holder = cluster.start("worker", prefix=["unshare", "--net", "sh", "-c", "exec sleep 3600"])
@@ -292,11 +329,21 @@ def large_objects(cluster: Cluster) -> Iterator[Figure]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/bench scale", description=__doc__)
     parser.add_argument("--troupe", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("words", nargs="*", help="nodes, workers, parameters, trials, actors or objects")
+    parser.add_argument(
+        "words", nargs="*", help="nodes, workers, parameters, trials, actors, tasks or objects"
+    )
     options = parser.parse_args()
     print("| | Measured | Target |\n|---|---|---|")
     figures = []
-    for measure in (many_nodes, many_workers, many_parameters, many_trials, many_actors, large_objects):
+    for measure in (
+        many_nodes,
+        many_workers,
+        many_parameters,
+        many_trials,
+        many_actors,
+        many_tasks,
+        large_objects,
+    ):
         if any(word in measure.__name__ for word in options.words or [""]):
             with contextlib.ExitStack() as cleanup:
                 for figure in measure(Cluster(options.troupe, cleanup)):

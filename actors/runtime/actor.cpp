@@ -38,7 +38,7 @@ public:
 
   caf::behavior make_behavior() override {
     std::exchange(start_, nullptr)(supervision_, [this] { quit(); });
-    return {[](caf::unit_t) {}};
+    return {[](const caf::unit_t&) {}};
   }
 
   void on_exit() override { supervision_.clear(); }

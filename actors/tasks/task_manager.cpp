@@ -18,6 +18,7 @@ constexpr Duration first_script_limit = 1min;
 /// While a worker has a long queue, its results gather for this long. Waking for each of them would
 /// cost more than the calls do.
 constexpr Duration gathering_time = 100us;
+constexpr Duration polling_time = 100us;
 /// A share's limit also covers its agent and its interpreters.
 constexpr double share_memory = 192 << 20;
 
@@ -86,7 +87,7 @@ public:
       errands->post([this, from, parcel = std::move(parcel)] { hear(from, parcel); });
     });
     for (Instant next_tick = start; !host_->closed();) {
-      const AgentMail news = agent_->wait(next_tick);
+      const AgentMail news = wait(next_tick);
       table().take(main_host, news.mail, news.holds);
       if (Clock::now() >= next_tick) {
         next_tick = Clock::now() + manager_tick;
@@ -114,6 +115,20 @@ private:
   TaskTable& table() {
     table_.set_time(Clock::now());
     return table_;
+  }
+
+  /// After a frame, the next often comes sooner than a sleeping thread would wake.
+  AgentMail wait(Instant until) {
+    for (const Instant start = Clock::now(); expects_more_ && Clock::now() - start < polling_time;
+         std::this_thread::yield()) {
+      if (AgentMail news = agent_->wait(start); !news.mail.items().empty()) {
+        return news;
+      }
+    }
+    // What came through an errand meanwhile must be settled before this sleeps.
+    AgentMail news = agent_->wait(expects_more_ ? Instant() : until);
+    expects_more_ = !news.mail.items().empty();
+    return news;
   }
 
   void hear(HostId from, const std::optional<Parcel>& parcel) {
@@ -192,6 +207,7 @@ private:
   std::shared_ptr<Errands> errands_;
   TaskTable table_;
   NativeActors natives_;
+  bool expects_more_ = false;
   std::map<std::uint64_t, std::shared_ptr<ActorConnection>> shares_;
 };
 

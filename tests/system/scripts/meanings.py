@@ -224,7 +224,8 @@ def test_cancelling():
 def test_generators():
     @ray.remote
     def numbers():
-        yield from (0, np.ones(100_000))
+        yield 0
+        yield np.ones(100_000)
         count("generated")
         raise KeyError("no more")
 

@@ -1,5 +1,6 @@
 """Python's tasks and actors on one machine. scripts/meanings.py has what Ray does too."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -36,12 +37,12 @@ def test_a_script_is_a_run_with_actors_and_logs_and_opens_no_port(lab):
     listed = lambda: lab.start("actors", "script.py").finish()["actors"]  # noqa: E731
     [actor] = wait_until(lambda: len(actors := listed()) == 1 and actors, "one actor")
     assert (actor["name"], actor["type"], actor["state"]) == ("kept", "Box", "running")
-    files = {
-        os.readlink(fd)
-        for pid in lab.processes("troupe")
-        for fd in Path(f"/proc/{pid}/fd").iterdir()
-        if fd.exists()
-    }
+    files = set()
+    for pid in lab.processes("troupe"):
+        # An actor that has ended may be on its way out.
+        with contextlib.suppress(OSError):
+            files.update(os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir())
+    assert any(file.startswith("socket:") for file in files)
     tables = Path("/proc/net/tcp").read_text().splitlines()[1:]
     assert not files & {f"socket:[{row.split()[9]}]" for row in tables}
     lab.write("ready.go", "")

@@ -131,12 +131,6 @@ void Peers::tick() {
   }
 }
 
-bool Peers::has_undelivered() const {
-  return std::ranges::any_of(others_, [](const auto& entry) {
-    return entry.second.stream.has_undelivered() || !entry.second.mail.letters().empty();
-  });
-}
-
 // ---- Making direct links
 
 void Peers::set_route(HostId host, Route route, const Addressee& link) {

@@ -41,7 +41,6 @@ public:
   /// Returns whether letters are still being held back.
   bool flush(bool all);
   void tick();
-  [[nodiscard]] bool has_undelivered() const;
 
 private:
   enum class Route : std::uint8_t { none, invited, dialling, direct, relayed };

@@ -52,7 +52,6 @@ public:
   [[nodiscard]] bool is_streaming() const { return streaming_; }
   [[nodiscard]] pb::ActorList actors() const;
   [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
-  [[nodiscard]] std::size_t value_count() const { return values_.size(); }
 
 private:
   using Json = nlohmann::json;

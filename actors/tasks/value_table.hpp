@@ -56,7 +56,6 @@ public:
   void collect();
 
   [[nodiscard]] bool has_objects() const { return objects_ > 0; }
-  [[nodiscard]] std::size_t size() const { return values_.size(); }
 
 private:
   std::function<void(RefId, Value&)> unused_;

@@ -19,14 +19,9 @@ class Self:
     origin = Origin()
     namespace = ""
     gpus: tuple[str, ...] = ()
-    # For an actor: its id, and that of its definition.
-    actor = definition = 0
+    # For an actor: its id and its name.
+    actor = 0
     actor_name: str | None = None
-    is_worker = False
 
 
 task: ContextVar[int] = ContextVar("task", default=0)
-
-
-def origin() -> Origin:
-    return Self.origin

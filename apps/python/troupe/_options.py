@@ -118,7 +118,7 @@ def placement_of(
     options: Mapping[str, Any], default_cpus: float
 ) -> tuple[dict[str, Any], _context.Origin]:
     """Returns the part for the task manager, and what the worker needs to know of it."""
-    parent = _context.origin()
+    parent = _context.Self.origin
     variables = {**parent.variables, **variables_of(options.get("runtime_env"), "a task")}
     amounts = amounts_of(options, default_cpus)
     labels = {

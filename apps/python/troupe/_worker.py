@@ -245,11 +245,7 @@ class Worker(Connection):
 
     def _construct(self, call: Call, plan: Plan, make: Callable[[], Any]) -> None:
         shape = plan.actor
-        _context.Self.actor, _context.Self.definition, _context.Self.actor_name = (
-            call[0],
-            call[1],
-            shape.name,
-        )
+        _context.Self.actor, _context.Self.actor_name = call[0], shape.name
         if shape.is_async or shape.concurrency > 1:
             from ._concurrency import AsyncCalls, ThreadedCalls
 
@@ -354,7 +350,6 @@ def _bare_error(raised: int, text: str) -> bytes:
 def main(order: dict[str, Any]) -> None:
     surroundings = _surroundings.set_variables(order)
     os.set_inheritable(3, False)
-    _context.Self.is_worker = True
     worker = _connection.current = Worker(order, surroundings)
     worker.begin(order["number"])
     worker.serve()

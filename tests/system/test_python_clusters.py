@@ -74,6 +74,29 @@ def test_work_goes_on_through_a_restart_and_a_detached_actor_outlives_its_script
     cluster.await_status("shop", "failed")
 
 
+def test_a_large_saved_state_survives_its_node(lab, coordinator):
+    nodes = {name: coordinator.add_worker(name) for name in "ab"}
+    source = """
+        @troupe.remote(keep_state=True, max_task_retries=-1, num_cpus=1)
+        class Model:
+            weights = np.zeros(1_000_000)
+            def step(self):
+                self.weights = self.weights + 1
+                return node(), self.weights.mean()
+            def save(self):
+                return self.weights
+            def restore(self, weights):
+                self.weights = weights
+        model = Model.remote()
+        pause("stepped", troupe.get(model.step.remote())[0])
+        print(troupe.get(model.step.remote())[1])"""
+    script = start_script(lab, source, *coordinator.flags)
+    nodes[lab.await_lines("stepped")[0]].kill()
+    wait_until(lambda: len(coordinator.nodes()) == 1, "it to be missed")
+    lab.write("stepped.go", "")
+    assert lines_of(script) == ["2.0"]
+
+
 def test_a_script_in_a_job_uses_its_allocation_and_the_cluster(lab, coordinator):
     coordinator.add_worker("a", cpus=1)
     source = """

@@ -43,7 +43,7 @@ _SENT_AT_ONCE = 8
 _BATCH = 64
 _TICK = 0.002
 _IDLE_TICK = 0.25
-_READ_SIZE = (1 << 16,)
+_READ_SIZE = 1 << 16
 
 _unpack = HEADER.unpack_from
 _get_ident = threading.get_ident
@@ -259,6 +259,12 @@ class Connection:
                 if self._parked:
                     self._wake_tender()
 
+    def _next_read(self) -> tuple[tuple[int], ...]:
+        """The rest of a large frame is read at once, as joining many pieces would take long."""
+        begun = len(self._data) - self._at
+        missing = 32 + _unpack(self._data, self._at)[0] - begun if begun >= 32 else 0
+        return ((missing,), (_socket.MSG_WAITALL,)) if missing > _READ_SIZE else ((_READ_SIZE,),)
+
     def _read(self, timeout: float | None) -> None:
         """Ctrl-C may end this anywhere, and the next call goes on from there."""
         if not self.reading:
@@ -267,7 +273,7 @@ class Connection:
                     return
                 try:
                     # No Python code runs between receiving and keeping.
-                    self._chunks.extend(map(self._socket.recv, _READ_SIZE))  # type: ignore[union-attr]
+                    self._chunks.extend(map(self._socket.recv, *self._next_read()))  # type: ignore[union-attr]
                 except ConnectionError:
                     self._chunks.append(b"")
             if not self._chunks[0]:

@@ -110,7 +110,13 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
-def encode(connection: Connection, value: Any, raised: int = 0, text: bytes = b"") -> bytes:
+def encode(
+    connection: Connection,
+    value: Any,
+    raised: int = 0,
+    text: bytes = b"",
+    store: bool | None = None,
+) -> bytes:
     kind = type(value)
     if kind in SIMPLE and not raised:
         if kind is bytes and len(value) > LARGEST_INLINE:
@@ -126,7 +132,7 @@ def encode(connection: Connection, value: Any, raised: int = 0, text: bytes = b"
         return pickler.file.getvalue()
     parts = [*(buffer.raw() for buffer in pickler.buffers), pickler.file.getbuffer()]
     flags = [_WRITABLE * (id(buffer) in pickler.writable) for buffer in pickler.buffers] + [0]
-    return assemble(connection, parts, flags, pickler.references, raised, text)
+    return assemble(connection, parts, flags, pickler.references, raised, text, store)
 
 
 def assemble(
@@ -136,13 +142,13 @@ def assemble(
     references: Sequence[ObjectRef[Any]] = (),
     raised: int = 0,
     text: bytes = b"",
-    store: bool = False,
+    store: bool | None = None,
 ) -> Record:
-    """With `store`, even small buffers go into an object."""
+    """`store` says whether the buffers go into an object. By default large ones do."""
     for reference in references:
         reference._check(connection)
     stored = 0
-    if store or sum(map(len, parts)) > LARGEST_INLINE:
+    if store or (store is None and sum(map(len, parts)) > LARGEST_INLINE):
         stored = len(parts) - (len(parts) > 1 and len(parts[-1]) <= LARGEST_INLINE)
     inline, placed, size = bytearray(), [], 0
     for part in parts[:stored]:

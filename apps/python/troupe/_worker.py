@@ -43,7 +43,6 @@ from ._functions import Plan
 from ._objects import encode_or_explain, put_record, value_of
 from ._records import decode, encode, encode_error
 from .actor import BUILT_IN, ActorExit
-from .exceptions import ObjectLostError
 
 # The task's id, its definition's id and record, how many results it has, its arguments' record, and
 # the id and record of each argument that was a reference.
@@ -255,10 +254,8 @@ class Worker(Connection):
         else:
             self.instance = make()
         if self._saved is not None:
-            try:
-                self.instance.restore(decode(self, self._saved))
-            except ObjectLostError as lost:
-                raise ObjectLostError(f"its saved state has been lost: {lost}") from None
+            self.instance.restore(decode(self, self._saved))
+            self._saved = None
         self._keeps_state = shape.keeps_state
         self.succeed(call[0], plan, 1, None)
 
@@ -329,7 +326,8 @@ class Worker(Connection):
             )
         if self._keeps_state and self._running == task:
             try:
-                state = encode(self, self.instance.save())
+                # An object would be lost with this node, so the task manager gets all of it.
+                state = encode(self, self.instance.save(), store=False)
             except Exception as problem:
                 print(f"the actor's state cannot be saved: {problem!r}", file=sys.stderr)
                 os._exit(1)

@@ -17,11 +17,6 @@ using On = caf::reacts_to<Message...>;
 template <class Reply, class... Request>
 using Answers = typename caf::replies_to<Request...>::template with<Reply>;
 
-/// Hands out data from its memory that is too large for one message.
-using BlobSource = caf::typed_actor<
-    // Returns the next piece of a named blob.
-    Answers<pb::Chunk, pb::Fetch>>;
-
 // ---- Clients
 
 /// Follows a run.
@@ -34,8 +29,8 @@ using Watcher = caf::typed_actor<
     On<pb::RunEnded>>;
 
 /// Stands for a process on one link to the coordinator, and ends with that link. It follows the run
-/// that it submits, and serves that run's initial parameters and plugins.
-using Client = Watcher::extend_with<BlobSource>;
+/// that it submits.
+using Client = Watcher;
 
 // ---- Storage
 
@@ -67,8 +62,12 @@ using Store = caf::typed_actor<
     Answers<pb::Recalled, pb::Recall>,
     // Returns one run, or one page of runs.
     Answers<pb::RunList, pb::ListRuns>,
-    // Deletes a run, and returns the snapshots that other runs still use.
-    Answers<pb::KeepChunks, pb::RemoveRun>>::extend_with<CheckpointStore, TrialSource>;
+    // Remembers that a run is being stopped, so that the next coordinator finishes that.
+    Answers<pb::Done, pb::StopRun>,
+    // Returns what the runs still need of the artifact store.
+    Answers<pb::KeepChunks, pb::Tidy>,
+    // Deletes a run, with its folder.
+    Answers<pb::Done, pb::RemoveRun>>::extend_with<CheckpointStore, TrialSource>;
 
 /// The files in runs' folders, and the chunks of their snapshots of `files`.
 using ArtifactStore = caf::typed_actor<
@@ -121,6 +120,8 @@ using NodeRegistry = caf::typed_actor<
 using Scheduler = NodeRegistry::extend<
     // Adds a node for as long as its Client lives. The holder has what the node is running already.
     On<pb::Join, Client, AllocationHolder>,
+    // Sets a node aside or takes it back, and says how much disk it has.
+    On<pb::NodeHealth>,
     // Queues a request.
     On<pb::AllocationRequest, AllocationHolder>,
     // Ends an allocation, or withdraws the request for it.
@@ -191,8 +192,10 @@ using ActorHost = PoolMember::extend<
     // From a user's thread: a call, a letter to the directory, or a task to run later.
     On<HostRequest>>::extend_with<Addressee, ActorLister, PoolUser>;
 
-/// Deals out evaluations. Its one blob is a copy of the model.
-using BatchOwner = BlobSource::extend<
+/// Deals out evaluations.
+using BatchOwner = caf::typed_actor<
+    // Returns the next piece of a copy of the model.
+    Answers<pb::Chunk, pb::Fetch>,
     // The rewards of one batch. They are no reply, since no deadline would fit every batch.
     On<pb::BatchResult>>;
 
@@ -233,7 +236,7 @@ using ServiceManager = ServiceRunner::extend_with<RunHost, Manager>;
 using NodeManager = caf::typed_actor<
     // Adds a node with its assignments, and returns its lease and its first orders.
     Answers<pb::Welcome, pb::Join, Client, NodeAgent>,
-    // Extends a node's lease, or ends it.
+    // Extends a node's lease, or ends it, and tells of its health.
     Answers<pb::Done, pb::Renew>,
     // The present state of one assignment.
     On<pb::AssignmentNews>>;
@@ -264,6 +267,8 @@ using Coordinator = caf::typed_actor<
     Answers<pb::RunList, pb::ListRuns>,
     // Deletes a run that has ended, with its files.
     Answers<pb::Done, pb::RemoveRun>,
+    // Frees the chunks and partial files that no run needs, without waiting for the usual time.
+    Answers<pb::Done, pb::Tidy>,
     // From its own process: how a node can join, which pool managers need to know.
     On<pb::Listening>,
     // From its own process: lets nodes join, perhaps after taking up the stored runs.

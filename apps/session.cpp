@@ -67,7 +67,7 @@ Result<std::string> start_run(ProcessSite& site, const ConnectOptions& options) 
   for (const Path& plugin : options.plugins) {
     attach_plugin(TRY(read_plugin(".", plugin)), submission);
   }
-  TRY(site.submit(submission.request, submission.blobs));
+  TRY(site.submit(submission.request, submission.attachments));
   return submission.request.spec().experiment().name();
 }
 

@@ -216,6 +216,36 @@ std::vector<std::string> matching_files(const Path& folder, const std::string& p
   return names;
 }
 
+void remove_tree(const Path& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::remove_all(path, error);
+  if (!error || !fs::is_directory(fs::symlink_status(path, error))) {
+    return;
+  }
+  // Each folder is opened up before the walk enters it.
+  fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, error);
+  for (fs::recursive_directory_iterator
+           entry(path, fs::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end; entry.increment(error)) {
+    if (std::error_code ignored; fs::is_directory(entry->symlink_status(ignored))) {
+      fs::permissions(entry->path(), fs::perms::owner_all, fs::perm_options::add, ignored);
+    }
+  }
+  fs::remove_all(path, error);
+}
+
+std::optional<std::uint64_t> free_space(const Path& path) {
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space(path, error);
+  // Some network and user-space file systems report no sizes at all.
+  if (error || space.capacity == 0) {
+    return std::nullopt;
+  }
+  return ::geteuid() == 0 ? space.free : space.available;
+}
+
 bool path_exists(const Path& path) { return ::access(path.c_str(), F_OK) == 0; }
 
 std::vector<Path> paths_below(const Path& folder, std::size_t most) {

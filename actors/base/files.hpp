@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "troupe/error.hpp"
 #include "troupe/workplace.hpp"
 
@@ -75,6 +76,12 @@ Result<> make_folders(const Path& folder);
 /// Takes all access to a file or a folder away from other users, if it exists and is ours to
 /// change.
 void make_private(const Path& path);
+/// Deletes a file, or a folder with all in it, also where a program has left folders read-only. It
+/// follows no link, and leaves what is not ours to delete.
+void remove_tree(const Path& path);
+/// The bytes that this user may still write on that path's file system, if it says.
+std::optional<std::uint64_t> free_space(const Path& path);
+
 bool path_exists(const Path& path);
 /// The paths that match a shell pattern. A relative pattern and its paths start at `folder`.
 std::vector<std::string> matching_files(const Path& folder, const std::string& pattern);

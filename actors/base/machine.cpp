@@ -10,6 +10,10 @@
 #include <cstdlib>
 #include <thread>
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
 
@@ -78,6 +82,33 @@ unsigned usable_cpus() {
     cpus = std::min(cpus, static_cast<unsigned>(std::ceil(*quota)));
   }
   return std::max(cpus, 1U);
+}
+
+void expire_unused(const Path& folder) {
+  constexpr auto longest_unused = std::chrono::days(30);
+  for (const std::string& name : matching_files(folder, "*")) {
+    std::error_code error;
+    const auto changed = std::filesystem::last_write_time(folder / name, error);
+    if (!error && std::filesystem::file_time_type::clock::now() - changed > longest_unused) {
+      const Fd file = open_file(folder / name, O_RDONLY).value_or(Fd());
+      if (::flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+        remove_tree(folder / name);
+      }
+    }
+  }
+}
+
+void expire_siblings(const Path& used) {
+  ::utimensat(AT_FDCWD, used.c_str(), nullptr, 0);
+  // The lock lasts as long as this process does.
+  ::flock(open_file(used, O_RDONLY).value_or(Fd()).release(), LOCK_SH | LOCK_NB);
+  expire_unused(used.parent_path());
+}
+
+std::uint64_t descriptor_limit() {
+  rlimit limit = {};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return limit.rlim_cur;
 }
 
 Path cache_folder() {

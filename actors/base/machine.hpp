@@ -29,6 +29,13 @@ double wall_time();
 
 /// This user's folder for files that can be made again.
 Path cache_folder();
+/// Deletes what is in the folder, has not changed for 30 days, and is in no process's use.
+void expire_unused(const Path& folder);
+/// Marks `used` as in this process's use, and does that for the folder that holds it.
+void expire_siblings(const Path& used);
+
+/// How many descriptors this process may have open.
+std::uint64_t descriptor_limit();
 
 std::string host_name();
 std::string user_name();

@@ -12,8 +12,8 @@
 namespace troupe {
 
 /// Starts the actor that passes on what `peer` tells this process, and that ends, with a
-/// `Disconnected`, when `peer` does. `blobs` may be filled until a run is submitted.
-Client spawn_client(Services& services, const caf::actor& peer, std::function<void(Event)> on_event,
-                    std::shared_ptr<const std::map<std::string, std::string>> blobs = nullptr);
+/// `Disconnected`, when `peer` does.
+Client spawn_client(Services& services, const caf::actor& peer,
+                    std::function<void(Event)> on_event);
 
 }  // namespace troupe

@@ -1,6 +1,8 @@
 #include "actors/client/coordinator_client.hpp"
 
+#include "actors/base/hash.hpp"
 #include "actors/net/sockets.hpp"
+#include "actors/store/files/folder.hpp"
 #include "troupe/version.hpp"
 
 namespace troupe {
@@ -19,9 +21,8 @@ Result<> note_local_socket(const Path& coordinator_folder, const std::string& na
 
 void CoordinatorClient::use(const caf::actor& reached) {
   coordinator_ = caf::actor_cast<Coordinator>(reached);
-  client_ = spawn_client(
-      runtime_.services(), reached,
-      [&inbox = inbox_](Event event) { inbox.push(std::move(event)); }, blobs_);
+  client_ = spawn_client(runtime_.services(), reached,
+                         [&inbox = inbox_](Event event) { inbox.push(std::move(event)); });
 }
 
 void CoordinatorClient::use(const Coordinator& own, const Path& folder) {
@@ -56,7 +57,17 @@ Result<> CoordinatorClient::connect(const Path& folder) {
   return {};
 }
 
-Result<pb::Admission> CoordinatorClient::submit(const pb::Submit& request) {
+Result<pb::Admission> CoordinatorClient::submit(
+    pb::Submit request, const std::map<std::string, std::string>& attachments) {
+  for (const auto& [name, bytes] : attachments) {
+    pb::Tree& tree = (*request.mutable_attachments())[name];
+    for (std::size_t offset = 0; offset < bytes.size(); offset += piece_size) {
+      pb::PutChunks piece;
+      piece.add_chunks(bytes.substr(offset, piece_size));
+      tree.add_chunks(sha256({piece.chunks(0)}));
+      TRY(call<pb::Digests>(until_saved, piece));
+    }
+  }
   return call<pb::Admission>(until_saved, request, client_);
 }
 

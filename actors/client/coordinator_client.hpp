@@ -45,9 +45,9 @@ public:
     return reply;
   }
 
-  /// Sets what the coordinator may fetch when it admits a run.
-  void offer(std::map<std::string, std::string> blobs) { *blobs_ = std::move(blobs); }
-  Result<pb::Admission> submit(const pb::Submit& request);
+  /// Sends `attachments` ahead of the request, as Submission has them.
+  Result<pb::Admission> submit(pb::Submit request,
+                               const std::map<std::string, std::string>& attachments = {});
   Result<pb::RunEnded> stop_run(const pb::StopRun& request);
   Result<pb::NodeList> list_nodes();
   Result<pb::NodeList> drain(const pb::Drain& request);
@@ -65,8 +65,6 @@ private:
   Coordinator coordinator_;
   Client client_;
   pb::Connect link_;
-  std::shared_ptr<std::map<std::string, std::string>> blobs_ =
-      std::make_shared<std::map<std::string, std::string>>();
 };
 
 }  // namespace troupe

@@ -7,7 +7,6 @@
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/job_plan.hpp"
-#include "actors/runtime/transfer.hpp"
 #include "actors/store/resumption.hpp"
 
 namespace troupe {
@@ -28,7 +27,7 @@ void Admission::take(Context context, const pb::Submit& request, const Client& c
   if (request.rejoin().empty()) {
     intake->find_predecessors();
   } else {
-    intake->fetch_blobs();
+    intake->read_attachments();
   }
 }
 
@@ -64,7 +63,7 @@ void Admission::check_room(bool for_best) {
   const bool checks_cluster =
       traits_of(spec).shared_nodes() && !is_embedded(spec) && !request_.submit().wait_for_nodes();
   if (spec.local() ? !competes_for_this_machine(spec) : !checks_cluster) {
-    fetch_blobs();
+    read_attachments();
     return;
   }
   pb::RunSpec best;
@@ -87,7 +86,7 @@ void Admission::check_room(bool for_best) {
         }
         if (!pending_reason || !pending_reason->impossible() ||
             (pending_reason->no_nodes() && (spec.local() || !spec.experiment().has_job()))) {
-          spec.has_best() && !for_best ? check_room(true) : fetch_blobs();
+          spec.has_best() && !for_best ? check_room(true) : read_attachments();
         } else if (spec.local()) {
           then_(bad_input("this machine cannot run {}: {}", what, pending_reason->reason()));
         } else if (!context_.wait_for_joins([keep, for_best] { keep->check_room(for_best); })) {
@@ -99,31 +98,39 @@ void Admission::check_room(bool for_best) {
       question);
 }
 
-void Admission::fetch_blobs() {
-  const pb::RunSpec& spec = request_.submit().spec();
-  const auto missing = std::ranges::find_if(spec.plugins(), [&](const pb::FileDigest& plugin) {
-    return !request_.libraries().contains(plugin.sha256());
-  });
-  const bool last = missing == spec.plugins().end();
-  const bool has_start = spec.experiment().train().has_initial() || !spec.corpus_sha256().empty();
-  if (last && (!has_start || spec.experiment().has_job())) {
+void Admission::read_attachments() {
+  auto& unread = *request_.mutable_submit()->mutable_attachments();
+  if (unread.empty()) {
     then_(std::move(request_));
     return;
   }
-  const std::string blob = last ? "start" : missing->sha256();
-  download(context_.self, client_, blob,
-           [=, this, keep = shared_from_this()](Result<std::string> bytes) {
-             if (!bytes) {
-               then_(Failure(bytes.error()));
-             } else if (!last) {
-               (*request_.mutable_libraries())[blob] = std::move(*bytes);
-               fetch_blobs();
-             } else if (request_.mutable_start()->ParseFromString(*bytes)) {
-               then_(std::move(request_));
-             } else {
-               then_(fail("what the run starts from arrived damaged"));
-             }
-           });
+  const std::string name = unread.begin()->first;
+  const pb::Tree& tree = unread.begin()->second;
+  if (chunks_read_ == tree.chunks_size()) {
+    chunks_read_ = 0;
+    unread.erase(name);
+    if (std::string bytes = std::exchange(attachment_, {}); name != "start") {
+      (*request_.mutable_libraries())[name] = std::move(bytes);
+    } else if (!request_.mutable_start()->ParseFromString(bytes)) {
+      then_(fail("what the run starts from arrived damaged"));
+      return;
+    }
+    read_attachments();
+    return;
+  }
+  pb::Digests wanted;
+  wanted.add_digests(tree.chunks(chunks_read_++));
+  context_.self.ask<pb::Chunks>(
+      context_.artifacts, store_policy,
+      [this, keep = shared_from_this()](const Result<pb::Chunks>& found) {
+        if (found) {
+          attachment_ += found->chunks(0);
+          read_attachments();
+        } else {
+          then_(Failure(found.error()));
+        }
+      },
+      std::move(wanted));
 }
 
 }  // namespace troupe

@@ -9,12 +9,13 @@
 namespace troupe {
 
 /// Takes one submission up to the point where it can be stored: finds the runs that it comes after,
-/// checks that some node could hold it, and fetches all that it needs from its client.
+/// checks that some node could hold it, and reads the attachments that its client has sent ahead.
 class Admission : public std::enable_shared_from_this<Admission> {
 public:
   struct Context {
     Actor<Coordinator>& self;
     Store store;
+    ArtifactStore artifacts;
     Scheduler scheduler;
     const Registry& registry;
     /// Calls its argument a little later, or returns false if nodes have had their time to join.
@@ -30,12 +31,15 @@ public:
 private:
   void find_predecessors();
   void check_room(bool for_best = false);
-  void fetch_blobs();
+  void read_attachments();
 
   Context context_;
   Client client_;
   Answer<pb::OpenRun> then_;
   pb::OpenRun request_;
+  /// Of the attachment that is being read.
+  std::string attachment_;
+  int chunks_read_ = 0;
 };
 
 }  // namespace troupe

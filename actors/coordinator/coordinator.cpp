@@ -100,6 +100,7 @@ private:
           });
           return {};
         },
+        [](const pb::Tidy&) { return pb::Done(); },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
           drain_durably(*this, store_, scheduler_, request, answer_later<pb::NodeList>());
           return {};
@@ -234,8 +235,8 @@ private:
       early ? after(50ms, std::move(again)) : void();
       return early;
     };
-    Admission::take({*this, store_, scheduler_, services().registry, wait_for_joins}, request,
-                    client, [=, this](Result<pb::OpenRun> complete) {
+    Admission::take({*this, store_, artifacts_, scheduler_, services().registry, wait_for_joins},
+                    request, client, [=, this](Result<pb::OpenRun> complete) {
                       store_and_start(series, std::move(complete), client, answer);
                     });
   }

@@ -155,20 +155,14 @@ void list_actors(Actor<Coordinator>& self, const JobManager& job_manager, const 
   }
 }
 
-void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
+void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& /*artifacts*/,
                 const ActiveRuns& active, const pb::RemoveRun& request,
                 const Answer<pb::Done>& then) {
   if (const Result<> unused = check_removable(active, request.run()); !unused) {
     then(Failure(unused.error()));
     return;
   }
-  self.ask<pb::KeepChunks>(
-      store, store_policy,
-      [=, &self](const Result<pb::KeepChunks>& kept) {
-        kept ? self.ask<pb::Done>(artifacts, store_policy, then, *kept)
-             : then(Failure(kept.error()));
-      },
-      request);
+  self.ask<pb::Done>(store, store_policy, then, request);
 }
 
 void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run) {

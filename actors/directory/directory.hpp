@@ -69,6 +69,8 @@ private:
     /// When it has been restarted for a crash that it may have caused.
     std::vector<Instant> charges;
     std::uint32_t queued = 0;
+    /// How often in a row it has lost its process before its constructor had returned.
+    std::uint8_t lost_starts = 0;
 
     /// It has state that no `save` hook would bring back.
     bool unsaved = false;

@@ -9,6 +9,8 @@ namespace {
 
 /// Callers who come later than this many ends are told only that the actor has ended.
 constexpr std::size_t ends_remembered = 10'000;
+/// A constructor may be what brings each node down.
+constexpr unsigned most_lost_starts = 10;
 
 }  // namespace
 
@@ -125,6 +127,7 @@ void Directory::lose(Entry& entry, const pb::WorkerDown& down, const std::string
   --residents_;
   totals_.set_queued(totals_.queued() - std::exchange(entry.queued, 0));
   waits_.forget(spec.id());
+  entry.lost_starts = news.has_host() ? 0 : entry.lost_starts + 1;
   news.clear_host();
   news.set_blamed(blamed);
 
@@ -135,6 +138,8 @@ void Directory::lose(Entry& entry, const pb::WorkerDown& down, const std::string
   } else if (entry.charges.size() >= spec.max_restarts() &&
              (blamed || (spec.max_restarts() == 0 && entry.news.started()))) {
     end(spec.id(), because("it has no restarts left, and "), true);
+  } else if (entry.lost_starts >= most_lost_starts) {
+    end(spec.id(), because("it keeps losing its process while it starts; the last time, "), true);
   } else if (entry.unsaved && !spec.start_afresh()) {
     end(spec.id(), because("it has no save hook to keep its state, and "), true);
   } else {

@@ -98,6 +98,10 @@ public:
   Result<Cargo> pack(std::string bytes);
   /// The view may point into `cargo`. This thread keeps the objects that the message names.
   Result<View> unpack(const Cargo& cargo);
+  /// Makes a large saved state an object, and returns a short text that names it in its place.
+  /// `holds` gets a reference to every object that the state needs.
+  Result<std::string> pack_state(std::string state, Holds& holds);
+  Result<std::string> unpack_state(std::string packed);
   /// Lets go of the objects that this thread has kept on behalf of a handler.
   static void unpin_all();
 

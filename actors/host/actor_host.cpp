@@ -10,6 +10,7 @@
 #include "actors/host/calls.hpp"
 #include "actors/host/peers.hpp"
 #include "actors/host/residents.hpp"
+#include "actors/host/service_link.hpp"
 #include "actors/runtime/spawner.hpp"
 
 namespace troupe {
@@ -106,9 +107,8 @@ private:
         post, [this] { return make_executor("actors"); });
     if (setup_.role == Role::main) {
       peers_->set_own_id(main_host);
-      directory_ = std::make_unique<Directory>(Directory::Outputs{
-          post, std::bind_front(&HostActor::wish, this), std::bind_front(&HostActor::notify, this),
-          std::bind_front(&HostActor::store, this)});
+      service_ = std::make_unique<ServiceLink>(*this, setup_.service, setup_.run);
+      directory_ = std::make_unique<Directory>(directory_outputs(post));
     } else if (setup_.role == Role::guest) {
       peers_->set_own_id(seed_ | guest_bit);
       peers_->add_link(main_host, setup_.service);
@@ -122,6 +122,7 @@ private:
     residents_.reset();
     calls_.reset();
     directory_.reset();
+    service_.reset();
     peers_.reset();
     inbox_.clear();
     questions_.clear();
@@ -269,7 +270,7 @@ private:
       case pb::Letter::kPython:
         return access_->tell_python(from, std::move(parcel));
       case pb::Letter::kMetric:
-        return keep_metric(letter.metric());
+        return service_ ? service_->keep_metric(letter.metric()) : void();
       case pb::Letter::kReadObject:
       case pb::Letter::kRescueObject:
       case pb::Letter::kTakeStock:
@@ -350,76 +351,21 @@ private:
     residents_->add(0, HostRequest::Task{0, {}, errand});
   }
 
-  // ---- The main host's dealings with its service
+  // ---- The main host
 
-  void wish(pb::WorkerWish wanted) {
-    if (setup_.service) {
-      send(setup_.service, std::move(wanted));
-    } else if (!wanted.over()) {
-      pb::WorkerDown refusal;
-      refusal.set_wish(wanted.wish());
-      refusal.set_reason("it asks for `resources`, and troupe::local has only threads");
-      send(handle(), std::move(refusal));
-    }
-  }
-
-  void notify(std::string text) {
-    pb::Notice notice;
-    notice.set_text(std::move(text));
-    send(setup_.service, std::move(notice));
-  }
-
-  void store(ActorId actor, std::string state) {
-    pb::SaveProgress request;
-    request.mutable_checkpoint()->set_driver_state(state);
-    ask<pb::Saved>(
-        setup_.service, until_answered,
-        [=, this](const Result<pb::Saved>& saved) {
-          if (saved) {
-            directory().note_stored(actor);
-            settle();
-          } else {
-            notify(saved.error().message + "; trying again until it works");
-            after(1s, [=, this] { store(actor, state); });
-          }
-        },
-        std::move(request));
-  }
-
-  void keep_metric(const pb::ActorMetric& metric) {
-    if (setup_.service) {
-      pb::Scalar& scalar = *metrics_.add_scalars();
-      scalar.set_time(wall_time());
-      scalar.set_name(metric.name());
-      scalar.set_value(metric.value());
-      scalar.set_step(metric.has_step() ? metric.step()
-                                        : static_cast<double>(++report_counts_[metric.name()]));
-    }
+  Directory::Outputs directory_outputs(const Post& post) {
+    return {post, std::bind_front(&ServiceLink::wish, service_.get()),
+            std::bind_front(&ServiceLink::notify, service_.get()),
+            [this](ActorId actor, const std::string& state) {
+              service_->store(state, [this, actor] {
+                directory().note_stored(actor);
+                settle();
+              });
+            }};
   }
 
   void report() {
-    if (!setup_.service) {
-      return;
-    }
-    if (!metrics_.scalars().empty()) {
-      ++reports_under_way_;
-      ask<pb::Saved>(
-          setup_.service, until_answered,
-          [this](const Result<pb::Saved>&) { --reports_under_way_; }, std::exchange(metrics_, {}));
-    }
-    pb::Progress progress;
-    progress.set_run(setup_.run);
-    pb::ActorTotals& totals = *progress.mutable_actors() = directory_->totals();
-    for (const pb::ActorList python = access_->python_actors();
-         const auto& actor : python.actors()) {
-      totals.set_alive(totals.alive() + 1);
-      totals.set_queued(totals.queued() + actor.queued());
-      totals.set_restarts(totals.restarts() + actor.restarts());
-    }
-    progress.set_workers(static_cast<std::uint32_t>(access_->roster().size()));
-    if (std::string news = progress.SerializeAsString(); std::exchange(reported_, news) != news) {
-      send(setup_.service, std::move(progress));
-    }
+    service_->report(directory_->totals(), access_->python_actors(), access_->roster().size());
   }
 
   void go_on_finishing(const Finishing& finishing) {
@@ -434,7 +380,7 @@ private:
       settle();
     } else if (finishing.ended_all && (overdue || !directory_->has_residents())) {
       report();
-      if (reports_under_way_ == 0) {
+      if (service_->all_reported()) {
         const auto failure = std::ranges::find_if(
             unheard_, [](const auto& one) { return !one.first || !one.first->heard; });
         finish_.reset();
@@ -478,7 +424,8 @@ private:
   std::unique_ptr<Peers> peers_;
   std::unique_ptr<Calls> calls_;
   std::unique_ptr<Residents> residents_;
-  /// Only in the main host.
+  /// These two only in the main host.
+  std::unique_ptr<ServiceLink> service_;
   std::unique_ptr<Directory> directory_;
   bool begun_ = false;
 
@@ -491,11 +438,6 @@ private:
   /// of it.
   std::vector<std::pair<std::shared_ptr<Callee>, Error>> unheard_;
   std::optional<Finishing> finish_;
-
-  pb::SaveProgress metrics_;
-  std::map<std::string, std::uint64_t> report_counts_;
-  unsigned reports_under_way_ = 0;
-  std::string reported_;
 
   Instant next_look_ = Instant::max();
   Duration look_interval_ = quickest_look;

@@ -145,17 +145,18 @@ void Calls::requeue(Target& target) {
   const pb::Trouble& loss = target.news.loss();
   for (auto& [id, call] : std::exchange(target.sent, {})) {
     const bool repeatable = call.type->repeatable && !call.batch;
-    call.losses += target.news.blamed() ? 1 : 0;
-    if (repeatable && call.losses < most_losses) {
+    ++(target.news.blamed() ? call.losses : call.other_losses);
+    if (repeatable && call.losses < most_losses && call.other_losses < most_other_losses) {
       target.unsent.emplace(id, std::move(call));
       continue;
     }
     if (call.slot) {
       call.slot->blamed = target.news.blamed();
     }
+    const char* again = call.losses < most_losses ? ", for the tenth time" : ", for the third time";
     reject(call, {Fault::lost,
                   fmt::format("{} restarted before it answered{}: {}", the_actor(target.label),
-                              repeatable ? ", for the third time" : "", loss.message()),
+                              repeatable ? again : "", loss.message()),
                   loss.detail()});
   }
 }

@@ -13,6 +13,8 @@ namespace troupe {
 
 /// How often a repeatable message may be in a crash of its own making before it fails.
 inline constexpr unsigned most_losses = 3;
+/// The same for losses in which it is only a suspect. It may be what brings each node down.
+inline constexpr unsigned most_other_losses = 10;
 
 /// The callers' side of users' actors in one process: where each actor is, which messages wait for
 /// it, and what a restart means for each of them.

@@ -112,7 +112,10 @@ void ActorConnection::kill() {
 std::optional<std::string> ActorConnection::saved_state() {
   pb::Letter question;
   question.set_get_state(callee_->id);
-  Result<std::string> state = host_->ask(main_host, std::move(question));
+  Result<std::string> state =
+      host_->ask(main_host, std::move(question)).and_then([this](std::string packed) {
+        return host_->unpack_state(std::move(packed));
+      });
   return state ? std::optional(std::move(*state)) : std::nullopt;
 }
 

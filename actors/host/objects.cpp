@@ -245,6 +245,24 @@ Result<Cargo> HostAccess::pack(std::string bytes) {
   return cargo;
 }
 
+Result<std::string> HostAccess::pack_state(std::string state, Holds& holds) {
+  holds = acquire_named_in(state);
+  if (state.size() <= largest_inline_message) {
+    return state;
+  }
+  // No serialised message begins with a zero.
+  return '\0' + id_text(*holds.emplace_back(TRY(put(state))));
+}
+
+Result<std::string> HostAccess::unpack_state(std::string packed) {
+  const Hold hold = packed.starts_with('\0') ? acquire_named(packed.substr(1)) : nullptr;
+  if (!hold) {
+    return packed;
+  }
+  pins.erase(*hold);
+  return std::string(TRY(get(*hold)).bytes());
+}
+
 Result<View> HostAccess::unpack(const Cargo& cargo) {
   for (const Hold& hold : cargo.holds) {
     if (*hold != cargo.payload.object()) {

@@ -23,6 +23,8 @@ struct OutgoingCall {
   std::shared_ptr<void> room;
   /// How many crashes it may have caused.
   unsigned losses = 0;
+  /// How often its actor was lost with a node, or for another cause outside itself.
+  unsigned other_losses = 0;
 };
 
 /// What users' threads ask of their process's actor host.

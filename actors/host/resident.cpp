@@ -61,6 +61,7 @@ Resident::Resident(std::shared_ptr<HostAccess> host, std::shared_ptr<const Regis
       label_(label_of(order.spec())),
       snapshot_interval_(from_seconds(order.spec().snapshot_interval())),
       mapped_(order.spec().mapped()),
+      durable_(order.spec().durable()),
       birth_(id_ == 0 ? nullptr
                       : std::make_unique<Birth>(
                             Birth{std::move(*order.mutable_spec()), std::move(holds)})) {}
@@ -166,7 +167,8 @@ Result<> Resident::construct(const pb::ActorSpec& spec) {
   if (const std::scoped_lock lock(mutex_); !mapped_) {
     saves_ = actor_->saves();
   }
-  TRY(actor_->start(*this, spec.has_state() ? &spec.state() : nullptr));
+  const std::string state = TRY(host()->unpack_state(spec.state()));
+  TRY(actor_->start(*this, spec.has_state() ? &state : nullptr));
   // A constructor need not give the same state twice.
   if (saves_ && !spec.has_state()) {
     save();
@@ -368,26 +370,33 @@ Result<> Resident::secure(const Holds& holds) {
       TRY(host()->ask(main_host, std::move(request)));
     }
   }
+  std::ranges::sort(secured);
   secured_ = std::move(secured);
   return {};
 }
 
 void Resident::save() {
   constexpr std::size_t largest_state = std::size_t{2000} << 20;
-  Result<std::string> state =
-      without_throwing([&] { return Result<std::string>(actor_->save().value_or("")); });
-  Holds holds = host()->acquire_named_in(state ? std::string_view(*state) : "");
-  if (const Result<> secured = secure(holds); !secured) {
-    state = Failure(secured.error());
-  }
-  if (!state || state->size() > largest_state) {
+  Holds holds;
+  Result<std::string> state = without_throwing([&]() -> Result<std::string> {
+    std::string saved = actor_->save().value_or("");
+    if (saved.size() > largest_state) {
+      return fail("it is larger than 2000 MiB; keep most of it in objects");
+    }
+    if (durable_) {
+      // It goes into the run's checkpoint, which outlasts every object.
+      holds = host()->acquire_named_in(saved);
+    } else {
+      saved = TRY(host()->pack_state(std::move(saved), holds));
+    }
+    TRY(secure(holds));
+    return saved;
+  });
+  if (!state) {
     if (const std::scoped_lock lock(mutex_); unfinished_) {
       unfinished_->letters.clear();
     }
-    end(fail(
-            "its state cannot be saved: {}",
-            state ? "it is larger than 2000 MiB; keep most of it in objects" : state.error().text())
-            .value());
+    end(fail("its state cannot be saved: {}", state.error().text()).value());
     return;
   }
   const std::scoped_lock lock(mutex_);

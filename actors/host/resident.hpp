@@ -102,6 +102,7 @@ private:
   const std::string label_;
   const Duration snapshot_interval_;
   const bool mapped_;
+  const bool durable_;
   std::atomic<bool> stopping_ = false;
 
   // Only the thread that runs it uses these.

@@ -9,6 +9,11 @@
 
 namespace troupe {
 
+std::string describe_failed_staging(const pb::AssignmentState& assignment, const pb::Exit& exit) {
+  return fmt::format("node {} could not start it: {}", assignment.allocations(0).node(),
+                     exit.detail());
+}
+
 void Attempt::note(const std::string& node, const pb::AssignmentState& assignment, Instant now) {
   pb::AssignmentState& known = assignments_[node];
   // News from a node's earlier link can come late.
@@ -34,36 +39,41 @@ void Attempt::note(const std::string& node, const pb::AssignmentState& assignmen
   for (const pb::Exit& exit : assignment.exits()) {
     if (exit.cause() == pb::Exit::LEASE_RAN_OUT) {
       cut_short(pb::AttemptRecord::NODE_LOST,
-                fmt::format("node {} was cut off for longer than its lease", name));
+                fmt::format("node {} was cut off for longer than its lease", name), true);
     } else if (exit.cause() == pb::Exit::NODE_LEFT) {
-      cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("node {} left", name));
+      cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("node {} left", name), true);
+    } else if (exit.cause() == pb::Exit::NODE_FAULT) {
+      cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("on node {}, {}", name, exit.detail()),
+                true);
+    } else if (exit.cause() == pb::Exit::NOT_STAGED) {
+      cut_short(pb::AttemptRecord::NOT_STAGED, describe_failed_staging(assignment, exit));
     } else if (!succeeded(exit)) {
       broken_.insert(node);
     }
   }
 }
 
-void Attempt::lose(const std::string& node, const std::string& why) {
+void Attempt::lose(const std::string& node, const std::string& why, bool suspicious) {
   if (const auto assignment = assignments_.find(node);
       assignment != assignments_.end() && !assignment->second.done()) {
     assignment->second.set_done(true);
     // If even its last words are lost, it counts as unfinished.
     assignment->second.set_working(1);
     lost_.insert(node);
-    cut_short(pb::AttemptRecord::NODE_LOST, why);
+    cut_short(pb::AttemptRecord::NODE_LOST, why, suspicious);
   }
 }
 
 void Attempt::expect_no_more_nodes() {
   all_reported_ = true;
   if (!whole()) {
-    cut_short(pb::AttemptRecord::NODE_LOST, "one of its nodes did not come back");
+    cut_short(pb::AttemptRecord::NODE_LOST, "one of its nodes did not come back", true);
   }
 }
 
-void Attempt::cut_short(Reason reason, const std::string& why) {
+void Attempt::cut_short(Reason reason, const std::string& why, bool suspicious) {
   // Ranks that lose a peer fail before anyone knows why, so this outweighs an earlier failure.
-  cut_ = cut_.value_or(Cut{reason, why});
+  cut_ = cut_.value_or(Cut{reason, why, suspicious});
 }
 
 // ---- Orders
@@ -185,6 +195,29 @@ void Attempt::watch_for_hang(const pb::Job& job, bool expects_reports, Instant n
   if (now - last > from_seconds(limit) && !decided() && !id_.check()) {
     hung_after_ = limit;
   }
+}
+
+std::optional<double> Attempt::furthest_step() const {
+  std::optional<double> furthest;
+  for (const auto& [node, assignment] : assignments_) {
+    for (const pb::RankState& rank : assignment.ranks()) {
+      if (rank.has_step()) {
+        furthest = std::max(furthest, std::optional(static_cast<double>(rank.step())));
+      }
+      for (const pb::Reading& reading : rank.readings()) {
+        if (reading.count() > 0 && reading.axis() != pb::Reading::COUNT) {
+          furthest = std::max(furthest, std::optional<double>(reading.last_step()));
+        }
+      }
+    }
+  }
+  return furthest;
+}
+
+bool Attempt::has_saved() const {
+  return checkpoint() || std::ranges::any_of(assignments_, [](const auto& assignment) {
+           return assignment.second.mirrored();
+         });
 }
 
 const pb::RankState* Attempt::leader() const {

@@ -11,6 +11,9 @@
 
 namespace troupe {
 
+/// For an exit whose cause is NOT_STAGED.
+std::string describe_failed_staging(const pb::AssignmentState& assignment, const pb::Exit& exit);
+
 /// One try at one trial, as its nodes have reported it. Nodes are known by their incarnations.
 class Attempt {
 public:
@@ -20,6 +23,8 @@ public:
   struct Cut {
     Reason reason;
     std::string text;
+    /// The job may have brought it about, as by crashing its node or outlasting it.
+    bool suspicious = false;
   };
 
   Attempt(pb::AssignmentId id, Instant now) : id_(std::move(id)), last_progress_(now) {}
@@ -36,13 +41,13 @@ public:
 
   void note(const std::string& node, const pb::AssignmentState& assignment, Instant now);
   /// Nothing of it runs on that node, and no more will be heard from there.
-  void lose(const std::string& node, const std::string& why);
+  void lose(const std::string& node, const std::string& why, bool suspicious = true);
   /// If that node comes back, it must end its assignment before it gets a new lease.
   [[nodiscard]] bool gave_up_on(const std::string& node) const { return lost_.contains(node); }
   /// No further assignment will turn up.
   void expect_no_more_nodes();
   /// The first reason stands.
-  void cut_short(Reason reason, const std::string& why);
+  void cut_short(Reason reason, const std::string& why, bool suspicious = false);
 
   /// Adds what its nodes have yet to be told.
   void give_orders(std::map<std::string, pb::Orders>& orders, bool stop_all);
@@ -63,6 +68,10 @@ public:
   /// For how long it was silent, if it hung.
   [[nodiscard]] std::optional<double> hung_after() const { return hung_after_; }
 
+  /// The highest that any rank has reported, or has printed beside a metric.
+  [[nodiscard]] std::optional<double> furthest_step() const;
+  /// Whether a checkpoint of either kind has been stored from it.
+  [[nodiscard]] bool has_saved() const;
   /// Of the lowest rank that has reported anything.
   [[nodiscard]] const pb::RankState* leader() const;
   /// The latest checkpoint of which all parts are whole.

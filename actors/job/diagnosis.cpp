@@ -64,6 +64,7 @@ Record::Reason classify(const pb::Exit& exit) {
 
 std::string what_happened(const pb::Exit& exit, const pb::Job& job) {
   switch (exit.cause()) {
+    case pb::Exit::NOT_STAGED:
     case pb::Exit::NOT_STARTED:
     case pb::Exit::CANNOT_START:
       return "could not start: " + exit.detail();

@@ -74,7 +74,12 @@ private:
           return {};
         },
         [this](pb::TakeCheckpoint& request) { return to_store<pb::Checkpoint>(request); },
-        [this](pb::SaveProgress& request) { return to_store<pb::Saved>(request); },
+        [this](pb::SaveProgress& request) {
+          if (ServicePolicy* service = service_of(request.main())) {
+            service->note_progress();
+          }
+          return to_store<pb::Saved>(request);
+        },
         [this](const pb::Shutdown&) -> Later<pb::Done> {
           shutdowns_.push_back(answer_later<pb::Done>());
           act();
@@ -223,6 +228,9 @@ private:
         orders.set_session(known->second.session);
         send(node_agents_.at(node), std::move(orders));
       }
+    }
+    for (pb::NodeHealth& health : outbox.health) {
+      send(setup_.scheduler, std::move(health));
     }
     for (auto& message : outbox.to_scheduler) {
       std::visit(

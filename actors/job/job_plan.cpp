@@ -35,6 +35,7 @@ pb::StartAssignment common_part(const pb::Run& run, const pb::RunSpec& spec,
   assignment.set_setup(experiment.setup());
   assignment.set_folder(spec.folder());
   *assignment.mutable_files() = spec.tree();
+  assignment.set_copy_size(spec.copy_size());
   assignment.set_output(output_path(spec, JobId::of(id)));
   assignment.set_run_folder(run.folder());
   pb::Job& job = *assignment.mutable_job() = experiment.job();
@@ -98,8 +99,10 @@ std::vector<pb::Group> groups_of(const pb::Job& job) {
 
 pb::AllocationRequest request_for_job(const pb::RunSpec& spec) {
   pb::AllocationRequest request;
-  *request.mutable_requester() = requester_of(spec);
+  (*request.mutable_requester() = requester_of(spec)).set_disk(spec.copy_size());
   for (const pb::Group& group : groups_of(spec.experiment().job())) {
+    pb::Requester& requester = *request.mutable_requester();
+    requester.set_processes(std::max(requester.processes(), group.procs_per_node()));
     pb::Demand& demand = *request.add_demands();
     const std::uint32_t unit = spec.experiment().job().node_unit();
     demand.set_max_nodes(group.nodes().max() / unit * unit);
@@ -113,6 +116,8 @@ pb::AllocationRequest request_for_job(const pb::RunSpec& spec) {
 pb::AllocationRequest request_for_worker(const pb::RunSpec& spec, bool local) {
   pb::AllocationRequest request;
   (*request.mutable_requester() = requester_of(spec)).set_local(local);
+  request.mutable_requester()->set_processes(1);
+  request.mutable_requester()->set_disk(spec.copy_size());
   pb::Demand& demand = *request.add_demands();
   *demand.mutable_resources() = spec.experiment().pool().resources();
   demand.set_min_nodes(1);

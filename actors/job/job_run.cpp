@@ -77,13 +77,20 @@ void JobRun::tick() {
       lose(node, "one of its nodes did not come back");
     }
   }
+  if (avoided_.expire(table_.now)) {
+    waits_for_avoided_ = false;
+    withdraw_requests();
+    advance();
+  }
   policy().tick();
 }
 
 // ---- Starting attempts
 
-std::uint64_t JobRun::request(const pb::AllocationRequest& request) {
-  return *requested_.insert(table_.request(*this, request)).first;
+std::uint64_t JobRun::request(pb::AllocationRequest request) {
+  request.set_run(run_.id());
+  avoided_.add_to(request);
+  return *requested_.insert(table_.request(*this, std::move(request))).first;
 }
 
 void JobRun::withdraw_requests() {
@@ -92,8 +99,26 @@ void JobRun::withdraw_requests() {
   }
 }
 
+void JobRun::note_unplaceable(std::uint64_t token) {
+  if (!avoided_.any()) {
+    policy().note_unplaceable(token);
+  } else if (avoided_.all_hopeless() &&
+             (service_ != nullptr ? !service_->has_workers() : attempts_.empty())) {
+    // The run stops, rather than its trials, so that the same command can carry on with them.
+    stop(pb::Run::FAILED,
+         fmt::format("after {} tries, {}", AvoidedNodes::most_failures, avoided_.causes()));
+  } else {
+    pb::PendingReason reason;
+    reason.set_reason(avoided_.causes() + "; it will be tried again");
+    waits_for_avoided_ = false;
+    set_pending_reason(reason);
+    waits_for_avoided_ = true;
+  }
+}
+
 void JobRun::set_pending_reason(const pb::PendingReason& reason) {
-  if (waits_for_room() && std::exchange(pending_reason_, reason.reason()) != reason.reason()) {
+  if (waits_for_room() && !waits_for_avoided_ &&
+      std::exchange(pending_reason_, reason.reason()) != reason.reason()) {
     table_.changed.insert(run_.id());
     if (service_ != nullptr) {
       service_->note_pending(reason);
@@ -116,6 +141,7 @@ void JobRun::use(const pb::AllocationGranted& grant) {
   }
   granted_.insert(grant.token());
   pending_reason_.clear();
+  waits_for_avoided_ = false;
   std::vector<std::string> newcomers;
   for (const pb::Allocation& allocation : grant.allocations()) {
     if (const auto node = node_of(allocation); node && !stored_nodes_.contains(*node)) {
@@ -221,6 +247,18 @@ void JobRun::review(Attempts::iterator entry) {
   policy().close(attempt);
 }
 
+void JobRun::note_staging(const pb::AssignmentState& assignment) {
+  const std::string& node = assignment.allocations(0).node_id();
+  const auto exit = std::ranges::find(assignment.exits(), pb::Exit::NOT_STAGED, &pb::Exit::cause);
+  if (exit == assignment.exits().end()) {
+    if (!assignment.exits().empty() && !assignment.exits(0).program().empty()) {
+      avoided_.note_success(node);
+    }
+  } else if (avoided_.note_failure(node, describe_failed_staging(assignment, *exit), table_.now)) {
+    withdraw_requests();
+  }
+}
+
 // ---- Hearing from nodes
 
 bool JobRun::note(const std::string& node, const pb::AssignmentState& assignment) {
@@ -255,6 +293,7 @@ bool JobRun::note(const std::string& node, const pb::AssignmentState& assignment
                       warning.cause().empty() ? "" : ": ", warning.cause()));
     }
   }
+  note_staging(assignment);
   entry->second.note(node, assignment, table_.now);
   policy().follow(entry->second);
   review(entry);
@@ -268,7 +307,7 @@ void JobRun::finish_hearing(const std::string& node, const std::set<std::uint64_
   }
   for (auto& [token, attempt] : attempts_) {
     if (!tokens.contains(token)) {
-      attempt.lose(node, "the order to start it was lost with a link");
+      attempt.lose(node, "the order to start it was lost with a link", false);
     }
     attempt.repeat_orders();
   }

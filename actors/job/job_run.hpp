@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "actors/job/avoided_nodes.hpp"
 #include "actors/job/policy.hpp"
 #include "actors/job/table_state.hpp"
 
@@ -49,6 +50,8 @@ public:
   void use(const pb::AllocationGranted& grant);
   void revoke(const pb::AllocationRevoked& revoked);
   void set_pending_reason(const pb::PendingReason& reason);
+  /// The request with this token avoids every node that could hold it.
+  void note_unplaceable(std::uint64_t token);
   /// Gives a service the time to save its work first.
   void stop(const pb::StopRun& request);
   /// Stops every attempt, and then ends. The first status and error stand.
@@ -83,7 +86,7 @@ public:
   }
 
   /// Returns the allocation's token.
-  std::uint64_t request(const pb::AllocationRequest& request);
+  std::uint64_t request(pb::AllocationRequest request);
   /// Stops waiting for that allocation, without telling the scheduler. False if it was not waiting.
   bool forget_request(std::uint64_t token) { return requested_.erase(token) > 0; }
   void withdraw_requests();
@@ -105,6 +108,8 @@ private:
   /// Nothing if the node has lost the link over which it was granted.
   [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
   void review(Attempts::iterator entry);
+  /// Keeps away from a node that could not start its assignment.
+  void note_staging(const pb::AssignmentState& assignment);
   void save_assigned_nodes() { *changes().mutable_assigned_nodes() = assigned_nodes_; }
 
   TableState& table_;
@@ -135,6 +140,9 @@ private:
   std::string stop_error_;
   bool ending_ = false;
   std::string pending_reason_;
+  AvoidedNodes avoided_;
+  /// No other node could hold what it waits for.
+  bool waits_for_avoided_ = false;
   std::set<std::string> warnings_;
 };
 

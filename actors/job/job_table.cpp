@@ -87,6 +87,7 @@ double JobTable::join(pb::Join& request) {
     } else if (state_.owners.contains(token)) {
       pb::HeldAllocation& held = *request.add_held();
       held.set_token(token);
+      held.set_run(run->record().id());
       *held.mutable_requester() = run->policy().request().requester();
       if (assignment.id().spare()) {
         held.mutable_requester()->set_priority(std::numeric_limits<int>::min());
@@ -123,6 +124,18 @@ void JobTable::renew(const pb::Renew& renewal) {
   if (renewal.retired()) {
     lose(renewal.incarnation(), "left");
     state_.nodes.erase(renewal.incarnation());
+  } else {
+    known->second.lapsed = false;
+    tell_health(known->first, renewal.health());
+  }
+}
+
+void JobTable::tell_health(const std::string& node, pb::NodeHealth health) {
+  KnownNode& known = state_.nodes.at(node);
+  health.set_node_id(node_id(node, known.session));
+  if (std::string news = health.SerializeAsString();
+      std::exchange(known.told_health, news) != news) {
+    state_.outbox.health.push_back(std::move(health));
   }
 }
 
@@ -138,9 +151,13 @@ void JobTable::tick() {
     run.tick();
   }
   for (auto entry = state_.nodes.begin(); entry != state_.nodes.end();) {
-    const auto& [node, known] = *entry;
+    auto& [node, known] = *entry;
     const bool expired = known.lease > 0 && state_.now - known.heard > with_margin(known.lease);
-    if (expired) {
+    // What is ordered after that cannot start there before the lease has been renewed.
+    if (expired && (!std::exchange(known.lapsed, true) || known.session == 0)) {
+      pb::NodeHealth silence;
+      silence.set_trouble("it has not renewed its lease");
+      tell_health(node, std::move(silence));
       lose(node, "was lost, and its lease has run out");
     }
     entry = expired && known.session == 0 ? state_.nodes.erase(entry) : std::next(entry);
@@ -171,7 +188,7 @@ void JobTable::revoke(const pb::AllocationRevoked& revoked) {
 
 void JobTable::note_unplaceable(std::uint64_t token) {
   if (const auto owner = state_.owners.find(token); owner != state_.owners.end()) {
-    owner->second->policy().note_unplaceable(token);
+    owner->second->note_unplaceable(token);
   }
 }
 

@@ -50,6 +50,8 @@ public:
 
 private:
   void lose(const std::string& node, std::string_view what_happened);
+  /// Tells the scheduler, unless that knows.
+  void tell_health(const std::string& node, pb::NodeHealth health);
   /// Whether a later process of the same node has joined.
   [[nodiscard]] bool superseded(const std::string& node) const;
 

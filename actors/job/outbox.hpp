@@ -12,6 +12,8 @@ namespace troupe {
 
 /// The messages that the job table wants sent. Whatever they depend on has been stored already.
 struct Outbox {
+  /// These go first, so that what is given back on a sick node is not granted again.
+  std::vector<pb::NodeHealth> health;
   std::vector<std::variant<pb::AllocationRequest, pb::AllocationRelease>> to_scheduler;
   /// By the node's incarnation.
   std::map<std::string, pb::Orders> orders;

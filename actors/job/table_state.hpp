@@ -19,6 +19,10 @@ struct KnownNode {
   Instant heard;
   /// In seconds. A lease of 0 never runs out.
   double lease = 0;
+  /// Its lease has run out while its link was up, and it has not renewed it since.
+  bool lapsed = false;
+  /// What the scheduler has been told of it.
+  std::string told_health = {};
 };
 
 /// By incarnation, which names one process of a node.

@@ -10,20 +10,21 @@ namespace {
 /// An ended process's log waits this long for room on the coordinator's disk.
 constexpr Duration log_patience = 5min;
 
+Spool& spool_of(LocalAssignment& assignment, std::size_t log) {
+  const std::size_t processes = assignment.plan().processes_size();
+  return log < processes ? assignment.log(log) : assignment.reports(log - processes);
+}
+
 }  // namespace
 
 AssignmentLogs::AssignmentLogs(std::shared_ptr<LocalAssignment> assignment)
     : assignment_(std::move(assignment)),
       logs_(2 * static_cast<std::size_t>(assignment_->plan().processes_size())) {}
 
-const Spool& AssignmentLogs::spool(std::size_t log) const {
-  return log < processes() ? assignment_->log(log) : assignment_->reports(log - processes());
-}
-
 void AssignmentLogs::note_end(std::size_t process) {
   for (const std::size_t log : {process, process + processes()}) {
     logs_[log].complete = true;
-    logs_[log].delivered = spool(log).size() == 0;
+    logs_[log].delivered = spool_of(*assignment_, log).size() == 0;
   }
 }
 
@@ -31,42 +32,46 @@ bool AssignmentLogs::all_ended() const { return std::ranges::all_of(logs_, &Log:
 
 bool AssignmentLogs::all_delivered() const { return std::ranges::all_of(logs_, &Log::delivered); }
 
-std::optional<AssignmentLogs::Piece> AssignmentLogs::next(pb::WriteFiles& request) {
+std::optional<AssignmentLogs::Piece> AssignmentLogs::next() {
   for (std::size_t tried = 0; tried < logs_.size() && !assignment_->abandoned(); ++tried) {
     const std::size_t index = turn_++ % logs_.size();
+    const Spool& spool = spool_of(*assignment_, index);
     if (const Log& log = logs_[index];
-        !log.delivered && (log.complete || spool(index).size() > log.sent)) {
-      return read(index, request);
+        !log.delivered && (log.complete || spool.size() > log.sent)) {
+      const std::uint64_t end = std::min(spool.size(), log.sent + piece_size);
+      return Piece{index, log.sent, end, log.complete && end == spool.size(),
+                   !spool.is_in_memory(log.sent, end - log.sent)};
     }
   }
   return std::nullopt;
 }
 
-AssignmentLogs::Piece AssignmentLogs::read(std::size_t log, pb::WriteFiles& request) const {
-  const pb::StartAssignment& plan = assignment_->plan();
-  const std::uint64_t sent = logs_[log].sent;
-  const bool reports = log >= processes();
+pb::WriteFiles AssignmentLogs::read(LocalAssignment& assignment, Piece& piece) {
+  const pb::StartAssignment& plan = assignment.plan();
+  const auto log = static_cast<int>(piece.log);
+  const bool reports = log >= plan.processes_size();
   const std::string path =
       log_path({plan.has_service() ? JobId() : JobId::of(plan.id()), plan.id().attempt(),
-                plan.processes(static_cast<int>(log % processes())).rank()});
+                plan.processes(log % plan.processes_size()).rank()});
+  pb::WriteFiles request;
   request.set_run(plan.id().run());
-  pb::FilePiece& piece = reports ? *request.mutable_reports() : *request.add_pieces();
-  piece.mutable_file()->set_path(reports ? "receipts/" + path : path);
-  piece.set_offset(sent);
-  piece.set_data(spool(log).read(sent, piece_size));
+  pb::FilePiece& part = reports ? *request.mutable_reports() : *request.add_pieces();
+  part.mutable_file()->set_path(reports ? "receipts/" + path : path);
+  part.set_offset(piece.start);
+  part.set_data(spool_of(assignment, piece.log).read(piece.start, piece.end - piece.start));
   if (reports) {
-    piece.mutable_data()->resize(piece.data().rfind('\n') + 1);
+    part.mutable_data()->resize(part.data().rfind('\n') + 1);
+    piece.end = piece.start + part.data().size();
   }
-  const std::uint64_t end = sent + piece.data().size();
-  piece.set_last(logs_[log].complete && end == spool(log).size());
-  return {log, end, piece.last()};
+  part.set_last(piece.last);
+  return request;
 }
 
 bool AssignmentLogs::note_answer(const Piece& piece, const Result<pb::Done>& written, Instant now) {
   Log& log = logs_[piece.log];
   if (written) {
     log.sent = piece.end;
-    spool(piece.log).discard_before(piece.end);
+    spool_of(*assignment_, piece.log).discard_before(piece.end);
     log.failing_since.reset();
   } else if (written.error().fault != Fault::unreachable && log.complete && !log.failing_since) {
     log.failing_since = now;

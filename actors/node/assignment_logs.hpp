@@ -14,9 +14,12 @@ class AssignmentLogs {
 public:
   struct Piece {
     std::size_t log = 0;
-    /// Where it ends in that log.
+    /// Where it starts and ends in that log.
+    std::uint64_t start = 0;
     std::uint64_t end = 0;
     bool last = false;
+    /// Reading it may block.
+    bool on_disk = false;
   };
 
   explicit AssignmentLogs(std::shared_ptr<LocalAssignment> assignment);
@@ -26,8 +29,10 @@ public:
   [[nodiscard]] bool all_ended() const;
   [[nodiscard]] bool all_delivered() const;
 
-  /// Puts the next piece in `request`, taking from each log in turn. Nothing if none is waiting.
-  std::optional<Piece> next(pb::WriteFiles& request);
+  /// Chooses the next piece, taking from each log in turn. Nothing if none is waiting.
+  std::optional<Piece> next();
+  /// Returns the request that stores the piece. Any thread may call it.
+  static pb::WriteFiles read(LocalAssignment& assignment, Piece& piece);
   /// Returns whether that log is now done with.
   bool note_answer(const Piece& piece, const Result<pb::Done>& written, Instant now);
 
@@ -41,8 +46,6 @@ private:
   };
 
   [[nodiscard]] std::size_t processes() const { return logs_.size() / 2; }
-  [[nodiscard]] const Spool& spool(std::size_t log) const;
-  Piece read(std::size_t log, pb::WriteFiles& request) const;
 
   std::shared_ptr<LocalAssignment> assignment_;
   /// The output of each process, and then the reports of each.

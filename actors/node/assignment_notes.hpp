@@ -40,6 +40,13 @@ public:
     });
   }
 
+  bool blames_the_node() {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::any_of(state_.exits(), [](const pb::Exit& exit) {
+      return exit.cause() == pb::Exit::NOT_STAGED || exit.cause() == pb::Exit::NODE_FAULT;
+    });
+  }
+
   [[nodiscard]] bool changed() const { return changed_; }
 
   pb::AssignmentState take() {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <sys/stat.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
@@ -22,28 +23,50 @@ constexpr Duration longest_retry_delay = 30s;
 /// Beyond the job's grace, for the other nodes' processes to end.
 constexpr Duration others_patience = 2s;
 
+/// Marks a failure as Troupe's own, unless it is known that no other try would do better.
+template <class T>
+Result<T> as_own_work(Result<T> result) {
+  if (!result && result.error().fault == Fault::failed) {
+    result.error().fault = Fault::lost;
+  }
+  return result;
+}
+
+pb::Exit::Cause cause_of_failed_staging(const Error& error) {
+  if (error.fault == Fault::lost || error.fault == Fault::unreachable) {
+    return pb::Exit::NOT_STAGED;
+  }
+  return error.fault == Fault::rejected ? pb::Exit::CANNOT_START : pb::Exit::NOT_STARTED;
+}
+
+/// Files that another user wrote there could be neither replaced nor removed by the coordinator.
+bool can_write_in(const Path& run_folder, const NodeAddresses& where) {
+  struct stat status = {};
+  return read_file(where.marker_file, 1024).value_or("") == where.marker &&
+         ::stat(run_folder.c_str(), &status) == 0 && status.st_uid == ::geteuid() &&
+         ::access(run_folder.c_str(), W_OK) == 0;
+}
+
 bool is_loopback(const std::string& host) { return host.empty() || Address{host}.is_loopback(); }
 
 }  // namespace
 
-AssignmentWork::AssignmentWork(pb::StartAssignment plan,
-                               std::shared_ptr<const NodeDirectory> directory,
-                               std::shared_ptr<PlaceLocks> places, NodeAddresses where,
-                               const Registry& registry, std::function<void()> wake_agent,
-                               Employ employ)
+AssignmentWork::AssignmentWork(pb::StartAssignment plan, std::shared_ptr<NodeUpkeep> upkeep,
+                               NodeAddresses where, const Registry& registry,
+                               std::function<void()> wake_agent, Employ employ)
     : plan_(std::move(plan)),
-      directory_(std::move(directory)),
-      places_(std::move(places)),
+      upkeep_(std::move(upkeep)),
+      directory_(upkeep_->directory()),
       where_(std::move(where)),
       registry_(registry),
       employ_(std::move(employ)),
-      place_(directory_->work() / fmt::format("{:016x}-{}", fingerprint(plan_.id().run()),
-                                              JobId::of(plan_.id()).name())),
+      place_(directory_.work() / fmt::format("{:016x}-{}", fingerprint(plan_.id().run()),
+                                             JobId::of(plan_.id()).name())),
       notes_(initial_state(plan_), std::move(wake_agent)),
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
-    logs_.emplace_back(directory_->work(), plan_.job().log_limit());
-    reports_.emplace_back(directory_->work(), 0);
+    logs_.emplace_back(directory_.work(), plan_.job().log_limit());
+    reports_.emplace_back(directory_.work(), 0);
   }
 }
 
@@ -92,11 +115,12 @@ void AssignmentWork::abandon() {
 }
 
 Path AssignmentWork::output_folder() const {
-  return (where_.shares_folder ? Path(plan_.run_folder()) : place_) / plan_.output();
+  return (shares_folder_ ? Path(plan_.run_folder()) : place_) / plan_.output();
 }
 
 void AssignmentWork::run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts) {
-  ArtifactCalls saves = where_.shares_folder ? artifacts_at(plan_.run_folder()) : artifacts;
+  std::call_once(locating_, [this] { shares_folder_ = can_write_in(plan_.run_folder(), where_); });
+  ArtifactCalls saves = shares_folder_ ? artifacts_at(plan_.run_folder()) : artifacts;
   saves.write = [this, write = saves.write](const pb::WriteFiles& request) {
     return abandoned() ? fail("it was stopped") : write(request);
   };
@@ -111,35 +135,38 @@ void AssignmentWork::run(int process, ProcessSlot& slot, const ArtifactCalls& ar
   Spool& log = logs_[process];
   {
     const AssignmentShared shared{
-        plan_, *directory_, stage_,      notes_,
-        stop_, abandon_,    stop_cause_, staged_ && mirror_ ? &mirror_->watcher() : nullptr};
+        plan_, directory_, stage_,      notes_,
+        stop_, abandon_,   stop_cause_, staged_ && mirror_ ? &mirror_->watcher() : nullptr};
     Rank rank(shared, process, slot, log, reports_[process], saves);
     const Result<> ran = stop_.requested() ? Result<>() : staged_.and_then([&] {
       return without_throwing([&] { return rank.run(exit), Result<>(); });
     });
     if (!ran) {
       slot.program.stop();
-      exit.set_cause(ran.error().fault == Fault::rejected ? pb::Exit::CANNOT_START
-                                                          : pb::Exit::NOT_STARTED);
+      exit.set_cause(cause_of_failed_staging(ran.error()));
       exit.set_code(127);
       exit.set_detail(ran.error().message);
     } else if (exit.program().empty() && succeeded(exit)) {
       exit.set_cause(stop_cause_);
     }
+    check_for_node_fault(exit);
     if (shared.checkpoints != nullptr) {
       shared.checkpoints->note_exit(process, exit);
     }
     note_exit(exit);
     // The other ranks need not wait until its files have been sent.
-    if (!succeeded(exit) &&
-        (rank.has_checkpoints() || mirror_ || has_files() || !where_.shares_folder)) {
+    if (!succeeded(exit) && (rank.has_checkpoints() || mirror_ || has_files() || !shares_folder_)) {
       notes_.hurry();
     }
   }
   log.finish();
-  if (--unfinished_ > 0) {
-    return;
+  if (--unfinished_ == 0) {
+    finish(artifacts, saves, log, std::move(exit));
   }
+}
+
+void AssignmentWork::finish(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log,
+                            pb::Exit exit) {
   stage_.edits.undo();
   if (mirror_) {
     finish_checkpoints(artifacts, saves);
@@ -149,11 +176,27 @@ void AssignmentWork::run(int process, ProcessSlot& slot, const ArtifactCalls& ar
       });
       !sent) {
     exit.set_cause(pb::Exit::OUTPUT_LOST);
-    exit.set_detail(fmt::format("{}. The node keeps it in {}, and tries again when it next joins",
+    exit.set_detail(fmt::format("{}. The node keeps it in {}, and tries again every minute",
                                 sent.error().message, place_.string()));
     notes_.change([&](pb::AssignmentState& state) { *state.add_exits() = exit; });
   }
-  places_->unlock(place_);
+  upkeep_->forget_copy(plan_);
+  upkeep_->places().unlock(place_);
+}
+
+void AssignmentWork::check_for_node_fault(pb::Exit& exit) {
+  const bool works_here = private_folders_ && (has_files() || !shares_folder_);
+  if (exit.cause() == pb::Exit::NOT_STARTED && !upkeep_->check_health(true).trouble().empty()) {
+    exit.set_cause(pb::Exit::NOT_STAGED);
+  } else if (exit.cause() == pb::Exit::ENDED && works_here && !has_record(place_)) {
+    // Even a success is lost then, as its output is.
+    exit.set_cause(pb::Exit::NODE_FAULT);
+    exit.set_detail(fmt::format("its folder {} was deleted", place_.string()));
+  } else if (exit.cause() == pb::Exit::ENDED && works_here && !succeeded(exit) &&
+             upkeep_->is_full()) {
+    exit.set_cause(pb::Exit::NODE_FAULT);
+    exit.set_detail(fmt::format("the disk with {} was full", place_.string()));
+  }
 }
 
 void AssignmentWork::note_exit(const pb::Exit& exit) {
@@ -172,30 +215,30 @@ void AssignmentWork::note_exit(const pb::Exit& exit) {
 
 Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves) {
   // An earlier attempt that was given up may still be ending here.
-  places_->lock(place_);
+  upkeep_->places().lock(place_);
   stage_.framework = TRY(framework_of(plan_.job(), registry_));
-  const Path named = directory_->launch ? directory_->launch->folder : Path(plan_.folder());
+  const Path named = directory_.launch ? directory_.launch->folder : Path(plan_.folder());
   stage_.folder = has_files() ? working_folder_in(place_) : named;
   add_values(plan_.trial(), plan_.absent(), stage_.values, stage_.lists);
   stage_.values["output_dir"] = output_folder();
-  TRY(prepare_folders(artifacts, saves));
+  TRY(as_own_work(without_throwing([&] { return prepare_folders(artifacts, saves); })));
   if (plan_.has_service()) {
-    return prepare_service(saves);
+    return as_own_work(prepare_service(saves));
   }
-  TRY(directory_->unpack_python());
+  TRY(as_own_work(directory_.unpack_python()));
   *stage_.service.mutable_route() = where_.route;
   if (const pb::Command& command = plan_.processes(0).command();
       !command.argv().empty() && command.argv(0) == "{troupe}") {
     stage_.values["troupe"] = own_program();
   }
   if (!plan_.trial().edits().empty()) {
-    TRY(stage_.edits.apply(plan_.trial(), words_of(plan_, plan_.processes(0), stage_, *directory_),
+    TRY(stage_.edits.apply(plan_.trial(), words_of(plan_, plan_.processes(0), stage_, directory_),
                            stage_.folder, output_folder()));
   }
   if (!plan_.id().check()) {
     TRY(restore(artifacts, saves));
   }
-  TRY(take_endpoint());
+  TRY(as_own_work(take_endpoint()));
   if (mirror_) {
     mirror_->start(stage_.rendezvous);
   }
@@ -204,6 +247,10 @@ Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCal
 
 Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
                                          const ArtifactCalls& saves) {
+  if (stop_.fd() < 0 || abandon_.fd() < 0) {
+    return fail("the node has run out of descriptors");
+  }
+  TRY(directory_.restore());
   TRY(until_stored([&] { return recover(place_, artifacts); }));
   const pb::AssignmentId& id = plan_.id();
   if (id.attempt() > 1 && !id.check()) {
@@ -214,16 +261,15 @@ Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
     TRY(until_stored([&] { return artifacts.write(request).map([](const pb::Done&) {}); }));
   }
   if (has_files()) {
-    TRY(unpack(plan_.files(), stage_.folder, ChunkStore(directory_->chunks()),
-               directory_->cache_size, artifacts.fetch));
+    TRY(upkeep_->copy_files(plan_, stage_.folder, artifacts.fetch));
     if (plan_.job().has_checkpoint_dir() && starts_without_checkpoints(plan_) &&
         is_within(stage_.folder, named_checkpoint_folder())) {
-      std::filesystem::remove_all(named_checkpoint_folder());
+      remove_tree(named_checkpoint_folder());
     }
   }
   TRY(make_folders(output_folder()));
   if (!id.check()) {
-    private_folders_ = TRY(fill_private_folders(plan_, place_, !where_.shares_folder, saves));
+    private_folders_ = TRY(fill_private_folders(plan_, place_, !shares_folder_, saves));
   }
   return {};
 }
@@ -238,11 +284,12 @@ Result<> AssignmentWork::prepare_service(const ArtifactCalls& saves) {
   setup.set_address(where_.address);
   if (const pb::RunSpec& spec = setup.run().spec();
       spec.experiment().has_actor() || !spec.plugins().empty()) {
-    setup.set_object_store(TRY(start_object_server(directory_->work())));
+    setup.set_object_store(TRY(start_object_server(directory_.work())));
   }
   for (const pb::FileDigest& file : setup.run().spec().plugins()) {
     pb::Plugin& plugin = *setup.add_plugins();
     plugin.set_name(file.path());
+    plugin.set_origin(Path(plan_.folder()) / file.path());
     plugin.set_library(
         TRY(read_whole(saves, plan_.id().run(), Path(plugins_folder) / file.sha256())));
   }
@@ -257,10 +304,10 @@ Path AssignmentWork::named_checkpoint_folder() const {
 }
 
 Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves) {
-  if (plan_.has_checkpoint() && where_.shares_folder) {
+  if (plan_.has_checkpoint() && shares_folder_) {
     stage_.checkpoint = TRY(restore_checkpoint(plan_, plan_.run_folder(), Fetch::none, saves));
   } else if (plan_.has_checkpoint()) {
-    stage_.checkpoint = TRY(restore_checkpoint(plan_, place_, Fetch::ours, saves));
+    stage_.checkpoint = TRY(as_own_work(restore_checkpoint(plan_, place_, Fetch::ours, saves)));
     stage_.fetch_all_parts = [this, saves] {
       return restore_checkpoint(plan_, place_, Fetch::all, saves).map([](const Path&) {});
     };
@@ -285,13 +332,12 @@ Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactC
   JobId::of(plan_.id()).write_to(own);
   own.set_attempt(plan_.id().attempt());
   own.set_node_rank(plan_.node_rank());
-  TRY(make_folders(directory_->last_saves()));
+  TRY(as_own_work(make_folders(directory_.last_saves())));
   auto mirror = std::make_unique<CheckpointMirror>(
       plan_, CheckpointFolder(folder, aside, notes_),
       CheckpointMirror::Setup{
-          saves, artifacts,
-          where_.shares_folder ? saves.folder / scratch_path(own) : place_ / "saves",
-          directory_->last_saves() /
+          saves, artifacts, shares_folder_ ? saves.folder / scratch_path(own) : place_ / "saves",
+          directory_.last_saves() /
               fmt::format("{:016x}-{}", fingerprint(plan_.run_folder()), JobId::of(own).name())},
       notes_);
   TRY(mirror->restore());
@@ -378,7 +424,7 @@ void AssignmentWork::finish_checkpoints(const ArtifactCalls& artifacts,
     if (const std::optional<OutgoingPart> part = mirror_->finish(gives_up)) {
       TRY(until_stored([&] { return deliver(*part, saves, artifacts); }));
     }
-    if (interrupted_ && plan_.nodes() == 1 && !where_.shares_folder &&
+    if (interrupted_ && plan_.nodes() == 1 && !shares_folder_ &&
         is_within(working_folder_in(place_), stage_.checkpoint_dir) && !abandoned()) {
       mirror_->delete_what_is_stored();
     }
@@ -399,7 +445,8 @@ void AssignmentWork::finish_checkpoints(const ArtifactCalls& artifacts,
 
 Result<> AssignmentWork::collect(const ArtifactCalls& artifacts, const ArtifactCalls& saves,
                                  Spool& log) {
-  if (private_folders_) {
+  const bool deleted = (has_files() || !shares_folder_) && !has_record(place_);
+  if (private_folders_ && !deleted) {
     std::vector<std::string> left_out;
     OutgoingPart part = TRY(changes_in(place_, *private_folders_, left_out));
     part.changes.set_succeeded(!interrupted_);
@@ -413,11 +460,11 @@ Result<> AssignmentWork::collect(const ArtifactCalls& artifacts, const ArtifactC
     if (plan_.nodes() > 1 || !part.changes.written().empty() || !part.changes.replaced().empty()) {
       TRY(until_stored([&] { return deliver(part, saves, artifacts); }));
     }
-  } else if (read_record(place_)) {
+  } else if (has_record(place_)) {
     // It holds an earlier attempt's output, which could not be delivered.
     return {};
   }
-  if (where_.shares_folder && plan_.id().parts() == 1) {
+  if (shares_folder_ && plan_.id().parts() == 1) {
     // A large sweep should not leave a great many empty folders.
     ::rmdir(output_folder().c_str());
   }

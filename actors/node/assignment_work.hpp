@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "actors/node/checkpoints/checkpoint_mirror.hpp"
+#include "actors/node/node_upkeep.hpp"
 #include "actors/node/private_folders.hpp"
 #include "actors/node/process_launcher.hpp"
 #include "actors/node/rank.hpp"
@@ -23,15 +24,12 @@ public:
       std::function<void(const std::string& warm_for, std::function<void(ProcessSlot&)> work,
                          std::function<void()> then)>;
 
-  AssignmentWork(pb::StartAssignment plan, std::shared_ptr<const NodeDirectory> directory,
-                 std::shared_ptr<PlaceLocks> places, NodeAddresses where, const Registry& registry,
-                 std::function<void()> wake_agent, Employ employ);
+  AssignmentWork(pb::StartAssignment plan, std::shared_ptr<NodeUpkeep> upkeep, NodeAddresses where,
+                 const Registry& registry, std::function<void()> wake_agent, Employ employ);
 
   [[nodiscard]] const pb::StartAssignment& plan() const override { return plan_; }
-  [[nodiscard]] const Spool& log(std::size_t process) const override { return logs_[process]; }
-  [[nodiscard]] const Spool& reports(std::size_t process) const override {
-    return reports_[process];
-  }
+  Spool& log(std::size_t process) override { return logs_[process]; }
+  Spool& reports(std::size_t process) override { return reports_[process]; }
   AssignmentNotes& notes() override { return notes_; }
 
   void start(int process, ArtifactCalls artifacts, std::function<void()> on_end) override;
@@ -55,7 +53,11 @@ private:
   void redirect_metric_files();
   /// Waits until the other nodes are ready too.
   Result<> take_endpoint();
+  /// Puts a failure down to the node, if that is where it lies.
+  void check_for_node_fault(pb::Exit& exit);
   void note_exit(const pb::Exit& exit);
+  void finish(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log,
+              pb::Exit exit);
   void finish_checkpoints(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
   Result<> collect(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log);
   /// Tries again while the coordinator cannot store things, until the assignment is told not to
@@ -65,9 +67,12 @@ private:
   [[nodiscard]] Path output_folder() const;
 
   pb::StartAssignment plan_;
-  std::shared_ptr<const NodeDirectory> directory_;
-  std::shared_ptr<PlaceLocks> places_;
+  std::shared_ptr<NodeUpkeep> upkeep_;
+  const NodeDirectory& directory_;
   NodeAddresses where_;
+  /// Whether the run's folder can be written from here. The first process to start finds out.
+  std::once_flag locating_;
+  bool shares_folder_ = false;
   const Registry& registry_;
   Employ employ_;
   /// The same for every attempt, so that paths that a job has saved stay good.

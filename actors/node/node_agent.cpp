@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <atomic>
 
+#include <spdlog/spdlog.h>
 #include "actors/node/assignment_logs.hpp"
 #include "actors/node/contact.hpp"
+#include "actors/node/health_watch.hpp"
 #include "actors/runtime/actor.hpp"
 
 namespace troupe {
@@ -18,6 +20,7 @@ constexpr RetryPolicy over_the_link{.deadline = 30min, .tries = 1};
 /// After its processes have ended, a retiring node waits this long for their results to be taken.
 constexpr Duration farewell_limit = 5s;
 constexpr int renewals_per_lease = 10;
+constexpr Duration between_clearings = 1min;
 
 bool share_a_device(const pb::StartAssignment& one, const pb::StartAssignment& other) {
   const auto same = [](const pb::Device& a, const pb::Device& b) {
@@ -40,6 +43,8 @@ public:
   const char* name() const override { return "node agent"; }
 
 private:
+  using LogMessage = std::pair<AssignmentLogs::Piece, pb::WriteFiles>;
+
   struct Assignment {
     explicit Assignment(const std::shared_ptr<LocalAssignment>& prepared)
         : work(prepared), logs(prepared) {}
@@ -59,6 +64,7 @@ private:
   };
 
   Behavior make_behavior() override {
+    keep_up();
     return {
         [this](pb::Orders& orders) {
           if (orders.session() == session_) {
@@ -89,6 +95,9 @@ private:
     }
     launcher_->close();
     *over_ = true;
+    checker_.reset();
+    clearer_.reset();
+    log_reader_.reset();
     coordinator_ = nullptr;
     retired_ = nullptr;
   }
@@ -97,11 +106,13 @@ private:
 
   void join(const pb::Connect& link, const Coordinator& coordinator, const Client& client,
             const Answer<pb::Done>& then) {
-    where_ = {false, link.own_address(), link.coordinator_address(), link.route()};
+    where_ = {{}, "", link.own_address(), link.coordinator_address(), link.route()};
     coordinator_ = nullptr;
     early_orders_.clear();
     pb::Join request;
     *request.mutable_node() = node_;
+    request.mutable_node()->set_trouble(health_.health().trouble());
+    request.mutable_node()->set_disk(health_.health().disk());
     request.set_incarnation(launcher_->incarnation());
     request.set_session(++session_);
     for (auto& [token, assignment] : assignments_) {
@@ -136,11 +147,10 @@ private:
     watch(coordinator, [this, session = session_](const Error&) {
       coordinator_ = session == session_ ? Coordinator() : coordinator_;
     });
-    const Path marker = welcome.marker_file();
-    where_.shares_folder = read_file(marker, 1024).value_or("") == welcome.marker() &&
-                           ::access(marker.parent_path().c_str(), W_OK) == 0;
+    where_.marker_file = welcome.marker_file();
+    where_.marker = welcome.marker();
     lease_ = from_seconds(welcome.lease_seconds());
-    store_ = marker.parent_path();
+
     contact_.begin(lease_ > 0s ? from_seconds(welcome.link_timeout()) : 0s);
     note_contact();
     // What has been given up must end before the lease would let it go on.
@@ -151,16 +161,9 @@ private:
     for (pb::Orders& orders : std::exchange(early_orders_, {})) {
       obey(orders);
     }
-    recover_output();
+    tell_health();
+    clear_leftovers();
     pump();
-  }
-
-  void recover_output() {
-    launcher_->recover_output(
-        store_,
-        {.list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>([over = over_] {
-                                   return over->load();
-                                 })});
   }
 
   void note_contact() {
@@ -190,6 +193,7 @@ private:
   /// From when the request was sent, which is no later than the coordinator counts from.
   void extend_lease(Duration sent) {
     launcher_->set_lease_end(lease_end_ = sent + lease_);
+    launch_waiting();
     after(lease_ / renewals_per_lease, [this, session = session_] {
       if (session == session_ && coordinator_) {
         ask<pb::Done>(
@@ -208,6 +212,7 @@ private:
     pb::Renew request;
     request.set_incarnation(launcher_->incarnation());
     request.set_retired(retired);
+    *request.mutable_health() = health_.health();
     return request;
   }
 
@@ -322,7 +327,10 @@ private:
       return other.launched && other.running() &&
              share_a_device(other.work->plan(), assignment.work->plan());
     };
-    if (assignment.launched || std::ranges::any_of(assignments_, is_in_the_way)) {
+    // A node that has been frozen may get an order before it has renewed its lease.
+    const bool lapsed =
+        lease_ > 0s && launcher_->lease_time() >= lease_end_ && !assignment.work->stopped();
+    if (assignment.launched || lapsed || std::ranges::any_of(assignments_, is_in_the_way)) {
       return;
     }
     assignment.launched = true;
@@ -334,18 +342,26 @@ private:
     }
   }
 
+  void launch_waiting() {
+    for (auto& [token, assignment] : assignments_) {
+      launch_if_free(token, assignment);
+    }
+  }
+
   void note_end(std::uint64_t token, std::size_t process) {
     Assignment& assignment = assignments_.at(token);
     assignment.logs.note_end(process);
     last_exit_ = now();
     report(assignment);
+    if (assignment.work->notes().blames_the_node()) {
+      health_.suspect();
+      check_health();
+    }
     if (assignment.work->abandoned() && !assignment.running()) {
       assignments_.erase(token);
-      recover_output();
+      clear_leftovers();
     }
-    for (auto& [waiting, other] : assignments_) {
-      launch_if_free(waiting, other);
-    }
+    launch_waiting();
     send_a_log();
   }
 
@@ -369,16 +385,27 @@ private:
     auto assignment = assignments_.upper_bound(last_logged_);
     for (std::size_t tried = 0; tried < assignments_.size(); ++tried, ++assignment) {
       assignment = assignment == assignments_.end() ? assignments_.begin() : assignment;
-      if (pb::WriteFiles request; const auto piece = assignment->second.logs.next(request)) {
-        send_log(assignment->first, *piece, std::move(request));
+      if (const auto piece = assignment->second.logs.next()) {
+        read_log(last_logged_ = assignment->first, *piece);
         return;
       }
     }
   }
 
-  void send_log(std::uint64_t token, const AssignmentLogs::Piece& piece, pb::WriteFiles request) {
+  void read_log(std::uint64_t token, AssignmentLogs::Piece piece) {
     sending_ = true;
-    last_logged_ = token;
+    auto read = [work = assignments_.at(token).work, piece]() mutable {
+      pb::WriteFiles request = AssignmentLogs::read(*work, piece);
+      return Result<LogMessage>({piece, std::move(request)});
+    };
+    const auto then = [this, token](Result<LogMessage> message) {
+      sending_ = message && coordinator_;
+      sending_ ? send_log(token, message->first, std::move(message->second)) : void();
+    };
+    piece.on_disk ? offload(thread(log_reader_), read, then) : then(read());
+  }
+
+  void send_log(std::uint64_t token, const AssignmentLogs::Piece& piece, pb::WriteFiles request) {
     ask<pb::Done>(
         coordinator_, over_the_link,
         [=, this](const Result<pb::Done>& written) {
@@ -395,6 +422,68 @@ private:
         std::move(request));
   }
 
+  // ---- The machine, whose disk may be slow or may hang
+
+  Executor& thread(std::unique_ptr<Executor>& executor) {
+    executor = executor ? std::move(executor) : make_executor("node");
+    return *executor;
+  }
+
+  void keep_up() {
+    health_.note_time(now()) ? tell_health() : check_health();
+    if (now() - last_clearing_ > between_clearings) {
+      clear_leftovers();
+    }
+    after(HealthWatch::interval, [this] { keep_up(); });
+  }
+
+  void check_health() {
+    const std::optional<bool> thorough = health_.begin_check(now());
+    if (!thorough) {
+      return;
+    }
+    offload(
+        thread(checker_),
+        [launcher = launcher_, thorough = *thorough] {
+          return Result<pb::NodeHealth>(launcher->check_health(thorough));
+        },
+        [this](const Result<pb::NodeHealth>& found) {
+          if (health_.end_check(found.value_or(health_.health()))) {
+            tell_health();
+          }
+          health_.is_suspected() ? check_health() : void();
+        });
+  }
+
+  void tell_health() {
+    if (const std::string& trouble = health_.health().trouble();
+        std::exchange(told_trouble_, trouble) != trouble && !node_.embedded()) {
+      spdlog::warn(trouble.empty() ? "this node takes work again"
+                                   : "this node takes no work for now, as " + trouble);
+    }
+    if (coordinator_) {
+      ask<pb::Done>(coordinator_, over_the_link, [](const Result<pb::Done>&) {}, renewal(false));
+    }
+  }
+
+  void clear_leftovers() {
+    if (!coordinator_ || clearings_ > 1) {
+      return;
+    }
+    ++clearings_;
+    last_clearing_ = now();
+    const ArtifactCalls calls{
+        .list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>([over = over_] {
+                                  return over->load();
+                                })};
+    offload(
+        thread(clearer_),
+        [launcher = launcher_, store = where_.marker_file.parent_path(), calls] {
+          return launcher->clear_leftovers(store, calls), Result<>();
+        },
+        [this](const Result<>&) { --clearings_; });
+  }
+
   // ---- Time
 
   void keep_ticking() {
@@ -408,6 +497,7 @@ private:
 
   void pump() {
     keep_contact();
+    launch_waiting();
     for (auto& [token, assignment] : assignments_) {
       if (assignment.has_news || assignment.work->notes().changed()) {
         report(assignment);
@@ -457,8 +547,15 @@ private:
   Duration lease_end_{};
   Contact contact_;
   NodeAddresses where_;
-  /// The coordinator's folder, as it sees that.
-  Path store_;
+  HealthWatch health_;
+  std::string told_trouble_;
+  /// Made when first needed. Clearing may wait for the coordinator, and so has a thread to itself.
+  std::unique_ptr<Executor> checker_;
+  std::unique_ptr<Executor> clearer_;
+  std::unique_ptr<Executor> log_reader_;
+  /// How many are under way or waiting.
+  int clearings_ = 0;
+  Instant last_clearing_;
   /// Tells threads that this actor has ended.
   std::shared_ptr<std::atomic<bool>> over_ = std::make_shared<std::atomic<bool>>(false);
 

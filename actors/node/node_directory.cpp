@@ -81,9 +81,29 @@ Result<std::shared_ptr<NodeDirectory>> NodeDirectory::open(const Path& folder,
 }
 
 Result<> NodeDirectory::unpack_python() const {
-  const std::scoped_lock one_at_a_time(unpacking);
-  TRY(has_python ? Result<>() : unpack_python_package(python()));
-  has_python = true;
+  const std::scoped_lock one_at_a_time(repairing);
+  if (!has_python || !path_exists(python() / "troupe/__init__.py")) {
+    has_python = false;
+    TRY(unpack_python_package(python()));
+    has_python = true;
+  }
+  return {};
+}
+
+Result<> NodeDirectory::restore() const {
+  if (path_exists(work()) && path_exists(folder / "owner")) {
+    return {};
+  }
+  const std::scoped_lock one_at_a_time(repairing);
+  TRY(make_folders(work()));
+  make_private(folder);
+  // The lineage is not written again. The keepers hold the old lock, so getting a new one would
+  // prove nothing about them.
+  if (!path_exists(folder / "owner")) {
+    owner = TRY(open_file(folder / "owner", O_RDWR | O_CREAT));
+    try_lock(owner);
+    write_all(owner.get(), fmt::format("{:10}", ::getpid()));
+  }
   return {};
 }
 

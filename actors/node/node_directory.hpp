@@ -24,27 +24,30 @@ struct NodeDirectory {
   [[nodiscard]] Path chunks() const { return folder / "chunks"; }
   [[nodiscard]] Path last_saves() const { return folder / "saves"; }
   [[nodiscard]] Path python() const { return folder / "python"; }
-  /// Puts the Python package there, the first time that a job needs it.
+  /// Puts the Python package there, unless it is there.
   Result<> unpack_python() const;
+  /// Makes the folder again if it has been deleted, as by someone who clears ~/.cache.
+  Result<> restore() const;
 
   Path folder;
   std::uint64_t cache_size = 0;
   std::string incarnation;
-  Fd owner;
+  mutable Fd owner;
   Fd lock;
   LeaseClock lease;
   Path cgroup;
   Environment environment;
   /// If the node is a `troupe launch`.
   std::shared_ptr<const OwnLaunch> launch;
-  mutable std::mutex unpacking;
+  mutable std::mutex repairing;
   mutable bool has_python = false;
 };
 
 /// What a node knows from its link.
 struct NodeAddresses {
-  /// The run's folder can be written from here.
-  bool shares_folder = false;
+  /// As in Welcome.
+  Path marker_file;
+  std::string marker;
   /// This node's, for other nodes; and the coordinator's, from here. Empty without a TCP link.
   std::string address;
   std::string coordinator_address;

@@ -111,7 +111,11 @@ Result<OutgoingPart> changes_in(const Path& place, const pb::PrivateFolders& rec
   return part;
 }
 
+bool has_record(const Path& place) { return path_exists(record_in(place)); }
+
 Result<> recover(const Path& place, const ArtifactCalls& coordinator) {
+  // That the record cannot be read at present does not make the output worthless.
+  TRY(has_record(place) ? open_file(record_in(place), O_RDONLY) : Fd());
   if (const auto record = read_record(place)) {
     std::vector<std::string> left_out;
     TRY(deliver(TRY(changes_in(place, *record, left_out)), coordinator, coordinator));
@@ -134,8 +138,7 @@ bool holds_output(const Path& node_folder) {
 
 void clear_place(const Path& place) {
   ::unlink(record_in(place).c_str());
-  std::error_code ignored;
-  fs::remove_all(place, ignored);
+  remove_tree(place);
 }
 
 void PlaceLocks::lock(const Path& place) {

@@ -29,6 +29,7 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
 
 /// Nothing unless the place holds changes that may not have been delivered.
 std::optional<pb::PrivateFolders> read_record(const Path& place);
+bool has_record(const Path& place);
 
 /// What has changed since the record was written. `left_out` gets the names of links that lead out
 /// of the folders, and of what is no file.

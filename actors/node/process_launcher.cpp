@@ -45,32 +45,16 @@ public:
   void set_lease_end(Duration end) override { directory_->lease.set_end(end); }
   void set_contact_end(Duration end) override { directory_->lease.set_contact_end(end); }
 
-  void recover_output(const Path& store, const ArtifactCalls& coordinator) override {
-    if (matching_files(directory_->work(), "*/record").empty()) {
-      return;
-    }
-    make_thread_()->post([directory = directory_, places = places_, store, calls = coordinator] {
-      for (const std::string& name : matching_files(directory->work(), "*/record")) {
-        const Path place = (directory->work() / name).parent_path();
-        if (!places->try_lock(place)) {
-          continue;
-        }
-        if (const auto record = read_record(place);
-            record && record->run_folder().starts_with((store / "").string())) {
-          if (const Result<> sent = without_throwing([&] { return recover(place, calls); });
-              !sent) {
-            spdlog::warn("the output in {} stays there: {}", place.string(), sent.error().message);
-          }
-        }
-        places->unlock(place);
-      }
-    });
+  pb::NodeHealth check_health(bool thorough) override { return upkeep_->check_health(thorough); }
+
+  void clear_leftovers(const Path& store, const ArtifactCalls& coordinator) override {
+    upkeep_->clear_leftovers(store, coordinator);
   }
 
   std::shared_ptr<LocalAssignment> prepare(pb::StartAssignment plan, const NodeAddresses& where,
                                            std::function<void()> wake_agent) override {
     return std::make_shared<AssignmentWork>(
-        std::move(plan), directory_, places_, where, registry_, std::move(wake_agent),
+        std::move(plan), upkeep_, where, registry_, std::move(wake_agent),
         [self = shared_from_this()](const std::string& warm_for,
                                     std::function<void(ProcessSlot&)> work,
                                     std::function<void()> then) {
@@ -118,13 +102,14 @@ private:
 
   void give_back(const std::shared_ptr<Slot>& slot) {
     const std::scoped_lock lock(mutex_);
-    if (!closed_) {
+    // One whose cancellation could not be made, for lack of descriptors, is of no further use.
+    if (!closed_ && slot->slot->workplace.cancellation.fd() >= 0) {
       idle_.emplace_back(slot)->idle_since = Clock::now();
     }
   }
 
   std::shared_ptr<NodeDirectory> directory_;
-  std::shared_ptr<PlaceLocks> places_ = std::make_shared<PlaceLocks>();
+  std::shared_ptr<NodeUpkeep> upkeep_ = std::make_shared<NodeUpkeep>(directory_);
   const Registry& registry_;
   std::function<std::unique_ptr<Executor>()> make_thread_;
   std::mutex mutex_;

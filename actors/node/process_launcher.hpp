@@ -19,9 +19,9 @@ public:
   virtual ~LocalAssignment() = default;
 
   [[nodiscard]] virtual const pb::StartAssignment& plan() const = 0;
-  [[nodiscard]] virtual const Spool& log(std::size_t process) const = 0;
+  virtual Spool& log(std::size_t process) = 0;
   /// The rows that its reports add to the run's metrics.csv.
-  [[nodiscard]] virtual const Spool& reports(std::size_t process) const = 0;
+  virtual Spool& reports(std::size_t process) = 0;
   virtual AssignmentNotes& notes() = 0;
 
   /// Starts one process. `on_end` is called from any thread, once its exit is in the notes.
@@ -51,10 +51,9 @@ public:
   /// When the processes of elastic jobs end, unless this is called again.
   virtual void set_contact_end(Duration /*end*/) {}
 
-  /// Delivers, in the background, the output that assignments have left on this node because they
-  /// were given up or the node died. It takes only that of runs below `store`, the coordinator's
-  /// folder.
-  virtual void recover_output(const Path& /*store*/, const ArtifactCalls& /*coordinator*/) {}
+  /// These two block, and do what NodeUpkeep's do.
+  virtual pb::NodeHealth check_health(bool thorough) = 0;
+  virtual void clear_leftovers(const Path& /*store*/, const ArtifactCalls& /*coordinator*/) {}
 
   /// `wake_agent` asks for the assignment's notes to be reported now.
   virtual std::shared_ptr<LocalAssignment> prepare(pb::StartAssignment plan,

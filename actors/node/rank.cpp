@@ -5,10 +5,12 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include <poll.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/net/sockets.hpp"
 #include "actors/process/bundle.hpp"
 #include "actors/process/crash_handler.hpp"
 #include "actors/process/process_tree.hpp"
@@ -19,6 +21,15 @@ namespace {
 
 /// A prompt or a progress bar has no end of line to wait for.
 constexpr Duration unfinished_line_delay = 50ms;
+
+/// Whoever signals all of a node's processes takes no longer than this over it.
+constexpr Duration signal_skew = 500ms;
+
+/// Slurm signals the deepest process first, so a program can end before its node hears of anything.
+bool may_precede_its_node(const ExitStatus& status) {
+  static const bool under_slurm = environment_variable("SLURM_JOB_ID").has_value();
+  return under_slurm || status.signal == SIGTERM || status.code == 128 + SIGTERM;
+}
 
 /// Whether a traceback ends in the lack of one of torchrun's variables.
 bool asks_for_a_rank(std::string_view words) {
@@ -75,7 +86,13 @@ void Rank::run(pb::Exit& exit) {
   const Instant began = Clock::now();
   metrics_.begin(assignment_.stage.folder, assignment_.stage.values);
   if (const Result<> started = start(); !started) {
-    exit.set_cause(program.lease_ran_out() ? pb::Exit::LEASE_RAN_OUT : pb::Exit::NOT_STARTED);
+    // Only `launch` has a console, whose folder its user names.
+    const bool users_fault =
+        program.command_failed() || (assignment_.directory.launch && !console_);
+    exit.set_cause(users_fault ? pb::Exit::NOT_STARTED : pb::Exit::NOT_STAGED);
+    if (program.lease_ran_out()) {
+      exit.set_cause(pb::Exit::LEASE_RAN_OUT);
+    }
     exit.set_code(127);
     exit.set_detail(started.error().message);
     return;
@@ -91,6 +108,10 @@ void Rank::run(pb::Exit& exit) {
   exit.set_program(program.file());
   exit.set_seconds(to_seconds(Clock::now() - began));
   if (succeeded(exit)) {
+    return;
+  }
+  if (exit.cause() == pb::Exit::NODE_FAULT) {
+    exit.set_detail("its keeper was killed");
     return;
   }
   exit.set_detail(program.crash_report());
@@ -199,6 +220,15 @@ pb::Exit::Cause Rank::supervise(pb::Exit& exit) {
   }
   if (program.status().succeeded()) {
     return pb::Exit::ENDED;
+  }
+  if (program.keeper_lost()) {
+    return pb::Exit::NODE_FAULT;
+  }
+  if (may_precede_its_node(program.status())) {
+    wait_for(assignment_.stop.fd(), POLLIN, Clock::now() + signal_skew);
+  }
+  if (assignment_.stop.requested() && assignment_.stop_cause == pb::Exit::NODE_LEFT) {
+    return pb::Exit::NODE_LEFT;
   }
   if (program.lease_ran_out()) {
     return pb::Exit::LEASE_RAN_OUT;

@@ -1,6 +1,7 @@
 #include "actors/node/worker_node.hpp"
 
 #include "actors/node/node_agent.hpp"
+#include "actors/node/node_upkeep.hpp"
 
 namespace troupe {
 
@@ -10,12 +11,14 @@ Result<std::unique_ptr<WorkerNode>> WorkerNode::start(Runtime& runtime, Coordina
                                                       std::shared_ptr<const OwnLaunch> launch) {
   std::shared_ptr<NodeDirectory> directory = TRY(NodeDirectory::open(folder, cache_size));
   directory->launch = std::move(launch);
+  pb::NodeInfo offer = info;
+  offer.set_max_processes(max_processes());
   Services& services = runtime.services();
   auto launcher = open_process_launcher(std::move(directory), services.registry, [&services] {
     return services.executors.make(services.system, "job");
   });
-  return std::make_unique<WorkerNode>(runtime, client,
-                                      spawn_node_agent(services, info, std::move(launcher)));
+  return std::make_unique<WorkerNode>(
+      runtime, client, spawn_node_agent(services, std::move(offer), std::move(launcher)));
 }
 
 Result<> WorkerNode::join() {

@@ -13,8 +13,8 @@
 namespace troupe {
 namespace {
 
-/// Each takes a descriptor of the node's process.
-constexpr std::size_t most_large_objects = 20'000;
+/// Each takes a descriptor of the node's process, which needs others to start processes.
+std::size_t most_large_objects() { return std::min<std::size_t>(20'000, descriptor_limit() / 3); }
 
 Result<std::uint64_t> size_in(const char* variable, double otherwise) {
   const std::optional<std::string> text = environment_variable(variable);
@@ -41,8 +41,11 @@ Failure ObjectCache::full(std::uint64_t size) const {
 
 Result<> ObjectCache::check_room(std::uint64_t size) {
   const std::scoped_lock lock(mutex_);
-  if (size >= smallest_shared_object && files_ >= most_large_objects) {
-    return fail("the node's object store holds its limit of {} large objects", most_large_objects);
+  if (size >= smallest_shared_object && files_ >= most_large_objects()) {
+    return fail(
+        "the node's object store holds its limit of {} large objects, which is at most a third of "
+        "`ulimit -Hn`",
+        most_large_objects());
   }
   const bool fits = size <= std::max(limits_.memory, limits_.disk) &&
                     in_memory_ + on_disk_ + size <= limits_.memory + limits_.disk;

@@ -102,6 +102,7 @@ Result<Path> Bundle::cached() const {
     TRY(make_folders(folder));
     TRY(write(file));
   }
+  expire_siblings(file);
   return file;
 }
 

@@ -9,6 +9,9 @@
 #include <csignal>
 
 #include TROUPE_BACKTRACE_HEADER
+#include <dlfcn.h>
+#include <link.h>
+#include <list>
 
 namespace troupe {
 namespace {
@@ -21,6 +24,8 @@ constexpr unsigned seconds_for_backtrace = 5;
 thread_local std::uint64_t actor_of_this_thread = 0;
 int crash_note = -1;
 std::atomic<int> fatal_signal = 0;
+/// The loader's entry for each library that was loaded from memory, and that library's origin.
+std::list<std::pair<link_map*, std::string>> origins;
 
 struct Backtrace {
   backtrace_state* state;
@@ -54,6 +59,10 @@ int print_frame(void* data, std::uintptr_t address, const char* file, int line,
 }
 
 void die_of_fatal_signal(int /*signal*/) {
+  // Not before now, as the backtrace must come from what was loaded, whatever became of its origin.
+  for (auto& [entry, origin] : origins) {
+    entry->l_name = origin.data();
+  }
   std::ignore = std::signal(fatal_signal, SIG_DFL);
   sigset_t all;
   sigfillset(&all);
@@ -86,6 +95,13 @@ void handle_crashes(Fd note) {
     if (const auto earlier = std::signal(signal, report_crash); earlier != SIG_DFL) {
       std::ignore = std::signal(signal, earlier);
     }
+  }
+}
+
+void name_in_core_files(void* library, const std::string& origin) {
+  if (link_map* entry = nullptr;
+      ::dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&entry)) == 0) {
+    origins.emplace_back(entry, origin);
   }
 }
 

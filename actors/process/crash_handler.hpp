@@ -10,6 +10,10 @@ namespace troupe {
 /// thread's actor to `note`, where `culprit_in` finds it.
 void handle_crashes(Fd note);
 
+/// A library that was loaded from memory has a path that ends with this process. A core file will
+/// have `origin` in its place, so that a debugger finds the symbols there.
+void name_in_core_files(void* library, const std::string& origin);
+
 /// Names the user's actor that this thread is running, or none with 0.
 void blame_crashes_on(std::uint64_t actor);
 

@@ -151,7 +151,7 @@ Result<Started> start_program(pb::KeeperLaunch& launch, const std::vector<Fd>& d
   const pid_t child =
       ::clone(run_child, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &plan);
   if (child < 0) {
-    return system_failure("cannot start a process");
+    return fail(Fault::lost, "{}", system_failure("cannot start a process").value().message);
   }
   if (plan.failed == Plan::Step::done) {
     return Started{child, (launch.folder() / program).lexically_normal()};
@@ -159,7 +159,12 @@ Result<Started> start_program(pb::KeeperLaunch& launch, const std::vector<Fd>& d
   ::waitpid(child, nullptr, 0);
   errno = plan.error;
   if (plan.failed == Plan::Step::executing) {
-    return system_failure(fmt::format("cannot run {}", quote(launch.argv(0))));
+    Failure failure = system_failure(fmt::format("cannot run {}", quote(launch.argv(0))));
+    if (plan.error == EAGAIN || plan.error == ENOMEM || plan.error == EMFILE ||
+        plan.error == ENFILE) {
+      failure.value().fault = Fault::lost;
+    }
+    return failure;
   }
   if (plan.failed == Plan::Step::replacing_folder) {
     return fail(

@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 
+#include <ctime>
 #include "actors/net/sockets.hpp"
 #include "actors/process/exec.hpp"
 #include "actors/process/helper.hpp"
@@ -19,13 +20,19 @@
 #include "actors/process/memory_guard.hpp"
 #include "actors/process/process_tree.hpp"
 #include "actors/process/python/channel.hpp"
+#include "actors/process/tripwires.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr Duration memory_interval = 100ms;
-/// The lease is checked this often, since poll's timeout does not count a suspended machine's time.
-constexpr Duration lease_interval = 1s;
+/// A keeper wakes at least this often, since poll's timeout does not count a suspended machine's
+/// time.
+constexpr Duration longest_sleep = 1s;
+/// The process groups of a new program are looked for this soon, and then ever less often.
+constexpr Duration first_survey = 25ms;
+/// Well within the margin that a coordinator adds to a lease.
+constexpr int longest_freeze_ms = 250;
 
 constexpr Duration nested_keeper_limit = 1s;
 
@@ -39,6 +46,14 @@ void await_if_keeper(pid_t child, Instant deadline) {
   }
 }
 
+void mark_as_kept(google::protobuf::RepeatedPtrField<std::string>& environment) {
+  static const std::string mark = mark_of_keeper(::getpid());
+  const std::string name = mark.substr(0, mark.find('=') + 1);
+  const auto inherited = std::ranges::find_if(
+      environment, [&](const std::string& entry) { return entry.starts_with(name); });
+  (inherited == environment.end() ? *environment.Add() : *inherited) = mark;
+}
+
 class Keeper {
 public:
   explicit Keeper(Fd owner) : owner_(std::move(owner)) {
@@ -49,11 +64,16 @@ public:
     }
     sigset_t signals;
     sigemptyset(&signals);
-    for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    for (const int signal :
+         {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGCONT}) {
       sigaddset(&signals, signal);
     }
     ::sigprocmask(SIG_BLOCK, &signals, nullptr);
     signals_ = Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
+    sigevent thaw = {};
+    thaw.sigev_notify = SIGEV_SIGNAL;
+    thaw.sigev_signo = SIGCONT;
+    ::timer_create(CLOCK_BOOTTIME, &thaw, &watchdog_);
   }
 
   void run() {
@@ -61,7 +81,14 @@ public:
       std::array<pollfd, 3> watched{{{owner_.get(), POLLIN, 0},
                                      {signals_.get(), POLLIN, 0},
                                      {forking() ? spare_.channel.fd() : -1, POLLIN, 0}}};
-      ::poll(watched.data(), watched.size(), enforce_limits());
+      const Instant look_again = std::min(enforce_limits(), survey_tree());
+      // If SIGSTOP suspends the keeper, this resumes it, as the limits must go on holding.
+      const int sleep = milliseconds_until(look_again);
+      const int late = sleep + longest_freeze_ms;
+      const itimerspec thaw{{0, longest_freeze_ms * 1'000'000L},
+                            {late / 1000, late % 1000 * 1'000'000L}};
+      ::timer_settime(watchdog_, 0, &thaw, nullptr);
+      ::poll(watched.data(), watched.size(), sleep);
       take_fork();
       running =
           (watched[1].revents == 0 || take_signal()) && (watched[0].revents == 0 || take_order());
@@ -69,8 +96,7 @@ public:
     spare_ = {};
     end_tree();
     memory_.reset();
-    std::error_code ignored;
-    std::filesystem::remove_all(scratch_, ignored);
+    remove_tree(scratch_);
   }
 
 private:
@@ -169,6 +195,7 @@ private:
     ending_.Clear();
     killing_ = false;
     needs_contact_ = order.needs_contact();
+    mark_as_kept(*order.mutable_environment());
     memory_.reset();
     if (order.memory_limit() > 0) {
       memory_.emplace(order.memory_limit(), order.cgroup());
@@ -179,9 +206,13 @@ private:
       event.set_lease_ran_out(true);
     } else if (const auto started = start(order, descriptors)) {
       event.set_started(program_ = started->pid);
+      started_ = Clock::now();
+      next_survey_ = started_ + first_survey;
+      tripwires_.add(program_);
       event.set_program(started->program);
     } else {
       event.set_not_started(started.error().message);
+      event.set_machine_fault(started.error().fault == Fault::lost);
     }
     send_message(owner_.get(), event);
   }
@@ -192,24 +223,35 @@ private:
                     contact.value_or(Duration::max()));
   }
 
-  /// Returns how many milliseconds may pass before it is called again, or -1 for any number.
-  int enforce_limits() {
-    if (program_ <= 0 || (!lease_ && !memory_)) {
-      return -1;
+  /// These two return when they should be called again.
+  Instant enforce_limits() {
+    if (program_ <= 0) {
+      return Clock::now() + longest_sleep;
     }
     const Duration left = lease_left();
     if (left <= 0s || (memory_ && memory_->exceeded())) {
       left <= 0s ? ending_.set_lease_ran_out(true) : ending_.set_out_of_memory(true);
       kill_program();
-      return -1;
+      return Clock::now() + longest_sleep;
     }
-    return milliseconds_until(Clock::now() +
-                              std::min(left, memory_ ? memory_interval : lease_interval));
+    return Clock::now() + std::min(left, memory_ ? memory_interval : longest_sleep);
+  }
+
+  Instant survey_tree() {
+    if (const Instant now = Clock::now(); program_ > 0 && now >= next_survey_) {
+      tripwires_.cover(descendants_of(::getpid()));
+      // A large tree is looked at less often, so that this costs a thousandth of a core.
+      next_survey_ =
+          now + std::min(now - started_,
+                         std::clamp<Duration>(1000 * (Clock::now() - now), longest_sleep, 10s));
+    }
+    return program_ > 0 ? next_survey_ : Instant::max();
   }
 
   bool take_signal() {
     signalfd_siginfo info = {};
-    if (::read(signals_.get(), &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD) {
+    if (::read(signals_.get(), &info, sizeof info) == sizeof info && info.ssi_signo != SIGCHLD &&
+        info.ssi_signo != SIGCONT) {
       // The keeper's node has had this signal too, and gives its programs their grace period.
       if (lease_ && program_ > 0 && info.ssi_signo != SIGUSR1 && info.ssi_signo != SIGUSR2) {
         in_grace_ = true;
@@ -252,6 +294,7 @@ private:
     program_ = -1;
     in_grace_ = false;
     end_tree();
+    tripwires_.cover(spare_.pid > 0 ? std::vector{spare_.pid} : std::vector<pid_t>());
     ending_.set_out_of_memory(ending_.out_of_memory() || (memory_ && memory_->exceeded()));
     memory_.reset();
     send_message(owner_.get(), ending_);
@@ -291,6 +334,10 @@ private:
   Spare spare_;
   Fd signals_;
   pid_t program_ = -1;
+  Instant started_;
+  Instant next_survey_;
+  Tripwires tripwires_;
+  timer_t watchdog_ = {};
   bool in_grace_ = false;
   bool killing_ = false;
   bool needs_contact_ = false;

@@ -9,6 +9,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/net/sockets.hpp"
+#include "actors/process/crash_handler.hpp"
 #include "actors/process/exit_status.hpp"
 #include "actors/process/helper.hpp"
 #include "troupe/version.hpp"
@@ -36,6 +37,7 @@ Result<> probe(const Helper& helper, const pb::Plugin& plugin) {
 Result<pb::Plugin> read_plugin(const Path& folder, const std::string& name) {
   pb::Plugin plugin;
   plugin.set_name(name);
+  plugin.set_origin(std::filesystem::absolute(folder / name));
   plugin.set_library(TRY(read_file(folder / name, max_plugin_size)));
   const std::string_view bytes = plugin.library();
   constexpr std::string_view marker = "troupe-sdk-version=";
@@ -100,6 +102,7 @@ Result<> load_plugin(const pb::Plugin& plugin, Registry& registry) {
       const char* reason = ::dlerror();
       return fail("{}", replace_all(reason != nullptr ? reason : "", path + ": ", ""));
     }
+    name_in_core_files(library, plugin.origin());
     reinterpret_cast<void (*)(Registry&)>(entry)(registry);
     return {};
   });

@@ -16,6 +16,7 @@
 #include "actors/net/sockets.hpp"
 #include "actors/process/keeper.hpp"
 #include "actors/process/losses.hpp"
+#include "actors/process/process_tree.hpp"
 #include "messages/keeper.pb.h"
 
 namespace troupe {
@@ -24,7 +25,7 @@ namespace {
 constexpr std::size_t tail_size = 4096;
 constexpr std::size_t largest_tool_output = std::size_t{64} << 20;
 constexpr std::size_t crash_report_lines = 20;
-// A keeper that takes longer than this is frozen, and is killed itself.
+// A keeper that takes longer than this is frozen, as by a debugger, and is killed itself.
 constexpr Duration keeper_patience = 10s;
 
 /// Returns the end that Troupe reads, and the end that the program writes.
@@ -67,15 +68,23 @@ void Program::dismiss_keeper() {
   }
   // The keeper ends its tree when the socket closes, and only then closes its own end.
   ::shutdown(keeper_.socket.get(), SHUT_WR);
-  wait_for(keeper_.socket.get(), POLLRDHUP, Clock::now() + keeper_patience);
+  may_have_strays_ = may_have_strays_ ||
+                     !wait_for(keeper_.socket.get(), POLLRDHUP, Clock::now() + keeper_patience);
   ::kill(keeper_.pid, SIGKILL);
+  if (std::exchange(may_have_strays_, false)) {
+    end_strays(keeper_.pid);
+  }
   ::waitpid(keeper_.pid, nullptr, 0);
   keeper_ = {};
   if (scratch_) {
-    std::error_code ignored;
-    std::filesystem::remove_all(*scratch_, ignored);
+    remove_tree(*scratch_);
     scratch_.reset();
   }
+}
+
+void Program::lose_keeper() {
+  keeper_lost_ = may_have_strays_ = true;
+  dismiss_keeper();
 }
 
 Result<Path> Program::scratch_folder() {
@@ -95,6 +104,7 @@ Result<Path> Program::scratch_folder() {
 
 Result<> Program::start(const std::vector<std::string>& argv, std::span<const int> extra,
                         const pb::Spare* spare) {
+  out_of_memory_ = lease_ran_out_ = keeper_signalled_ = keeper_lost_ = command_failed_ = false;
   TRY(hire_keeper());
   const Fd nothing = TRY(open_file("/dev/null", O_RDONLY));
   std::vector<int> descriptors{stdin_ >= 0 ? stdin_ : nothing.get()};
@@ -125,16 +135,19 @@ Result<> Program::start(const std::vector<std::string>& argv, std::span<const in
   if (spare != nullptr) {
     *launch.mutable_spare() = *spare;
   }
-  out_of_memory_ = lease_ran_out_ = keeper_signalled_ = false;
   pb::KeeperEvent event;
   const int socket = keeper_.socket.get();
-  if (!send_message(socket, order, descriptors) || !receive_message(socket, event)) {
-    dismiss_keeper();
-    return fail(Fault::lost, "the keeper of {} was killed", quote(argv.front()));
+  // Loading a program from a network file system can take a while.
+  if (!send_message(socket, order, descriptors) ||
+      !wait_for(socket, POLLIN, Clock::now() + 3 * keeper_patience) ||
+      !receive_message(socket, event)) {
+    lose_keeper();
+    return fail(Fault::lost, "the keeper of {} was killed, or did not answer", quote(argv.front()));
   }
   lease_ran_out_ = event.lease_ran_out();
   file_ = event.program();
   if (!event.has_started()) {
+    command_failed_ = !event.machine_fault();
     return fail("{}", event.not_started());
   }
   note_start(event.started());
@@ -215,10 +228,8 @@ void Program::take_event() {
       }
     }
   } else {
-    // The keeper was killed, and the program with it. This reaches what the program started.
-    ::kill(-pid_, SIGKILL);
     status_ = {.signal = SIGKILL};
-    dismiss_keeper();
+    lose_keeper();
   }
   if (!status_.succeeded()) {
     workplace_.print(held_back_);

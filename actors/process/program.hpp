@@ -97,6 +97,9 @@ public:
   [[nodiscard]] bool out_of_memory() const { return out_of_memory_; }
   [[nodiscard]] bool lease_ran_out() const { return lease_ran_out_; }
   [[nodiscard]] bool keeper_signalled() const { return keeper_signalled_; }
+  [[nodiscard]] bool keeper_lost() const { return keeper_lost_; }
+  /// Whether the latest `start` failed because of its command, rather than of the machine.
+  [[nodiscard]] bool command_failed() const { return command_failed_; }
   /// The file that the latest `start` executed.
   [[nodiscard]] const std::string& file() const { return file_; }
 
@@ -118,6 +121,8 @@ private:
   Result<> hire_keeper();
   void note_start(pid_t pid);
   void dismiss_keeper();
+  /// The same for one that may have left its tree behind.
+  void lose_keeper();
   Event watch(Instant deadline, std::array<int, 2> also, int cancellation);
   void take_event();
   /// Whether anything was read.
@@ -133,6 +138,9 @@ private:
   bool out_of_memory_ = false;
   bool lease_ran_out_ = false;
   bool keeper_signalled_ = false;
+  bool keeper_lost_ = false;
+  bool may_have_strays_ = false;
+  bool command_failed_ = false;
   std::array<Stream, 2> streams_;
   bool shares_streams_ = false;
   int stdin_ = -1;

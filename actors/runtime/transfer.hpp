@@ -22,17 +22,17 @@ inline pb::Chunk cut_chunk(std::string_view blob, std::uint64_t offset,
   return chunk;
 }
 
-/// Pulls a blob one chunk at a time. Each request acknowledges the chunk before it, so neither side
-/// queues more than one.
+/// Pulls a copy of the model one chunk at a time. Each request acknowledges the chunk before it, so
+/// neither side queues more than one.
 template <class Self>
 class Download : public std::enable_shared_from_this<Download<Self>> {
 public:
-  Download(Self& self, BlobSource source, std::string blob, Answer<std::string> then)
-      : self_(self), source_(std::move(source)), blob_(std::move(blob)), then_(std::move(then)) {}
+  Download(Self& self, BatchOwner source, Answer<std::string> then)
+      : self_(self), source_(std::move(source)), then_(std::move(then)) {}
 
   void fetch() {
     pb::Fetch request;
-    request.set_blob(blob_);
+
     request.set_offset(bytes_.size());
     self_.template ask<pb::Chunk>(
         source_, {.deadline = 20s, .tries = 6},
@@ -59,25 +59,22 @@ private:
     if (bytes_.size() >= chunk->total_size()) {
       then_(std::move(bytes_));
     } else if (chunk->data().empty()) {
-      then_(fail("the transfer of {} stopped short", blob_));
+      then_(fail("the transfer of the parameters stopped short"));
     } else {
       fetch();
     }
   }
 
   Self& self_;
-  BlobSource source_;
-  std::string blob_;
+  BatchOwner source_;
   Answer<std::string> then_;
   std::string bytes_;
   std::uint64_t revision_ = 0;
 };
 
 template <class Handle>
-void download(Actor<Handle>& self, BlobSource source, std::string blob, Answer<std::string> then) {
-  std::make_shared<Download<Actor<Handle>>>(self, std::move(source), std::move(blob),
-                                            std::move(then))
-      ->fetch();
+void download(Actor<Handle>& self, BatchOwner source, Answer<std::string> then) {
+  std::make_shared<Download<Actor<Handle>>>(self, std::move(source), std::move(then))->fetch();
 }
 
 }  // namespace troupe

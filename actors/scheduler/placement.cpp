@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "actors/base/text.hpp"
+#include "actors/scheduler/eligibility.hpp"
 
 namespace troupe {
 namespace {
@@ -20,27 +21,8 @@ Instant end_of(const pb::Requester& requester, Instant now) {
   return requester.has_seconds() ? now + from_seconds(requester.seconds()) : Instant::max();
 }
 
-bool may_use(const pb::AllocationRequest& request, const std::string& id,
-             const pb::NodeInfo& node) {
-  return node.local() == request.requester().local() &&
-         node.node_group() == request.requester().node_group() &&
-         std::ranges::none_of(request.avoid_nodes(), [&](const std::string& avoided) {
-           return avoided == id || avoided == node.name();
-         });
-}
-
 bool prefers(const pb::AllocationRequest& request, const pb::NodeInfo& node) {
   return std::ranges::count(request.prefer_nodes(), node.name()) > 0;
-}
-
-std::string describe_all(const pb::AllocationRequest& request) {
-  std::vector<std::string> parts;
-  for (const pb::Demand& demand : request.demands()) {
-    parts.push_back(
-        describe(demand.resources()) +
-        (demand.min_nodes() > 1 ? fmt::format(" on each of {} nodes", demand.min_nodes()) : ""));
-  }
-  return fmt::format("{}", fmt::join(parts, ", and "));
 }
 
 }  // namespace
@@ -79,6 +61,17 @@ std::vector<Token> Placement::set_draining(const std::string& id, bool draining)
   return held;
 }
 
+bool Placement::set_health(const std::string& id, const pb::NodeHealth& health) {
+  Node& node = nodes_.at(id);
+  const bool changed = node.info.trouble() != health.trouble();
+  node.info.set_trouble(health.trouble());
+  node.info.set_disk(health.disk() > 0 ? health.disk() : node.info.disk());
+  if (node.reserved_by != nullptr) {
+    unreserve(*node.reserved_by);
+  }
+  return changed;
+}
+
 pb::NodeInfo Placement::describe_node(const std::string& id) const {
   const Node& node = nodes_.at(id);
   Capacity leased = Capacity::all_of(node.info);
@@ -98,31 +91,71 @@ void Placement::request(Token token, pb::AllocationRequest request) {
   for (const std::uint64_t replaced : request.replaces()) {
     release({token.holder, replaced});
   }
+  const std::string run = std::move(*request.mutable_run());
+  request.clear_run();
   request.clear_token();
   const auto line = lines_.try_emplace(request.SerializeAsString(), Line{request}).first;
-  line->second.waiting.emplace(++events_, token);
-  queued_.emplace(token, Queued{line, events_});
+  const auto [requests, first] = line->second.runs.try_emplace(run);
+  requests->second.by_arrival.emplace(++events_, token);
+  queued_.emplace(token, Queued{line, events_, run});
+  if (first) {
+    runs_[run].lines.push_back(&line->second);
+    reorder(run);
+  }
+}
+
+void Placement::reorder(const std::string& run) {
+  const Run& known = runs_.at(run);
+  for (Line* line : known.lines) {
+    Requests& requests = line->runs.at(run);
+    const auto [arrival, token] = *requests.by_arrival.begin();
+    line->turns.erase(requests.turn);
+    requests.turn = {known.share, std::max(known.last_served, arrival), arrival};
+    line->turns.emplace(requests.turn, token);
+  }
+  if (known.lines.empty() && known.grants == 0) {
+    runs_.erase(run);
+  }
+}
+
+Placement::Held& Placement::add_grant(Token token, const pb::Requester& requester,
+                                      const std::string& run) {
+  ++runs_[run].grants;
+  if (requester.preemptible()) {
+    preemptible_.insert(requester.priority());
+  }
+  return grants_[token] = {.user = requester.user(),
+                           .priority = requester.priority(),
+                           .preemptible = requester.preemptible(),
+                           .granted = ++events_,
+                           .run = run,
+                           .processes = requester.processes(),
+                           .disk = requester.disk()};
 }
 
 void Placement::adopt(Token token, const std::string& node, const pb::HeldAllocation& held) {
-  const pb::Requester& requester = held.requester();
-  const auto [entry, first] = grants_.try_emplace(
-      token, Held{requester.user(), requester.priority(), requester.preemptible(), ++events_});
-  if (first && requester.preemptible()) {
-    preemptible_.insert(requester.priority());
-  }
+  Held& grant =
+      grants_.contains(token) ? grants_.at(token) : add_grant(token, held.requester(), held.run());
   for (const pb::Allocation& allocation : held.allocations()) {
-    occupy(token, entry->second, nodes_.at(node), Capacity::of(allocation, nodes_.at(node).info));
+    occupy(token, grant, nodes_.at(node), Capacity::of(allocation, nodes_.at(node).info));
   }
+  reorder(grant.run);
 }
 
 void Placement::occupy(Token id, Held& grant, Node& node, const Capacity& room) {
   if (!node.grants.contains(id)) {
     grant.nodes.push_back(&node);
+    node.processes += grant.processes;
+    node.disk += grant.disk;
   }
   node.grants[id] += room;
   node.free -= room;
   count(users_[grant.user].held, room, 1);
+  Amounts amounts = {};
+  count(amounts, room, 1);
+  const auto share = static_cast<std::int64_t>(1e9 * share_of(amounts));
+  grant.share += share;
+  runs_.at(grant.run).share += share;
 }
 
 void Placement::release(Token token) {
@@ -137,6 +170,8 @@ void Placement::release(Token token) {
   for (Node* node : held.mapped().nodes) {
     const Capacity room = node->grants.extract(token).mapped();
     node->free += room;
+    node->processes -= held.mapped().processes;
+    node->disk -= held.mapped().disk;
     // Two allocations may hold one device: a node that rejoins can report one that had ended, along
     // with its successor. The device then stays taken.
     for (auto other = node->grants.begin(); room.devices != 0 && other != node->grants.end();
@@ -148,6 +183,10 @@ void Placement::release(Token token) {
     }
     count(users_[held.mapped().user].held, room, -1);
   }
+  Run& run = runs_.at(held.mapped().run);
+  run.share -= held.mapped().share;
+  --run.grants;
+  reorder(held.mapped().run);
 }
 
 void Placement::dequeue(Token token) {
@@ -155,13 +194,21 @@ void Placement::dequeue(Token token) {
   if (queued.empty()) {
     return;
   }
-  const auto [line, arrival] = queued.mapped();
-  if (line->second.waiting.begin()->first == arrival) {
-    unreserve(line->second);
+  const auto& [entry, arrival, run] = queued.mapped();
+  Line& line = entry->second;
+  if (line.first() == token) {
+    unreserve(line);
   }
-  line->second.waiting.erase(arrival);
-  if (line->second.waiting.empty()) {
-    lines_.erase(line);
+  Requests& requests = line.runs.at(run);
+  requests.by_arrival.erase(arrival);
+  if (requests.by_arrival.empty()) {
+    line.turns.erase(requests.turn);
+    line.runs.erase(run);
+    std::erase(runs_.at(run).lines, &line);
+  }
+  reorder(run);
+  if (line.runs.empty()) {
+    lines_.erase(entry);
   }
 }
 
@@ -186,6 +233,14 @@ void Placement::count(Amounts& amounts, const Capacity& room, int sign) {
   amounts[0] += static_cast<double>(sign * room.cpus);
   amounts[1] += static_cast<double>(sign * room.memory);
   amounts[2] += sign * std::popcount(room.devices);
+}
+
+double Placement::share_of(const Amounts& held) const {
+  double share = 0;
+  for (std::size_t i = 0; i < total_.size(); ++i) {
+    share = std::max(share, held[i] / std::max(total_[i], 1.0));
+  }
+  return share;
 }
 
 // ---- Granting
@@ -214,18 +269,14 @@ Placement::Decisions Placement::place(Instant now) {
 /// The lines in the order in which they are served. A user's share of the cluster is their largest
 /// share of any one resource.
 std::vector<Placement::Line*> Placement::in_turn() {
-  std::vector<std::tuple<std::int64_t, bool, bool, double, std::uint64_t, std::uint64_t, Line*>>
-      ranked;
+  std::vector<std::tuple<std::int64_t, bool, bool, double, std::uint64_t, Turn, Line*>> ranked;
   ranked.reserve(lines_.size());
   for (auto& [key, line] : lines_) {
     const User& user = users_[line.request.requester().user()];
-    double share = 0;
-    for (std::size_t i = 0; i < total_.size(); ++i) {
-      share = std::max(share, user.held[i] / std::max(total_[i], 1.0));
-    }
+
     ranked.emplace_back(-std::int64_t{priority_of(line.request)}, line.request.replaces().empty(),
-                        line.reserved.empty(), share, user.last_served, line.waiting.begin()->first,
-                        &line);
+                        line.reserved.empty(), share_of(user.held), user.last_served,
+                        line.turns.begin()->first, &line);
   }
   std::ranges::sort(ranked);
   std::vector<Line*> lines(ranked.size());
@@ -240,7 +291,7 @@ std::optional<Placement::Plan> Placement::plan(const pb::AllocationRequest& requ
                                                const CapacityOf& capacity_of, bool generous) {
   std::vector<std::pair<Node*, Capacity>> usable;
   for (auto& [id, node] : nodes_) {
-    const bool open = !node.info.draining() && may_use(request, id, node.info);
+    const bool open = is_open(node.info, request.requester()) && may_use(request, id, node.info);
     const auto room = open ? capacity_of(node) : std::nullopt;
     if (room && std::ranges::any_of(request.demands(), [&, &info = node.info](const auto& demand) {
           return carve(demand.resources(), info, *room).has_value();
@@ -278,25 +329,32 @@ bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
          (!owner->horizon || end_of(line.request.requester(), now) > *owner->horizon);
 }
 
+bool Placement::is_crowded(const Node& node, const pb::Requester& requester) {
+  const std::uint32_t most = node.info.max_processes();
+  return (most > 0 && node.processes > 0 && node.processes + requester.processes() > most) ||
+         (requester.disk() > 0 && !fits_on_disk(node.info, node.disk + requester.disk()));
+}
+
 bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {
   const auto found = plan(
       line.request,
-      [&](const Node& node) {
+      [&](const Node& node) -> std::optional<Capacity> {
+        if (is_crowded(node, line.request.requester())) {
+          return std::nullopt;
+        }
         return must_spare(node, line, now) ? node.free.overlap(node.surplus) : node.free;
       },
       true);
   if (!found) {
     return false;
   }
-  const Token id = line.waiting.begin()->second;
-  const pb::Requester& requester = line.request.requester();
-  Held& held = grants_[id] = {requester.user(), priority_of(line.request),
-                              requester.preemptible() || line.request.spare(), ++events_,
-                              end_of(requester, now)};
-  users_[held.user].last_served = events_;
-  if (held.preemptible) {
-    preemptible_.insert(held.priority);
-  }
+  const Token id = line.first();
+  pb::Requester requester = line.request.requester();
+  requester.set_priority(priority_of(line.request));
+  requester.set_preemptible(requester.preemptible() || line.request.spare());
+  Held& held = add_grant(id, requester, queued_.at(id).run);
+  held.ends = end_of(requester, now);
+  users_[held.user].last_served = runs_.at(held.run).last_served = events_;
   Grant& grant = decisions.grants.emplace_back(Grant{id, {}});
   for (const auto& [offer, demand, room] : found->shares) {
     Node& node = *found->nodes[offer];
@@ -350,6 +408,8 @@ void Placement::mark_reserved(Line& line, const Plan& plan, Instant now) {
     }
     node.reserved += room;
     node.surplus -= room;
+    // Whatever else started there would take the descriptors or the disk that it waits for.
+    node.surplus = is_crowded(node, line.request.requester()) ? Capacity() : node.surplus;
   }
   Instant horizon = now;
   for (const Node* node : line.reserved) {
@@ -424,46 +484,6 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
       }
     }
   }
-}
-
-pb::PendingReason Placement::explain(const pb::AllocationRequest& request) const {
-  std::vector<const pb::NodeInfo*> present;
-  for (const auto& [id, node] : nodes_) {
-    if (may_use(request, id, node.info)) {
-      present.push_back(&node.info);
-    }
-  }
-  const auto fits = [&](bool open_only, bool as_it_is) {
-    std::vector<Offer> offers;
-    for (const auto& [id, node] : nodes_) {
-      if (may_use(request, id, node.info) && (!open_only || !node.info.draining())) {
-        offers.push_back({&node.info, as_it_is ? node.free : Capacity::all_of(node.info)});
-      }
-    }
-    return fit(request, std::move(offers), false).has_value();
-  };
-  pb::PendingReason pending_reason;
-  pending_reason.set_no_nodes(present.empty());
-  pending_reason.set_impossible(!fits(false, false));
-  std::string reason;
-  if (present.empty()) {
-    const char* none = request.requester().node_group().empty() ? "no node has joined"
-                                                                : "its machines have yet to start";
-    reason = request.avoid_nodes().empty() ? none : "no node is left where it has not failed";
-  } else if (pending_reason.impossible()) {
-    for (const pb::Demand& demand : request.demands()) {
-      reason = reason.empty() ? explain_shortfall(demand, present) : reason;
-    }
-    reason = reason.empty() ? "its groups do not fit together: " + describe_all(request) : reason;
-  } else if (!fits(true, false)) {
-    reason = "the nodes that could hold it are being drained";
-  } else if (!fits(true, true)) {
-    reason = fmt::format("it needs {}, which others are using", describe_all(request));
-  } else {
-    reason = "what is free is reserved for a run that is ahead of it";
-  }
-  pending_reason.set_reason(reason);
-  return pending_reason;
 }
 
 }  // namespace troupe

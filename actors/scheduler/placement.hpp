@@ -24,7 +24,8 @@ struct Token {
 /// Decides who gets which nodes and devices, and when. A node's id is any unique text.
 ///
 /// Requests that are alike wait in one line, so a decision costs the same however many wait. Lines
-/// take turns by priority, then by their user's share of the cluster, then by age. If a line's
+/// take turns by priority, then by their user's share of the cluster, then by their run's, then by
+/// how long they have waited. The runs within a line take turns in the same way. If a line's
 /// first request must wait, it reserves nodes, so that it cannot starve. Others may then use only
 /// what it will not need on those nodes, or what they are sure to give back in time.
 class Placement {
@@ -45,6 +46,8 @@ public:
   std::vector<Token> remove_node(const std::string& id);
   /// Returns the allocations that are held on it.
   std::vector<Token> set_draining(const std::string& id, bool draining);
+  /// Returns whether its trouble has changed. What it holds already, it keeps.
+  bool set_health(const std::string& id, const pb::NodeHealth& health);
   /// The node's description, with how much of it is allocated.
   [[nodiscard]] pb::NodeInfo describe_node(const std::string& id) const;
 
@@ -68,6 +71,9 @@ private:
     pb::NodeInfo info;
     Capacity free;
     std::map<Token, Capacity> grants = {};
+    /// What those need of its descriptors and its disk.
+    std::uint64_t processes = 0;
+    std::uint64_t disk = 0;
 
     /// The line that has reserved this node, and what its first request will take here.
     Line* reserved_by = nullptr;
@@ -77,10 +83,21 @@ private:
     std::set<Token> in_surplus = {};
   };
 
+  /// A run's share of the cluster; when it was last served, or its first request came if that is
+  /// later; and when that request came. The least goes first.
+  using Turn = std::tuple<std::int64_t, std::uint64_t, std::uint64_t>;
+  /// One run's requests in one line.
+  struct Requests {
+    std::map<std::uint64_t, Token> by_arrival;
+    Turn turn;
+  };
   struct Line {
+    [[nodiscard]] Token first() const { return turns.begin()->second; }
+
     pb::AllocationRequest request;
-    /// By order of arrival.
-    std::map<std::uint64_t, Token> waiting = {};
+    std::map<std::string, Requests> runs = {};
+    /// The first request of each of those.
+    std::map<Turn, Token> turns = {};
     /// The nodes that the first request has reserved, and by when they are sure to be free.
     std::vector<Node*> reserved = {};
     std::optional<Instant> horizon = {};
@@ -91,6 +108,15 @@ private:
   struct Queued {
     Lines::iterator line;
     std::uint64_t arrival;
+    std::string run;
+  };
+  /// A run that holds or awaits anything.
+  struct Run {
+    /// The sum of its allocations' shares.
+    std::int64_t share = 0;
+    std::uint64_t last_served = 0;
+    std::size_t grants = 0;
+    std::vector<Line*> lines;
   };
 
   /// An allocation that has been granted, and not yet released.
@@ -102,6 +128,12 @@ private:
     Instant ends = Instant::max();
     bool preempted = false;
     std::vector<Node*> nodes = {};
+    std::string run = {};
+    /// Its largest share of any one resource, in billionths of the cluster when it was granted.
+    std::int64_t share = 0;
+    /// As in Requester.
+    std::uint32_t processes = 0;
+    std::uint64_t disk = 0;
   };
 
   /// CPUs, memory and devices.
@@ -128,6 +160,15 @@ private:
   [[nodiscard]] static bool must_spare(const Node& node, const Line& line, Instant now);
   void occupy(Token id, Held& grant, Node& node, const Capacity& room);
   void dequeue(Token token);
+  /// Notes a new allocation, which has no room yet.
+  Held& add_grant(Token token, const pb::Requester& requester, const std::string& run);
+  /// Gives the run its present place in each of its lines, or forgets it if nothing of it is left.
+  void reorder(const std::string& run);
+  [[nodiscard]] double share_of(const Amounts& held) const;
+  /// Whether what the node runs already leaves too few descriptors, or too little disk, for that.
+  [[nodiscard]] static bool is_crowded(const Node& node, const pb::Requester& requester);
+  /// Why the first node that is not open, or else is crowded, is so.
+  [[nodiscard]] std::string explain_closure(const pb::AllocationRequest& request) const;
 
   /// Reserves nodes for the line's first request. False if other reservations are in its way.
   bool reserve(Line& line, Instant now);
@@ -144,6 +185,7 @@ private:
   /// The priorities of the allocations that may be preempted.
   std::multiset<int> preemptible_;
   std::map<std::string, User> users_;
+  std::map<std::string, Run> runs_;
   std::uint64_t events_ = 0;
 };
 

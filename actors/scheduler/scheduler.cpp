@@ -46,6 +46,7 @@ private:
           answer_later<pb::NodeList>()(drain(request));
           return {};
         },
+        [this](const pb::NodeHealth& health) { note_health(health); },
         [this](const pb::ExplainAllocation& question) {
           return placement_.explain(question.request());
         },
@@ -113,7 +114,9 @@ private:
       const std::string reason =
           fmt::format("node {} {}", member->second.name, lost ? "was lost" : "left");
       spdlog::info(reason);
-      revoke(placement_.remove_node(member->first), reason, false, lost);
+      pb::AllocationRevoked revoked;
+      revoked.set_node_lost(lost);
+      revoke(placement_.remove_node(member->first), reason, revoked);
       member = members_.erase(member);
     }
     // A request that waited for room on that node no longer holds up the others.
@@ -138,22 +141,35 @@ private:
     }
     if (member != members_.end()) {
       const std::vector<Token> held = placement_.set_draining(member->first, !request.undo());
+      pb::AllocationRevoked revoked;
+      revoked.set_drained(true);
       revoke(request.undo() ? std::vector<Token>() : held,
-             fmt::format("node {} is being drained", request.node()), false);
+             fmt::format("node {} is being drained", request.node()), revoked);
       decide_soon();
     }
     return list_nodes(request.node());
   }
 
-  void revoke(const std::vector<Token>& grants, const std::string& reason, bool preempted,
-              bool node_lost = false) {
+  void note_health(const pb::NodeHealth& health) {
+    const auto member = members_.find(health.node_id());
+    if (member == members_.end()) {
+      return;
+    }
+    if (placement_.set_health(member->first, health)) {
+      spdlog::info("node {} {}{}", member->second.name,
+                   health.trouble().empty() ? "takes work again" : "is set aside, as ",
+                   health.trouble());
+    }
+    decide_soon();
+  }
+
+  /// `revoked` says of what kind the reason is.
+  void revoke(const std::vector<Token>& grants, const std::string& reason,
+              pb::AllocationRevoked revoked) {
+    revoked.set_reason(reason);
     for (const Token token : grants) {
-      pb::AllocationRevoked revoked;
       revoked.set_token(token.number);
-      revoked.set_reason(reason);
-      revoked.set_preempted(preempted);
-      revoked.set_node_lost(node_lost);
-      send(holders_.at(token.holder), std::move(revoked));
+      send(holders_.at(token.holder), revoked);
     }
   }
 
@@ -188,7 +204,9 @@ private:
       granted.mutable_allocations()->Assign(allocations.begin(), allocations.end());
       send(holders_.at(token.holder), std::move(granted));
     }
-    revoke(decisions.preempted, "a more urgent run needs its place", true);
+    pb::AllocationRevoked revoked;
+    revoked.set_preempted(true);
+    revoke(decisions.preempted, "a more urgent run needs its place", revoked);
   }
 
   /// Lists the nodes of that name, or all of them if it is empty.

@@ -203,8 +203,7 @@ Result<> ProcessSite::submit(const pb::Submit& request,
                   "its name is taken by a run that is going on; `troupe cancel {}` ends that",
                   shell_word(name));
     }
-    client_.offer(libraries);
-    return client_.submit(request).map([](const pb::Admission&) {});
+    return client_.submit(request, libraries).map([](const pb::Admission&) {});
   });
 }
 

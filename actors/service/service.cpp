@@ -55,6 +55,9 @@ private:
           if (progress.has_actors()) {
             *setup_.mutable_run()->mutable_actors() = actor_news_.emplace(progress).actors();
           }
+          if (progress.has_totals() && pool_) {
+            pool_->note(progress.totals());
+          }
           link_.tell(std::move(progress));
         },
         [this](const pb::WorkerWish& wish) { pool_ ? pool_->take(wish) : void(); },

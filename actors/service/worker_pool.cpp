@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/ranges.h>
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
@@ -15,6 +16,8 @@ constexpr Duration process_start_limit = 30s;
 constexpr Duration start_limit_with_staging = 1h;
 /// A dead process's link closes before the job manager can say how it died.
 constexpr Duration wait_for_exit_status = 2s;
+/// A generation may take very long. A worker that lasts this long is taken to have done some of it.
+constexpr Duration time_for_progress = 10min;
 constexpr Duration first_reminder = 300ms;
 constexpr Duration later_reminders = 1min;
 
@@ -74,7 +77,7 @@ void WorkerPool::note(const pb::WorkerNews& news) {
       break;
     case pb::WorkerNews::NODE_LOST:
       if (member->stage != Stage::ready || member->unreachable) {
-        withdraw(number, text);
+        lose_with_node(number, text);
       } else {
         // The worker has a link of its own, and stays for as long as that and its lease hold.
         member->node_lost.emplace(self_.now(), text);
@@ -82,6 +85,9 @@ void WorkerPool::note(const pb::WorkerNews& news) {
       break;
     case pb::WorkerNews::WITHDRAWN:
       withdraw(number, text);
+      break;
+    case pb::WorkerNews::LOST:
+      lose_with_node(number, text);
       break;
     case pb::WorkerNews::CRASHED: {
       member->culprit = news.culprit();
@@ -102,6 +108,12 @@ void WorkerPool::note(const pb::PendingReason& reason) {
         return entry.second.stage == Stage::queued && wishes_.contains(entry.second.slot);
       })) {
     notify("an actor waits for its resources: " + reason.reason());
+  }
+}
+
+void WorkerPool::note(const pb::TrainTotals& totals) {
+  if (std::exchange(evaluations_, totals.evaluations()) != totals.evaluations()) {
+    losses_.clear();
   }
 }
 
@@ -297,6 +309,7 @@ void WorkerPool::prepare(std::uint64_t number, const caf::actor& actor) {
 void WorkerPool::announce(std::uint64_t number, const std::string& interpreter) {
   if (Member* member = find(number)) {
     member->stage = Stage::ready;
+    member->ready_since = self_.now();
     pb::WorkerUp up;
     up.set_worker(number);
     up.set_name(describe(*member));
@@ -334,7 +347,7 @@ void WorkerPool::lose_contact(std::uint64_t number, const Error& error) {
     replace(number, {Fault::lost, "failed: " + error.message});
   } else if (const auto lost = member->node_lost;
              lost && self_.now() - lost->first < 2 * wait_for_exit_status) {
-    withdraw(number, lost->second);
+    lose_with_node(number, lost->second);
   } else {
     member->unreachable = true;
     self_.after(wait_for_exit_status,
@@ -378,6 +391,25 @@ void WorkerPool::withdraw(std::uint64_t number, const std::string& reason) {
   const Member member = remove(number, {Fault::failed, "was withdrawn, as " + reason});
   notify(fmt::format("{}; {} moves to the next free node", reason, describe({member.slot})));
   fill(member.slot);
+}
+
+void WorkerPool::lose_with_node(std::uint64_t number, const std::string& reason) {
+  const Member member = members_.at(number);
+  withdraw(number, reason);
+  // A driver's progress cannot be seen from here, so its actors and calls have limits of their own.
+  if (!setup_.spec.experiment().has_train() ||
+      member.ready_since < self_.now() - time_for_progress) {
+    return;
+  }
+  std::vector<std::string>& losses = losses_[member.slot];
+  losses.push_back(reason);
+  if (losses.size() >= pb::Job().max_lost_attempts()) {
+    pb::PoolFailed failed;
+    failed.set_reason(
+        fmt::format("{} was lost {} times in a row, and no generation ended meanwhile\n  {}",
+                    describe({member.slot}), losses.size(), fmt::join(losses, "\n  ")));
+    self_.send(setup_.user, std::move(failed));
+  }
 }
 
 /// The run goes on if another worker still may. Otherwise this is why it failed.

@@ -37,6 +37,7 @@ public:
 
   void note(const pb::WorkerNews& news);
   void note(const pb::PendingReason& reason);
+  void note(const pb::TrainTotals& totals);
   void take(const pb::WorkerWish& wish);
   /// The command that a pool manager ran for a slot has ended.
   void note(const pb::NodeExited& exit);
@@ -63,6 +64,7 @@ private:
     caf::actor actor = {};
     /// The user's actor in whose code it has crashed.
     std::uint64_t culprit = 0;
+    Instant ready_since = Instant::max();
   };
 
   /// A worker for a WorkerWish has the slot with this number plus the wish's.
@@ -88,6 +90,8 @@ private:
   void replace(std::uint64_t number, const Error& how);
   /// Moves a worker that has done nothing wrong, which spends no restart.
   void withdraw(std::uint64_t number, const std::string& reason);
+  /// The same for one whose node has gone, unless that keeps happening and nothing gets done.
+  void lose_with_node(std::uint64_t number, const std::string& reason);
   void give_up(const Member& member, const std::string& why);
   void fail_if_deserted(const std::string& reason);
   /// Ends the worker. If it was ready, the user hears `how`.
@@ -119,6 +123,9 @@ private:
   unsigned most_slots_ = 0;
   bool stopped_ = false;
   std::set<std::string> bad_nodes_;
+  /// A training's count, and by slot how each worker has been lost since that last changed.
+  std::uint64_t evaluations_ = 0;
+  std::map<std::size_t, std::vector<std::string>> losses_;
   pb::PendingReason pending_;
   /// About a worker that was given up. It is held back until some other worker is ready.
   std::string complaint_;

@@ -21,6 +21,8 @@ pb::JobContext lasting_part(const pb::JobContext& context) {
 void requeue(pb::TrialRecord& record) {
   record.set_status(pb::Run::QUEUED);
   record.set_restarts(0);
+  record.clear_losses();
+  record.clear_furthest_step();
   if (record.has_context()) {
     *record.mutable_context() = lasting_part(record.context());
   }

@@ -63,9 +63,12 @@ private:
           return on_disk<pb::TrialPage>(
               [request](RunStore& runs) { return runs.list_trials(request); });
         },
+        [](const pb::StopRun&) { return pb::Done(); },
+        [](const pb::Tidy&) { return pb::KeepChunks(); },
         [this](const pb::RemoveRun& request) {
-          return on_disk<pb::KeepChunks>(
-              [request](RunStore& runs) { return runs.remove(request.run()); });
+          return on_disk<pb::Done>([request](RunStore& runs) {
+            return runs.remove(request.run()).map([](const pb::KeepChunks&) { return pb::Done(); });
+          });
         },
         [this](const pb::TakeCheckpoint& request) {
           return on_disk<pb::Checkpoint>(

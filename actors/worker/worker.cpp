@@ -119,7 +119,7 @@ private:
   }
 
   void fetch_model_copy() {
-    download(*this, jobs_.front().owner, "parameters", [this](Result<std::string> model_copy) {
+    download(*this, jobs_.front().owner, [this](Result<std::string> model_copy) {
       if (model_copy) {
         load_model_copy(std::move(*model_copy));
       } else {

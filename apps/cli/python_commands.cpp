@@ -123,12 +123,12 @@ Result<int> join_for_script(Process& process, const nlohmann::json& request,
   TRY(process.start());
   ProcessSite site(process.runtime(), std::move(setup));
   std::string& name = *submission.request.mutable_spec()->mutable_experiment()->mutable_name();
-  Result<> submitted = site.submit(submission.request, submission.blobs);
+  Result<> submitted = site.submit(submission.request, submission.attachments);
   const bool taken =
       !submitted && submitted.error().fault != Fault::unreachable && site.find_service(name);
   if (taken && !request.at("shared")) {
     name += "-" + to_hex(random_bytes(3));
-    submitted = site.submit(submission.request, submission.blobs);
+    submitted = site.submit(submission.request, submission.attachments);
   }
   TRY(taken && request.at("shared") ? Result<>() : submitted);
   const auto agent = TRY(PythonAgent::open(TRY(site.visit(name)), request.at("socket"), hello));

@@ -60,6 +60,7 @@ public:
         endpoint_(std::move(endpoint)),
         options_(options),
         request_(std::move(submission.request)),
+        attachments_(std::move(submission.attachments)),
         snapshot_(std::move(submission.snapshot)),
         hooks_(std::move(hooks)),
         folder_(folder_for(options, request_.spec())),
@@ -201,7 +202,7 @@ private:
   }
 
   Result<> submit() {
-    const pb::Admission admission = TRY(client_.submit(request_));
+    const pb::Admission admission = TRY(client_.submit(request_, attachments_));
     run_ = admission.run();
     hooks_.admitted(admission);
     // Should the link drop, the next submission means this run, and no new version.
@@ -360,6 +361,7 @@ private:
   EndpointOptions endpoint_;
   const RunOptions& options_;
   pb::Submit request_;
+  Attachments attachments_;
   std::optional<Snapshot> snapshot_;
   FollowHooks hooks_;
   Path folder_;
@@ -389,7 +391,6 @@ Path folder_for(const RunOptions& options, const pb::RunSpec& spec) {
 
 Result<int> follow_run(Process& process, CoordinatorClient& client, const EndpointOptions& endpoint,
                        const RunOptions& options, Submission submission, FollowHooks hooks) {
-  client.offer(std::move(submission.blobs));
   return Follower(process, client, endpoint, options, std::move(submission), std::move(hooks))
       .run();
 }

@@ -43,7 +43,7 @@ Result<HostedService> start_training(Process& process, Submission submission, co
       spawn_store(runtime.services(), TRY(open_disk_store(folder, process.registry())));
   pb::OpenRun request;
   (*request.mutable_submit() = submission.request).set_on_change(pb::Submit::ACCEPT);
-  request.mutable_start()->ParseFromString(submission.blobs["start"]);
+  request.mutable_start()->ParseFromString(submission.attachments["start"]);
   pb::ProcessSetup main;
   const pb::Run& run = *main.mutable_run() =
       TRY(runtime.call<pb::OpenedRun>(store, store_policy, std::move(request))).admission().run();
@@ -54,7 +54,7 @@ Result<HostedService> start_training(Process& process, Submission submission, co
   for (const pb::FileDigest& file : run.spec().plugins()) {
     pb::Plugin& plugin = *main.add_plugins();
     plugin.set_name(file.path());
-    plugin.set_library(std::move(submission.blobs[file.sha256()]));
+    plugin.set_library(std::move(submission.attachments[file.sha256()]));
   }
   const pb::NodeInfo node = is_scarce(run.spec().experiment().pool().resources())
                                 ? TRY(describe_this_node({}))

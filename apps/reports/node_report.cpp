@@ -58,7 +58,10 @@ Json nodes_as_json(const pb::NodeList& list) {
                      {"devices", devices},
                      {"topology", node.topology().empty() ? Json() : Json(node.topology())},
                      {"labels", labels_of(node)},
-                     {"draining", node.draining()}});
+                     {"draining", node.draining()},
+                     {"set_aside", node.trouble().empty() ? Json() : Json(node.trouble())},
+                     {"max_processes", node.max_processes()},
+                     {"disk", node.disk() == 0 ? Json() : Json(node.disk())}});
   }
   return {{"nodes", nodes}};
 }
@@ -71,6 +74,11 @@ std::string nodes_as_text(const pb::NodeList& list) {
                         (node.topology().empty() ? "" : node.topology() + ' ');
     for (const auto& [key, value] : labels_of(node)) {
       notes += fmt::format("{}={} ", key, value);
+    }
+    if (!node.trouble().empty()) {
+      notes += "set aside, as " + node.trouble();
+    } else if (node.max_processes() > 0 && node.max_processes() < node.cpus()) {
+      notes += fmt::format("its limit on descriptors allows {} processes", node.max_processes());
     }
     rows.push_back(
         {node.name(), node.host(), std::to_string(node.pid()),

@@ -141,6 +141,57 @@ TEST_CASE_FIXTURE(Cluster, "priority comes first, and then users take turns") {
   CHECK(order == "641523");
 }
 
+TEST_CASE_FIXTURE(Cluster, "one user's runs take turns, and the one that holds less goes first") {
+  add(node("a", 3));
+  const auto ask = [this](const char* run, std::uint64_t first, const char* keys) {
+    for (std::uint64_t number = first; number < first + 5; ++number) {
+      pb::AllocationRequest wanted = job(keys);
+      wanted.set_run(run);
+      request(number, wanted);
+    }
+  };
+  ask("early", 10, "resources: {cpus: 1}");
+  CHECK(place() == "10a 11a 12a");
+  ask("late", 20, "resources: {cpus: 1}");
+  ask("unlike", 30, "resources: {cpus: 1, memory: 1MiB}");
+  release(10);
+  CHECK(place() == "20a");
+  release(11);
+  CHECK(place() == "30a");
+  release(20);
+  CHECK(place() == "21a");
+  release(12);
+  CHECK(place() == "13a");
+}
+
+TEST_CASE_FIXTURE(Cluster,
+                  "a node gets no more than its health, its descriptors and its disk allow") {
+  pb::NodeInfo small = node("a", 8);
+  small.set_max_processes(3);
+  small.set_disk(1000);
+  add(small);
+  pb::AllocationRequest bulky = job("resources: {cpus: 1}");
+  bulky.mutable_requester()->set_disk(500);
+  request(1, bulky);
+  request(2, bulky);
+  CHECK(place() == "1a");
+  CHECK(placement.explain(bulky).reason() == "node a runs as much as its disk allows");
+  release(2);
+  request(3, job("procs_per_node: 2"));
+  request(4, job("procs_per_node: 1"));
+  CHECK(place() == "3a");
+  CHECK(why("procs_per_node: 1") == "node a runs as much as its limit on descriptors allows");
+
+  pb::NodeHealth health;
+  health.set_trouble("its disk is full");
+  placement.set_health("a", health);
+  release(3);
+  CHECK(place().empty());
+  CHECK(why("procs_per_node: 1") == "node a is set aside, as its disk is full");
+  placement.set_health("a", {});
+  CHECK(place() == "4a");
+}
+
 TEST_CASE_FIXTURE(Cluster, "backfill takes only what a large job leaves, or gives back in time") {
   add(node("a", 4, {"g"}));
   request(1, job("resources: {cpus: 2}, time_limit: 10m"));

@@ -117,10 +117,12 @@ NodeAgent Cluster::start_agent(Machine& machine, pb::NodeInfo info, bool replace
   const auto start = [this, &machine](const pb::ProcessSetup& setup) -> Machine& {
     return start_process(machine, setup);
   };
+  const auto store_works = [this] { return !head_->dead() && world_.now() >= disk_.full_until; };
+  Ailments& ailments = ailments_[info.name()];
   return machine.own(spawn_node_agent(
       machine.node().services(), std::move(info),
-      simulate_process_launcher(world_, machine, referee_,
-                                fmt::format("{}/{}", lineage, incarnations_), folder_, start)));
+      simulate_process_launcher({world_, machine, referee_, ailments, folder_, store_works, start},
+                                fmt::format("{}/{}", lineage, incarnations_))));
 }
 
 void Cluster::start_node(Machine& machine, const pb::NodeInfo& info, bool replaced) {

@@ -7,6 +7,7 @@
 #include "actors/base/files.hpp"
 #include "actors/client/client.hpp"
 #include "tests/simulation/faulty_store.hpp"
+#include "tests/simulation/simulated_launcher.hpp"
 
 namespace troupe::simulation {
 
@@ -21,6 +22,7 @@ public:
   World& world() { return world_; }
   Referee& referee() { return referee_; }
   DiskFaults& disk() { return disk_; }
+  Ailments& ailments_of(const std::string& node) { return ailments_[node]; }
   Machine& head() { return *head_; }
   /// Of a standing coordinator.
   Machine& local_node() { return *local_node_; }
@@ -57,6 +59,7 @@ private:
   const Registry& registry_;
   Referee referee_;
   DiskFaults disk_;
+  std::map<std::string, Ailments> ailments_;
   Path folder_;
   Machine* head_ = nullptr;
   Machine* local_node_ = nullptr;

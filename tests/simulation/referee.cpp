@@ -68,6 +68,7 @@ Referee::Process& Referee::begin(const pb::StartAssignment& plan,
 void Referee::end(Process& process, const pb::Exit& exit) {
   process.running = false;
   process.succeeded = succeeded(exit);
+  process.crashed = exit.cause() == pb::Exit::ENDED && !process.succeeded;
   spdlog::info("  {} ends on {}: {}, signal {}", name_of(process.plan.id()),
                process.plan.allocations(0).node(), pb::Exit::Cause_Name(exit.cause()),
                exit.signal());
@@ -107,9 +108,31 @@ void Referee::note_stored(const pb::SaveTrials& changes) {
     for (const pb::TrialRecord& trial : changed.records()) {
       trials_[{run, {.trial = trial.index()}}].stored_as_done |=
           trial.status() == pb::Run::SUCCEEDED;
-      trials_[{run, {.trial = trial.index()}}].stored = trial;
+      Trial& known = trials_[{run, {.trial = trial.index()}}];
+      known.stored = trial;
+      if (std::cmp_greater(trial.restarts(),
+                           std::ranges::count(known.processes, true, &Process::crashed))) {
+        broken("Troupe's own failure is never the user's",
+               fmt::format("trial {} of {} has spent a restart, as {}", trial.index(), run,
+                           trial.error()));
+      }
     }
     trials_[{run, best_job}].stored_as_done |= changed.best().status() == pb::Run::SUCCEEDED;
+  }
+}
+
+void Referee::note_saved(const pb::AssignmentId& id, int step) {
+  trials_[{id.run(), JobId::of(id)}].saved_step = step;
+}
+
+void Referee::check_restored(const pb::AssignmentId& id, const std::vector<int>& steps) {
+  const auto [least, most] = std::ranges::minmax(steps);
+  recoveries["a job goes on from the copy of its checkpoint_dir"] += least > 0 ? 1 : 0;
+  if (least != most) {
+    broken("a checkpoint is whole",
+           fmt::format("{} finds steps {} and {}", name_of(id), least, most));
+  } else if (least < trials_[{id.run(), JobId::of(id)}].saved_step) {
+    broken(nothing_lost, name_of(id) + " finds an older checkpoint than was stored");
   }
 }
 

@@ -27,6 +27,8 @@ public:
     std::function<bool()> node_lapsed;
     bool running = true;
     bool succeeded = false;
+    /// It has failed by itself.
+    bool crashed = false;
     std::string printed = {};
   };
 
@@ -34,6 +36,10 @@ public:
   Process& begin(const pb::StartAssignment& plan, std::function<bool()> node_lapsed);
   static void end(Process& process, const pb::Exit& exit);
   void note_stored(const pb::SaveTrials& changes);
+  /// Every node has stored its part of the job's save of this step.
+  void note_saved(const pb::AssignmentId& id, int step);
+  /// `steps` has that of each node's part.
+  void check_restored(const pb::AssignmentId& id, const std::vector<int>& steps);
   /// For a run that has succeeded.
   void check_result(const pb::Run& run);
 
@@ -47,6 +53,7 @@ private:
     /// In the order in which they began.
     std::vector<Process*> processes;
     bool stored_as_done = false;
+    int saved_step = 0;
     pb::TrialRecord stored;
   };
 

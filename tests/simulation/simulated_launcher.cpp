@@ -6,18 +6,27 @@
 
 #include "actors/experiment/run_record.hpp"
 #include "actors/tuner/metrics/metric_reader.hpp"
+#include "tests/simulation/simulated_saves.hpp"
 
 namespace troupe::simulation {
 namespace {
 
 constexpr int lines_per_program = 4;
 
-struct Keepers {
-  World& world;
-  Machine& node;
-  Referee& referee;
-  Path folder;
-  StartProcess start_process;
+struct Keepers : Surroundings {
+  /// What keeps the node from starting anything. Only a thorough look finds a lack of descriptors.
+  [[nodiscard]] std::string trouble(bool thorough) const {
+    if (world.now() < ailments.disk_full_until) {
+      return "its disk is full";
+    }
+    return thorough && world.now() < ailments.short_of_descriptors_until
+               ? "it is short of descriptors"
+               : "";
+  }
+  [[nodiscard]] Duration lateness() const {
+    return world.now() < ailments.keepers_frozen_until ? 250ms : 0ms;
+  }
+
   Instant lease_end = Instant::max();
   unsigned lapses = 0;
 };
@@ -37,8 +46,8 @@ public:
         metrics_(plan_, plan_.processes(0).rank()) {}
 
   [[nodiscard]] const pb::StartAssignment& plan() const override { return plan_; }
-  [[nodiscard]] const Spool& log(std::size_t /*process*/) const override { return log_; }
-  [[nodiscard]] const Spool& reports(std::size_t /*process*/) const override { return no_reports_; }
+  Spool& log(std::size_t /*process*/) override { return log_; }
+  Spool& reports(std::size_t /*process*/) override { return no_reports_; }
   AssignmentNotes& notes() override { return notes_; }
   [[nodiscard]] bool stopped() const override { return stopped_; }
   [[nodiscard]] bool abandoned() const override { return abandoned_; }
@@ -54,10 +63,22 @@ public:
     after(world_.up_to(30ms), [this, stopped_before = stopped_] {
       if (stopped_before) {
         end(pb::Exit::STOPPED, 0);
+      } else if (const std::string trouble = keepers_->trouble(true); !trouble.empty()) {
+        end(pb::Exit::NOT_STAGED, 0, trouble);
       } else {
-        plan_.nodes() == 1 ? begin() : take_endpoint();
+        restore();
       }
     });
+  }
+
+  void take(const pb::MirrorSteps& steps) override { saves_ ? saves_->take(steps) : void(); }
+
+  /// The program runs on until the node has found and ended its tree.
+  void lose_keeper() {
+    if (program_ != nullptr || process_ != nullptr) {
+      after(world_.up_to(100ms),
+            [this] { end(pb::Exit::NODE_FAULT, SIGKILL, "its keeper was killed"); });
+    }
   }
 
   void meet(const pb::Rendezvous& /*rendezvous*/) override {
@@ -78,7 +99,8 @@ public:
     abandoned_ = stopped_ = true;
     if (on_end_) {
       ++keepers_->referee.recoveries["a node kills a task that was given up"];
-      after(world_.up_to(500ms), [this] { end(pb::Exit::STOPPED, SIGKILL); });
+      after(world_.up_to(500ms) + keepers_->lateness(),
+            [this] { end(pb::Exit::STOPPED, SIGKILL); });
     }
   }
 
@@ -90,6 +112,18 @@ private:
         step();
       }
     });
+  }
+
+  void restore() {
+    if (plan_.job().has_checkpoint_dir() && !saves_) {
+      saves_.emplace(plan_, notes_, keepers_->referee, keepers_->folder, keepers_->store_works);
+    }
+    if (const std::optional<int> step = saves_ ? saves_->restore() : 0) {
+      first_line_ = std::min(*step, lines_per_program - 1);
+      plan_.nodes() == 1 ? begin() : take_endpoint();
+    } else {
+      after(500ms, [this] { restore(); });
+    }
   }
 
   void take_endpoint() {
@@ -120,7 +154,11 @@ private:
     });
     // Some last longer than a lease.
     pace_ = world_.up_to(world_.pick(plan_.has_trial() ? 8 : 2) == 0 ? 6s : 500ms);
-    print(lines_per_program - 1);
+    if (plan_.processes(0).command().argv(0) == "killer") {
+      after(world_.up_to(1s), [this] { stopped_ ? void() : keepers_->node.kill(); });
+    } else {
+      print(lines_per_program - 1 - first_line_);
+    }
   }
 
   void watch_lease() {
@@ -128,7 +166,7 @@ private:
       ++keepers_->referee.recoveries["a keeper stops its program as the lease ends"];
       end(pb::Exit::LEASE_RAN_OUT, SIGKILL);
     } else {
-      after(keepers_->lease_end - world_.now(), [this] { watch_lease(); });
+      after(keepers_->lease_end - world_.now() + keepers_->lateness(), [this] { watch_lease(); });
     }
   }
 
@@ -140,6 +178,15 @@ private:
     if (metrics_.hear(STDOUT_FILENO, line)) {
       notes_.change(
           [this](pb::AssignmentState& state) { metrics_.write_to(*state.mutable_ranks(0)); });
+    }
+    saves_ ? saves_->begin_save(lines_per_program - lines_to_come) : void();
+    go_on(lines_to_come);
+  }
+
+  void go_on(int lines_to_come) {
+    if (saves_ && !stopped_ && !saves_->advance()) {
+      after(100ms, [this, lines_to_come] { go_on(lines_to_come); });
+      return;
     }
     after(pace_, [this, lines_to_come] {
       if (stopped_) {
@@ -155,7 +202,7 @@ private:
     });
   }
 
-  void end(pb::Exit::Cause cause, int signal) {
+  void end(pb::Exit::Cause cause, int signal, const std::string& detail = "") {
     if (!on_end_) {
       return;
     }
@@ -163,6 +210,7 @@ private:
     exit.set_rank(plan_.processes(0).rank());
     exit.set_cause(cause);
     exit.set_signal(signal);
+    exit.set_detail(detail);
     if (process_ != nullptr) {
       exit.set_program("troupe");
       process_->kill();
@@ -188,6 +236,8 @@ private:
   std::function<void()> on_end_;
   Referee::Process* program_ = nullptr;
   Machine* process_ = nullptr;
+  std::optional<SimulatedSaves> saves_;
+  int first_line_ = 0;
   Duration pace_{};
   bool stopped_ = false;
   bool abandoned_ = false;
@@ -197,7 +247,15 @@ class SimulatedProcessLauncher final : public ProcessLauncher {
 public:
   SimulatedProcessLauncher(Keepers keepers, std::string incarnation)
       : keepers_(std::make_shared<Keepers>(std::move(keepers))),
-        incarnation_(std::move(incarnation)) {}
+        incarnation_(std::move(incarnation)) {
+    keepers_->ailments.kill_keepers = [assignments = assignments_] {
+      for (const auto& assignment : std::exchange(*assignments, {})) {
+        if (const auto alive = assignment.lock()) {
+          alive->lose_keeper();
+        }
+      }
+    };
+  }
 
   [[nodiscard]] const std::string& incarnation() const override { return incarnation_; }
 
@@ -213,7 +271,16 @@ public:
   std::shared_ptr<LocalAssignment> prepare(pb::StartAssignment plan, const NodeAddresses& /*where*/,
                                            std::function<void()> wake_agent) override {
     keepers_->referee.note_order(plan);
-    return std::make_shared<SimulatedAssignment>(keepers_, std::move(plan), std::move(wake_agent));
+    auto assignment =
+        std::make_shared<SimulatedAssignment>(keepers_, std::move(plan), std::move(wake_agent));
+    assignments_->push_back(assignment);
+    return assignment;
+  }
+
+  pb::NodeHealth check_health(bool thorough) override {
+    pb::NodeHealth health;
+    health.set_trouble(keepers_->trouble(thorough));
+    return health;
   }
 
   bool tidy() override { return false; }
@@ -222,17 +289,16 @@ public:
 private:
   std::shared_ptr<Keepers> keepers_;
   std::string incarnation_;
+  using Assignments = std::vector<std::weak_ptr<SimulatedAssignment>>;
+  std::shared_ptr<Assignments> assignments_ = std::make_shared<Assignments>();
 };
 
 }  // namespace
 
-std::shared_ptr<ProcessLauncher> simulate_process_launcher(World& world, Machine& node,
-                                                           Referee& referee,
-                                                           std::string incarnation, Path folder,
-                                                           StartProcess start_process) {
-  return std::make_shared<SimulatedProcessLauncher>(
-      Keepers{world, node, referee, std::move(folder), std::move(start_process)},
-      std::move(incarnation));
+std::shared_ptr<ProcessLauncher> simulate_process_launcher(Surroundings surroundings,
+                                                           std::string incarnation) {
+  return std::make_shared<SimulatedProcessLauncher>(Keepers{std::move(surroundings)},
+                                                    std::move(incarnation));
 }
 
 }  // namespace troupe::simulation

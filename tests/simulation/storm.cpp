@@ -15,7 +15,7 @@ constexpr std::size_t node_count = 3;
 constexpr Duration longest_fault = 14s;
 
 /// What the actors log as they recover, and the name that each way goes by.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 12> signs_of_recovery{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 17> signs_of_recovery{{
     {"goes on on the", "a restarted coordinator takes up a run"},
     {"its lease has run out", "a job runs again after a lost node's lease"},
     {"was restarted; it", "a job runs again on news of a node's restart"},
@@ -28,6 +28,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 12> signs_of
     {"(signal 9); starting another\n", "a dead worker is replaced"},
     {"from the last checkpoint", "a dead trainer is replaced"},
     {"moves to the next free node", "a lost node's worker moves"},
+    {"could not start it", "work that a node could not start runs elsewhere or later"},
+    {"is set aside, as its disk", "a node with a full disk is set aside"},
+    {"is set aside, as it is short", "a node that is short of descriptors is set aside"},
+    {"its keeper was killed", "a job runs again after its keeper was killed"},
+    {"times in a row", "a job that keeps bringing its node down fails"},
 }};
 
 /// Takes the place of the default logger while it lives.
@@ -62,9 +67,13 @@ std::string choose_experiment(World& world) {
   const auto any = [&](std::initializer_list<const char*> choices) {
     return *(choices.begin() + world.pick(choices.size()));
   };
-  const std::string job =
-      fmt::format("{}job: {{max_restarts: 100, resources: {{cpus: 0.5, gpus: {}}}, command: ",
-                  any({"", "", "preemptible: true, ", "priority: 1, "}), 1 + world.pick(2));
+  const std::string job = fmt::format(
+      "{}job: {{max_restarts: 100, max_lost_attempts: 100, resources: {{cpus: 0.5, gpus: {}}}, "
+      "command: ",
+      any({"", "", "preemptible: true, ", "priority: 1, "}), 1 + world.pick(2));
+  if (world.pick(20) == 0) {
+    return "job: {command: [killer], resources: {cpus: 0.5}}";
+  }
   switch (world.pick(6)) {
     case 0: {
       const char* strategy = any({"gradient", "snes", "{params: {estimator: ridge}}"});
@@ -73,8 +82,10 @@ std::string choose_experiment(World& world) {
           "{{type: rastrigin, params: {{dimension: {}}}}}}}",
           strategy, any({"20", "20", "4100"}));
     }
-    case 1:
-      return job + fmt::format("[program], nodes: {}}}", any({"1", "2", "3"}));
+    case 1: {
+      const char* saves = any({"", ", checkpoint_dir: saves"});
+      return job + fmt::format("[program], nodes: {}{}}}", any({"1", "2", "3"}), saves);
+    }
     case 2:
       return job + "[program], nodes: {min: 1, max: 3}}";
     case 3:
@@ -175,6 +186,29 @@ private:
     revive_with(*nodes_[number], [this, number] { start_node(number); });
   }
 
+  /// These two return what they have done.
+  const char* sicken(Ailments& ailments, Instant until) {
+    switch (world_.pick(4)) {
+      case 0:
+        ailments.disk_full_until = until;
+        return "its disk is full";
+      case 1:
+        ailments.short_of_descriptors_until = until;
+        return "it is short of descriptors";
+      case 2:
+        ailments.keepers_frozen_until = until;
+        return "its keepers are frozen";
+      default:
+        ailments.kill_keepers();
+        return "its keepers are killed";
+    }
+  }
+
+  const char* block_terminal(Instant until) {
+    user_.value().stop_reading_until(until);  // NOLINT(bugprone-unchecked-optional-access)
+    return "the terminal of the user who follows its runs is blocked";
+  }
+
   void strike() {
     const std::size_t number = world_.pick(node_count + 2);
     Machine& victim = number < node_count ? *nodes_[number] : cluster_.head();
@@ -185,6 +219,11 @@ private:
                    to_seconds(until.time_since_epoch()), what);
     };
     Wire& wire = victim.wire();
+    if (world_.pick(4) == 0) {
+      tell(number < node_count ? sicken(cluster_.ailments_of(fmt::format("node{}", number)), until)
+                               : block_terminal(until));
+      return;
+    }
     switch (world_.pick(13)) {
       case 0:
         tell("it loses power");

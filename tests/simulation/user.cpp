@@ -66,6 +66,14 @@ void User::consider(Wish& wish, const Result<pb::RunList>& listed) {
     check_success(wish, run);
     return;
   }
+  if (run.status() == pb::Run::FAILED && run.spec().experiment().job().command().argv_size() > 0 &&
+      run.spec().experiment().job().command().argv(0) == "killer") {
+    wish.content = true;
+    if (!run.error().starts_with("it was lost 5 times in a row")) {
+      referee.broken("everything finishes", run.error());
+    }
+    return;
+  }
   if (wish.success || (wish.admitted && !listed)) {
     referee.broken("nothing acknowledged is lost", "a run has become: " + wish.last_heard);
   }

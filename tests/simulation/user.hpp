@@ -13,11 +13,13 @@ public:
   explicit User(Cluster& cluster);
 
   void submit_at(Instant time, pb::Submit request);
-  /// It has seen every run succeed, since it last doubted.
+  /// It has seen every run end as it should, since it last doubted.
   [[nodiscard]] bool content() const { return awaited().empty(); }
   [[nodiscard]] std::string awaited() const;
   /// Asks once more after the runs that it has seen succeed.
   void doubt();
+  /// As if its terminal were stopped, it takes nothing that it is sent.
+  void stop_reading_until(Instant time) { machine_.freeze_until(time); }
 
 private:
   struct Wish {

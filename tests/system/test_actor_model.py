@@ -213,6 +213,33 @@ def test_an_object_in_a_saved_state_survives_its_node(lab, coordinator, start):
     assert lines_of(run) == {"kept": f"{1 << 20} of s"}
 
 
+def test_a_large_saved_state_is_an_object_that_survives_its_node(lab, coordinator, start):
+    nodes = {name: coordinator.add_worker(name, cpus=2) for name in "ab"}
+    run = start("saves_much", *coordinator.flags)
+    (node,) = lab.await_lines("made")
+
+    def stored():
+        return coordinator.ask("status", "test")["actor"]["object_bytes"]
+
+    # Only the latest of its three states is left.
+    wait_until(lambda: 6 << 20 < stored() < 7 << 20, stored)
+    nodes[node].kill()
+    lab.write("go", "")
+    assert lines_of(run) == {"kept": f"{6 << 20} of c"}
+
+
+def test_a_core_file_leads_a_debugger_to_the_plugin(lab, start):
+    if not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
+        pytest.skip("this machine keeps no core files beside its programs")
+    lab.prefix = ["prlimit", "--core=unlimited"]
+    start("crashes_once").finish()
+    (core,) = lab.folder.glob("core*")
+    command = ["gdb", "-batch", "-nx", "-iex", "set debuginfod enabled off", "-ex", "bt"]
+    stack = subprocess.check_output([*command, lab.binary, core], text=True, timeout=120)
+    core.unlink()
+    assert "step_on_a_rake" in stack
+
+
 def test_an_actor_with_a_process_of_its_own(start):
     said = lines_of(start("own_processes"))
     assert said["own"] == "yes"

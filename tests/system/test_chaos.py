@@ -1,6 +1,6 @@
-"""Training, tuning and PyTorch on one cluster, while its processes, links and disk fail at random.
+"""Mixed work on one cluster, while its processes, links, disks and terminals fail at random.
 
-It lasts a minute. `tools/stress chaos` runs it for longer.
+It lasts over a minute. `tools/stress chaos` runs it for longer.
 """
 
 import collections
@@ -10,9 +10,11 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import signal
 import subprocess
+import termios
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -41,7 +43,53 @@ TRIAL = (
     'flock -w 0.5 9 || echo "$TROUPE_RUN $TROUPE_TRIAL" >>"$LAB/twins"; '
     "echo loss: -1; sleep 0.5; awk -v x={x} 'BEGIN { print \"loss:\", (x - 0.3) ^ 2 }'"
 )
+# Each step folds its number into the sum, so a step that is lost or repeated changes the result.
+SAVER = """
+import hashlib, os, pathlib, time
+state = pathlib.Path("saves/state")
+state.parent.mkdir(exist_ok=True)
+done, total = state.read_text().split() if state.exists() else (0, "")
+for step in range(int(done) + 1, 41):
+    total = hashlib.sha256(f"{total} {step}".encode()).hexdigest()
+    pathlib.Path("next").write_text(f"{step} {total}")
+    os.replace("next", state)
+    time.sleep(0.1)
+print("weights", total)
+"""
+LEDGER = """
+import time, troupe
+
+@troupe.remote(max_retries=-1, num_cpus=0.25)
+def square(number):
+    time.sleep(0.05)
+    return number * number
+
+@troupe.remote(keep_state=True, max_restarts=-1, max_task_retries=-1)
+class Ledger:
+    def __init__(self): self.entries = []
+    def add(self, entry): self.entries.append(entry)
+    def read(self): return self.entries
+    def save(self): return self.entries
+    def restore(self, entries): self.entries = entries
+
+ledger = Ledger.remote()
+for number in range(40):
+    troupe.get(ledger.add.remote(square.remote(number)))
+print(troupe.get(ledger.read.remote()))
+"""
+# A script cannot go on without its run's main process, or while its coordinator is away for long.
+LOST_RUN = re.compile("coordinator|its run has ended|driver's process|" + FULL_DISK.pattern)
 EXPERIMENTS = {
+    "saver": {
+        "files": ["saver.py"],
+        "job": {
+            "command": ["python3", "saver.py"],
+            "checkpoint_dir": "saves",
+            "resources": {"cpus": 0.5},
+            "max_restarts": 20,
+            "grace": 1,
+        },
+    },
     "train": {
         "pool": {"workers": 2, "resources": {"cpus": 0.5}},
         "train": {
@@ -75,16 +123,37 @@ EXPERIMENTS = {
 }
 
 
+class Terminal:
+    """What the process that prints here says is copied to its log."""
+
+    def __init__(self, cleanup):
+        self.screen, self.device = os.openpty()
+        cleanup.callback(os.close, self.device)
+        self.log = None
+
+    def show_in(self, log):
+        if self.log is None:
+            threading.Thread(target=self.copy, daemon=True).start()
+        self.log = log
+
+    def copy(self):
+        with contextlib.suppress(OSError), open(self.screen, "rb", buffering=0) as screen:
+            while text := screen.read(65536):
+                with wait_until(lambda: self.log, "a log").open("ab") as log:
+                    log.write(text)
+
+
 class Site:
-    """A coordinator on a small disk, and three nodes, each in a network namespace of its own."""
+    """A coordinator and three nodes, each with a small disk and a network namespace of its own."""
 
     def __init__(self, lab, cleanup):
         self.lab = lab
         self.head = lab.folder / "head"
-        self.head.mkdir()
-        self.call(f"mount -t tmpfs -o size=64m none {self.head}")
-        cleanup.callback(self.call, f"umount --lazy {self.head}")
+        self.terminals = {name: Terminal(cleanup) for name in ["head", *NODES]}
         for name in ["head", *NODES]:
+            (lab.folder / name).mkdir()
+            self.call(f"mount -t tmpfs -o size=64m none {lab.folder / name}")
+            cleanup.callback(self.call, f"umount --lazy {lab.folder / name}")
             self.call(f"ip netns add {self.space(name)}")
             cleanup.callback(self.call, f"ip netns delete {self.space(name)}")
             self.ip(name, "link set lo up")
@@ -95,7 +164,8 @@ class Site:
             self.ip("head", f"link set {name} master wire up")
             self.ip(name, f"address add 192.0.2.{number}/24 dev wire")
             self.ip(name, "link set wire up")
-        self.coordinator = Coordinator(lab, "192.0.2.1:7070", self.inside("head"), lease="4s")
+        self.next_log_shows("head")
+        self.coordinator = Coordinator(lab, "192.0.2.1:7070", self.on_terminal("head"), lease="4s")
         self.key = shutil.copy(self.coordinator.key_file, lab.folder)
         self.nodes = {}
         for name in NODES:
@@ -113,11 +183,23 @@ class Site:
     def inside(self, name):
         return ["ip", "netns", "exec", self.space(name)]
 
+    def on_terminal(self, name):
+        device = os.ttyname(self.terminals[name].device)
+        return [*self.inside(name), "sh", "-c", f'exec "$@" 2>{device}', "-"]
+
+    def next_log_shows(self, name):
+        self.terminals[name].show_in(self.lab.folder / f"{len(self.lab.started)}.stderr")
+
+    def used(self, name):
+        """MiB of that disk."""
+        return shutil.disk_usage(self.lab.folder / name).used / (1 << 20)
+
     def start_node(self, name):
         flags = ["--coordinator", self.coordinator.address, "--key-file", self.key]
-        prefix = self.inside(name) + (hiding(self.head) if name == "apart" else [])
+        prefix = self.on_terminal(name) + (hiding(self.head) if name == "apart" else [])
+        self.next_log_shows(name)
         self.nodes[name] = self.lab.start(
-            "worker", *flags, "--name", name, "--cpus", 2, "--dir", name, prefix=prefix
+            "worker", *flags, "--name", name, "--cpus", 2, "--dir", f"{name}/node", prefix=prefix
         )
         return self.nodes[name]
 
@@ -148,6 +230,8 @@ class Workload:
 
     def outcome(self, kind, name):
         """Runs it to its end. Only a full disk may stop it, and the same command then goes on."""
+        if kind == "ledger":
+            return self.ledger()
         command = ["run", f"project/{kind}.json", "--set", f"name={name}", "--wait-for-nodes"]
         while (run := self.site.insist(*command))["status"] != "succeeded":
             assert FULL_DISK.search(json.dumps(run)), run
@@ -161,6 +245,24 @@ class Workload:
         last = max(self.site.insist("logs", name)["logs"], key=lambda log: log["attempt"])
         return re.findall(r"weights (\w+)", last["text"])
 
+    def ledger(self):
+        site = self.site
+        command = [*site.inside("head"), site.lab.binary, "python", *site.coordinator.flags]
+        options = {"cwd": site.lab.folder, "env": site.lab.environment, "timeout": 600}
+        while True:
+            ended = subprocess.run(
+                [*command, "project/ledger.py"],
+                check=False,
+                capture_output=True,
+                text=True,
+                **options,
+            )
+            if ended.returncode == 0:
+                return json.loads(ended.stdout)
+            assert ended.returncode < 0 or LOST_RUN.search(ended.stderr), ended.stderr
+            self.rounds["scripts run again"] += 1
+            time.sleep(1)
+
     def learn(self, kind):
         self.expected[kind] = self.outcome(kind, kind)
         assert self.expected[kind]
@@ -170,7 +272,7 @@ class Workload:
             name = f"{kind}{number}"
             assert self.outcome(kind, name) == self.expected[kind], name
             self.rounds[kind] += 1
-            self.site.insist("rm", name)
+            self.site.insist("rm", f"{kind}*")
             if calm.is_set():
                 return
 
@@ -185,6 +287,7 @@ class Faults:
     def kill_coordinator(self):
         self.site.coordinator.process.kill()
         yield
+        self.site.next_log_shows("head")
         self.site.coordinator.restart()
 
     @contextlib.contextmanager
@@ -196,11 +299,43 @@ class Faults:
 
     @contextlib.contextmanager
     def kill_process(self):
-        kinds = ["worker-process", "main-process", "weights.py", "flock -w", "project/"]
+        kinds = [
+            "worker-process",
+            "main-process",
+            "weights.py",
+            "flock -w",
+            "project/",
+            "saver.py",
+            "_boot.py",
+        ]
         found = [pids for kind in kinds if (pids := self.site.lab.processes(kind))]
         with contextlib.suppress(ProcessLookupError, IndexError):
             os.kill(self.pick.choice(self.pick.choice(found)), signal.SIGKILL)
         yield
+
+    @contextlib.contextmanager
+    def strike_keeper(self):
+        with contextlib.suppress(ProcessLookupError, IndexError):
+            keeper = self.pick.choice(self.site.lab.processes("troupe\0keeper"))
+            os.kill(keeper, self.pick.choice([signal.SIGKILL, signal.SIGSTOP]))
+        yield
+
+    @contextlib.contextmanager
+    def take_descriptors(self):
+        node = self.pick.choice(list(self.site.nodes.values()))
+        limits = resource.prlimit(node.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (footprint(node)[1], limits[1]))
+        yield
+        resource.prlimit(node.pid, resource.RLIMIT_NOFILE, limits)
+
+    @contextlib.contextmanager
+    def stop_terminals(self):
+        for terminal in self.site.terminals.values():
+            termios.tcflow(terminal.device, termios.TCOOFF)
+        yield
+        assert "nodes" in self.site.insist("nodes")
+        for terminal in self.site.terminals.values():
+            termios.tcflow(terminal.device, termios.TCOON)
 
     @contextlib.contextmanager
     def freeze(self):
@@ -217,17 +352,26 @@ class Faults:
         self.site.ip("head", f"link set {name} master wire")
 
     @contextlib.contextmanager
-    def fill_disk(self):
-        ballast = self.site.head / "ballast"
+    def fill_disk(self, name="head"):
+        ballast = self.site.lab.folder / name / "ballast"
         with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
             while True:
                 file.write(bytes(1 << 20))
         yield
         ballast.unlink()
 
+    def fill_nodes_disk(self):
+        return self.fill_disk(self.pick.choice(NODES))
+
     def schedule(self, start):
         """Every kind in turn. The coordinator lives through the second half, to be measured."""
         kinds = [self.kill_node, self.kill_process, self.freeze, self.partition, self.fill_disk]
+        kinds += [
+            self.fill_nodes_disk,
+            self.strike_keeper,
+            self.take_descriptors,
+            self.stop_terminals,
+        ]
         yield from self.pick.sample([*kinds, self.kill_coordinator], len(kinds) + 1)
         while (share := (time.monotonic() - start) / SECONDS) < 1:
             yield self.pick.choice(kinds + [self.kill_coordinator] * (share < 0.5))
@@ -243,7 +387,8 @@ def footprint(process):
 def site(lab):
     project = lab.folder / "project"
     shutil.copytree(EXAMPLES / "ddp", project)
-    (project / "weights.py").write_text(WEIGHTS)
+    for name, source in {"weights": WEIGHTS, "saver": SAVER, "ledger": LEDGER}.items():
+        (project / f"{name}.py").write_text(source)
     for kind, experiment in EXPERIMENTS.items():
         (project / f"{kind}.json").write_text(json.dumps(experiment))
     (lab.folder / "locks").mkdir()
@@ -259,9 +404,11 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
     idle = {name: footprint(process)[1] for name, process in survivors().items()}
     workload, pick, calm = Workload(site), random.Random(SEED), threading.Event()
     struck, samples = collections.Counter(), collections.defaultdict(list)
-    with ThreadPoolExecutor(len(EXPERIMENTS)) as threads:
-        list(threads.map(workload.learn, EXPERIMENTS))
-        users = [threads.submit(workload.repeat, kind, calm) for kind in EXPERIMENTS]
+    kinds, disks = [*EXPERIMENTS, "ledger"], collections.defaultdict(list)
+    with ThreadPoolExecutor(len(kinds)) as threads:
+        list(threads.map(workload.learn, kinds))
+        assert workload.expected["ledger"] == [number * number for number in range(40)]
+        users = [threads.submit(workload.repeat, kind, calm) for kind in kinds]
         try:
             for fault in Faults(site, pick).schedule(time.monotonic()):
                 time.sleep(pick.uniform(0, LONGEST_FAULT))
@@ -270,6 +417,8 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
                 struck[fault.__name__] += 1
                 for process in survivors().values():
                     samples[process.pid].append(footprint(process))
+                for name in site.terminals:
+                    disks[name].append(site.used(name))
                 if any(user.done() for user in users):
                     break
         finally:
@@ -293,3 +442,13 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
         )
         # AddressSanitizer holds on to what is freed.
         assert SANITIZED or late < early + 8
+    for name, used in disks.items():
+        early, late = max(used[: len(used) // 2]), max(used[len(used) // 2 :])
+        print(
+            f"{name}'s disk: at most {early:.1f} MiB in the first half and {late:.1f} in the second"
+        )
+        assert late < early + 8
+    wait_until(
+        lambda: not list(lab.folder.glob("*/node/work/*/")),
+        lambda: f"copies to go: {list(lab.folder.glob('*/node/work/*/'))}",
+    )

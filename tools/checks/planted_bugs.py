@@ -81,6 +81,27 @@ BUGS = [
         "no device is allocated twice",
     ),
     Bug(
+        "a node's failure to start a job counts against the job",
+        "actors/job/attempt.cpp",
+        "exit.cause() == pb::Exit::NOT_STAGED",
+        "false",
+        "Troupe's own failure is never the user's",
+    ),
+    Bug(
+        "attempts that are lost with their nodes are not counted",
+        "actors/job/policies/batch.cpp",
+        "if (record.progressed() != attempt) {",
+        "if (false) {",
+        "everything finishes",
+    ),
+    Bug(
+        "a checkpoint is published before all of its parts have come",
+        "actors/store/files/publication.cpp",
+        ">= delivery.parts()) {",
+        ">= 1) {",
+        "a checkpoint is whole",
+    ),
+    Bug(
         "a message that must run at most once is sent again after a restart",
         "actors/host/access.cpp",
         "repeatable(is_repeatable)",

@@ -107,6 +107,7 @@ Result<> add_files(Submission& submission, const Registry& registry,
     snapshot = TRY(at("files", Snapshot::take(spec.folder(), {patterns.begin(), patterns.end()},
                                               options.state_folder)));
     *spec.mutable_tree() = snapshot->tree();
+    spec.set_copy_size(snapshot->disk_size());
   }
   if (options.notes_inputs) {
     *spec.mutable_inputs() =
@@ -292,7 +293,7 @@ void attach_plugin(pb::Plugin plugin, Submission& submission) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   add_digest(spec, plugin.name(), sha256({plugin.library()}));
   *spec.add_plugins() = *spec.files().rbegin();
-  submission.blobs[spec.files().rbegin()->sha256()] = std::move(*plugin.mutable_library());
+  submission.attachments[spec.files().rbegin()->sha256()] = std::move(*plugin.mutable_library());
 }
 
 bool is_pipe(const Path& file) {

@@ -40,13 +40,13 @@ struct SubmissionOptions {
   bool workers_on_demand = false;
 };
 
-/// What a coordinator fetches from its client: `OpenRun.start` under "start", and each
+/// What is too large to be in the request: `OpenRun.start` under "start", and each
 /// plugin's library under its SHA-256.
-using Blobs = std::map<std::string, std::string>;
+using Attachments = std::map<std::string, std::string>;
 
 struct Submission {
   pb::Submit request;
-  Blobs blobs;
+  Attachments attachments;
   /// Of `files`, if it has any.
   std::optional<Snapshot> snapshot;
   bool uses_other_nodes = false;

@@ -55,7 +55,7 @@ public:
       }
       TRY(add_schedule());
     }
-    submission_.blobs["start"] = start_.SerializeAsString();
+    submission_.attachments["start"] = start_.SerializeAsString();
     return {};
   }
 

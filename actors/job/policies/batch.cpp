@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/ranges.h>
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
+#include "actors/experiment/run_record.hpp"
 #include "actors/experiment/trial_rows.hpp"
+#include "actors/job/avoided_nodes.hpp"
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/job_context.hpp"
 #include "actors/job/job_plan.hpp"
@@ -78,6 +81,18 @@ bool BatchPolicy::start(const pb::AllocationGranted& grant) {
   }
   pb::TrialRecord& record = record_of(queue_->front());
   queue_->pop_front();
+  // An attempt that no node has reported since a restart was lost together with the coordinator.
+  if (record.started() > record.closed() && !is_embedded(spec_)) {
+    record.set_closed(record.started());
+    if (const std::string verdict = note_loss(record, record.started(),
+                                              "its nodes were lost while the coordinator was away");
+        !verdict.empty()) {
+      record.set_error(verdict);
+      record.set_exit_code(1);
+      set_status(record, pb::Run::FAILED);
+      return false;
+    }
+  }
   record.set_started(record.started() + 1);
   const Allocations allocations = in_rank_order(grant, request_);
   pb::AssignmentId id;
@@ -134,6 +149,10 @@ bool BatchPolicy::is_audible(const Attempt& attempt) const {
 }
 
 void BatchPolicy::tick() {
+  while (queue_ && !delayed_.empty() && delayed_.begin()->first <= table_.now) {
+    queue_->push_front(delayed_.extract(delayed_.begin()).mapped());
+    run_.advance();
+  }
   if (run_.waits_for_room() && run_.attempts().empty() && job().has_join_timeout() &&
       table_.now - waiting_since_ > from_seconds(job().join_timeout())) {
     give_up(fmt::format("it did not get its nodes within {}: {}",
@@ -162,11 +181,27 @@ void BatchPolicy::revoke(const pb::AllocationRevoked& revoked, Attempt* attempt)
 
 void BatchPolicy::follow(const Attempt& attempt) {
   pb::TrialRecord& record = record_of(attempt.id().trial());
+  note_progress(record, attempt);
   // Most trials of a sweep report nothing, and so need no context.
   if ((record.has_context() || attempt.leader() != nullptr || attempt.checkpoint()) &&
       follow_attempt(*record.mutable_context(), attempt)) {
     set_status(record, pb::Run::RUNNING);
     prune(record, restored_[record.index()]);
+  }
+}
+
+void BatchPolicy::note_progress(pb::TrialRecord& record, const Attempt& attempt) {
+  const std::optional<double> step = attempt.furthest_step();
+  const bool further = step && (!record.has_furthest_step() || *step > record.furthest_step());
+  if (further) {
+    record.set_furthest_step(*step);
+  }
+  if ((further || attempt.has_saved()) && !attempt.id().check()) {
+    record.set_progressed(attempt.id().attempt());
+    if (!record.losses().empty()) {
+      record.clear_losses();
+      set_status(record, pb::Run::RUNNING);
+    }
   }
 }
 
@@ -209,13 +244,34 @@ void BatchPolicy::close(const Attempt& attempt) {
     statuses_[trial] = pb::Run::RUNNING;
     run_.once_saved(true, [this, trial] {
       statuses_[trial] = pb::Run::QUEUED;
-      if (queue_) {
-        queue_->push_front(trial);
-      }
+      requeue(trial);
     });
   }
   // The run's end waits for this outcome.
   table_.save_is_urgent |= finished();
+}
+
+void BatchPolicy::requeue(std::uint64_t trial) {
+  // One loss is most likely chance, and should cost no time.
+  if (const auto losses = static_cast<unsigned>(record_of(trial).losses_size());
+      queue_ && losses > 1) {
+    delayed_.emplace(table_.now + back_off(500ms, losses - 1), trial);
+  } else if (queue_) {
+    queue_->push_front(trial);
+  }
+}
+
+std::string BatchPolicy::note_loss(pb::TrialRecord& record, std::uint32_t attempt,
+                                   const std::string& how) const {
+  if (record.progressed() != attempt) {
+    record.add_losses(fmt::format("attempt {}: {}", attempt, how));
+  }
+  if (std::cmp_less(record.losses_size(), job().max_lost_attempts())) {
+    return "";
+  }
+  return fmt::format(
+      "it was lost {} times in a row, with no new step or checkpoint (job.max_lost_attempts)\n  {}",
+      record.losses_size(), fmt::join(record.losses(), "\n  "));
 }
 
 void BatchPolicy::release(std::uint64_t token, bool /*again*/) { table_.release(token); }
@@ -226,11 +282,22 @@ Record BatchPolicy::judge(pb::TrialRecord& record, const Attempt& attempt) {
   return outcome;
 }
 
-void BatchPolicy::choose_next(const pb::TrialRecord& record, const Attempt& attempt,
+void BatchPolicy::choose_next(pb::TrialRecord& record, const Attempt& attempt,
                               Record& outcome) const {
   if (outcome.reason() != Record::SUCCEEDED) {
     outcome.set_action(choose_action(outcome, attempt, job(),
                                      run_.stopping() ? job().max_restarts() : record.restarts()));
+  }
+  const auto& cut = attempt.cut();
+  if (outcome.reason() != Record::NODE_LOST || !cut || !cut->suspicious || run_.stopping() ||
+      attempt.id().check()) {
+    return;
+  }
+  if (const std::string verdict = note_loss(record, attempt.id().attempt(), cut->text);
+      !verdict.empty()) {
+    outcome.set_action(Record::ABORT);
+    outcome.set_exit_code(1);
+    outcome.set_text(verdict);
   }
 }
 
@@ -292,6 +359,11 @@ void BatchPolicy::notify(std::uint64_t trial, const std::string& text) {
 void BatchPolicy::describe(pb::Progress& progress) {
   pb::JobResult& result = *progress.mutable_job();
   result.set_restarts(result.restarts() + restarts_);
+  if (!delayed_.empty() && progress.waiting().empty()) {
+    const pb::TrialRecord& record = record_of(delayed_.begin()->second);
+    progress.set_waiting(fmt::format("it pauses, as {} in a row were lost",
+                                     count_of(record.losses_size(), "attempt")));
+  }
   if (!best_) {
     count_statuses(statuses_, result);
     progress.set_queued(statuses_.find_first_not_of(static_cast<char>(pb::Run::QUEUED)) ==

@@ -13,7 +13,9 @@ class BatchPolicy : public Policy {
 public:
   void advance() override;
   void tick() override;
-  [[nodiscard]] bool finished() const override { return queue_ && queue_->empty(); }
+  [[nodiscard]] bool finished() const override {
+    return queue_ && queue_->empty() && delayed_.empty();
+  }
 
   [[nodiscard]] const pb::AllocationRequest& request() const override { return request_; }
   bool start(const pb::AllocationGranted& grant) override;
@@ -55,7 +57,7 @@ protected:
   /// Takes up all that the store knows of the trials, and takes the records out of `opened`.
   void restore_all(pb::OpenedRun& opened);
   /// Fills in the action, unless the attempt has succeeded.
-  void choose_next(const pb::TrialRecord& record, const Attempt& attempt,
+  void choose_next(pb::TrialRecord& record, const Attempt& attempt,
                    pb::AttemptRecord& outcome) const;
   /// Sends the assignments for processes that form one world, and returns their nodes.
   Attempt::Nodes launch_world(const pb::AssignmentId& id, const pb::TrialRecord& record,
@@ -83,7 +85,15 @@ protected:
 private:
   /// Deletes the trial's older checkpoints, except `spare`, once the latest is on record.
   void prune(const pb::TrialRecord& record, const std::string& spare);
+  void note_progress(pb::TrialRecord& record, const Attempt& attempt);
+  /// Counts an attempt that was lost without progress. Returns why the trial must fail, or "".
+  std::string note_loss(pb::TrialRecord& record, std::uint32_t attempt,
+                        const std::string& how) const;
+  /// Puts the trial back into the queue, after a pause if it keeps being lost.
+  void requeue(std::uint64_t trial);
 
+  /// The trials that go back into the queue later, by when.
+  std::multimap<Instant, std::uint64_t> delayed_;
   Instant waiting_since_;
   std::uint64_t restarts_ = 0;
   unsigned notices_ = 0;

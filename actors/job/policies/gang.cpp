@@ -103,7 +103,7 @@ void GangPolicy::revoke(const pb::AllocationRevoked& revoked, Attempt* attempt) 
   BatchPolicy::revoke(revoked, attempt);
   if (attempt != nullptr && elastic() && attempt->id().parts() > job().nodes().min() &&
       can_grow(job())) {
-    attempt->cut_short(pb::AttemptRecord::NODE_LOST, revoked.reason());
+    attempt->cut_short(pb::AttemptRecord::NODE_LOST, revoked.reason(), !revoked.drained());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
 #include "actors/base/machine.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/job/diagnosis.hpp"
@@ -117,8 +118,16 @@ void ServicePolicy::end_main(const Attempt& attempt) {
   const bool killed = (training || !spec_.detached_actor().empty()) &&
                       outcome.reason() == pb::AttemptRecord::KILLED &&
                       record_.restarts() < spec_.experiment().pool().max_restarts();
+  if (const auto& cut = attempt.cut(); cut && cut->suspicious) {
+    losses_.push_back(cut->text);
+  }
   if (stop_) {
     run_.stop(stop_->status(), stop_->error());
+  } else if (losses_.size() >= job_.max_lost_attempts()) {
+    run_.stop(
+        pb::Run::FAILED,
+        fmt::format("its main process was lost {} times in a row, with no new checkpoint\n  {}",
+                    losses_.size(), fmt::join(losses_, "\n  ")));
   } else if (blameless || killed) {
     record_.set_restarts(record_.restarts() + (killed ? 1 : 0));
     run_.notify(what.substr(0, what.find('\n')) + "; starting another from the last checkpoint");
@@ -226,6 +235,7 @@ bool ServicePolicy::start(const pb::AllocationGranted& grant) {
   *assignment.mutable_service() = setup_for(*number);
   *assignment.mutable_job() = job_of(*number);
   *assignment.mutable_files() = spec_.tree();
+  assignment.set_copy_size(spec_.copy_size());
   assignment.set_folder(spec_.folder());
   assignment.set_run_folder(run_.record().folder());
   assignment.set_output("output");
@@ -271,6 +281,12 @@ void ServicePolicy::note_unplaceable(std::uint64_t token) {
   }
 }
 
+bool ServicePolicy::has_workers() const {
+  return std::ranges::any_of(processes_, [this](const auto& entry) {
+    return entry.first != main_process && !waiting_.contains(entry.first);
+  });
+}
+
 void ServicePolicy::note_pending(const pb::PendingReason& reason) {
   *add_order().mutable_pending() = reason;
 }
@@ -299,8 +315,9 @@ void ServicePolicy::wind_down() {
 void ServicePolicy::revoke(const pb::AllocationRevoked& revoked, Attempt* /*attempt*/) {
   if (const auto number = number_of(revoked.token());
       number && *number != main_process && !waiting_.contains(*number)) {
-    tell(*number, revoked.node_lost() ? pb::WorkerNews::NODE_LOST : pb::WorkerNews::WITHDRAWN,
-         revoked.reason());
+    const auto kind =
+        revoked.preempted() || revoked.drained() ? pb::WorkerNews::WITHDRAWN : pb::WorkerNews::LOST;
+    tell(*number, revoked.node_lost() ? pb::WorkerNews::NODE_LOST : kind, revoked.reason());
     // Without the main process's help, the allocation must still go back.
     if (!revoked.node_lost()) {
       drop(*number);
@@ -314,7 +331,7 @@ void ServicePolicy::tick() {
       run_.attempts().contains(main->second.token)) {
     run_.attempts()
         .at(main->second.token)
-        .cut_short(pb::AttemptRecord::HUNG, "it stopped answering");
+        .cut_short(pb::AttemptRecord::HUNG, "it stopped answering", true);
   }
   if (stop_ && !attached_ && !run_.stopping()) {
     run_.stop(stop_->status(), stop_->error());
@@ -346,7 +363,7 @@ void ServicePolicy::follow(const Attempt& attempt) {
     return;
   }
   if (const auto& cut = attempt.cut()) {
-    tell(number, pb::WorkerNews::WITHDRAWN, cut->text);
+    tell(number, cut->suspicious ? pb::WorkerNews::LOST : pb::WorkerNews::WITHDRAWN, cut->text);
   } else if (exits[0].program().empty()) {
     tell(number, pb::WorkerNews::NOT_STARTED, exits[0].detail());
   } else {

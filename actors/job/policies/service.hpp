@@ -21,6 +21,10 @@ public:
   /// Returns whether the main process will end the run, once it has saved what it has.
   bool stops_by_itself(const pb::StopRun& request);
   void note_pending(const pb::PendingReason& reason);
+  /// The main process has saved something.
+  void note_progress() { losses_.clear(); }
+  /// Whether any worker has an allocation.
+  [[nodiscard]] bool has_workers() const;
   [[nodiscard]] pb::AllocationRequest request_for(const pb::StartWorker& worker) const;
   /// No node could hold that worker.
   void refuse(std::uint64_t number, const std::string& why) {
@@ -88,6 +92,8 @@ private:
   /// When a main process that has no link is taken to be stuck.
   Instant attach_by_ = Instant::max();
   std::string socket_;
+  /// How each main process since the last progress was lost.
+  std::vector<std::string> losses_;
   std::optional<pb::StopRun> stop_;
   std::optional<pb::Run> result_;
 };

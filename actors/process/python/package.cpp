@@ -22,6 +22,7 @@ Result<Path> cached_python_package() {
   }
   Path folder = cache_folder() / fmt::format("python/{:016x}", hash);
   TRY(unpack_python_package(folder));
+  expire_siblings(folder);
   return folder;
 }
 

@@ -56,6 +56,8 @@ struct MachineOrder {
     unsigned count = 0;
     /// Such as `a100`. Empty: any.
     std::string kind;
+    /// The kind as the user wrote it, such as `A100_80GB`, for a system that matches exact text.
+    std::string spelling = {};
   };
 
   /// `troupe worker` without its program, its `--name` and its `--key-file`. `coordinator` is
@@ -90,6 +92,10 @@ struct MachineOrder {
   Path logs;
   /// How many seconds a worker goes on without its coordinator.
   double patience = 0;
+  /// How many seconds its processes may take to end, once a worker is told to stop.
+  double grace = 0;
+  /// With fewer machines than this, the run can do nothing.
+  unsigned needed = 1;
 };
 
 struct MachineStatus {
@@ -108,6 +114,8 @@ struct MachineStatus {
   bool releasable = true;
   /// Why it waits, if that is worth saying and is no fault.
   std::string delay = {};
+  /// Its `trouble` can never pass, and another like it would fare no better.
+  bool hopeless = false;
 };
 
 /// A job in a queue that runs the coordinator itself, for `troupe run --batch`.
@@ -159,6 +167,11 @@ public:
   /// Also those that an earlier coordinator started. List one that has ended once, unless it was
   /// released.
   virtual Result<std::vector<MachineStatus>> list_machines() { return {}; }
+  /// How long the list just made may serve while no machine joins, leaves, starts or is released.
+  /// Raise it for a system that should not be asked often.
+  [[nodiscard]] virtual double seconds_between_listings() const { return 0; }
+  /// An error of `Fault::rejected` means that the system has no room for more yet, so Troupe waits
+  /// however long. One of `Fault::bad_input` can never pass. Any other is tried a few times.
   virtual Result<> start_machines(const std::string& /*host*/, unsigned /*count*/) {
     return fail("this pool manager does not override start_machines");
   }
@@ -167,6 +180,8 @@ public:
   virtual Result<> release_all_machines() { return {}; }
   /// The end of what that machine's worker has printed.
   virtual std::string machine_output(const std::string& /*name*/) { return ""; }
+  /// What the user should hear once, such as a setting that has no effect here.
+  [[nodiscard]] virtual std::vector<std::string> machine_warnings() const { return {}; }
   /// For --dry-run: what starting so many would hand to the system, with no key in it.
   [[nodiscard]] virtual std::string describe_machines(unsigned /*count*/) const { return ""; }
   virtual Result<> plan_coordinator_job(CoordinatorJob& /*job*/) const {

@@ -72,16 +72,22 @@ Result<> ChunkStore::sync() const {
   return {};
 }
 
-void ChunkStore::trim(std::uint64_t max_bytes) const {
+std::uint64_t ChunkStore::trim(std::uint64_t max_bytes) const {
   std::vector<Stored> chunks = survey(folder_);
   std::ranges::sort(chunks, std::greater(), &Stored::used);
+  // The folders take a block each, and so does every 50th entry in them.
+  constexpr std::uint64_t entry_size = block_size / 50;
+  std::uint64_t needed = block_size * std::min<std::uint64_t>(chunks.size(), 256);
   std::uint64_t kept = 0;
   for (const Stored& chunk : chunks) {
-    kept += chunk.size;
-    if (kept > max_bytes) {
+    needed += in_whole_blocks(chunk.size) + entry_size;
+    if (needed > max_bytes) {
       ::unlink(chunk.file.c_str());
+    } else {
+      kept = needed;
     }
   }
+  return kept;
 }
 
 void ChunkStore::keep_only(const std::set<std::string>& digests, Duration recent) const {

@@ -9,6 +9,12 @@
 
 namespace troupe {
 
+/// What a file takes on most disks is a multiple of this.
+inline constexpr std::uint64_t block_size = 4096;
+constexpr std::uint64_t in_whole_blocks(std::uint64_t bytes) {
+  return (bytes + block_size - 1) / block_size * block_size;
+}
+
 /// Pieces of files, each in a file named by its SHA-256. Any threads and processes may share one.
 /// Other users cannot read it, as any chunk may be part of a private file.
 class ChunkStore {
@@ -24,8 +30,9 @@ public:
   /// Makes all that was put durable.
   Result<> sync() const;
 
-  /// Deletes those that have been unused the longest.
-  void trim(std::uint64_t max_bytes) const;
+  /// Deletes those that have been unused the longest, and returns how much of the disk the rest
+  /// take.
+  std::uint64_t trim(std::uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
   /// Deletes all others, except those used within `recent`: a submission may be about to name them.
   void keep_only(const std::set<std::string>& digests, Duration recent) const;
 

@@ -120,7 +120,7 @@ private:
     pb::Chunks reply = TRY(fetch_(wanted));
     for (std::string& chunk : *reply.mutable_chunks()) {
       // A full or read-only cache only makes the next copy slower.
-      untrimmed_ += cache_.put(chunk) ? chunk.size() : 0;
+      untrimmed_ += cache_size_ > 0 && cache_.put(chunk) ? in_whole_blocks(chunk.size()) : 0;
       std::string digest = sha256({chunk});
       fetched_.emplace(std::move(digest), std::move(chunk));
     }
@@ -195,6 +195,14 @@ pb::FileList Snapshot::files() const {
   pb::FileList list;
   list.ParseFromString(list_);
   return list;
+}
+
+std::uint64_t Snapshot::disk_size() const {
+  std::uint64_t bytes = 0;
+  for (const pb::FileList list = files(); const pb::FileEntry& entry : list.entries()) {
+    bytes += entry.folder() ? block_size : in_whole_blocks(entry.size());
+  }
+  return bytes;
 }
 
 pb::Tree Snapshot::plain_tree() const {

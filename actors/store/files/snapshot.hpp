@@ -25,6 +25,8 @@ public:
 
   [[nodiscard]] const pb::Tree& tree() const { return tree_; }
   [[nodiscard]] pb::FileList files() const;
+  /// What a copy takes on a disk with blocks of 4 KiB.
+  [[nodiscard]] std::uint64_t disk_size() const;
   /// What `tree` would be if none of the files were private.
   [[nodiscard]] pb::Tree plain_tree() const;
 

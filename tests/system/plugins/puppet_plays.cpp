@@ -209,6 +209,19 @@ public:
     say("kept", keeper.request(question(order("get", id))).get());
   }
 
+  void saves_much() {
+    const Ref keeper =
+        pool_.spawn<Obeys>("saving", NoParams(), {.resources = {{.cpus = 0.1}}}).value();
+    for (int part = 0; part < 3; ++part) {
+      ask(keeper, order("remember", std::string(std::size_t{2} << 20, 'c')));
+    }
+    std::ofstream(pool_.folder() / "made") << ask(keeper, order("variable", "TROUPE_NODE")) << '\n';
+    await("go");
+    say("kept", keeper.request(question(order("recall"))).get());
+  }
+
+  void crashes_once() { say("crash", spawn("a"), order("crash")); }
+
   void own_processes() {
     const Ref shared = spawn("shared");
     const Ref own =
@@ -300,6 +313,8 @@ struct Director {
     const std::map<std::string, void (Stage::*)()> plays{
         {"messages", &Stage::messages},
         {"futures", &Stage::futures},
+        {"saves_much", &Stage::saves_much},
+        {"crashes_once", &Stage::crashes_once},
         {"supervision", &Stage::supervision},
         {"unheard", &Stage::unheard},
         {"crashes", &Stage::crashes},

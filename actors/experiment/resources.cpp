@@ -53,6 +53,7 @@ std::optional<pb::Devices> parse_devices(std::string_view text) {
   devices.set_count(static_cast<std::uint32_t>(*count));
   if (const std::string kind = kind_name(text.substr(0, start)); !kind.empty()) {
     devices.set_kind(kind);
+    devices.set_spelling(std::string(trim(text.substr(0, start - 1))));
   }
   if (contains(amount, 'x')) {
     devices.set_topology(std::string(amount));

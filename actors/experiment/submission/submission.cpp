@@ -126,6 +126,13 @@ void warn_of_device_variables(Submission& submission) {
   }
 }
 
+/// A flat slice of eight chips, such as v5e:2x4, is one host, unless the experiment asks for two.
+bool is_one_host(const pb::Experiment& experiment, const pb::Devices& tpus) {
+  const std::uint32_t hosts =
+      experiment.has_job() ? experiment.job().nodes().min() : experiment.pool().workers();
+  return tpus.count() == 8 && std::ranges::count(tpus.topology(), 'x') == 1 && hosts != 2;
+}
+
 /// Turns a slice such as v5e:4x4 into a machine for each of its hosts.
 void spread_slice(pb::Experiment& experiment, unsigned chips_per_host) {
   pb::Resources& resources = experiment.has_job() ? *experiment.mutable_job()->mutable_resources()
@@ -178,7 +185,7 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   if (const pb::Devices& tpus =
           (experiment.has_job() ? experiment.job().resources() : experiment.pool().resources())
               .tpus();
-      chips > 0 && tpus.has_topology() && tpus.count() > chips) {
+      chips > 0 && tpus.has_topology() && tpus.count() > chips && !is_one_host(experiment, tpus)) {
     spread_slice(experiment, chips);
   }
   if (experiment.has_train() && experiment.has_tune()) {

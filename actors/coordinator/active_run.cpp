@@ -9,12 +9,20 @@
 
 namespace troupe {
 
+pb::Run ActiveRun::shown() const {
+  pb::Run copy = record;
+  if (!copy.waiting().empty() && !machine_delay.empty()) {
+    copy.set_waiting(copy.waiting() + "; " + machine_delay);
+  }
+  return copy;
+}
+
 pb::Run ActiveRun::brief() {
   if (!brief_spec) {
     brief_spec = brief_of(record).spec();
   }
   record.mutable_spec()->Swap(&*brief_spec);
-  pb::Run copy = record;
+  pb::Run copy = shown();
   record.mutable_spec()->Swap(&*brief_spec);
   return copy;
 }

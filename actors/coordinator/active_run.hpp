@@ -38,10 +38,14 @@ struct ActiveRun {
   bool summary_due = false;
   /// What last kept its pool from getting a worker.
   std::string pending_reason;
+  /// Why its own machines are slow to come, in their system's words.
+  std::string machine_delay;
   /// Made once, since the whole spec may be large and never changes.
   std::optional<pb::RunSpec> brief_spec;
 
-  /// The record as `brief_of` gives it.
+  /// The record as users see it, with `machine_delay` in its reason for waiting.
+  [[nodiscard]] pb::Run shown() const;
+  /// The same, as `brief_of` gives it.
   pb::Run brief();
 
   template <class Self, class Message>

@@ -363,6 +363,9 @@ private:
   void note(const pb::Notice& notice) {
     if (ActiveRun* run = find(notice.run()); run != nullptr && notice.has_place()) {
       note_place(*run->record.mutable_places(), notice.place());
+    } else if (run != nullptr && notice.has_machine_delay()) {
+      run->machine_delay = notice.machine_delay();
+      save_summary_soon(*run);
     } else if (run != nullptr && notice.fatal()) {
       run->stop ? void() : stop(series_of(notice.run()), pb::Run::FAILED, notice.text());
     } else if (run != nullptr) {
@@ -380,9 +383,13 @@ private:
     }
     run->follow(progress);
     run->relay(*this, progress);
-    if (is_embedded(run->record.spec()) && !std::exchange(run->summary_due, true)) {
+    save_summary_soon(*run);
+  }
+
+  void save_summary_soon(ActiveRun& run) {
+    if (is_embedded(run.record.spec()) && !std::exchange(run.summary_due, true)) {
       after(summary_interval,
-            [this, id = progress.run()] { save_summary(*this, store_, find(id)); });
+            [this, id = run.record.id()] { save_summary(*this, store_, find(id)); });
     }
   }
 

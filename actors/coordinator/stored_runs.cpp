@@ -131,7 +131,7 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
         for (int i = 0; list && i < list->runs_size(); ++i) {
           pb::Run& listed = *list->mutable_runs(i);
           if (ActiveRun* run = find_by_id(active, listed.id())) {
-            listed = brief ? run->brief() : run->record;
+            listed = brief ? run->brief() : run->shown();
           } else if (is_active(listed) && !is_embedded(listed.spec())) {
             listed.set_status(pb::Run::INTERRUPTED);
             listed.set_error("it has ended, but that could not be stored; is the disk full?");

@@ -103,7 +103,9 @@ void GangPolicy::revoke(const pb::AllocationRevoked& revoked, Attempt* attempt) 
   BatchPolicy::revoke(revoked, attempt);
   if (attempt != nullptr && elastic() && attempt->id().parts() > job().nodes().min() &&
       can_grow(job())) {
-    attempt->cut_short(pb::AttemptRecord::NODE_LOST, revoked.reason(), !revoked.drained());
+    // A pool drains its machines as their time runs out, which would otherwise go on for ever.
+    const bool counts = !revoked.drained() || !run_.record().spec().node_group().empty();
+    attempt->cut_short(pb::AttemptRecord::NODE_LOST, revoked.reason(), counts);
   }
 }
 

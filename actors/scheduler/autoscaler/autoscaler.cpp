@@ -1,5 +1,8 @@
 #include "actors/scheduler/autoscaler/autoscaler.hpp"
 
+#include <algorithm>
+
+#include "actors/experiment/run_record.hpp"
 #include "actors/runtime/actor.hpp"
 #include "actors/scheduler/autoscaler/pool_calls.hpp"
 #include "troupe/pool_manager.hpp"
@@ -7,10 +10,10 @@
 namespace troupe {
 namespace {
 
-/// Checks of the machines begin this often, and slow down while nothing changes, since each may be
-/// a call to a shared system.
+/// Checks of the machines begin this often, and slow down while nothing changes.
 constexpr Duration shortest_pause = 100ms;
 constexpr Duration longest_pause = 5s;
+constexpr Duration releasing_time = 5s;
 
 class AutoscalerActor final : public Actor<Autoscaler> {
 public:
@@ -19,6 +22,7 @@ public:
       : Actor(config, node),
         run_(run.id()),
         node_group_(run.spec().node_group()),
+        embedded_(is_embedded(run.spec())),
         calls_(std::move(calls)),
         scheduler_(std::move(scheduler)),
         watcher_(std::move(watcher)) {}
@@ -33,6 +37,10 @@ private:
     return {
         [this](const pb::DescribePool& request, const ManagerOwner& owner) -> Later<pb::PoolShape> {
           owner_ = owner;
+          if (!node_group_.empty()) {
+            answer_later<pb::PoolShape>()(pb::PoolShape());
+            return {};
+          }
           pb::PoolCall question;
           *question.mutable_describe() = request;
           call(question, [answer = answer_later<pb::PoolShape>()](const auto& news) {
@@ -41,6 +49,14 @@ private:
           return {};
         },
         [this](const pb::PlaceWorker& request) -> Later<pb::Placed> {
+          // The workers of a node group only queue for its machines. The manager has no say, and
+          // may be waiting for a slow command.
+          if (!node_group_.empty()) {
+            pb::Placed placed;
+            placed.set_place(pb::Placed::LEASED_NODE);
+            answer_later<pb::Placed>()(placed);
+            return {};
+          }
           pb::PoolCall question;
           *question.mutable_place() = request;
           call(question, [this, answer = answer_later<pb::Placed>()](const auto& news) {
@@ -52,12 +68,7 @@ private:
           return {};
         },
         [this](const pb::ReleaseMachines& request) -> Later<pb::Done> {
-          released_ = true;
-          pb::PoolCall question;
-          *question.mutable_release() = request;
-          call(question, [answer = answer_later<pb::Done>()](const auto& news) {
-            answer(news.map([](const pb::PoolNews&) { return pb::Done(); }));
-          });
+          release_machines(request, answer_later<pb::Done>());
           return {};
         },
     };
@@ -72,6 +83,28 @@ private:
     scheduler_ = nullptr;
     watcher_ = nullptr;
     owner_ = nullptr;
+    awaits_release_ = nullptr;
+  }
+
+  /// If the system is slow, a standing coordinator ends the run, and the manager's thread carries
+  /// on. An embedded one must stay, since its end would be the thread's too.
+  void release_machines(const pb::ReleaseMachines& request, Answer<pb::Done> answer) {
+    released_ = true;
+    awaits_release_ = std::move(answer);
+    pb::PoolCall question;
+    *question.mutable_release() = request;
+    call(question, [this](const Result<pb::PoolNews>& news) {
+      if (const Answer<pb::Done> then = std::exchange(awaits_release_, nullptr)) {
+        then(news.map([](const pb::PoolNews&) { return pb::Done(); }));
+      }
+    });
+    after(releasing_time, [this] {
+      if (awaits_release_ && embedded_) {
+        notify("waiting for the pool to take its machines back", false);
+      } else if (const Answer<pb::Done> then = std::exchange(awaits_release_, nullptr)) {
+        then(fail("the pool is slow to take them back, and is still being asked"));
+      }
+    });
   }
 
   void call(const pb::PoolCall& question, const Answer<pb::PoolNews>& then) {
@@ -132,6 +165,15 @@ private:
     for (const std::string& text : news.notices()) {
       notify(text, false);
     }
+    // It goes into a run's record, which takes only UTF-8.
+    std::string delay = news.delay().substr(0, news.delay().find('\n'));
+    std::ranges::replace_if(delay, [](unsigned char c) { return c > '~'; }, '?');
+    if (std::exchange(delay_, delay) != delay) {
+      pb::Notice notice;
+      notice.set_run(run_);
+      notice.set_machine_delay(delay_);
+      send(watcher_, std::move(notice));
+    }
     if (!news.shortage().empty()) {
       notify("the pool has too few machines: " + news.shortage(), true);
     }
@@ -147,6 +189,7 @@ private:
 
   std::string run_;
   std::string node_group_;
+  bool embedded_;
   PoolCalls calls_;
   /// Absent until the manager is first needed, which for most jobs is never.
   std::unique_ptr<Executor> thread_;
@@ -155,6 +198,9 @@ private:
   ManagerOwner owner_;
   bool has_placed_nodes_ = false;
   bool released_ = false;
+  Answer<pb::Done> awaits_release_;
+  /// As the watcher last heard it.
+  std::string delay_;
   /// The number of nodes and whether work waited, when the scheduler was last asked.
   std::pair<int, bool> seen_;
   Duration pause_ = shortest_pause;

@@ -47,6 +47,11 @@ pb::Resources shape_for(const pb::RunSpec& spec) {
   return shape;
 }
 
+MachineOrder::Devices devices_for(const pb::Devices& devices) {
+  return {devices.count(), devices.kind(),
+          devices.has_spelling() ? devices.spelling() : devices.kind()};
+}
+
 }  // namespace
 
 MachineOrder order_for(const pb::RunSpec& spec, const pb::Listening& listening,
@@ -55,8 +60,8 @@ MachineOrder order_for(const pb::RunSpec& spec, const pb::Listening& listening,
   return {.node_group = spec.node_group(),
           .cpus = shape.cpus(),
           .memory = shape.has_memory() ? std::optional(shape.memory()) : std::nullopt,
-          .gpus = {shape.gpus().count(), shape.gpus().kind()},
-          .tpus = {shape.tpus().count(), shape.tpus().kind()},
+          .gpus = devices_for(shape.gpus()),
+          .tpus = devices_for(shape.tpus()),
           .topology = shape.topology(),
           .labels = {shape.labels().begin(), shape.labels().end()},
           .addresses = fmt::format("{}", fmt::join(listening.addresses(), ",")),
@@ -65,7 +70,9 @@ MachineOrder order_for(const pb::RunSpec& spec, const pb::Listening& listening,
           .key_file = listening.key_file(),
           .folder = spec.folder(),
           .logs = run_folder / "machines",
-          .patience = spec.experiment().pool().patience()};
+          .patience = spec.experiment().pool().patience(),
+          .grace = std::max(spec.experiment().job().grace(), spec.best().job().grace()),
+          .needed = machines_needed(spec)};
 }
 
 std::vector<std::string> MachineOrder::worker_arguments(const std::string& coordinator,
@@ -98,9 +105,10 @@ Result<std::string> MachineOrder::run(const std::vector<std::string>& argv,
   workplace.folder = path_exists(folder) ? folder : "/";
   workplace.environment = current_environment();
   // Slurm's variables for a job that this process runs in would shape the jobs that it submits,
-  // and the user's filters for squeue and scancel would hide them.
+  // and the user's filters for squeue, scancel and sinfo would hide things.
   std::erase_if(workplace.environment, [](const std::string& entry) {
     return entry.starts_with("SQUEUE_") || entry.starts_with("SCANCEL_") ||
+           entry.starts_with("SINFO_") ||
            (entry.starts_with("SLURM_") && !entry.starts_with("SLURM_CONF") &&
             !entry.starts_with("SLURM_JWT=") && !entry.starts_with("SLURM_CLUSTERS="));
   });

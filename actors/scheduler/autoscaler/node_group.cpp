@@ -1,6 +1,7 @@
 #include "actors/scheduler/autoscaler/node_group.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <thread>
 
 #include "actors/base/text.hpp"
@@ -8,11 +9,15 @@
 namespace troupe {
 namespace {
 
-/// Where a machine has worked before, trouble is likely to pass, so tries go on for about a quarter
-/// of an hour.
+constexpr unsigned most_failures = 4;
+/// With the pauses below, these take about a quarter of an hour.
 constexpr unsigned most_failures_once_proven = 20;
 constexpr Duration first_pause = 1s;
 constexpr Duration longest_backoff = 1min;
+/// For tries that go on without end.
+constexpr Duration longest_retry_pause = 5min;
+/// Listings begin this far apart after a change, if the manager asks for any time between them.
+constexpr Duration first_listing_pause = 1s;
 constexpr Duration placing_time = 10s;
 /// A worker that does not join is given up after this share of its own patience, so that the user
 /// hears why before the worker exits by itself.
@@ -30,12 +35,16 @@ std::pair<unsigned, unsigned> nodes_of(const pb::Job& job) {
 
 }  // namespace
 
+unsigned machines_needed(const pb::RunSpec& spec) {
+  return std::max({1U, nodes_of(spec.experiment().job()).first, nodes_of(spec.best().job()).first});
+}
+
 Result<NodeGroupSize> NodeGroupSize::of(const pb::RunSpec& spec, std::size_t hosts) {
   const pb::Experiment& experiment = spec.experiment();
   const pb::Pool& pool = experiment.pool();
-  const auto [least, most] = nodes_of(experiment.job());
-  const auto [best_least, best_most] = nodes_of(spec.best().job());
-  NodeGroupSize size{.needed = std::max({1U, least, best_least})};
+  const unsigned most = nodes_of(experiment.job()).second;
+  const unsigned best_most = nodes_of(spec.best().job()).second;
+  NodeGroupSize size{.needed = machines_needed(spec)};
   const unsigned at_once = std::max(1U, experiment.tune().parallel());
   if (pool.has_machines()) {
     size.min = pool.machines().min();
@@ -63,22 +72,23 @@ Result<NodeGroupSize> NodeGroupSize::of(const pb::RunSpec& spec, std::size_t hos
 }
 
 pb::PoolNews NodeGroup::check(const pb::NodeList& nodes, Instant now) {
-  const Result<std::vector<MachineStatus>> machines = manager_.list_machines();
-  if (!machines) {
-    // If the system has answered before, this is an outage, and its machines work on meanwhile.
-    tell(machines.error().text());
-    const Instant silent_since = silent_since_.emplace(silent_since_.value_or(now));
-    if (!has_listed_ && now - silent_since > patience_ / 8) {
-      news_.set_shortage(machines.error().text());
-    }
+  note_nodes(nodes, now);
+  if (!list_if_due(now)) {
     return std::exchange(news_, {});
   }
-  has_listed_ = true;
+  const auto working = std::ranges::count_if(machines_, [this](const MachineStatus& machine) {
+    return joined_.contains(machine.name) && !machine.expiring &&
+           machine.state != MachineStatus::State::ended;
+  });
+  // The queue's refusals of further machines say nothing about a replacement for one that it gave.
+  if (working < std::exchange(working_, working)) {
+    backoffs_[""] = {.proven = true};
+  }
 
   std::vector<const MachineStatus*> counted;
   std::set<std::string> occupied;
   unsigned sound = 0;
-  for (const MachineStatus& machine : *machines) {
+  for (const MachineStatus& machine : machines_) {
     const auto node = std::ranges::find(nodes.nodes(), machine.name, &pb::NodeInfo::name);
     const pb::NodeInfo* joined = node == nodes.nodes().end() ? nullptr : &*node;
     if (follow(machine, joined, nodes.queued(), now)) {
@@ -93,11 +103,14 @@ pb::PoolNews NodeGroup::check(const pb::NodeList& nodes, Instant now) {
   const unsigned wanted = nodes.queued() ? size_.max : size_.min;
   if (count < wanted) {
     grow(wanted - count, occupied, now);
+    if (news_.delay().empty() && now < backoffs_[""].until) {
+      news_.set_delay(last_failure_);
+    }
   }
   for (std::size_t i = counted.size(); i-- > 0 && count > wanted;) {
     const Record& record = records_[counted[i]->name];
     if (record.idle_since && now - *record.idle_since >= idle_limit_ && counted[i]->releasable) {
-      release(*counted[i]);
+      release(*counted[i], now);
       --count;
     }
   }
@@ -120,12 +133,61 @@ pb::PoolNews NodeGroup::check(const pb::NodeList& nodes, Instant now) {
   return std::exchange(news_, {});
 }
 
+void NodeGroup::note_nodes(const pb::NodeList& nodes, Instant now) {
+  std::set<std::string> joined;
+  for (const pb::NodeInfo& node : nodes.nodes()) {
+    joined.insert(node.name());
+  }
+  if (!changed_) {
+    std::ranges::for_each(manager_.machine_warnings(), std::bind_front(&NodeGroup::tell, this));
+  }
+  if (!changed_ || joined != joined_) {
+    joined_ = std::move(joined);
+    changed_ = now;
+    next_listing_ = std::min(next_listing_, listed_ + first_listing_pause);
+  }
+}
+
+bool NodeGroup::list_if_due(Instant now) {
+  std::erase_if(machines_, [](const MachineStatus& machine) {
+    return machine.state == MachineStatus::State::ended;
+  });
+  // A machine should not be given up on old news.
+  if (std::ranges::any_of(records_,
+                          [](const auto& entry) { return entry.second.stuck_since.has_value(); })) {
+    next_listing_ = std::min(next_listing_, listed_ + patience_ / 8);
+  }
+  const Duration quiet = now - changed_.value_or(now);
+  if (now >= next_listing_) {
+    Result<std::vector<MachineStatus>> machines = manager_.list_machines();
+    listed_ = now;
+    next_listing_ = now + std::min(from_seconds(manager_.seconds_between_listings()),
+                                   std::max(first_listing_pause, quiet / 2));
+    outage_ = machines ? std::nullopt : std::optional(machines.error().text());
+    if (machines) {
+      machines_ = std::move(*machines);
+      has_listed_ = true;
+    }
+  }
+  if (outage_) {
+    // If the system has answered before, this is an outage, and its machines work on meanwhile.
+    tell(*outage_);
+    news_.set_delay(*outage_);
+    if (!has_listed_ && quiet > patience_ / 8) {
+      news_.set_shortage(*outage_);
+    }
+  }
+  return !outage_;
+}
+
 bool NodeGroup::follow(const MachineStatus& machine, const pb::NodeInfo* node, bool work_waits,
                        Instant now) {
   if (machine.state == MachineStatus::State::ended) {
     const auto record = records_.extract(machine.name);
     if (record.empty() || !record.mapped().joined) {
-      note_failure(machine.host, machine.trouble, now);
+      note_failure(machine.host, {.message = machine.trouble}, now);
+    } else if (!machine.trouble.empty()) {
+      tell(std::string(trim(machine.trouble)));
     }
     return false;
   }
@@ -137,23 +199,30 @@ bool NodeGroup::follow(const MachineStatus& machine, const pb::NodeInfo* node, b
                      (machine.state == MachineStatus::State::running || !machine.trouble.empty());
   record.stuck_since = stuck ? std::optional(record.stuck_since.value_or(now)) : std::nullopt;
   if (node != nullptr && !std::exchange(record.joined, true)) {
-    backoffs_[machine.host] = {.limit = most_failures_once_proven};
+    backoffs_[machine.host] = {.proven = true};
   }
-  if (node == nullptr && !(machine.trouble + machine.delay).empty()) {
-    tell(machine.trouble.empty() ? machine.delay : machine.trouble);
+  if (node == nullptr && machine.hopeless) {
+    note_failure(machine.host, {Fault::bad_input, machine.trouble}, now);
+    release(machine, now);
+    return false;
+  }
+  if (const std::string& reason = machine.trouble.empty() ? machine.delay : machine.trouble;
+      node == nullptr && !reason.empty()) {
+    tell(reason);
+    news_.set_delay(reason);
   }
   if (record.stuck_since && now - *record.stuck_since > patience_ / patience_shares) {
-    note_failure(machine.host,
-                 machine.trouble.empty()
-                     ? "a worker has started, but cannot reach the coordinator; see --advertise\n" +
-                           manager_.machine_output(machine.name)
-                     : machine.trouble,
-                 now);
-    release(machine);
+    const std::string why =
+        machine.trouble.empty()
+            ? "a worker has started, but cannot reach the coordinator; see --advertise\n" +
+                  manager_.machine_output(machine.name)
+            : machine.trouble;
+    note_failure(machine.host, {.message = why}, now);
+    release(machine, now);
     return false;
   }
   if (machine.expiring && idle) {
-    release(machine);
+    release(machine, now);
   } else if (machine.expiring && !std::exchange(record.drained, true)) {
     news_.add_drain()->set_node(machine.name);
     tell(
@@ -167,16 +236,22 @@ bool NodeGroup::follow(const MachineStatus& machine, const pb::NodeInfo* node, b
 void NodeGroup::grow(unsigned count, const std::set<std::string>& occupied, Instant now) {
   const std::vector<std::string> hosts = manager_.machine_hosts();
   for (const std::string& host : hosts.empty() ? std::vector<std::string>(1) : hosts) {
-    if (count == 0 || given_up(host) || (!hosts.empty() && occupied.contains(host))) {
+    const Backoff& backoff = backoffs_[host];
+    if (count == 0 || (backoff.given_up && !backoff.proven) ||
+        (!hosts.empty() && occupied.contains(host))) {
       continue;
     }
-    news_.set_unsettled(true);
-    if (now < backoffs_[host].until) {
+    news_.set_unsettled(news_.unsettled() || !backoff.given_up);
+    if (now < backoff.until) {
       continue;
     }
     const unsigned here = hosts.empty() ? count : 1;
-    if (const Result<> started = manager_.start_machines(host, here); !started) {
-      note_failure(host, started.error().text(), now);
+    // Even a call that fails may have started some.
+    next_listing_ = now;
+    if (const Result<> started = manager_.start_machines(host, here)) {
+      changed_ = now;
+    } else {
+      note_failure(host, started.error(), now);
     }
     count -= here;
   }
@@ -192,24 +267,38 @@ Result<> NodeGroup::release_all() {
   return released;
 }
 
-void NodeGroup::release(const MachineStatus& machine) {
+void NodeGroup::release(const MachineStatus& machine, Instant now) {
+  changed_ = next_listing_ = now;
   records_.erase(machine.name);
   if (const Result<> released = manager_.release_machine(machine.name); !released) {
     tell(released.error().text());
   }
 }
 
-void NodeGroup::note_failure(const std::string& host, const std::string& why, Instant now) {
+void NodeGroup::note_failure(const std::string& host, const Error& error, Instant now) {
   Backoff& backoff = backoffs_[host];
-  last_failure_ = std::string(trim(host.empty() ? why : fmt::format("{}: {}", host, why)));
+  last_failure_ = trim(host.empty() ? error.text() : fmt::format("{}: {}", host, error.text()));
+  const bool hopeless = error.fault == Fault::bad_input;
+  const bool only_full = error.fault == Fault::rejected;
   // Machines that fail together count once.
-  if (now < backoff.until || given_up(host)) {
+  if (now < backoff.until && !hopeless) {
     return;
   }
-  backoff.until = now + std::min(longest_backoff, first_pause * (1 << backoff.failures++));
-  if (backoff.failures == 1) {
+  backoff.pause = std::clamp(2 * backoff.pause, first_pause,
+                             only_full || backoff.given_up ? longest_retry_pause : longest_backoff);
+  backoff.until = now + backoff.pause;
+  if (backoff.given_up) {
+    return;
+  }
+  backoff.failures += only_full ? 0 : 1;
+  backoff.given_up =
+      hopeless || backoff.failures >= (backoff.proven ? most_failures_once_proven : most_failures);
+  if (hopeless || only_full || backoff.failures == 1) {
     tell(last_failure_);
-  } else if (given_up(host)) {
+  } else if (backoff.given_up && backoff.proven) {
+    tell(fmt::format("after {} tries, asking {} only every few minutes", backoff.failures,
+                     host.empty() ? "for more machines" : host));
+  } else if (backoff.given_up) {
     tell(fmt::format("{} after {} tries",
                      host.empty() ? "asking for no more machines" : "giving up on " + host,
                      backoff.failures));
@@ -224,7 +313,7 @@ void NodeGroup::tell(const std::string& text) {
 }
 
 bool NodeGroup::given_up(const std::string& host) const {
-  return backoffs_.contains(host) && backoffs_.at(host).failures >= backoffs_.at(host).limit;
+  return backoffs_.contains(host) && backoffs_.at(host).given_up;
 }
 
 }  // namespace troupe

@@ -28,7 +28,6 @@ public:
     }
     pb::PoolNews news;
     if (node_group_) {
-      news.mutable_placed()->set_place(pb::Placed::LEASED_NODE);
       TRY(call.has_release() ? node_group_->release_all() : Result<>());
       return call.has_check() ? node_group_->check(call.check(), Clock::now()) : news;
     }

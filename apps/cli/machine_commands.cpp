@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/process/bundle.hpp"
@@ -29,6 +30,21 @@ std::string coordinator_shell(const RunOptions& options) {
   overrides.insert(overrides.end(), options.overrides.begin(), options.overrides.end());
   return fmt::format("exec {} --set-from=/dev/stdin \"$@\" -- {} <<'OVERRIDES'\n{}\nOVERRIDES\n",
                      shell_line(words), shell_word(options.file), nlohmann::json(overrides).dump());
+}
+
+/// The queue may run a job again with the same arguments. This drops them, which is to say --fresh,
+/// once the run has a version that it does not have now.
+std::string start_over_once(const Path& state, const std::string& name) {
+  // The star is what the shell's pattern leaves when nothing matches.
+  std::string present = " * ";
+  for (const std::string& run : matching_files(state, name + "@*")) {
+    present += run.substr(run.rfind('@') + 1) + ' ';
+  }
+  return fmt::format(R"(for run in {}*; do
+  case {} in *" ${{run##*@}} "*) ;; *) set -- ;; esac
+done
+)",
+                     shell_word((state / (name + '@')).string()), shell_word(present));
 }
 
 }  // namespace
@@ -84,8 +100,10 @@ Result<int> submit_as_batch(Process& process, const RunOptions& options, const p
     return bad_input("--batch reads the experiment when its job starts, so it must be a file");
   }
   const Path state = std::filesystem::absolute(folder).lexically_normal();
-  CoordinatorJob job{experiment.name(), coordinator_shell(options), state / "coordinator.sh",
-                     state / "troupe.log"};
+  CoordinatorJob job{
+      experiment.name(),
+      (options.fresh ? start_over_once(state, experiment.name()) : "") + coordinator_shell(options),
+      state / "coordinator.sh", state / "troupe.log"};
   const auto manager = TRY(process.registry().make<PoolManager>(experiment.pool()));
   TRY(manager->plan_coordinator_job(job));
   // Only the first coordinator starts over. Its successors resume.

@@ -3,6 +3,8 @@
 #   kubectl apply -f apps/deploy/coordinator.yaml
 #   kubectl exec troupe-0 -- cat /state/cluster.key > cluster.key
 #   kubectl port-forward service/troupe 7470
+#
+# For workers in another namespace, put this Role there too, and bind it to this ServiceAccount.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: troupe}
@@ -15,7 +17,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, get, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  # It reads no Secret.
+  # It cannot get a Secret itself, but the pods of a Job can mount any in their namespace. So whoever
+  # has the cluster key can read those; keep other Secrets in other namespaces.
   - {apiGroups: [""], resources: [secrets, services], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -46,8 +49,12 @@ spec:
       containers:
         - name: coordinator
           image: troupe
-          command: [troupe, coordinator, --dir=/state, "--listen=0.0.0.0:7470", --advertise=troupe]
-          env: [{name: HOME, value: /state}]
+          command: [troupe, coordinator, --dir=/state, "--listen=0.0.0.0:7470"]
+          # The Service's bare name would resolve only in this namespace.
+          args: ["--advertise=troupe.$(NAMESPACE).svc"]
+          env:
+            - {name: HOME, value: /state}
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports: [{containerPort: 7470}]
           resources: {requests: {cpu: 250m, memory: 512Mi}}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}

@@ -1,9 +1,11 @@
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <set>
 
 #include "actors/base/files.hpp"
 #include "actors/base/text.hpp"
+#include "actors/scheduler/autoscaler/kubernetes_status.hpp"
 #include "actors/scheduler/autoscaler/manifests.hpp"
 #include "actors/scheduler/autoscaler/pool_managers.hpp"
 
@@ -12,46 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-std::string text_at(const json& object, const char* path) {
-  const json::json_pointer pointer(path);
-  return object.contains(pointer) && object.at(pointer).is_string()
-             ? object.at(pointer).get<std::string>()
-             : "";
-}
-
-json status_part(const json& pod, const char* name) {
-  return pod.value("status", json::object()).value(name, json::array());
-}
-
-/// Why one of its containers does not run, or how it ended.
-std::string trouble_of(const json& pod) {
-  std::vector<json> states;
-  for (const char* kind : {"initContainerStatuses", "containerStatuses"}) {
-    for (const json& container : status_part(pod, kind)) {
-      for (const json& state : container.value("state", json::object())) {
-        states.push_back(state);
-      }
-    }
-  }
-  states.push_back(pod.value("status", json::object()));
-  for (const json& state : states) {
-    if (const std::string reason = text_at(state, "/reason");
-        !reason.empty() && reason != "ContainerCreating" && reason != "PodInitializing" &&
-        reason != "Completed") {
-      return fmt::format("{}: {}", reason, text_at(state, "/message"));
-    }
-  }
-  return "";
-}
-
-std::string delay_of(const json& pod) {
-  for (const json& condition : status_part(pod, "conditions")) {
-    if (text_at(condition, "/type") == "PodScheduled" && text_at(condition, "/status") == "False") {
-      return fmt::format("{}: {}", text_at(condition, "/reason"), text_at(condition, "/message"));
-    }
-  }
-  return "";
-}
+constexpr double most_seconds_between_gets = 30;
 
 json list_of(json items) {
   return {{"apiVersion", "v1"}, {"kind", "List"}, {"items", std::move(items)}};
@@ -98,25 +61,33 @@ public:
       machines[index] = {.name = name_of(index), .releasable = index + 1 == size_};
     }
     pod_names_.assign(size_, "");
+    std::erase_if(pods, [&](const json* pod) {
+      return size_ == 0 ||
+             text_at(*pod, "/metadata/ownerReferences/0/uid") != text_at(*job, "/metadata/uid");
+    });
+    const json events =
+        std::ranges::any_of(pods, [](const json* pod) { return is_being_created(*pod); })
+            ? events_where("involvedObject.kind=Pod")
+            : json::array();
     for (const json* pod : pods) {
-      if (size_ > 0 &&
-          text_at(*pod, "/metadata/ownerReferences/0/uid") == text_at(*job, "/metadata/uid")) {
-        note(*pod, machines);
-      }
+      note(*pod, events, machines);
     }
     if (std::ranges::count(pod_names_, "") > 0) {
-      explain_absences(machines, text_at(*job, "/metadata/uid"));
+      explain_absences(machines, *job);
     }
     has_listed_ = true;
     return machines;
+  }
+
+  [[nodiscard]] double seconds_between_listings() const override {
+    return most_seconds_between_gets;
   }
 
   Result<> start_machines(const std::string& /*host*/, unsigned count) override {
     if (size_ > 0) {
       return resize(size_ + count);
     }
-    const json made = json::parse(
-        TRY(kubectl({"create", "--filename=-", "--output=json"}, job_of(count).dump())));
+    const json made = json::parse(TRY(create(job_of(count))));
     if (const Result<> companions = add_companions(made, false); !companions) {
       std::ignore = release_all_machines();
       return Failure(companions.error());
@@ -187,10 +158,22 @@ private:
     return order_.run(words, input);
   }
 
+  [[nodiscard]] Result<std::string> create(const json& manifest) const {
+    // The Secret is not printed back, since it holds the key.
+    const char* output = manifest.at("kind") == "Job" ? "--output=json" : "--output=name";
+    return kubectl({"create", "--filename=-", output}, manifest.dump())
+        .map_error([](const Error& error) { return judge_creation(error.text(), 1); });
+  }
+
+  [[nodiscard]] json events_where(const std::string& fields) const {
+    const auto found = kubectl({"get", "events", "--output=json", "--field-selector=" + fields});
+    return found ? json::parse(*found).at("items") : json::array();
+  }
+
   Result<> add_companions(const json& job, bool may_exist) {
     const std::string key(trim(TRY(read_file(order_.key_file, 4096))));
     for (const json& manifest : companion_manifests(order_, key, text_at(job, "/metadata/uid"))) {
-      if (const auto made = kubectl({"create", "--filename=-"}, manifest.dump());
+      if (const auto made = create(manifest);
           !made &&
           (!may_exist || made.error().message.find("AlreadyExists") == std::string::npos)) {
         return Failure(made.error());
@@ -207,7 +190,7 @@ private:
     return {};
   }
 
-  void note(const json& pod, std::vector<MachineStatus>& machines) {
+  void note(const json& pod, const json& events, std::vector<MachineStatus>& machines) {
     const auto index = static_cast<std::size_t>(
         parse_number(
             text_at(pod, "/metadata/annotations/batch.kubernetes.io~1job-completion-index"))
@@ -220,26 +203,30 @@ private:
     if (phase == "Failed" || phase == "Succeeded") {
       if (ended_.insert(name).second && has_listed_) {
         machines.push_back({name_of(index), "", MachineStatus::State::ended,
-                            fmt::format("pod {} ended\n{}", name, indent(trouble_of(pod)))});
+                            fmt::format("pod {} ended\n{}", name, indent(how_it_ended(pod)))});
       }
     } else if (!pod.at("metadata").contains("deletionTimestamp")) {
       pod_names_[index] = name;
-      machines[index].state =
-          phase == "Running" ? MachineStatus::State::running : MachineStatus::State::pending;
-      machines[index].trouble = trouble_of(pod);
-      machines[index].delay = delay_of(pod);
+      read_pod(pod, events, machines[index]);
     }
   }
 
   /// A quota or a policy refuses a pod before it exists, and only an event says so.
-  void explain_absences(std::vector<MachineStatus>& machines, const std::string& job_uid) const {
-    const json events =
-        json::parse(kubectl({"get", "events", "--output=json",
-                             "--field-selector=reason=FailedCreate,involvedObject.uid=" + job_uid})
-                        .value_or("{}"));
+  void explain_absences(std::vector<MachineStatus>& machines, const json& job) const {
+    const std::string uid = text_at(job, "/metadata/uid");
+    const json event =
+        last_event(events_where("reason=FailedCreate,involvedObject.uid=" + uid), uid);
+    const Error refusal = judge_creation(text_at(event, "/message"), order_.needed);
     for (std::size_t index = 0; index < size_; ++index) {
-      if (pod_names_[index].empty()) {
-        machines[index].trouble = text_at(events, "/items/0/message");
+      MachineStatus& machine = machines[index];
+      if (!pod_names_[index].empty()) {
+        continue;
+      }
+      if (job.at("spec").value("suspend", false)) {
+        machine.delay = "the Kubernetes Job is suspended";
+      } else {
+        (refusal.fault == Fault::rejected ? machine.delay : machine.trouble) = refusal.message;
+        machine.hopeless = refusal.fault == Fault::bad_input;
       }
     }
   }

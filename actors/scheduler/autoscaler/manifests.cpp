@@ -4,6 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <cctype>
+#include <cmath>
 #include <map>
 
 #include "actors/base/hash.hpp"
@@ -17,6 +20,10 @@ using nlohmann::json;
 using Names = std::vector<std::pair<std::string, std::string>>;
 
 constexpr const char* key_folder = "/var/run/troupe";
+constexpr const char* shared_memory_folder = "/dev/shm";
+/// After its processes' grace, a worker sends their output and takes its leave.
+constexpr double seconds_to_leave = 20;
+constexpr std::uint64_t least_spare_memory = std::uint64_t{1} << 30;
 
 /// A kind with more words comes before one with fewer.
 Result<std::string> gke_name(const std::string& kind, const Names& names) {
@@ -33,13 +40,34 @@ Result<std::string> gke_name(const std::string& kind, const Names& names) {
                      quote(kind), suggest(kind, known));
 }
 
+bool is_amd_word(const std::string& word) {
+  return is_one_of(word, {"amd", "instinct", "radeon"}) || word.starts_with("gfx") ||
+         (word.starts_with("mi") && std::isdigit(static_cast<unsigned char>(word[2])) != 0);
+}
+
+/// Whether it is the first word of a MIG profile, such as 1g.10gb or 1c.3g.40gb.
+bool begins_profile(const std::string& word) {
+  return word.size() == 2 && std::isdigit(static_cast<unsigned char>(word[0])) != 0 &&
+         (word[1] == 'g' || word[1] == 'c');
+}
+
 Result<> ask_for_gpus(const MachineOrder::Devices& gpus, const pb::KubernetesParams& params,
                       json& pod, json& limits) {
-  const std::string& kind = gpus.kind;
-  const bool amd = kind.starts_with("amd") || kind.starts_with("mi") || kind.starts_with("gfx");
-  const char* resource = amd ? "amd.com/gpu" : "nvidia.com/gpu";
-  limits[resource] = gpus.count;
+  std::vector<std::string> words = split(gpus.kind, '-');
+  const bool amd = std::ranges::any_of(words, is_amd_word);
+  const bool says_mig = std::erase(words, "mig") > 0;
+  const auto slice = std::ranges::find_if(words, begins_profile);
+  const std::string kind = fmt::format("{}", fmt::join(words.begin(), slice, "-"));
+  const std::string profile = fmt::format("{}", fmt::join(slice, words.end(), "."));
+
+  const std::string resource = amd ? "amd.com/gpu" : "nvidia.com/gpu";
+  // GKE offers slices as plain GPUs, on nodes with a label. NVIDIA's plugin can offer them by name.
+  const bool by_name = says_mig && !profile.empty() && !params.gke_selectors();
+  limits[by_name ? "nvidia.com/mig-" + profile : resource] = gpus.count;
   pod["tolerations"].push_back({{"key", resource}, {"operator", "Exists"}});
+  if (params.gke_selectors() && !profile.empty() && !amd) {
+    pod["nodeSelector"]["cloud.google.com/gke-gpu-partition-size"] = profile;
+  }
   if (params.gke_selectors() && !kind.empty() && !amd) {
     pod["nodeSelector"]["cloud.google.com/gke-accelerator"] =
         TRY(gke_name(replace_all(kind, "80gib", "80gb"), {{"a100-80gb", "nvidia-a100-80gb"},
@@ -97,6 +125,48 @@ void merge(json& target, const json& patch, bool containers = false) {
   }
 }
 
+/// The part of the user's template at `path` below the worker's container, or null.
+json worker_part(const json& patch, const std::string& path) {
+  const json::json_pointer pointer("/spec/containers/0" + path);
+  return patch.contains(pointer) ? patch.at(pointer) : json();
+}
+
+/// CPUs are only requested, since a limit would throttle a job on a node that has more to spare.
+/// Memory has a limit well above the request, because Kubernetes kills the worker along with a job
+/// that passes it. The worker enforces the job's own, and can then name the cause.
+json resources_for(const MachineOrder& order, const json& patch) {
+  json resources{{"requests", {{"cpu", fmt::format("{:.0f}m", order.cpus * 1000)}}},
+                 {"limits", json::object()}};
+  if (order.memory) {
+    resources["requests"]["memory"] = std::to_string(*order.memory);
+    resources["limits"]["memory"] =
+        std::to_string(*order.memory + std::max(least_spare_memory, *order.memory / 4));
+  }
+  // A limit from the template is the request too, which could otherwise be above it.
+  for (const char* name : {"cpu", "memory"}) {
+    if (!worker_part(patch, std::string("/resources/limits/") + name).is_null()) {
+      resources["requests"].erase(name);
+    }
+  }
+  return resources;
+}
+
+/// A container's own /dev/shm holds 64 MiB, which is too little for NCCL and for data loaders.
+void add_shared_memory(json& pod, const json& patch) {
+  const json mounts = worker_part(patch, "/volumeMounts");
+  const auto is_there = [](const json& mount) {
+    return mount.contains("mountPath") && mount.at("mountPath") == shared_memory_folder;
+  };
+  const json::json_pointer hosts("/spec/hostIPC");
+  if (std::any_of(mounts.begin(), mounts.end(), is_there) ||
+      (patch.contains(hosts) && patch.at(hosts) == true)) {
+    return;
+  }
+  pod["volumes"].push_back({{"name", "troupe-shm"}, {"emptyDir", {{"medium", "Memory"}}}});
+  pod["containers"][0]["volumeMounts"].push_back(
+      {{"name", "troupe-shm"}, {"mountPath", shared_memory_folder}});
+}
+
 Result<json> pod_template(const MachineOrder& order, const pb::KubernetesParams& params) {
   std::vector<std::string> arguments = order.worker_arguments(order.addresses, true);
   arguments.push_back(fmt::format("--key-file={}/cluster.key", key_folder));
@@ -104,14 +174,15 @@ Result<json> pod_template(const MachineOrder& order, const pb::KubernetesParams&
   const auto literal = [](const std::string& word) { return replace_all(word, "$", "$$"); };
   std::ranges::transform(arguments, arguments.begin(), literal);
 
-  json pod{{"restartPolicy", "Never"},
-           {"subdomain", order.node_group},
-           {"automountServiceAccountToken", false},
-           {"volumes", {{{"name", "key"}, {"secret", {{"secretName", order.node_group}}}}}}};
-  json limits{{"cpu", fmt::format("{:.0f}m", order.cpus * 1000)}};
-  if (order.memory) {
-    limits["memory"] = std::to_string(*order.memory);
-  }
+  json pod{
+      {"restartPolicy", "Never"},
+      {"subdomain", order.node_group},
+      {"automountServiceAccountToken", false},
+      {"terminationGracePeriodSeconds", std::lround(std::ceil(order.grace + seconds_to_leave))},
+      {"volumes", {{{"name", "key"}, {"secret", {{"secretName", order.node_group}}}}}}};
+  const json patch = json::parse(params.has_pod_template() ? params.pod_template() : "{}");
+  json resources = resources_for(order, patch);
+  json& limits = resources["limits"];
   if (order.gpus.count > 0) {
     TRY(ask_for_gpus(order.gpus, params, pod, limits));
   }
@@ -129,11 +200,12 @@ Result<json> pod_template(const MachineOrder& order, const pb::KubernetesParams&
        {"image", params.image()},
        {"command", json::array({literal(params.program())})},
        {"args", arguments},
-       {"resources", {{"limits", limits}}},
+       {"resources", resources},
        {"terminationMessagePolicy", "FallbackToLogsOnError"},
        {"volumeMounts", {{{"name", "key"}, {"mountPath", key_folder}, {"readOnly", true}}}}});
+  add_shared_memory(pod, patch);
   json whole{{"metadata", {{"labels", {{node_group_label, order.node_group}}}}}, {"spec", pod}};
-  merge(whole, json::parse(params.has_pod_template() ? params.pod_template() : "{}"));
+  merge(whole, patch);
   return whole;
 }
 

@@ -21,8 +21,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
   )
   browser_packages=(chromium chromium-driver fonts-dejavu-core python3-selenium)
   heavy_packages=(
-    busybox-static etcd-server munge openssh-client openssh-server python3-torch slurm-wlm
-    prometheus "${browser_packages[@]}"
+    busybox-static etcd-server mariadb-server-core munge openssh-client openssh-server python3-torch
+    slurm-wlm slurmdbd prometheus "${browser_packages[@]}"
   )
   simulation_leaks=$root/tests/simulation/known_leaks.txt
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)

@@ -10,11 +10,34 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
+import pytest
 from harness import wait_until
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2", "2001:db8::1"]
+AWKWARD = "-a b'c\"d $HOME $(PATH) `x` %j"
+
+
+def open_system(kind, lab):
+    if not os.environ.get("TROUPE_TEST_ALL"):
+        pytest.skip("needs sshd, Slurm and Kubernetes; use tools/test --all")
+    system = kind(lab)
+    try:
+        yield system
+        wait_until(system.is_empty, "its machines to be released")
+    finally:
+        system.close()
+
+
+def in_place_of(lab, tool, script):
+    """`script` may call the real one as "$real"."""
+    real = shutil.which(tool, path=lab.environment["PATH"])
+    (lab.folder / "bin").mkdir(exist_ok=True)
+    lab.write(f"bin/{tool}", f"#!/bin/sh\nreal={real}\ncd {lab.folder}\n{script}\n")
+    (lab.folder / "bin" / tool).chmod(0o755)
+    lab.environment["PATH"] = f"{lab.folder}/bin:{lab.environment['PATH']}"
 
 
 class Site:
@@ -148,39 +171,58 @@ class Ssh(Site):
 class Slurm(Site):
     """Two nodes, each with four CPUs and two stand-in GPUs."""
 
+    GPUS = (("a100_80gb", "A100"), ("1g.10gb", "1g.20gb"))
+
     def __init__(self, lab):
         super().__init__(lab)
         at = self.folder
-        lab.environment["SLURM_CONF"] = str(at / "slurm.conf")
-        nodes = "\n".join(
-            f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={26817 + n} CPUs=4 "
-            "RealMemory=4000 Gres=gpu:2"
-            for n in (1, 2)
-        )
-        settings = f"""
-            ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmctldPort=26817 SlurmUser=root
-            AuthType=auth/munge AuthInfo=socket={at}/munge.sock StateSaveLocation={at}/state
-            SlurmdSpoolDir={at}/spool-%n SlurmctldPidFile={at}/ctld.pid SlurmdPidFile={at}/%n.pid
-            ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
-            MailProg=/bin/true SelectType=select/cons_tres SelectTypeParameters=CR_CPU
-            SlurmdParameters=config_overrides ReturnToService=2 KillWait=5 GresTypes=gpu
-            SchedulerParameters=batch_sched_delay=0,sched_interval=1
-        """.split()
-        partition = "PartitionName=main Nodes=ALL Default=YES State=UP"
-        (at / "slurm.conf").write_text("\n".join([*settings, nodes, partition, ""]))
-        (at / "gres.conf").write_text(f"Name=gpu File={at}/gpu[0-1]\n")
-        for name in ("state", "spool-n1", "spool-n2"):
-            (at / name).mkdir()
         for name in ("gpu0", "gpu1"):
             self.call("mknod", at / name, "c", 1, 3)
         self.call("mungekey", "-c", "-k", at / "munge.key")
         files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
         self.serve("munged", "-F", *(f"--{flag}={at}/munge.{end}" for flag, end in files.items()))
         wait_until((at / "munge.sock").exists, "munge")
-        self.serve("slurmctld", "-D", "-c")
+        self.munge = f"AuthType=auth/munge AuthInfo=socket={at}/munge.sock"
+        self.accounting = self.start_accounting()
+        lab.environment["SLURM_CONF"] = self.start_cluster("test", 26817)
+
+    def start_accounting(self):
+        """Returns the settings with which a cluster finds it."""
+        return ""
+
+    def start_cluster(self, name, port):
+        """Returns its configuration file."""
+        at = self.folder / name
+        for folder in ("state", "spool-n1", "spool-n2"):
+            (at / folder).mkdir(parents=True)
+        lines = f"""
+            ClusterName={name} SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={port}
+            SlurmUser=root {self.munge},cred_expire=5 {self.accounting} StateSaveLocation={at}/state
+            SlurmdSpoolDir={at}/spool-%n SlurmctldPidFile={at}/ctld.pid SlurmdPidFile={at}/%n.pid
+            ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
+            MailProg=/bin/true SelectType=select/cons_tres SelectTypeParameters=CR_CPU
+            SlurmdParameters=config_overrides ReturnToService=2 KillWait=5 GresTypes=gpu
+            SchedulerParameters=batch_sched_delay=0,sched_interval=1
+        """.split()
+        devices = []
+        for n, kinds in enumerate(self.GPUS, 1):
+            lines.append(
+                f"NodeName=n{n} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port + n} CPUs=4 "
+                f"RealMemory=4000 Gres={','.join(f'gpu:{kind}:1' for kind in kinds)}"
+            )
+            devices += [
+                f"NodeName=n{n} Name=gpu Type={kind} File={self.folder}/gpu{index}\n"
+                for index, kind in enumerate(kinds)
+            ]
+        lines.append("PartitionName=main Nodes=ALL Default=YES State=UP\n")
+        (at / "slurm.conf").write_text("\n".join(lines))
+        (at / "gres.conf").write_text("".join(devices))
+        there = ["env", f"SLURM_CONF={at}/slurm.conf"]
+        self.serve(*there, "slurmctld", "-D", "-c")
         for node in ("n1", "n2"):
-            self.serve("slurmd", "-D", "-N", node)
-        wait_until(lambda: self.call("sinfo", "-ho%D %t", check=False) == "2 idle\n", "Slurm")
+            self.serve(*there, "slurmd", "-D", "-N", node)
+        wait_until(lambda: self.call(*there, "sinfo", "-ho%D %t", check=False) == "2 idle\n", name)
+        return f"{at}/slurm.conf"
 
     def pool(self, **params):
         return {"type": "slurm", "workers": 2, "params": {"partition": "main"} | params}
@@ -197,6 +239,63 @@ class Slurm(Site):
     def close(self):
         self.call("scancel", "--user=root")
         wait_until(lambda: not self.jobs(), "Slurm's jobs to end")
+        super().close()
+
+
+class AccountedSlurm(Slurm):
+    """With the database that Slurm needs for accounts, limits and several clusters."""
+
+    def start_accounting(self):
+        at = self.folder
+        data = "/run/database"
+        self.call("mkdir", data)
+        self.serve(
+            *f"""mariadbd --no-defaults --user=root --skip-grant-tables --datadir={data}
+            --socket={data}/socket --bind-address=127.0.0.1 --port=23306
+            --innodb-log-file-size=16M""".split()
+        )
+        wait_until(lambda: self.listens(23306), "the database")
+        settings = f"""
+            {self.munge} DbdHost=localhost DbdPort=26810 SlurmUser=root PidFile={at}/dbd.pid
+            StorageType=accounting_storage/mysql StorageHost=127.0.0.1 StoragePort=23306
+            StorageUser=root
+        """
+        (at / "slurmdbd.conf").write_text("\n".join(settings.split()) + "\n")
+        (at / "slurmdbd.conf").chmod(0o600)
+        self.serve("env", f"SLURM_CONF={at}/slurm.conf", "slurmdbd", "-D")
+        wait_until(lambda: self.listens(26810), "slurmdbd")
+        return f"""
+            AccountingStorageType=accounting_storage/slurmdbd AccountingStorageHost=127.0.0.1
+            AccountingStoragePort=26810 AccountingStoragePass={at}/munge.sock
+            AccountingStorageEnforce=limits,qos
+        """
+
+    def listens(self, port):
+        return self.call("ss", "-Hltn", f"sport = :{port}")
+
+    def start_cluster(self, name, port):
+        # With Debian's MariaDB, Slurm 22.05 reads the limits of the accounts that exist at its
+        # start as 0. So jobs use one that is added afterwards.
+        file = super().start_cluster(name, port)
+        there = ["env", f"SLURM_CONF={file}"]
+        for words in ("account lab", "user root account=lab QOS=normal DefaultQOS=normal"):
+            self.call(*there, "sacctmgr", "--immediate", "add", *words.split(), f"cluster={name}")
+        self.await_record("Account=lab UserName=root", there)
+        self.lab.environment["SBATCH_ACCOUNT"] = "lab"
+        return file
+
+    def await_record(self, text, there=()):
+        wait_until(lambda: text in self.call(*there, "scontrol", "show", "assoc_mgr"), text)
+
+    def limit(self, setting):
+        """Changes the jobs' QOS, once. GrpJobs only shows when the controller has heard."""
+        self.call(
+            "sacctmgr", "--immediate", "modify", "qos", "normal", "set", setting, "GrpJobs=99"
+        )
+        self.await_record("GrpJobs=99")
+
+    def close(self):
+        self.lab.environment["SLURM_CLUSTERS"] = "all"
         super().close()
 
 
@@ -229,7 +328,8 @@ class Kubernetes(Site):
         wait_until(lambda: self.kubectl("get", "--raw=/readyz", check=False) == "ok", "the server")
         self.serve(
             *f"""kube-controller-manager --kubeconfig={self.admin} --secure-port=0
-            --leader-elect=false --controllers=job,serviceaccount,garbagecollector""".split()
+            --leader-elect=false
+            --controllers=job,serviceaccount,garbagecollector,resourcequota""".split()
         )
         wait_until(lambda: self.items("serviceaccounts"), "the controllers")
         self.pods, self.closing = {}, threading.Event()
@@ -261,6 +361,21 @@ class Kubernetes(Site):
         words = ["patch", "pod", name, "--subresource=status", "--type=merge", "-p", patch]
         self.kubectl(*words, check=False)
 
+    def set_state(self, name, **state):
+        self.set_status(name, containerStatuses=[{"name": "worker", "image": "x", "state": state}])
+
+    def add_event(self, pod, kind, reason, message):
+        """As a kubelet reports on a pod."""
+        about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": f"{about['name']}.{time.time_ns():x}"},
+            "involvedObject": about | {"kind": "Pod"},
+            "lastTimestamp": time.strftime("%FT%TZ", time.gmtime()),
+        } | {"type": kind, "reason": reason, "message": message}
+        self.kubectl("create", "-f-", stdin=json.dumps(event))
+
     def play_kubelet(self):
         while not self.closing.wait(0.3):
             listed = {
@@ -268,7 +383,8 @@ class Kubernetes(Site):
                 for item in self.items("pods,secrets")
             }
             for (kind, name), pod in listed.items():
-                if kind == "Pod" and name not in self.pods and not self.is_deleted(pod):
+                is_new = name not in self.pods and not self.is_deleted(pod)
+                if kind == "Pod" and name.startswith("troupe-") and is_new:
                     secret = pod["spec"]["volumes"][0]["secret"]["secretName"]
                     if ("Secret", secret) in listed:
                         self.pods[name] = self.run_pod(pod, listed["Secret", secret]["data"])
@@ -287,8 +403,10 @@ class Kubernetes(Site):
         name, container = pod["metadata"]["name"], pod["spec"]["containers"][0]
         if container["image"] != "troupe":
             waiting = {"reason": "ErrImagePull", "message": f"{container['image']}: not found"}
-            status = {"name": "worker", "image": container["image"], "state": {"waiting": waiting}}
-            self.set_status(name, containerStatuses=[status])
+            reasons = {"slow": "ContainerCreating", "Bad Name": "InvalidImageName"}
+            if container["image"] in reasons:
+                waiting = {"reason": reasons[container["image"]]}
+            self.set_state(name, waiting=waiting)
             return None
         mount, volume = container["volumeMounts"][0]["mountPath"], self.folder / name
         volume.mkdir()

@@ -1,4 +1,4 @@
-"""Pools that get their machines from a real sshd, Slurm or Kubernetes API server."""
+"""What all pools that ask another system for machines do, and what is peculiar to ssh."""
 
 import json
 import os
@@ -8,22 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SANITIZED, Coordinator, Gate, sha, until, wait_until
+from harness import SANITIZED, Gate, sha, until, wait_until
 from python_scripts import run_script
-from services import Kubernetes, Slurm, Ssh
-
-AWKWARD = "-a b'c\"d $HOME $(PATH) `x` %j"
-
-
-def open_system(kind, lab):
-    if not os.environ.get("TROUPE_TEST_ALL"):
-        pytest.skip("needs sshd, Slurm and Kubernetes; use tools/test --all")
-    system = kind(lab)
-    try:
-        yield system
-        wait_until(system.is_empty, "its machines to be released")
-    finally:
-        system.close()
+from services import AWKWARD, Kubernetes, Slurm, Ssh, open_system
 
 
 @pytest.fixture(params=[Ssh, Slurm, Kubernetes])
@@ -34,16 +21,6 @@ def system(request, lab):
 @pytest.fixture
 def ssh(lab):
     yield from open_system(Ssh, lab)
-
-
-@pytest.fixture
-def slurm(lab):
-    yield from open_system(Slurm, lab)
-
-
-@pytest.fixture
-def kubernetes(lab):
-    yield from open_system(Kubernetes, lab)
 
 
 def test_training_keeps_its_bits_while_the_system_kills_a_worker(lab, system):
@@ -123,19 +100,6 @@ def test_a_restarted_coordinator_finds_its_machines_and_orphans_leave(lab, syste
     assert sha(lab.run(settings=settings)) == gate.expected
 
 
-def test_a_borrowed_machine_keeps_the_output_that_it_could_not_send(lab, slurm):
-    lab.write("notes", "")
-    line = f"echo weights > model; echo >> {lab.folder}/ran; sleep 100"
-    lab.job(line, {"files": ["notes"], "pool": slurm.pool() | {"patience": 2}}, grace=0)
-    running = lab.start_run()
-    lab.await_lines("ran")
-    running.kill()
-    wait_until(lambda: not slurm.workers(), "the workers to give up")
-    [model] = lab.folder.glob("tmp/troupe-*/work/*/files/model")
-    assert model.read_text() == "weights\n"
-    shutil.rmtree(model.parents[3])
-
-
 def test_a_worker_that_cannot_reach_the_coordinator_is_reported_as_that(lab, system):
     lab.job(["true"], {"pool": system.pool() | {"workers": 1, "patience": 4}})
     running = lab.start_run("--advertise", "127.0.0.1:1")
@@ -168,160 +132,9 @@ def test_ssh_keeps_host_key_checking_and_gives_up(lab, ssh):
     assert "Host key verification failed" in lab.run(status=1)["error"]
 
 
-def test_slurm_gets_the_requests_and_its_refusal_is_quoted(lab, slurm):
-    line = "echo $CUDA_VISIBLE_DEVICES; scontrol show job $SLURM_JOB_ID"
-    pool = slurm.pool(time_limit="30m", flags=["--job-name=" + AWKWARD]) | {"workers": 1}
-    lab.job(line, {"pool": pool}, resources={"cpus": 2, "memory": "1GiB", "gpus": 2})
-    script = lab.run("--dry-run")["pool"]["submission"]
-    assert "--cpus-per-task=2 --mem=1024M --gres=gpu:2" in script
-    assert not slurm.jobs("--states=all")
-    lab.run()
-    said = lab.logs("test")[0]["text"]
-    assert said.startswith("0,1\n")
-    assert {"TimeLimit=00:30:00", "CPUs/Task=2", "MinMemoryNode=1G"} <= set(said.split())
-    refused = lab.run(status=1, settings={"pool.params.partition": "nowhere"})
-    assert "invalid partition specified: nowhere" in refused["error"]
-
-
-def in_place_of(lab, tool, script):
-    """`script` may call the real one as "$real"."""
-    real = shutil.which(tool, path=lab.environment["PATH"])
-    (lab.folder / "bin").mkdir(exist_ok=True)
-    lab.write(f"bin/{tool}", f"#!/bin/sh\nreal={real}\ncd {lab.folder}\n{script}\n")
-    (lab.folder / "bin" / tool).chmod(0o755)
-    lab.environment["PATH"] = f"{lab.folder}/bin:{lab.environment['PATH']}"
-
-
-def test_a_queued_job_outlasts_a_refusal_an_outage_and_maintenance(lab, slurm):
-    in_place_of(lab, "sbatch", 'mkdir first || { echo QOSMaxSubmit >&2; exit 1; }; exec $real "$@"')
-    in_place_of(lab, "squeue", '[ ! -e away ] || { echo >> asked; exit 1; }; exec $real "$@"')
-    slurm.call("scontrol", "update", "partition=main", "state=down")
-    lab.job("true {x}", {"pool": slurm.pool() | {"patience": 1}, "tune": {"space": {"x": [1, 2]}}})
-    running = lab.start_run()
-    running.expect("asking for no more machines")
-    running.expect("PartitionDown")
-    lab.write("away", "")
-    lab.await_lines("asked", 2)
-    (lab.folder / "away").unlink()
-    slurm.call("scontrol", "update", "partition=main", "state=up")
-    running.finish()
-
-
-def test_no_more_is_asked_for_than_the_trials_can_use_and_a_replaced_runs_machines_leave(
-    lab, slurm
-):
-    pool = slurm.pool() | {"workers": {"max": 20}, "patience": 3}
-    lab.job(
-        f"echo {{x}} >> began; {until('end')}", {"pool": pool, "tune": {"space": {"x": [1, 2]}}}
-    )
-    running = lab.start_run()
-    lab.await_lines("began", 2)
-    first = slurm.jobs("--states=all")
-    assert len(first) == 2
-    running.kill()
-    running = lab.start_run("--fresh")
-    wait_until(lambda: not set(first) & set(slurm.jobs()), "the first run's machines to leave")
-    lab.write("end", "")
-    running.finish()
-
-
 def test_work_that_no_host_can_hold_fails(lab, ssh):
     lab.job(["true"], {"pool": ssh.pool()}, resources={"cpus": 4})
     assert "cannot hold what the run asks for" in lab.run(status=1)["error"]
-
-
-def test_a_job_that_was_left_without_its_secret_gets_it(lab, kubernetes):
-    in_place_of(lab, "kubectl", '$real "$@" || exit; [ $1 != create ] || ! mkdir first 2>/dev/null')
-    lab.job(["true"], {"pool": kubernetes.pool()})
-    lab.run()
-    assert "kubectl exited" in lab.stderr
-
-
-def test_a_slurm_worker_drains_before_its_time_is_up(lab, slurm):
-    gate = Gate(lab)
-    pool = slurm.pool(time_limit="30m", drain="5m") | {"workers": 1}
-    running = lab.start_run(settings={"pool": json.dumps(pool)})
-    gate.wait_for(1)
-    (first,) = slurm.jobs()
-    slurm.call("scontrol", "update", f"job={first}", "TimeLimit=1")
-    wait_until(lambda: slurm.jobs() not in ([], [first]), "its successor")
-    gate.wait_for(2)
-    gate.open()
-    assert sha(running.finish()) == gate.expected
-    assert first not in slurm.jobs("--states=TIMEOUT")
-
-
-def test_inside_an_allocation_workers_are_steps(lab, slurm):
-    lab.job("echo $SLURM_JOB_ID $SLURMD_NODENAME", {"pool": slurm.pool()}, nodes=2)
-    lab.run(prefix=[*slurm.prefix, "salloc", "--quiet", "--nodes=2"])
-    (job,) = slurm.jobs("--states=all")
-    assert sorted(log["text"] for log in lab.logs("test")) == [f"{job} n1\n", f"{job} n2\n"]
-
-
-def test_a_batch_coordinator_hands_over_to_its_successor(lab, slurm):
-    gate = Gate(lab)
-    folder = lab.folder / AWKWARD
-    pool = slurm.pool(time_limit="30m") | {"workers": 1}
-    first = lab.run("--batch", f"--dir={folder}", settings={"pool": json.dumps(pool)})["slurm_job"]
-    gate.wait_for(1)
-    slurm.call("scancel", "--batch", "--signal=USR1", first)
-    gate.wait_for(2)
-    assert first not in slurm.jobs()
-    gate.open()
-    wait_until(slurm.is_empty, "the run to end")
-    assert sha(lab.start("status", "test", f"--dir={folder}").finish()) == gate.expected
-
-
-def test_the_api_server_accepts_gpu_and_tpu_manifests(lab, kubernetes):
-    def job_for(resources, **params):
-        pool = {"type": "kubernetes", "params": {"image": "troupe"} | params}
-        lab.job(["true"], {"pool": pool}, resources=resources)
-        job = json.loads(lab.run("--dry-run")["pool"]["submission"])["items"][0]
-        made = kubernetes.kubectl(
-            "create", "-f-", "--dry-run=server", "-ojson", stdin=json.dumps(job)
-        )
-        spec = json.loads(made)["spec"]
-        return spec, spec["template"]["spec"]
-
-    template = {"spec": {"containers": [{"env": [{"name": "A", "value": AWKWARD}]}]}}
-    _, pod = job_for({"gpus": "h100:8"}, pod_template=template)
-    assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "8"
-    assert pod["containers"][0]["env"] == [{"name": "A", "value": AWKWARD}]
-    assert pod["nodeSelector"] == {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb"}
-    assert pod["tolerations"][0]["key"] == "nvidia.com/gpu"
-    spec, pod = job_for({"tpus": "v5e:4x4"})
-    assert (spec["completionMode"], spec["parallelism"], spec["completions"]) == ("Indexed", 4, 4)
-    assert pod["containers"][0]["resources"]["limits"]["google.com/tpu"] == "4"
-    assert pod["nodeSelector"] == {
-        "cloud.google.com/gke-tpu-accelerator": "tpu-v5-lite-podslice",
-        "cloud.google.com/gke-tpu-topology": "4x4",
-    }
-
-
-def test_kubernetes_refusals_are_quoted(lab, kubernetes):
-    lab.job(["true"], {"pool": kubernetes.pool(image="absent") | {"workers": 1, "patience": 1}})
-    assert "ErrImagePull: absent: not found" in lab.run(status=1)["error"]
-    kubernetes.kubectl("create", "quota", "none", "--hard=pods=0")
-    used = json.dumps({"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}})
-    kubernetes.kubectl("patch", "quota", "none", "--subresource=status", "--type=merge", "-p", used)
-    running = lab.start_run(settings={"pool.patience": 60})
-    running.expect("exceeded quota: none")
-    running.send(signal.SIGINT)
-    running.finish(130)
-
-
-def test_a_standing_coordinator_needs_no_more_than_its_role(lab, kubernetes):
-    kubernetes.kubectl("apply", "-f", ROOT / "apps/deploy/coordinator.yaml")
-    kubernetes.log_in("troupe", kubernetes.kubectl("create", "token", "troupe").strip())
-    coordinator = Coordinator(lab, "0.0.0.0:0")
-    lab.job(f"echo >> began; {until('end')}", {"pool": kubernetes.pool()}, nodes=2)
-    coordinator.ask("run", "test.json", "--detach")
-    lab.await_lines("began", 2)
-    coordinator.process.kill()
-    coordinator.restart()
-    lab.write("end", "")
-    coordinator.await_status("test", "succeeded")
-    assert (len(lab.lines("began")), len(kubernetes.pods)) == (2, 2)
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizers need their folder of reports")

@@ -206,7 +206,7 @@ def test_an_object_whose_node_has_died_is_reported_as_lost(lab, coordinator, sta
 
 
 def test_an_object_in_a_saved_state_survives_its_node(lab, coordinator, start):
-    nodes = {name: coordinator.add_worker(name, cpus=2) for name in "ab"}
+    nodes = {name: coordinator.add_worker(name, cpus=3) for name in "ab"}
     run = start("saves_an_object", *coordinator.flags)
     nodes[lab.await_lines("made")[0]].kill()
     lab.write("go", "")
@@ -214,7 +214,7 @@ def test_an_object_in_a_saved_state_survives_its_node(lab, coordinator, start):
 
 
 def test_a_large_saved_state_is_an_object_that_survives_its_node(lab, coordinator, start):
-    nodes = {name: coordinator.add_worker(name, cpus=2) for name in "ab"}
+    nodes = {name: coordinator.add_worker(name, cpus=3) for name in "ab"}
     run = start("saves_much", *coordinator.flags)
     (node,) = lab.await_lines("made")
 

@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from ._functions import remote
     from ._native import spawn
     from ._objects import cancel, get, put, wait
-    from ._references import ObjectRef, ObjectRefGenerator
+    from ._references import DynamicObjectRefGenerator, ObjectRef, ObjectRefGenerator
     from ._session import init, is_initialized, shutdown
     from .actor import get_actor, kill, method
     from .runtime_context import get_gpu_ids, get_runtime_context
 
 __version__ = "0.1.0"
 __all__ = [
-    "Executor", "ObjectRef", "ObjectRefGenerator", "Run", "RunError", "Shard", "Shards", "actor",
-    "available_resources", "cancel", "cluster_resources", "exceptions", "get", "get_actor",
-    "get_gpu_ids", "get_runtime_context", "init", "is_initialized", "kill", "load", "load_parts",
-    "method", "nodes", "put", "remote", "report", "runtime_context", "runtime_env", "save",
-    "shutdown", "spawn", "submit", "util", "wait",
+    "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Run", "RunError",
+    "Shard", "Shards", "actor", "available_resources", "cancel", "cluster_resources", "exceptions",
+    "get", "get_actor", "get_gpu_ids", "get_runtime_context", "init", "is_initialized", "kill",
+    "load", "load_parts", "method", "nodes", "put", "remote", "report", "runtime_context",
+    "runtime_env", "save", "shutdown", "spawn", "submit", "util", "wait",
 ]  # fmt: skip
 
 # These are imported on first use, so that a job which only reports pays nothing for them.
@@ -42,7 +42,7 @@ _HOMES = {
     "_functions": ("remote",),
     "_native": ("spawn",),
     "_objects": ("cancel", "get", "put", "wait"),
-    "_references": ("ObjectRef", "ObjectRefGenerator"),
+    "_references": ("DynamicObjectRefGenerator", "ObjectRef", "ObjectRefGenerator"),
     "_session": ("init", "is_initialized", "shutdown"),
     "actor": ("get_actor", "kill", "method"),
     "runtime_context": ("get_gpu_ids", "get_runtime_context"),

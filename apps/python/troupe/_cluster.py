@@ -20,9 +20,8 @@ def _list() -> list[dict[str, Any]]:
 def node_at(address: str) -> str:
     """Ray gives each node the resource `node:ADDRESS`, with which a task can ask for it."""
     names = [node["name"] for node in _list() if address in (node["address"], node["host"])]
-    if not names:
-        raise ValueError(f"no node has the address {address}")
-    return str(names[0])
+    # Asking for one that is not there fails the task, and not the call that submits it.
+    return str(names[0]) if names else address
 
 
 def nodes() -> list[dict[str, Any]]:

@@ -245,12 +245,13 @@ def encode_error(connection: Connection, name: str, where: str, error: BaseExcep
     text = f"{name}() {where}\n{''.join(lines).rstrip()}".encode("utf-8", "replace")
     if isinstance(error, exceptions.RayTaskError) and error.cause is not None:
         error = error.cause
+    why = ""
     for cause in (error, _Rebuilt(error)):
         try:
             # A constructor may also build its message from its arguments, and so twice.
             if pickle.loads(cloudpickle.dumps(cause)).args == error.args or cause is not error:
                 return encode(connection, (name, cause), BY_USER, text)
-        except Exception:
-            continue
-    stand_in = exceptions.RayError(f"{type(error).__name__}: {error} (it cannot be pickled)")
+        except Exception as problem:
+            why = str(problem)
+    stand_in = exceptions.RayError(f"{error!r} cannot be pickled: {why}")
     return encode(connection, (name, stand_in), BY_USER, text)

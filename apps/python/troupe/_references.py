@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, List, TypeVar
 
 from . import _connection
 from ._connection import Connection
@@ -86,6 +86,13 @@ def restore(ref_id: int) -> ObjectRef[Any]:
         raise RaySystemError("a reference cannot be unpickled outside its run")
     connection.hold_back(pack(0, HOLD, ref_id, 0, 0, 0))
     return ObjectRef(connection, ref_id)
+
+
+class DynamicObjectRefGenerator(List[ObjectRef[Any]]):
+    """The result of a task with `num_returns="dynamic"`: a reference for each of its items."""
+
+    def __repr__(self) -> str:
+        return f"<DynamicObjectRefGenerator of {len(self)} references>"
 
 
 class ObjectRefGenerator:

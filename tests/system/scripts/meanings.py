@@ -241,6 +241,9 @@ def test_generators():
     for reference in rest:
         with raises(KeyError):
             ray.get(reference)
+    items = ray.get(numbers.options(num_returns="dynamic").remote())
+    assert isinstance(items, ray.DynamicObjectRefGenerator)
+    assert (len(items), ray.get(next(iter(items)))) == (3, 0)
 
 
 def test_arrays_are_read_only_and_never_change():

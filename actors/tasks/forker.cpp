@@ -2,10 +2,15 @@
 
 #include <unistd.h>
 
+#include <cerrno>
+#include <csignal>
+
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/net/frames.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/python/package.hpp"
+#include "actors/tasks/shortages.hpp"
 
 namespace troupe {
 namespace {
@@ -45,14 +50,26 @@ Result<> Forker::start(const nlohmann::json& python, const Path& folder) {
   auto [ours, theirs] = TRY(socket_pair());
   channel_ = PythonChannel(std::move(ours));
   const std::string version = python.at("version");
-  return program_.start(
+  Result<> started = program_.start(
       {choose_python(python.at("executable"), version), "-u", "-c", bootstrap, package, version},
       std::array{theirs.get()});
+  if (!started && program_.command_failed()) {
+    started.error().fault = Fault::bad_input;
+  }
+  return started;
 }
 
-void Forker::fork(nlohmann::json request, std::span<const int> streams) {
+Result<> Forker::fork(nlohmann::json request, std::span<const int> streams) {
   request["scratch"] = scratch_;
-  channel_.send(request, streams);
+  // If it has ended, the channel's closing will say why.
+  const bool sent =
+      send_frame(channel_.fd(),
+                 request.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace), streams);
+  return sent || errno == EPIPE ? Result<>() : system_failure("cannot hand it its descriptors");
+}
+
+bool Forker::was_starved() const {
+  return program_.status().signal == SIGKILL || names_shortage(last_line(program_.crash_report()));
 }
 
 std::string Forker::explain_end() {

@@ -11,13 +11,15 @@ namespace troupe {
 /// no user code, so each worker begins as a new process would.
 class Forker {
 public:
-  /// `python` has the script's `executable` and `version`.
+  /// `python` has the script's `executable` and `version`. One that cannot be run is bad input.
   Result<> start(const nlohmann::json& python, const Path& folder);
   /// `streams` are the worker's socket, stdout and stderr.
-  void fork(nlohmann::json request, std::span<const int> streams);
+  Result<> fork(nlohmann::json request, std::span<const int> streams);
   [[nodiscard]] PythonChannel& channel() { return channel_; }
   /// Once the channel has closed.
   std::string explain_end();
+  /// After that: whether it was the machine that ended it, and not something about this Python.
+  [[nodiscard]] bool was_starved() const;
   /// Whether it has ever forked.
   bool has_worked = false;
 

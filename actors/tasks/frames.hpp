@@ -31,7 +31,7 @@ enum class Op : std::uint8_t {
   drop,        ///< It has one fewer to each of these.
   watch,       ///< It wants `ready` for each of these.
   blocked,     ///< Its task waits for others if c is 1, and goes on if c is 0.
-  given_back,  ///< It will not run task a, which has not begun.
+  given_back,  ///< It has not begun task a: it is busy, or an argument must be rebuilt.
   seen,        ///< The error in a has been raised.
   lost,        ///< The object b, which held the value of a, is gone.
   ask,         ///< JSON, which gets an `answer` unless a is 0.

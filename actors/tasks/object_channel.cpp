@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/text.hpp"
 #include "actors/net/frames.hpp"
 #include "actors/process/python/channel.hpp"
 
@@ -34,7 +35,12 @@ void serve_objects(Fd socket, const std::shared_ptr<HostAccess>& host,
   };
   for (std::string text; receive_frame(channel.fd(), text, &received); received.clear()) {
     if (const Result<> done = without_throwing([&] { return carry_out(text); }); !done) {
-      channel.send({{"error", done.error().message}, {"lost", done.error().fault == Fault::lost}});
+      // Without a descriptor to dial it with, the store seems not to answer.
+      channel.send({{"error", done.error().message},
+                    {"lost", done.error().fault == Fault::lost},
+                    {"passes", contains_any(done.error().message,
+                                            {"out of descriptors", "Too many open files",
+                                             "store does not answer"})}});
     }
   }
 }

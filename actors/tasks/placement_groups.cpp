@@ -108,8 +108,13 @@ Result<bool> ShareTable::reserve(RefId id) {
 
 void ShareTable::unreserve(Group& group, std::size_t bundle) {
   if (const auto reserved = std::exchange(group.reserved[bundle], std::nullopt)) {
-    pools_.erase(reserved->first);
-    give_back(reserved->second);
+    // Its workers may still be ending, and have its GPUs until they are gone.
+    if (Pool& pool = pools_.at(reserved->first); pool.grants > 0) {
+      pool.owed = reserved->second;
+    } else {
+      pools_.erase(reserved->first);
+      give_back(reserved->second);
+    }
   }
 }
 

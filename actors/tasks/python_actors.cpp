@@ -20,6 +20,9 @@ void TaskTable::add_actor(const TaskPtr& creation) {
     end_actor(creation->id, "its name is taken", true);
   } else if (definition.detached) {
     values_.hold(creation->id);
+  } else if (const auto parent = actors_.find(creation->ancestor);
+             parent != actors_.end() && parent->second.end.empty()) {
+    parent->second.children.insert(creation->id);
   }
 }
 
@@ -89,6 +92,7 @@ void TaskTable::note_created(const TaskPtr& creation, const Record& result) {
   finish(creation, {result});
   if (raised == Raised::nothing) {
     found->second.started = true;
+    found->second.started_at = now_;
     return feed(found->second);
   }
   if (raised == Raised::unschedulable) {
@@ -105,51 +109,6 @@ void TaskTable::keep_state(PythonActor& actor, std::optional<Record> state) {
     values_.release(inner);
   }
   actor.state = std::move(state);
-}
-
-void TaskTable::lose_actor(Process& worker, Raised raised, const std::string& how) {
-  const auto found = actors_.find(worker.actor);
-  std::deque<TaskPtr> calls = std::exchange(worker.tasks, {});
-  const std::string cause = fmt::format("its process on {} {}", agents_[worker.host], how);
-  std::string error = error_record(Raised::actor_died, "the actor has ended");
-  bool restarts = false;
-  if (found != actors_.end()) {
-    PythonActor& actor = found->second;
-    const TaskPtr creation = actor.creation;
-    actor.worker = 0;
-    actor.started = false;
-    const std::int64_t limit = creation->definition->retries;
-    restarts = actor.end.empty() && raised != Raised::not_started &&
-               (limit < 0 || creation->retries < limit);
-    if (restarts) {
-      ++creation->retries;
-      end_children_of(worker.actor);
-      creation->stage = Task::Stage::waiting;
-      rebuilding_.push_back(creation);
-    } else {
-      end_actor(worker.actor, cause, true);
-    }
-    error = restarts ? error_record(Raised::actor_died,
-                                    fmt::format("{} restarted before it answered: {}",
-                                                the_actor(creation->definition->name), cause))
-                     : actor.end;
-  }
-  for (; !calls.empty(); calls.pop_back()) {
-    const TaskPtr& call = calls.back();
-    if (call->definition->kind == Definition::Kind::actor) {
-      continue;
-    }
-    // A call that waited behind the fatal one spends none of its retries.
-    const bool had_begun =
-        calls.size() == 1 || !restarts || !found->second.creation->definition->ordered;
-    if (restarts && !call->cancelled && call->definition->retries != 0 &&
-        (!had_begun || may_retry(*call))) {
-      call->stage = Task::Stage::queued;
-      found->second.calls.push_front(call);
-    } else {
-      call->cancelled ? fail_task(call, Raised::cancelled, "") : finish(call, {{error}});
-    }
-  }
 }
 
 void TaskTable::end_actor(RefId id, const std::string& why, bool at_once) {
@@ -195,15 +154,14 @@ void TaskTable::end_actor(RefId id, const std::string& why, bool at_once) {
     }
     finish(call, {{actor.end}});
   }
-  end_children_of(id);
+  if (const auto parent = actors_.find(creation->ancestor); parent != actors_.end()) {
+    parent->second.children.erase(id);
+  }
+  end_children_of(actor);
 }
 
-void TaskTable::end_children_of(RefId id) {
-  for (const auto& [other, actor] : actors_) {
-    if (actor.creation->ancestor == id && !actor.creation->definition->detached) {
-      end_actor(other, "the actor that started it has ended", false);
-    }
-  }
+void TaskTable::end_children_of(PythonActor& actor) {
+  std::ranges::copy(std::exchange(actor.children, {}), std::back_inserter(orphans_));
 }
 
 pb::ActorList TaskTable::actors() const {
@@ -218,7 +176,7 @@ pb::ActorList TaskTable::actors() const {
     row.set_id(id);
     row.set_name(definition.actor_name);
     row.set_type(definition.name);
-    row.set_restarts(actor.creation->retries);
+    row.set_restarts(actor.restarts);
     std::size_t queued = actor.calls.size();
     if (const auto worker = processes_.find(actor.worker); worker != processes_.end()) {
       row.set_node(agents_.at(worker->second.host));

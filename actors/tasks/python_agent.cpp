@@ -21,6 +21,7 @@ constexpr Duration between_memory_checks = 100ms;
 /// What a task asks for is beyond what its interpreter needs anyway.
 constexpr std::uint64_t interpreter_memory = std::uint64_t{32} << 20;
 constexpr std::size_t longest_line = 65536;
+constexpr Duration admission_pause = 100ms;
 
 std::uint64_t kernel_memory_kills() {
   return number_after(read_file("/proc/vmstat", 1 << 16).value_or(""), "oom_kill ");
@@ -31,6 +32,12 @@ std::string_view read_some(const Fd& from, bool& ended) {
   const ssize_t count = ::read(from.get(), buffer.data(), buffer.size());
   ended = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
   return {buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+constexpr std::uint64_t output_mark = std::uint64_t{1} << 32;
+
+epoll_event event_for(int descriptor, std::uint32_t events, bool is_output = false) {
+  return {events, {.u64 = static_cast<std::uint32_t>(descriptor) | (is_output ? output_mark : 0)}};
 }
 
 class AgentActor {
@@ -81,8 +88,8 @@ PythonAgent::PythonAgent(std::shared_ptr<HostAccess> host, LocalSocket socket,
 
 // ---- The loop
 
-void PythonAgent::watch(int descriptor, std::function<void()> handler) {
-  epoll_event event = {.events = EPOLLIN, .data = {.fd = descriptor}};
+void PythonAgent::watch(int descriptor, std::function<void()> handler, bool is_output) {
+  epoll_event event = event_for(descriptor, EPOLLIN, is_output);
   ::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, descriptor, &event);
   handlers_[descriptor] = std::move(handler);
 }
@@ -103,12 +110,21 @@ AgentMail PythonAgent::wait(Instant until) {
   std::array<epoll_event, 64> events;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   const int count = ::epoll_wait(poller_.get(), events.data(), events.size(),
                                  news_.mail.items().empty() ? milliseconds_until(until) : 0);
-  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
-    if (const auto found = handlers_.find(event.data.fd); found != handlers_.end()) {
+  const std::span ready = std::span(events).first(std::max(count, 0));
+  // What a task has printed should be shown before its result ends a notebook's cell.
+  std::ranges::partition(ready,
+                         [](const epoll_event& event) { return event.data.u64 >= output_mark; });
+  for (const epoll_event& event : ready) {
+    if (const auto found = handlers_.find(static_cast<int>(event.data.u64 % output_mark));
+        found != handlers_.end()) {
       // A copy, as it may remove itself.
       const std::function<void()> handler = found->second;
       handler();
     }
+  }
+  if (admit_again_ != Instant::max() && Clock::now() > admit_again_) {
+    set_admitting(true);
+    admit_object_callers();
   }
   errands_->run();
   enforce_memory_limits();
@@ -125,15 +141,16 @@ void PythonAgent::take(pb::PythonMail& orders) {
     if (order.has_start()) {
       if (const Result<> started = without_throwing([&] { return start(number, order.start()); });
           !started) {
-        end(number, pb::PythonExit::NOT_STARTED, "could not start: " + started.error().text());
+        end(number,
+            started.error().fault == Fault::bad_input ? pb::PythonExit::NOT_STARTED
+                                                      : pb::PythonExit::SHORTAGE,
+            "could not start: " + started.error().text());
       }
     } else if (const auto peer = peers_.find(number); peer != peers_.end() && order.has_kill()) {
       kill(number, peer->second);
-    } else if (peer != peers_.end() && peer->second.unsent.empty()) {
-      peer->second.unsent.swap(*order.mutable_frames());
-      write(peer->second);
     } else if (peer != peers_.end()) {
-      peer->second.unsent += order.frames();
+      peer->second.unsent.push_back(std::move(*order.mutable_frames()));
+      peer->second.awaits_room ? void() : write(peer->second);
     }
   }
 }
@@ -159,11 +176,29 @@ void PythonAgent::relay(const std::function<bool()>& stop) {
 
 // ---- Sockets and pipes
 
-void PythonAgent::admit_callers() {
-  while (Fd caller{::accept4(socket_.fd.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+Fd PythonAgent::admit(const LocalSocket& socket) {
+  while (Fd caller{::accept4(socket.fd.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
     if (is_own_user(caller.get())) {
-      add_peer(++last_caller_, std::move(caller));
+      return caller;
     }
+  }
+  if (errno != EAGAIN) {
+    set_admitting(false);
+  }
+  return {};
+}
+
+void PythonAgent::set_admitting(bool admitting) {
+  admit_again_ = admitting ? Instant::max() : Clock::now() + admission_pause;
+  for (const int descriptor : {socket_.fd.get(), object_socket_.fd.get()}) {
+    epoll_event event = event_for(descriptor, admitting ? std::uint32_t{EPOLLIN} : 0U);
+    ::epoll_ctl(poller_.get(), EPOLL_CTL_MOD, descriptor, &event);
+  }
+}
+
+void PythonAgent::admit_callers() {
+  while (Fd caller = admit(socket_)) {
+    add_peer(++last_caller_, std::move(caller));
   }
 }
 
@@ -176,11 +211,20 @@ void PythonAgent::admit_object_callers() {
       stored_.holds.push_back(hold);
     });
   };
-  while (Fd caller{::accept4(object_socket_.fd.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    if (is_own_user(caller.get())) {
-      std::thread([socket = std::move(caller), host = host_, stored]() mutable {
-        serve_objects(std::move(socket), host, stored);
+  for (;; object_caller_ = nullptr) {
+    if (!object_caller_) {
+      Fd caller = admit(object_socket_);
+      if (!caller) {
+        return;
+      }
+      object_caller_ = std::make_shared<Fd>(std::move(caller));
+    }
+    try {
+      std::thread([socket = object_caller_, host = host_, stored] {
+        serve_objects(std::move(*socket), host, stored);
       }).detach();
+    } catch (const std::system_error&) {
+      return set_admitting(false);
     }
   }
 }
@@ -229,20 +273,38 @@ void PythonAgent::read_output(std::uint64_t number, std::size_t stream) {
 }
 
 void PythonAgent::write(Peer& peer) {
-  const ssize_t count =
-      ::send(peer.socket.get(), peer.unsent.data(), peer.unsent.size(), MSG_NOSIGNAL);
-  peer.unsent.erase(0,
-                    count < 0 && errno != EAGAIN ? std::string::npos : std::max<ssize_t>(count, 0));
+  for (; !peer.unsent.empty(); peer.unsent.pop_front(), peer.sent = 0) {
+    const std::string_view rest = std::string_view(peer.unsent.front()).substr(peer.sent);
+    const ssize_t count = ::send(peer.socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
+    // After any other error, nobody will read it.
+    if (count < 0 ? errno == EAGAIN : count < std::ssize(rest)) {
+      peer.sent += std::max<ssize_t>(count, 0);
+      break;
+    }
+  }
   if (std::exchange(peer.awaits_room, !peer.unsent.empty()) != !peer.unsent.empty()) {
-    epoll_event event = {.events = peer.awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN,
-                         .data = {.fd = peer.socket.get()}};
+    epoll_event event =
+        event_for(peer.socket.get(), peer.awaits_room ? EPOLLIN | EPOLLOUT : EPOLLIN);
     ::epoll_ctl(poller_.get(), EPOLL_CTL_MOD, peer.socket.get(), &event);
   }
 }
 
 // ---- Workers
 
+Result<> PythonAgent::check_room() const {
+  // Each may yet open a connection, for which this process opens another to the store.
+  std::vector<Fd> spares(std::min<std::size_t>(24 + 3 * peers_.size(), 256));
+  for (Fd& spare : spares) {
+    spare = Fd(::fcntl(poller_.get(), F_DUPFD_CLOEXEC, 0));
+    if (!spare) {
+      return system_failure("too few descriptors are left");
+    }
+  }
+  return {};
+}
+
 Result<> PythonAgent::start(std::uint64_t number, const std::string& request) {
+  TRY(check_room());
   auto order = nlohmann::json::parse(request);
   const nlohmann::json& python = order.at("settings").at("python");
   const std::string key = python.dump();
@@ -263,14 +325,15 @@ Result<> PythonAgent::start(std::uint64_t number, const std::string& request) {
   for (std::size_t stream = 0; stream < outlets.size(); ++stream) {
     std::tie(peer.streams.at(stream).pipe, outlets.at(stream)) = TRY(open_pipe());
     ::fcntl(peer.streams.at(stream).pipe.get(), F_SETFL, O_NONBLOCK);
-    watch(peer.streams.at(stream).pipe.get(),
-          [this, number, stream] { read_output(number, stream); });
+    watch(
+        peer.streams.at(stream).pipe.get(), [this, number, stream] { read_output(number, stream); },
+        true);
   }
   peer.forker = &found->second;
   peer.memory_limit = order.at("memory");
   order["socket"] = socket_.name;
-  peer.forker->fork(std::move(order), std::array{theirs.get(), outlets[0].get(), outlets[1].get()});
-  return {};
+  return peer.forker->fork(std::move(order),
+                           std::array{theirs.get(), outlets[0].get(), outlets[1].get()});
 }
 
 void PythonAgent::hear(const std::string& python) {
@@ -285,7 +348,7 @@ void PythonAgent::hear(const std::string& python) {
       tell(number).set_pid(peer->second.pid = news.at("pid"));
       peer->second.doomed ? kill(number, peer->second) : void();
     } else if (news.contains("error")) {
-      end(number, pb::PythonExit::NOT_STARTED, "could not start: " + news.value("error", ""));
+      end(number, pb::PythonExit::SHORTAGE, "could not start: " + news.value("error", ""));
     } else if (peer != peers_.end() && peer->second.over_limit) {
       end(number, pb::PythonExit::OUT_OF_MEMORY,
           "was killed for using more than the " + format_bytes(peer->second.memory_limit) +
@@ -301,10 +364,11 @@ void PythonAgent::hear(const std::string& python) {
   if (!forker.channel().is_open()) {
     handlers_.erase(descriptor);
     const std::string how = forker.explain_end();
+    const auto unforked = forker.has_worked || forker.was_starved() ? pb::PythonExit::SHORTAGE
+                                                                    : pb::PythonExit::NOT_STARTED;
     for (auto peer = peers_.begin(); peer != peers_.end();) {
       if (const auto& [number, its] = *peer++; its.forker == &forker) {
-        end(std::uint64_t{number},
-            forker.has_worked ? pb::PythonExit::OTHER : pb::PythonExit::NOT_STARTED, how);
+        end(std::uint64_t{number}, its.pid > 0 ? pb::PythonExit::OTHER : unforked, how);
       }
     }
     forkers_.erase(python);

@@ -2,6 +2,7 @@
 
 #include <messages/python.pb.h>
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <set>
@@ -47,7 +48,9 @@ private:
 
   struct Peer {
     Fd socket;
-    std::string unsent;
+    /// Of the first, so many bytes have gone.
+    std::deque<std::string> unsent;
+    std::size_t sent = 0;
     bool awaits_room = false;
     /// The rest is for workers.
     std::array<Stream, 2> streams = {};
@@ -58,16 +61,22 @@ private:
     bool over_limit = false;
   };
 
-  /// What to do when each descriptor is ready.
-  void watch(int descriptor, std::function<void()> handler);
+  /// What to do when each descriptor is ready. Output is read before all else that is ready.
+  void watch(int descriptor, std::function<void()> handler, bool is_output = false);
   void unwatch(Fd& descriptor);
   pb::PythonMail::Item& tell(std::uint64_t peer);
+  /// Empty if nobody waits, or if this process has no descriptor left.
+  Fd admit(const LocalSocket& socket);
   void admit_callers();
   void admit_object_callers();
+  /// Leaves those who dial waiting for a moment, since they cannot be served now.
+  void set_admitting(bool admitting);
   void add_peer(std::uint64_t number, Fd socket);
   void read_frames(std::uint64_t number);
   void read_output(std::uint64_t number, std::size_t stream);
   void write(Peer& peer);
+  /// Fails if a new worker would take the descriptors that the others need for their objects.
+  [[nodiscard]] Result<> check_room() const;
 
   Result<> start(std::uint64_t number, const std::string& request);
   void hear(const std::string& python);
@@ -88,6 +97,9 @@ private:
   AgentMail news_;
   /// News of stored objects, which must go before the frames that name them.
   AgentMail stored_;
+  /// It has been admitted, but no thread could be started for it.
+  std::shared_ptr<Fd> object_caller_;
+  Instant admit_again_ = Instant::max();
   Instant next_memory_check_;
   /// How often the kernel had killed for lack of memory, when that was last looked up.
   std::uint64_t memory_kills_ = 0;

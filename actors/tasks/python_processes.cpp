@@ -12,10 +12,10 @@ namespace {
 constexpr Duration leaving_limit = 3s;
 
 Raised raised_by(pb::PythonExit::Cause cause) {
-  if (cause == pb::PythonExit::OTHER) {
-    return Raised::worker_crashed;
+  if (cause == pb::PythonExit::NOT_STARTED) {
+    return Raised::not_started;
   }
-  return cause == pb::PythonExit::OUT_OF_MEMORY ? Raised::out_of_memory : Raised::not_started;
+  return cause == pb::PythonExit::OUT_OF_MEMORY ? Raised::out_of_memory : Raised::worker_crashed;
 }
 
 }  // namespace
@@ -23,6 +23,7 @@ Raised raised_by(pb::PythonExit::Cause cause) {
 TaskTable::TaskTable(Setup setup)
     : run_(std::move(setup.run)),
       print_(std::move(setup.print)),
+      secure_(std::move(setup.secure)),
       values_([this](RefId id, Value& value) { note_unused(id, value); }),
       shares_(setup.supply, std::move(setup.shares)) {}
 
@@ -46,14 +47,7 @@ void TaskTable::take(HostId from, const pb::PythonMail& mail, const Holds& holds
 
 void TaskTable::take(HostId from, const pb::PythonMail::Item& item, const Holds& holds) {
   if (item.has_hello()) {
-    const pb::PythonHello& hello = item.hello();
-    agents_[from] = hello.node();
-    addresses_[hello.node()] = hello.address();
-    hello.offer().empty()
-        ? shares_.add(hello.share(), from, hello.node())
-        : shares_.offer(from, hello.node(), Json::parse(hello.offer()).get<Amounts>());
-    should_dispatch_ = true;
-    return;
+    return add_agent(from, item.hello());
   }
   if (item.has_stored()) {
     if (const auto process = processes_.find(item.peer()); process != processes_.end()) {
@@ -75,8 +69,12 @@ void TaskTable::take(HostId from, const pb::PythonMail::Item& item, const Holds&
   } else if (item.has_pid()) {
     process.pid = item.pid();
   } else if (item.has_exit()) {
-    remove_process(process.number, raised_by(item.exit().cause()), item.exit().how());
-  } else {
+    if (item.exit().cause() == pb::PythonExit::SHORTAGE) {
+      process.false_start = true;
+      note_shortage(agents_[from], item.exit().how());
+    }
+    remove_process(process.number, {raised_by(item.exit().cause()), item.exit().how()});
+  } else if (process.script != 0) {
     print(process, item.has_printed() ? 1 : 2,
           item.has_printed() ? item.printed() : item.printed_error());
   }
@@ -113,6 +111,7 @@ void TaskTable::read(Process& process, const Frame& frame) {
       std::ranges::for_each(ids_in(frame.body), [&](RefId id) { drop(process, id); });
       return;
     case Op::put:
+      check_unused(frame.a);
       return values_.set(add_value(process, frame.a), record_from(process, frame.body));
     case Op::define:
       return define(process, frame);
@@ -129,12 +128,7 @@ void TaskTable::read(Process& process, const Frame& frame) {
     case Op::blocked:
       return set_blocked(process, frame.c == 1);
     case Op::given_back:
-      if (const TaskPtr task = take_from(process, frame.a)) {
-        task->definition->quick_runs = 0;
-        task->cancelled ? fail_task(task, Raised::cancelled, "") : enqueue(task, true);
-        after_task(process, *task->definition);
-      }
-      return;
+      return take_back(process, frame.a);
     case Op::seen:
       if (Value* value = values_.find(frame.a)) {
         value->seen = true;
@@ -170,9 +164,15 @@ pb::PythonMail::Item& TaskTable::order_for(const Process& process) {
 
 std::map<HostId, pb::PythonMail> TaskTable::settle() {
   streaming_ = false;
+  const auto has_news = [this] {
+    return !unblocked_.empty() || !rebuilding_.empty() || !orphans_.empty();
+  };
   do {
     // Through queues and not by recursion, as tasks may depend on each other in a long chain.
-    while (!unblocked_.empty() || !rebuilding_.empty()) {
+    while (has_news()) {
+      for (const RefId orphan : std::exchange(orphans_, {})) {
+        end_actor(orphan, "the actor that started it has ended", false);
+      }
       std::ranges::for_each(std::exchange(rebuilding_, {}),
                             [this](const TaskPtr& task) { await_inputs(task); });
       std::ranges::for_each(std::exchange(unblocked_, {}),
@@ -183,7 +183,7 @@ std::map<HostId, pb::PythonMail> TaskTable::settle() {
       dispatch();
       values_.collect();
     }
-  } while (!unblocked_.empty() || !rebuilding_.empty());
+  } while (has_news());
   for (auto& [number, script] : scripts_) {
     const auto is_its_leaver = [&, its = number](const auto& entry) {
       return entry.second.script == its && entry.second.leaving;
@@ -237,6 +237,12 @@ Record TaskTable::record_from(Process& process, std::string_view bytes) {
   return record;
 }
 
+void TaskTable::check_unused(RefId id) {
+  if (id == 0 || values_.find(id) != nullptr || tasks_.contains(id)) {
+    throw std::invalid_argument("an id that is in use");
+  }
+}
+
 TaskTable::Value& TaskTable::add_value(Process& process, RefId id) {
   Value& value = values_.add(id);
   value.script = process.script;
@@ -264,6 +270,22 @@ void TaskTable::drop(Process& process, RefId id) {
 
 // ---- Beginnings and ends
 
+void TaskTable::add_agent(HostId host, const pb::PythonHello& hello) {
+  const auto take_its_share = [&]() -> Result<bool> {
+    if (hello.offer().empty()) {
+      // The share may have been given back meanwhile.
+      return hello.share() == 0 || shares_.add(hello.share(), host, hello.node());
+    }
+    shares_.offer(host, hello.node(), checked(Json::parse(hello.offer())));
+    return true;
+  };
+  if (!agents_.contains(host) && without_throwing(take_its_share).value_or(false)) {
+    agents_[host] = hello.node();
+    addresses_[hello.node()] = hello.address();
+    should_dispatch_ = true;
+  }
+}
+
 TaskTable::Process& TaskTable::add_process(HostId host, std::optional<std::uint64_t> peer) {
   Process& process = processes_[++last_process_];
   process.number = last_process_;
@@ -289,15 +311,16 @@ void TaskTable::greet(Process& process, const Frame& hello) {
        {.op = Op::answer, .body = welcome.dump(-1, ' ', false, Json::error_handler_t::replace)});
 }
 
-void TaskTable::remove_process(ProcessNumber number, Raised raised, const std::string& how) {
+void TaskTable::remove_process(ProcessNumber number, Loss loss) {
   Process& process = processes_.at(number);
+  loss.kind = process.false_start ? Loss::Kind::false_start : loss.kind;
   process.leaving = true;
   std::erase(idle_[process.kind], number);
   if (idle_[process.kind].empty()) {
     idle_.erase(process.kind);
   }
   release_grant(process);
-  process.actor != 0 ? lose_actor(process, raised, how) : lose_tasks(process, raised, how);
+  process.actor != 0 ? lose_actor(process, loss) : lose_tasks(process, loss);
   if (const auto script = scripts_.find(number);
       script != scripts_.end() && !script->second.ended) {
     script->second.failure = "the script was killed, or ended without Python's exit handlers";
@@ -310,14 +333,7 @@ void TaskTable::remove_process(ProcessNumber number, Raised raised, const std::s
   processes_.erase(number);
 }
 
-void TaskTable::lose_share(std::uint64_t share, const Error& why) {
-  if (const std::optional<HostId> host = shares_.lose(share, why)) {
-    lose_agent(*host, "was lost, as " + why.text());
-  }
-  should_dispatch_ = true;
-}
-
-void TaskTable::lose_agent(HostId host, const std::string& how) {
+void TaskTable::remove_agent(HostId host, const Loss& loss) {
   shares_.lose_host(host);
   std::vector<ProcessNumber> lost;
   for (const auto& [number, process] : processes_) {
@@ -326,7 +342,7 @@ void TaskTable::lose_agent(HostId host, const std::string& how) {
     }
   }
   for (const ProcessNumber number : lost) {
-    remove_process(number, Raised::worker_crashed, how);
+    remove_process(number, loss);
   }
   agents_.erase(host);
   for (const auto& [id, group] : groups_) {
@@ -395,6 +411,10 @@ void TaskTable::tick() {
       dismiss(process, true);
     }
   }
+  while (!resting_.empty() && resting_.begin()->first <= now_) {
+    rebuilding_.push_back(resting_.extract(resting_.begin()).mapped());
+  }
+  abandon_stuck_calls();
   retire_idle_workers();
   for (const HostId host : shares_.tick(values_.has_objects())) {
     lose_agent(host, "was no longer needed");
@@ -414,6 +434,19 @@ std::optional<Result<>> TaskTable::outcome() const {
   }
   const std::string& failure = scripts_.begin()->second.failure;
   return failure.empty() ? Result<>() : fail("{}", failure);
+}
+
+std::map<std::string, std::size_t> TaskTable::census() const {
+  // A placement group's value stays, so that anyone can ask what has become of it.
+  return {
+      {"values", values_.size() - groups_.size()},
+      {"tasks", tasks_.size() + resting_.size() + repeated_calls_.size() + blocked_.size()},
+      {"queues", queues_.size()},
+      {"actors", actors_.size() + names_.size()},
+      {"workers", std::ranges::count_if(
+                      processes_, [](const auto& entry) { return !entry.second.kind.empty(); })},
+      {"copies", securing_.size()},
+      {"grants", shares_.grants()}};
 }
 
 }  // namespace troupe

@@ -18,6 +18,9 @@ void TaskTable::answer(Process& process, const Frame& frame) {
     }
     return;
   }
+  if (question.at("topic") == "secure") {
+    return secure_state(process, frame.a, question.at("ids"));
+  }
   const Json reply = reply_to(process, question.at("topic"), question);
   if (frame.a != 0) {
     send(process, {.op = Op::answer,
@@ -31,10 +34,16 @@ nlohmann::json TaskTable::reply_to(Process& process, const std::string& topic,
   Json reply;
   if (topic == "settings") {
     Script& script = scripts_.at(process.script);
-    script.settings = question.at("settings");
+    script.settings = question.at("settings").get<Json::object_t>();
     script.wants_logs = question.at("wants_logs");
     // Its modules are needed for as long as any worker may start.
-    values_.hold(script.settings.value("modules", RefId{0}));
+    if (const RefId modules = script.settings.value("modules", RefId{0}); modules != 0) {
+      values_.hold(modules);
+    }
+  } else if (topic == "false_start" && !process.kind.empty()) {
+    note_shortage(agents_[process.host], question.at("how"));
+    process.false_start = true;
+    dismiss(process, true);
   } else if (topic == "cancel") {
     cancel(question.at("id"), question.at("force"), question.at("recursive"));
   } else if (topic == "kill") {
@@ -49,7 +58,7 @@ nlohmann::json TaskTable::reply_to(Process& process, const std::string& topic,
     reply = find_actor(process, question);
   } else if (const auto actor = actors_.find(process.actor);
              topic == "restarts" && actor != actors_.end()) {
-    reply = actor->second.creation->retries;
+    reply = actor->second.restarts;
   } else if (topic == "names") {
     reply = Json::array();
     for (const auto& [name, id] : names_) {
@@ -95,10 +104,12 @@ nlohmann::json TaskTable::find_actor(Process& process, const Json& question) {
 
 void TaskTable::add_group(Process& process, const Json& question) {
   const RefId id = question.at("id");
+  check_unused(id);
   const bool lasting = question.at("detached");
+  std::string record = boost::algorithm::unhex(question.at("record").get<std::string>());
   std::vector<Demand> bundles;
   for (const Json& amounts : question.at("bundles")) {
-    bundles.push_back({.amounts = amounts, .lasting = lasting});
+    bundles.push_back({.amounts = checked(amounts), .lasting = lasting});
   }
   const std::map<std::string, ShareTable::Strategy> strategies{
       {"PACK", ShareTable::Strategy::pack},
@@ -106,7 +117,7 @@ void TaskTable::add_group(Process& process, const Json& question) {
       {"STRICT_PACK", ShareTable::Strategy::strict_pack},
       {"STRICT_SPREAD", ShareTable::Strategy::strict_spread}};
   shares_.add_group(id, std::move(bundles), strategies.at(question.at("strategy")));
-  groups_[id] = {question, process.script, lasting};
+  groups_[id] = {question, std::move(record), process.script, lasting};
   pending_groups_.push_back(id);
   // The table keeps this reference, so that anyone can ask whether the group is ready.
   values_.add(id).script = process.script;
@@ -124,10 +135,9 @@ void TaskTable::reserve_groups() {
       continue;
     }
     std::erase(pending_groups_, id);
-    const std::string record = groups_.at(id).description.at("record");
     publish(
         id, *values_.find(id),
-        {reserved ? boost::algorithm::unhex(record)
+        {reserved ? groups_.at(id).record
                   : error_record(Raised::unschedulable, "the placement group cannot be placed: " +
                                                             reserved.error().text())});
     if (!reserved) {

@@ -1,4 +1,4 @@
-// Shares and grants. placement_groups.cpp has the rest of the table.
+// Shares and grants. placement_groups.cpp and shortages.cpp have the rest of the table.
 
 #include "actors/tasks/share_table.hpp"
 
@@ -36,6 +36,16 @@ std::string describe_amounts(const Amounts& amounts) {
 }
 
 }  // namespace
+
+Amounts checked(Amounts amounts) {
+  for (const auto& [name, amount] : amounts) {
+    // Each GPU has a record of its own. apps/python/troupe/_options.py has the same limits.
+    if (!(amount >= 0 && amount <= (name == "GPU" ? 1e4 : 1e18))) {
+      throw std::invalid_argument("an amount that is out of range");
+    }
+  }
+  return amounts;
+}
 
 double amount_of(const Amounts& amounts, const std::string& name) {
   const auto found = amounts.find(name);
@@ -101,6 +111,14 @@ double ShareTable::cpus() const {
   return cpus;
 }
 
+std::size_t ShareTable::grants() const {
+  std::size_t grants = 0;
+  for (const auto& [number, pool] : pools_) {
+    grants += pool.grants;
+  }
+  return grants;
+}
+
 const NodeOffer* ShareTable::find_node(const std::string& name) const {
   const auto found = std::ranges::find(nodes_, name, &NodeOffer::name);
   return found == nodes_.end() ? nullptr : &*found;
@@ -111,16 +129,17 @@ ShareTable::Pool& ShareTable::add_pool(std::uint64_t number, HostId host, const 
   return pools_[number] = {host, node, amounts, amounts, {}, 0, now_};
 }
 
-void ShareTable::add(std::uint64_t share, HostId host, const std::string& node) {
+bool ShareTable::add(std::uint64_t share, HostId host, const std::string& node) {
   const auto found = shares_.find(share);
-  if (found == shares_.end()) {
-    return;
+  if (found == shares_.end() || pools_.contains(share)) {
+    return false;
   }
   Pool& pool = add_pool(share, host, node, found->second.demand.amounts);
   for (std::uint32_t gpu = 0; gpu < amount_of(pool.total, "GPU"); ++gpu) {
     pool.gpus[gpu] = 1;
   }
   refusals_.erase(found->second.purpose);
+  return true;
 }
 
 void ShareTable::offer(HostId host, const std::string& node, const Amounts& amounts) {
@@ -131,20 +150,31 @@ void ShareTable::offer(HostId host, const std::string& node, const Amounts& amou
   }
 }
 
-std::optional<HostId> ShareTable::lose(std::uint64_t share, const Error& why) {
-  if (!shares_.contains(share)) {
-    return std::nullopt;
-  }
+std::optional<HostId> ShareTable::lose(std::uint64_t share) {
   const std::optional<HostId> host =
       pools_.contains(share) ? std::optional(pools_.at(share).host) : std::nullopt;
-  if (!host) {
-    std::ignore = note_refusal(
-        shares_.at(share).purpose,
-        {why.fault, fmt::format("it asks for {}, but {}", shares_.at(share).purpose, why.message),
-         why.detail});
-  }
   remove_share(share);
   return host;
+}
+
+void ShareTable::refuse(std::uint64_t share, const Error& why) {
+  if (pools_.contains(share)) {
+    return;
+  }
+  const Share& wished = shares_.at(share);
+  const Demand& demand = wished.demand;
+  // A wrong guess at a node does not show that no other would do.
+  if (wished.awaited_until != Instant::max()) {
+    refusals_.erase(wished.purpose);
+  }
+  std::ignore = note_refusal(
+      wished.purpose,
+      {why.fault, fmt::format("it asks for {}, but {}", wished.purpose, why.message), why.detail});
+  // A node that could have held it has gone. What only prefers that node must choose again now.
+  std::erase_if(nodes_, [&](const NodeOffer& node) {
+    return demand.labels.contains("node") && has_labels(node.labels, demand.labels) &&
+           covers(node.total, demand.amounts) && demand.gpu_kind.empty();
+  });
 }
 
 Result<> ShareTable::note_refusal(const std::string& what, const Error& why) {
@@ -212,7 +242,7 @@ bool ShareTable::suits(const Share& share, const Pool& pool, const Demand& deman
          (demand.gpu_kind.empty() || demand.gpu_kind == share.demand.gpu_kind);
 }
 
-std::optional<Grant> ShareTable::take(const Demand& demand) {
+std::optional<Grant> ShareTable::take(const Demand& demand, const HasWorker& has_worker) {
   if (const auto group = groups_.find(demand.group); group != groups_.end()) {
     const auto& reserved = group->second.reserved;
     const bool whole =
@@ -220,7 +250,7 @@ std::optional<Grant> ShareTable::take(const Demand& demand) {
     for (std::int64_t bundle = 0; whole && bundle < std::ssize(reserved); ++bundle) {
       if (const auto& one = reserved[bundle];
           one && (demand.bundle < 0 || demand.bundle == bundle)) {
-        if (std::optional<Grant> grant = take_from(one->first, demand.amounts)) {
+        if (std::optional<Grant> grant = take_from(one->first, demand.amounts, has_worker)) {
           return grant;
         }
       }
@@ -230,7 +260,7 @@ std::optional<Grant> ShareTable::take(const Demand& demand) {
       if (const auto pool = pools_.find(number); pool != pools_.end() &&
                                                  covers(pool->second.free, demand.amounts) &&
                                                  suits(share, pool->second, demand)) {
-        if (std::optional<Grant> grant = take_from(number, demand.amounts)) {
+        if (std::optional<Grant> grant = take_from(number, demand.amounts, has_worker)) {
           return grant;
         }
       }
@@ -239,7 +269,8 @@ std::optional<Grant> ShareTable::take(const Demand& demand) {
   return std::nullopt;
 }
 
-std::optional<Grant> ShareTable::take_from(std::uint64_t number, const Amounts& amounts) {
+std::optional<Grant> ShareTable::take_from(std::uint64_t number, const Amounts& amounts,
+                                           const HasWorker& has_worker) {
   Pool& pool = pools_.at(number);
   if (!covers(pool.free, amounts)) {
     return std::nullopt;
@@ -253,7 +284,7 @@ std::optional<Grant> ShareTable::take_from(std::uint64_t number, const Amounts& 
       grant.gpus.push_back(gpu);
     }
   }
-  if (grant.gpus.size() < count) {
+  if (grant.gpus.size() < count || (has_worker && is_paused(pool.node) && !has_worker(grant))) {
     return std::nullopt;
   }
   for (const std::uint32_t gpu : grant.gpus) {
@@ -277,6 +308,10 @@ void ShareTable::give_back(const Grant& grant) {
   if (--pool.grants == 0) {
     pool.free = pool.total;
     pool.idle_since = now_;
+    if (const std::optional<Grant> owed = pool.owed) {
+      pools_.erase(found);
+      give_back(*owed);
+    }
   }
 }
 
@@ -293,9 +328,10 @@ Result<> ShareTable::want(Demand& demand, std::size_t count) {
   if (demand.group != 0) {
     return check_bundles(demand);
   }
-  if (demand.soft && demand.labels.contains("node") &&
-      find_node(demand.labels.at("node")) == nullptr) {
-    demand.labels.erase("node");
+  if (const auto node = demand.labels.find("node");
+      demand.soft && node != demand.labels.end() &&
+      (find_node(node->second) == nullptr || is_paused(node->second))) {
+    demand.labels.erase(node);
   }
   const bool could_fit = std::ranges::any_of(shares_, [&](const auto& entry) {
     const auto pool = pools_.find(entry.first);
@@ -330,7 +366,10 @@ Result<> ShareTable::want(Demand& demand, std::size_t count) {
     if (!order.value_or(std::nullopt)) {
       return order || could_fit ? Result<>() : note_refusal(purpose, order.error());
     }
-    wish(std::move(order->value()), purpose);  // NOLINT(bugprone-unchecked-optional-access)
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+    if (!wish_with_care(std::move(order->value()), purpose)) {
+      break;
+    }
   }
   return {};
 }
@@ -371,15 +410,17 @@ Result<std::optional<Demand>> ShareTable::order_for(const Demand& demand) const 
                         demand.text(), custom.begin()->first);
 }
 
-void ShareTable::wish(Demand order, const std::string& purpose) {
+ShareTable::Share& ShareTable::wish(Demand order, const std::string& purpose) {
   const std::uint64_t number = ++last_number_;
-  shares_[number] = {std::move(order), purpose, now_};
-  outputs_.wish(number, shares_.at(number).demand);
+  Share& share = shares_[number] = {std::move(order), purpose, now_};
+  outputs_.wish(number, share.demand);
+  return share;
 }
 
 std::vector<HostId> ShareTable::tick(bool has_objects) {
   std::erase_if(refusals_,
                 [this](const auto& entry) { return now_ - entry.second.last > refusal_patience; });
+  forget_shortages();
   const auto is_empty_share = [](const Share& share) { return share.demand.amounts.empty(); };
   // This run's own idle shares may be what its wishes wait for.
   const bool pressed = std::ranges::any_of(shares_, [&](const auto& entry) {
@@ -393,7 +434,8 @@ std::vector<HostId> ShareTable::tick(bool has_objects) {
       nodes_with_empty_shares[share.demand.labels.at("node")] = true;
     }
     if (pool == pools_.end()) {
-      if (now_ - share.wanted_at > between_wishes && !share.purpose.empty()) {
+      if ((now_ - share.wanted_at > between_wishes && !share.purpose.empty()) ||
+          now_ > share.awaited_until) {
         unneeded.push_back(number);
       }
     } else if (!share.offered) {
@@ -407,7 +449,7 @@ std::vector<HostId> ShareTable::tick(bool has_objects) {
   }
   // A node's store keeps a run's objects only while the run has a process there.
   for (const auto& [node, has_one] : nodes_with_empty_shares) {
-    if (has_objects && !has_one && !refusals_.contains("")) {
+    if (has_objects && !has_one && !refusals_.contains("") && !is_paused("")) {
       wish({.labels = {{"node", node}}}, "");
     }
   }

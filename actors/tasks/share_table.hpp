@@ -69,6 +69,8 @@ public:
     std::function<void(std::uint64_t share)> release;
   };
 
+  using HasWorker = std::function<bool(const Grant&)>;
+
   enum class Supply : std::uint8_t {
     one_machine,
     cluster,
@@ -87,21 +89,34 @@ public:
   [[nodiscard]] bool is_elastic() const { return supply_ != Supply::one_machine; }
   [[nodiscard]] double cpus() const;
 
-  void add(std::uint64_t share, HostId host, const std::string& node);
+  /// False unless that share is still awaited.
+  bool add(std::uint64_t share, HostId host, const std::string& node);
   /// A share that a script brings.
   void offer(HostId host, const std::string& node, const Amounts& amounts);
+  [[nodiscard]] bool has(std::uint64_t share) const { return shares_.contains(share); }
   /// Returns its agent, if it had one.
-  std::optional<HostId> lose(std::uint64_t share, const Error& why);
+  std::optional<HostId> lose(std::uint64_t share);
+  /// The scheduler will not give that share.
+  void refuse(std::uint64_t share, const Error& why);
   void lose_host(HostId host);
 
   /// Names a node, if the demand should go to each in turn.
   [[nodiscard]] Demand steer(Demand demand, bool for_actor);
-  std::optional<Grant> take(const Demand& demand);
+  /// While a node is short, it grants only what `has_worker` can use without a new process.
+  std::optional<Grant> take(const Demand& demand, const HasWorker& has_worker = {});
   /// Call this again and again while `count` of them wait. Fails if they would wait for ever.
   Result<> want(Demand& demand, std::size_t count);
   void give_back(const Grant& grant);
   /// With `sign` 1, others may use the grant's CPUs. With -1, it has them again.
   void lend_cpus(const Grant& grant, int sign);
+
+  [[nodiscard]] std::size_t grants() const;
+
+  /// That node is *short*: it lacks what a new process needs, such as descriptors. It is asked for
+  /// none for a while, which grows. With no name, no share is asked for. Returns whether it is
+  /// news.
+  bool note_shortage(const std::string& node);
+  [[nodiscard]] bool has_shortage() const { return !shortages_.empty(); }
 
   void add_group(RefId id, std::vector<Demand> bundles, Strategy strategy);
   /// Returns whether all of its bundles are reserved now.
@@ -125,6 +140,8 @@ private:
     std::map<std::uint32_t, double> gpus;
     std::size_t grants = 0;
     Instant idle_since;
+    /// Set for a bundle that is no longer reserved. This goes back with the last of its grants.
+    std::optional<Grant> owed = {};
   };
 
   struct Share {
@@ -134,6 +151,8 @@ private:
     std::string purpose;
     Instant wanted_at = {};
     bool offered = false;
+    /// When it is given up unless it has come, as its node was only a guess.
+    Instant awaited_until = Instant::max();
   };
 
   struct Group {
@@ -149,14 +168,24 @@ private:
     Error why;
   };
 
+  struct Shortage {
+    Duration pause = {};
+    Instant until = {};
+  };
+
   Pool& add_pool(std::uint64_t number, HostId host, const std::string& node,
                  const Amounts& amounts);
   [[nodiscard]] bool suits(const Share& share, const Pool& pool, const Demand& demand) const;
-  std::optional<Grant> take_from(std::uint64_t number, const Amounts& amounts);
+  std::optional<Grant> take_from(std::uint64_t number, const Amounts& amounts,
+                                 const HasWorker& has_worker);
   [[nodiscard]] Result<> check_bundles(const Demand& demand) const;
   /// Empty if it must wait for what this run already has.
   [[nodiscard]] Result<std::optional<Demand>> order_for(const Demand& demand) const;
-  void wish(Demand order, const std::string& purpose);
+  Share& wish(Demand order, const std::string& purpose);
+  [[nodiscard]] bool is_paused(const std::string& node) const;
+  /// Wishes for it away from the nodes that are short. False if it must wait.
+  bool wish_with_care(Demand order, const std::string& purpose);
+  void forget_shortages();
   void remove_share(std::uint64_t share);
   /// Fails once the same has been refused for a while, as the list of nodes may be out of date.
   Result<> note_refusal(const std::string& what, const Error& why);
@@ -175,9 +204,13 @@ private:
   std::map<RefId, Group> groups_;
   /// By the text of the demand.
   std::map<std::string, Refusal> refusals_;
+  /// By node.
+  std::map<std::string, Shortage> shortages_;
   std::size_t turn_ = 0;
 };
 
+/// Throws unless each is a number that a machine might have.
+Amounts checked(Amounts amounts);
 /// 0 if it is not among them.
 double amount_of(const Amounts& amounts, const std::string& name);
 bool covers(const Amounts& amounts, const Amounts& wanted);

@@ -64,6 +64,8 @@ struct Task {
   std::vector<RefId> inputs;
   /// The tasks that it has submitted, for cancelling them with it.
   std::vector<RefId> children;
+  /// The nodes that were lost under it since it last made progress.
+  std::vector<std::string> lost_nodes;
   ProcessNumber caller = 0;
   ProcessNumber worker = 0;
   /// The actor from which it descends, if any. The actors that it starts end with that one.
@@ -77,6 +79,8 @@ struct Task {
   /// How many tasks lie between it and a script.
   std::uint32_t depth = 0;
   std::uint32_t retries = 0;
+  /// How many of its processes have died since it last made progress.
+  std::uint32_t setbacks = 0;
   /// How many items it has generated.
   std::uint32_t items = 0;
   /// How many values keep it, to be rebuilt from.
@@ -87,6 +91,11 @@ struct Task {
   bool lasting = false;
 
   [[nodiscard]] std::uint32_t value_count() const { return results == generates ? 1 : results; }
+
+  void note_progress() {
+    setbacks = 0;
+    lost_nodes.clear();
+  }
 };
 
 using TaskPtr = std::shared_ptr<Task>;

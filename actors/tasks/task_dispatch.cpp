@@ -15,10 +15,18 @@ constexpr std::size_t longest_pipeline = 64;
 constexpr Duration silent_wait = 5s;
 constexpr std::size_t most_definitions = 1000;
 constexpr Duration idle_worker_limit = 10s;
-/// For those beyond one for each CPU.
+/// For those beyond one for each CPU, and for all while others cannot be started.
 constexpr Duration spare_worker_limit = 1s;
 /// If no blocked task has gone on for so long, they may be waiting for tasks that have not begun.
 constexpr Duration deadlock_suspected = 500ms;
+
+int threads_of(const Grant& grant) {
+  return static_cast<int>(std::clamp(amount_of(grant.amounts, "CPU"), 1.0, 1e6));
+}
+
+std::uint64_t memory_of(const Grant& grant) {
+  return static_cast<std::uint64_t>(amount_of(grant.amounts, "memory"));
+}
 
 }  // namespace
 
@@ -96,7 +104,12 @@ void TaskTable::serve(const std::string& name, Queue& queue) {
     if (has_too_many_blocked(*task)) {
       return;
     }
-    if (std::optional<Grant> grant = shares_.take(queue.demand)) {
+    const auto has_worker = [&](const Grant& grant) {
+      const auto idle = idle_.find(kind_of(*task->definition, grant));
+      return task->definition->kind == Definition::Kind::function && idle != idle_.end() &&
+             !idle->second.empty();
+    };
+    if (std::optional<Grant> grant = shares_.take(queue.demand, has_worker)) {
       queue.pop();
       queue.explain_at = now_ + silent_wait;
       Process& worker = worker_for(*task, std::move(*grant));
@@ -140,8 +153,10 @@ bool TaskTable::has_too_many_blocked(const Task& task) {
 }
 
 void TaskTable::fill_pipelines(const std::string& name, Queue& queue) {
-  const auto is_quick = [](const TaskPtr& task) {
-    return task && task->definition->quick_runs >= quick_runs_needed;
+  // When a node is lost, nobody knows which of the tasks that it was sent have run.
+  const auto is_quick = [this](const TaskPtr& task) {
+    return task && task->definition->quick_runs >= quick_runs_needed &&
+           (task->definition->retries != 0 || !shares_.is_elastic());
   };
   if (!is_quick(queue.front()) || !pending_groups_.empty()) {
     return;
@@ -167,12 +182,14 @@ void TaskTable::fill_pipelines(const std::string& name, Queue& queue) {
   }
 }
 
+std::string TaskTable::kind_of(const Definition& definition, const Grant& grant) {
+  return fmt::format("{} {} {} {} {} {}", grant.host, definition.script, threads_of(grant),
+                     memory_of(grant), fmt::join(grant.gpus, ","), definition.variables);
+}
+
 TaskTable::Process& TaskTable::worker_for(const Task& task, Grant grant) {
   const Definition& definition = *task.definition;
-  const auto threads = std::max(1, static_cast<int>(amount_of(grant.amounts, "CPU")));
-  const auto memory = static_cast<std::uint64_t>(amount_of(grant.amounts, "memory"));
-  std::string kind = fmt::format("{} {} {} {} {} {}", grant.host, definition.script, threads,
-                                 memory, fmt::join(grant.gpus, ","), definition.variables);
+  std::string kind = kind_of(definition, grant);
   const bool for_actor = definition.kind == Definition::Kind::actor;
   if (const auto idle = idle_.find(kind);
       !for_actor && idle != idle_.end() && !idle->second.empty()) {
@@ -193,8 +210,8 @@ TaskTable::Process& TaskTable::worker_for(const Task& task, Grant grant) {
                    {"settings", scripts_.at(worker.script).settings},
                    {"variables", Json::parse(definition.variables)},
                    {"gpus", grant.gpus},
-                   {"threads", threads},
-                   {"memory", memory}};
+                   {"threads", threads_of(grant)},
+                   {"memory", memory_of(grant)}};
   order_for(worker).set_start(definition.native.empty() ? start.dump() : definition.native);
   worker.grant = std::move(grant);
   return worker;
@@ -210,7 +227,7 @@ void TaskTable::run_on(Process& worker, const TaskPtr& task) {
     worker.definitions.insert(definition.id);
     send(worker, {Op::given, definition.id, 0, 1, 0, values_.find(definition.id)->record.bytes});
   }
-  // One that is being rebuilt has no record, and the worker waits for it.
+  // One that is being rebuilt has no record. An actor waits for it, and others give the task back.
   for (const RefId input : std::span(task->inputs).first(task->dependencies)) {
     send(worker, {.op = Op::given, .a = input, .body = values_.find(input)->record.bytes});
   }
@@ -235,11 +252,11 @@ TaskPtr TaskTable::take_from(Process& worker, RefId task) {
   if (found == worker.tasks.end()) {
     return nullptr;
   }
-  if (found == worker.tasks.begin() && worker.actor == 0 && !worker.leaving) {
+  if (found == worker.tasks.begin() && worker.actor == 0) {
     set_blocked(worker, false);
     Definition& definition = *(*found)->definition;
-    const bool quick =
-        now_ - std::exchange(worker.since, now_) < quick_task && definition.max_calls == 0;
+    const bool quick = now_ - worker.since < quick_task && definition.max_calls == 0;
+    worker.since = worker.leaving ? worker.since : now_;
     // One slow run may only mean that the machine was busy.
     definition.quick_runs = quick ? std::min(definition.quick_runs + 1, 4 * quick_runs_needed)
                                   : definition.quick_runs / 2;
@@ -251,6 +268,30 @@ TaskPtr TaskTable::take_from(Process& worker, RefId task) {
   TaskPtr taken = std::move(*found);
   worker.tasks.erase(found);
   return taken;
+}
+
+void TaskTable::take_back(Process& worker, RefId id) {
+  if (worker.actor != 0) {
+    // Its constructor lacks an argument, whose rebuilding may need the resources that it holds.
+    worker.false_start = id == worker.actor && !worker.tasks.empty() && worker.tasks[0]->id == id;
+    return dismiss(worker, true);
+  }
+  const TaskPtr task = take_from(worker, id);
+  if (!task) {
+    return;
+  }
+  task->definition->quick_runs = 0;
+  const auto is_ready = [this](RefId input) {
+    return values_.find(input)->state == Value::State::ready;
+  };
+  if (task->cancelled) {
+    fail_task(task, Raised::cancelled, "");
+  } else if (std::ranges::all_of(std::span(task->inputs).first(task->dependencies), is_ready)) {
+    enqueue(task, true);
+  } else {
+    await_inputs(task);
+  }
+  after_task(worker, *task->definition);
 }
 
 void TaskTable::after_task(Process& worker, Definition& definition) {
@@ -294,32 +335,15 @@ void TaskTable::set_blocked(Process& worker, bool blocked) {
   should_dispatch_ = true;
 }
 
-void TaskTable::lose_tasks(Process& worker, Raised raised, const std::string& how) {
-  std::deque<TaskPtr> tasks = std::exchange(worker.tasks, {});
-  for (; !tasks.empty(); tasks.pop_back()) {
-    const TaskPtr& task = tasks.back();
-    if (task->cancelled) {
-      fail_task(task, Raised::cancelled, "");
-    } else if (tasks.size() > 1 || (raised != Raised::not_started && may_retry(*task))) {
-      task->definition->quick_runs = 0;
-      enqueue(task, true);
-    } else {
-      fail_task(task, raised,
-                fmt::format("{} failed{}: its process on {} {}", task->definition->name,
-                            task->retries > 0 ? " " + count_of(task->retries + 1, "time") : "",
-                            agents_[worker.host], how));
-    }
-  }
-}
-
 void TaskTable::explain_waiting() {
   const auto runs_task = [](const auto& entry) {
     return entry.second.actor == 0 && !entry.second.tasks.empty() && !entry.second.blocked;
   };
   for (auto& [name, queue] : queues_) {
-    // While tasks run, waiting is the usual thing.
-    if (const TaskPtr task = queue.front();
-        task && now_ > queue.explain_at && std::ranges::none_of(processes_, runs_task)) {
+    // While tasks run, waiting is the usual thing. A shortage has been explained already.
+    if (const TaskPtr task = queue.front(); task && now_ > queue.explain_at &&
+                                            !shares_.has_shortage() &&
+                                            std::ranges::none_of(processes_, runs_task)) {
       queue.explain_at = Instant::max();
       warn(task->definition->script,
            fmt::format(
@@ -341,7 +365,8 @@ void TaskTable::retire_idle_workers() {
   std::ranges::sort(idle, std::greater(), [](const Process* worker) { return worker->since; });
   const auto kept = static_cast<std::size_t>(shares_.cpus()) + 1;
   for (std::size_t place = 0; place < idle.size(); ++place) {
-    if (now_ - idle[place]->since > (place < kept ? idle_worker_limit : spare_worker_limit)) {
+    const bool is_spare = place >= kept || shares_.has_shortage();
+    if (now_ - idle[place]->since > (is_spare ? spare_worker_limit : idle_worker_limit)) {
       dismiss(*idle[place], false);
     }
   }

@@ -28,7 +28,8 @@ std::vector<NodeOffer> offers_of(const pb::NodeList& list, const pb::RunSpec& sp
   for (const pb::NodeInfo& info : list.nodes()) {
     NodeOffer node{info.name(), info.host(), {}, {}, {info.labels().begin(), info.labels().end()}};
     node.labels["node"] = info.name();
-    if (info.local() || info.draining() || info.node_group() != spec.node_group() ||
+    if (info.local() || info.draining() || !info.trouble().empty() ||
+        info.node_group() != spec.node_group() ||
         !std::ranges::includes(node.labels, Labels(wanted.begin(), wanted.end()))) {
       continue;
     }
@@ -72,7 +73,8 @@ public:
                 supply_of(spec_),
                 {std::bind_front(&TaskManager::wish, this),
                  std::bind_front(&TaskManager::release, this)},
-                [](std::string_view lines) { write_all(STDOUT_FILENO, lines); }}),
+                [](std::string_view lines) { write_all(STDOUT_FILENO, lines); },
+                std::bind_front(&TaskManager::secure, this)}),
         natives_(pool, registry, [this, errands = errands_](AgentMail news) {
           errands->post(
               [this, news = std::move(news)] { table().take(native_host, news.mail, news.holds); });
@@ -192,6 +194,20 @@ private:
         table().lose_share(share, end ? Error{Fault::lost, "its agent has ended"} : end.error());
       });
     });
+  }
+
+  /// On another thread, as a copy may take minutes.
+  void secure(std::uint64_t ticket, Holds holds) {
+    const auto copy = [this, ticket, holds = std::move(holds), host = host_,
+                       errands = errands_]() -> Result<> {
+      std::vector<Result<>> copies;
+      for (const Hold& hold : holds) {
+        copies.push_back(host->copy_here(*hold));
+      }
+      errands->post([this, ticket, copies] { table().note_secured(ticket, copies); });
+      return {};
+    };
+    host_->hand_in({HostRequest::Task{0, {}, copy}});
   }
 
   void release(std::uint64_t share) {

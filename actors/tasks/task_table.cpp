@@ -9,13 +9,10 @@ namespace {
 
 constexpr std::uint32_t most_results = 1'000'000;
 
-std::string unknown_reference() {
-  return error_record(Raised::object_lost, "its last reference had gone, or it is of another run");
-}
-
 }  // namespace
 
 void TaskTable::define(Process& process, const Frame& frame) {
+  check_unused(frame.a);
   const Json options = Json::parse(frame.body.substr(0, frame.c));
   const auto definition = std::make_shared<Definition>();
   definition->id = frame.a;
@@ -26,21 +23,18 @@ void TaskTable::define(Process& process, const Frame& frame) {
   if (definition->actor != 0) {
     definition->kind = Definition::Kind::method;
   } else {
-    definition->demand = {options.at("amounts"),
-                          options.value("labels", Labels()),
-                          options.value("gpu_kind", ""),
-                          options.value("soft", false),
-                          options.value("spread", false),
-                          false,
-                          options.value("group", RefId{0}),
-                          options.value("bundle", std::int64_t{-1})};
+    definition->demand = {
+        checked(options.at("amounts")),   options.value("labels", Labels()),
+        options.value("gpu_kind", ""),    options.value("soft", false),
+        options.value("spread", false),   false,
+        options.value("group", RefId{0}), options.value("bundle", std::int64_t{-1})};
     const Demand& demand = definition->demand;
     definition->variables = options.value("variables", Json::object()).dump();
     definition->queue = fmt::format("{} {} {} {} {} {}", process.script, demand.text(), demand.soft,
                                     demand.group, demand.bundle, definition->variables);
     definition->max_calls = options.value("max_calls", 0U);
   }
-  if (const auto actor = options.find("actor"); actor != options.end()) {
+  if (const auto actor = options.find("actor"); actor != options.end() && definition->actor == 0) {
     definition->kind = Definition::Kind::actor;
     definition->actor_name = actor->value("name", "");
     definition->name_space = actor->value("namespace", "");
@@ -61,19 +55,22 @@ void TaskTable::submit(Process& process, const Frame& frame) {
   task->dependencies = frame.d;
   task->inputs = ids_in(frame.body.substr(0, sizeof(RefId) * frame.d));
   if (defined == nullptr || !defined->definition || task->value_count() - 1 >= most_results ||
-      task->inputs.size() != frame.d || values_.find(frame.a) != nullptr) {
+      task->inputs.size() != frame.d ||
+      (defined->definition->kind == Definition::Kind::actor && task->results != 1)) {
     throw std::invalid_argument("a call that is not defined");
   }
   task->definition = defined->definition;
   task->arguments = record_from(process, frame.body.substr(sizeof(RefId) * frame.d));
   std::ranges::copy(references_in(task->arguments.bytes), std::back_inserter(task->inputs));
   task->inputs.push_back(frame.b);
-  for (const RefId input : task->inputs) {
-    if (values_.find(input) == nullptr) {
-      values_.set(values_.add(input), {unknown_reference()});
-    }
-    values_.hold(input);
+  for (std::uint32_t index = 0; index < task->value_count(); ++index) {
+    check_unused(task->id + index);
   }
+  if (std::ranges::any_of(task->inputs,
+                          [&](RefId input) { return input - task->id < task->value_count(); })) {
+    throw std::invalid_argument("a call that takes its own result");
+  }
+  std::ranges::for_each(task->inputs, [this](RefId input) { values_.hold(input); });
   task->caller = process.number;
   task->order = ++last_task_;
   const auto actor = actors_.find(process.actor);
@@ -152,8 +149,11 @@ void TaskTable::take_result(Process& worker, const Frame& frame) {
     return;
   }
   const auto actor = actors_.find(worker.actor);
-  if (actor != actors_.end() && worker.state) {
+  if (actor != actors_.end() && actor->second.end.empty() && worker.state) {
     keep_state(actor->second, std::exchange(worker.state, std::nullopt));
+  }
+  if (actor != actors_.end() && task->definition->kind == Definition::Kind::method) {
+    actor->second.creation->note_progress();
   }
   if (verdict == Verdict::exit) {
     end_actor(worker.actor, "it has called exit_actor", false);
@@ -175,7 +175,9 @@ void TaskTable::take_item(Process& worker, const Frame& frame) {
   if (task == tasks_.end() || frame.c != task->second->items) {
     return;
   }
+  check_unused(frame.b);
   ++task->second->items;
+  task->second->note_progress();
   if (const auto caller = processes_.find(task->second->caller); caller != processes_.end()) {
     send(caller->second, {Op::item, frame.a, frame.b, frame.c, 0, record.bytes});
     values_.set(add_value(caller->second, frame.b), std::move(record));
@@ -203,9 +205,12 @@ void TaskTable::finish(const TaskPtr& task, std::vector<Record> records) {
     return;
   }
   const bool one_each = records.size() == task->value_count();
+  // An actor that keeps its state would have the call in it twice.
+  const auto actor = actors_.find(task->definition->actor);
   const bool repeatable = shares_.is_elastic() &&
                           task->definition->kind != Definition::Kind::actor &&
-                          task->definition->retries != 0 && task->results != generates;
+                          task->definition->retries != 0 && task->results != generates &&
+                          (actor == actors_.end() || !actor->second.state);
   for (std::uint32_t index = 0; index < task->value_count(); ++index) {
     const RefId id = task->id + index;
     Record record = one_each ? std::move(records[index]) : records.back();
@@ -214,10 +219,11 @@ void TaskTable::finish(const TaskPtr& task, std::vector<Record> records) {
     Value& value = values_.add(id);
     if (unreferenced) {
       value.script = task->definition->script;
-      values_.release(id);
     }
+    // One that only a lineage pins gives up its object again.
+    values_.release(id, 0);
     value.seen |= !one_each && index > 0;
-    if (value.state != Value::State::ready) {
+    if (value.state != Value::State::ready && (unreferenced || value.task == task)) {
       value.task = task;
       repeatable&& record.stored && !unreferenced ? values_.keep_lineage(value)
                                                   : values_.drop_lineage(value);
@@ -230,6 +236,7 @@ void TaskTable::finish(const TaskPtr& task, std::vector<Record> records) {
   // An actor keeps the arguments of its constructor, for restarts.
   if (task->definition->kind != Definition::Kind::actor) {
     std::ranges::for_each(task->inputs, [this](RefId input) { values_.release(input); });
+    task->note_progress();
     task->arguments = task->heirs > 0 ? std::move(task->arguments) : Record();
   }
   // Later calls of the same caller may have waited behind this one.
@@ -243,6 +250,9 @@ void TaskTable::finish(const TaskPtr& task, std::vector<Record> records) {
 
 void TaskTable::publish(RefId id, Value& value, Record record) {
   values_.set(value, std::move(record));
+  if (value.precious) {
+    secure({id}, {}, {});
+  }
   for (const ProcessNumber watcher : std::exchange(value.watchers, {})) {
     send(watcher, {.op = Op::ready, .a = id, .body = value.record.bytes});
   }
@@ -283,39 +293,6 @@ void TaskTable::note_unused(RefId id, Value& value) {
   }
 }
 
-// ---- Lost values
-
-void TaskTable::note_lost(RefId id, ObjectId object) {
-  if (Value* value = values_.find(id);
-      value != nullptr && header_of(value->record.bytes).object == object) {
-    values_.clear(*value, Value::State::freed);
-    rebuild(id, *value);
-  }
-}
-
-void TaskTable::rebuild(RefId id, Value& value) {
-  const TaskPtr task = value.task;
-  value.state = Value::State::pending;
-  if (task && task->stage != Task::Stage::done) {
-    return;
-  }
-  if (task) {
-    task->stage = Task::Stage::waiting;
-    if (may_retry(*task)) {
-      std::ranges::for_each(task->inputs, [this](RefId input) { values_.hold(input); });
-      tasks_.emplace(task->id, task);
-      return rebuilding_.push_back(task);
-    }
-    task->stage = Task::Stage::done;
-  }
-  const std::string why = task ? task->definition->name + ", which made it, has no retries left"
-                               : "it was put or generated, or its task may not run again";
-  values_.drop_lineage(value);
-  publish(id, value,
-          {error_record(Raised::object_lost,
-                        "a value has been lost with its node, and cannot be rebuilt: " + why)});
-}
-
 // ---- Cancelling
 
 void TaskTable::cancel(RefId id, bool force, bool recursive) {
@@ -330,7 +307,7 @@ void TaskTable::cancel(RefId id, bool force, bool recursive) {
     const TaskPtr task = found->second;
     task->cancelled = true;
     if (recursive) {
-      pending.insert(pending.end(), task->children.begin(), task->children.end());
+      std::ranges::copy(std::exchange(task->children, {}), std::back_inserter(pending));
     }
     if (task->stage != Task::Stage::running) {
       fail_task(task, Raised::cancelled, "");

@@ -18,8 +18,8 @@ inline constexpr HostId native_host = guest_bit - 1;
 /// Every decision of a Python run: where each task and actor runs, what a crash means for it, and
 /// when a value is freed. It takes its agents' mail and the time, and makes mail for them.
 ///
-/// Its parts are in python_processes.cpp, task_table.cpp, task_dispatch.cpp, python_actors.cpp and
-/// questions.cpp.
+/// Its parts are in python_processes.cpp, task_table.cpp, task_dispatch.cpp, python_actors.cpp,
+/// setbacks.cpp, lost_values.cpp and questions.cpp.
 class TaskTable {
 public:
   struct Setup {
@@ -28,6 +28,8 @@ public:
     ShareTable::Outputs shares;
     /// Takes lines for the run's log.
     std::function<void(std::string_view)> print;
+    /// Copies the objects to the main process's node. `note_secured` follows, with that ticket.
+    std::function<void(std::uint64_t ticket, Holds)> secure;
   };
 
   explicit TaskTable(Setup setup);
@@ -39,7 +41,11 @@ public:
   void set_nodes(std::vector<NodeOffer> nodes);
   void lose_share(std::uint64_t share, const Error& why);
   /// `how` completes "its process ...".
-  void lose_agent(HostId host, const std::string& how);
+  void lose_agent(HostId host, const std::string& how) {
+    remove_agent(host, {Raised::worker_crashed, how, Loss::Kind::node});
+  }
+  /// `copies` has how each of that ticket's objects has fared.
+  void note_secured(std::uint64_t ticket, const std::vector<Result<>>& copies);
   /// Call this ten times a second.
   void tick();
   /// Starts what can start now, and returns what is to be sent.
@@ -52,10 +58,28 @@ public:
   [[nodiscard]] bool is_streaming() const { return streaming_; }
   [[nodiscard]] pb::ActorList actors() const;
   [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
+  /// How many things of each kind it remembers. All are 0 once nothing is referred to or idle.
+  [[nodiscard]] std::map<std::string, std::size_t> census() const;
 
 private:
   using Json = nlohmann::json;
   using Value = ValueTable::Value;
+
+  /// The end of a process.
+  struct Loss {
+    enum class Kind : std::uint8_t {
+      crash,
+      /// Its whole share has gone.
+      node,
+      /// It has begun nothing, and its tasks are not to blame.
+      false_start,
+    };
+
+    Raised raised = Raised::worker_crashed;
+    /// It completes "its process ...".
+    std::string how;
+    Kind kind = Kind::crash;
+  };
 
   struct Process {
     ProcessNumber number = 0;
@@ -90,6 +114,8 @@ private:
     Instant since;
     bool blocked = false;
     bool leaving = false;
+    /// It has said that it cannot begin.
+    bool false_start = false;
   };
 
   struct Script {
@@ -120,6 +146,10 @@ private:
     TaskPtr creation;
     ProcessNumber worker = 0;
     bool started = false;
+    Instant started_at;
+    std::uint32_t restarts = 0;
+    /// The actors that end with it.
+    std::set<RefId> children;
     /// What `save` gave after its latest call.
     std::optional<Record> state;
     /// By caller: the calls that wait for their arguments, or behind one that does.
@@ -131,18 +161,31 @@ private:
 
   struct Group {
     Json description;
+    /// Its value, once it is reserved.
+    std::string record;
     ProcessNumber script = 0;
     bool lasting = false;
     bool removed = false;
   };
 
+  /// Values on their way to the main process's node.
+  struct Securing {
+    /// Who waits for that, if anybody, and with which question.
+    ProcessNumber asker = 0;
+    std::uint64_t question = 0;
+    /// Each with the object that holds it, or 0.
+    std::vector<std::pair<RefId, ObjectId>> values = {};
+  };
+
   // ---- Processes
+  void add_agent(HostId host, const pb::PythonHello& hello);
+  void remove_agent(HostId host, const Loss& loss);
   void take(HostId from, const pb::PythonMail::Item& item, const Holds& holds);
   void read(Process& process, std::string_view bytes);
   void read(Process& process, const Frame& frame);
   Process& add_process(HostId host, std::optional<std::uint64_t> peer);
   void greet(Process& process, const Frame& hello);
-  void remove_process(ProcessNumber number, Raised raised, const std::string& how);
+  void remove_process(ProcessNumber number, Loss loss);
   void end_script(ProcessNumber number);
   /// With `at_once`, it gets no time to clean up.
   void dismiss(Process& worker, bool at_once);
@@ -151,6 +194,8 @@ private:
   void send(ProcessNumber number, const Frame& frame);
   pb::PythonMail::Item& order_for(const Process& process);
   static Record record_from(Process& process, std::string_view bytes);
+  /// Throws if that id is in use.
+  void check_unused(RefId id);
   Value& add_value(Process& process, RefId id);
   void hold(Process& process, RefId id);
   void drop(Process& process, RefId id);
@@ -168,8 +213,6 @@ private:
   bool may_retry(Task& task) const;
   void publish(RefId id, Value& value, Record record);
   void watch(Process& process, RefId id);
-  void note_lost(RefId id, ObjectId object);
-  void rebuild(RefId id, Value& value);
   void cancel(RefId id, bool force, bool recursive);
   void note_unused(RefId id, Value& value);
 
@@ -179,13 +222,14 @@ private:
   void serve(const std::string& name, Queue& queue);
   [[nodiscard]] bool has_too_many_blocked(const Task& task);
   void fill_pipelines(const std::string& name, Queue& queue);
+  static std::string kind_of(const Definition& definition, const Grant& grant);
   Process& worker_for(const Task& task, Grant grant);
   void run_on(Process& worker, const TaskPtr& task);
   TaskPtr take_from(Process& worker, RefId task);
+  void take_back(Process& worker, RefId id);
   void after_task(Process& worker, Definition& definition);
   void release_grant(Process& worker);
   void set_blocked(Process& worker, bool blocked);
-  void lose_tasks(Process& worker, Raised raised, const std::string& how);
   void retire_idle_workers();
   void explain_waiting();
   /// To that script's stderr, and to the run's log.
@@ -198,9 +242,30 @@ private:
   void feed(PythonActor& actor);
   void note_created(const TaskPtr& creation, const Record& result);
   void keep_state(PythonActor& actor, std::optional<Record> state);
-  void lose_actor(Process& worker, Raised raised, const std::string& how);
   void end_actor(RefId id, const std::string& why, bool at_once);
-  void end_children_of(RefId id);
+  void end_children_of(PythonActor& actor);
+
+  // ---- Setbacks
+  void lose_tasks(Process& worker, const Loss& loss);
+  void lose_actor(Process& worker, const Loss& loss);
+  /// Returns whether it restarts.
+  bool restart(PythonActor& actor, const Process& worker, Loss loss, bool in_call);
+  /// Charges the task with the loss of its worker, and returns whether it may run again.
+  bool survives(Task& task, const Process& worker, const Loss& loss);
+  /// Such as "its process on a was killed by SIGSEGV".
+  std::string describe_loss(const Task& task, const Process& worker, const Loss& loss);
+  void run_again(const TaskPtr& task);
+  /// `node` is empty if it is not known.
+  void note_shortage(const std::string& node, const std::string& what);
+
+  // ---- Lost values
+  void note_lost(RefId id, ObjectId object);
+  void rebuild(RefId id, Value& value);
+  void abandon_stuck_calls();
+  /// Whether that worker waits for the task, or for something that does.
+  bool waits_for(const Process& worker, const TaskPtr& task);
+  void secure_state(Process& worker, std::uint64_t question, std::vector<RefId> ids);
+  void secure(std::vector<RefId> ids, Securing securing, Holds holds);
 
   // ---- Questions
   void answer(Process& process, const Frame& frame);
@@ -213,6 +278,7 @@ private:
 
   std::string run_;
   std::function<void(std::string_view)> print_;
+  std::function<void(std::uint64_t, Holds)> secure_;
   Instant now_;
   ValueTable values_;
   ShareTable shares_;
@@ -235,6 +301,12 @@ private:
   /// Those whose arguments have all come, and those that must run again.
   std::deque<TaskPtr> unblocked_;
   std::vector<TaskPtr> rebuilding_;
+  /// Those that back off, by when they may run again.
+  std::multimap<Instant, TaskPtr> resting_;
+  /// The calls of actors that run again, for a result that was lost.
+  std::vector<TaskPtr> repeated_calls_;
+  std::map<std::uint64_t, Securing> securing_;
+  std::uint64_t last_ticket_ = 0;
   std::map<std::string, Queue> queues_;
   std::uint64_t last_task_ = 0;
   std::uint64_t tasks_done_ = 0;
@@ -246,6 +318,8 @@ private:
   Instant last_unblocking_;
 
   std::map<RefId, PythonActor> actors_;
+  /// Those whose parent has ended or restarted, and which have yet to end.
+  std::vector<RefId> orphans_;
   /// By namespace and name.
   std::map<std::pair<std::string, std::string>, RefId> names_;
   std::map<RefId, Group> groups_;

@@ -15,14 +15,21 @@ std::size_t lineage_size(const Task& task) {
 
 }  // namespace
 
+std::string unknown_reference() {
+  return error_record(Raised::object_lost, "its last reference had gone, or it is of another run");
+}
+
 ValueTable::Value* ValueTable::find(RefId id) {
   const auto found = values_.find(id);
   return found == values_.end() ? nullptr : &found->second;
 }
 
 void ValueTable::hold(RefId id) {
-  if (Value* value = find(id)) {
-    ++value->references;
+  const auto [entry, fresh] = values_.try_emplace(id);
+  ++entry->second.references;
+  if (fresh) {
+    entry->second.record = {unknown_reference()};
+    entry->second.state = Value::State::ready;
   }
 }
 
@@ -51,6 +58,7 @@ void ValueTable::clear(Value& value, Value::State state) {
   }
   objects_ -= old.stored ? 1 : 0;
   value.state = state;
+  value.secured = false;
 }
 
 void ValueTable::keep_lineage(Value& value) {

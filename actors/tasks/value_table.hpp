@@ -28,6 +28,10 @@ public:
     std::uint32_t pins = 0;
     State state = State::pending;
     bool has_lineage = false;
+    /// An actor's saved state needs it, so it must not be on one node alone.
+    bool precious = false;
+    /// The main process's node has it, and all that it refers to.
+    bool secured = false;
     /// Its error has been raised, or has become another task's.
     bool seen = false;
     /// The script that hears of its error otherwise.
@@ -40,7 +44,7 @@ public:
   Value& add(RefId id) { return values_[id]; }
   Value* find(RefId id);
 
-  /// These two pass over ids that are not known.
+  /// An id that is not known becomes a lost value, so that the `release` has a hold to undo.
   void hold(RefId id);
   void release(RefId id, std::uint32_t count = 1);
 
@@ -56,6 +60,7 @@ public:
   void collect();
 
   [[nodiscard]] bool has_objects() const { return objects_ > 0; }
+  [[nodiscard]] std::size_t size() const { return values_.size(); }
 
 private:
   std::function<void(RefId, Value&)> unused_;
@@ -64,5 +69,8 @@ private:
   std::size_t objects_ = 0;
   std::size_t lineage_bytes_ = 0;
 };
+
+/// The record of a value that the table does not know.
+std::string unknown_reference();
 
 }  // namespace troupe

@@ -24,6 +24,15 @@ def test_rays_meanings(lab, any_python):
     assert lines_of(script) == ["all passed"]
 
 
+def test_a_notebook(lab):
+    if not os.environ.get("TROUPE_TEST_ALL"):
+        pytest.skip("needs a Jupyter kernel; use tools/test --all")
+    lab.environment |= {"PYTHON_EXEC": os.environ["TROUPE_TEST_NOTEBOOK"], "HOME": str(lab.folder)}
+    script = start_python(lab, Path(__file__).parent / "scripts/notebook.py")
+    assert lines_of(script) == ["all passed"]
+    wait_until(lambda: not lab.processes(), "all of it to end")
+
+
 def test_a_script_is_a_run_with_actors_and_logs_and_opens_no_port(lab):
     source = """
         box = Box.options(name="kept").remote()
@@ -68,6 +77,7 @@ def test_errors_name_their_causes(lab):
         greedy = lambda: (b"x" * (300 << 20), time.sleep(50))
         print(error_of(once.options(memory=50 << 20).remote(greedy)))
         print(error_of(run.options(num_cpus=3).remote(int)))
+        print(error_of(run.options(resources={"node:127.0.0.3": 1}).remote(int)))
         print(error_of(Box.options(resources={"robot": 1}).remote().add.remote(1)))
         print(error_of(troupe.util.placement_group([{"CPU": 1}] * 2).ready()))
         print(error_of(run.remote(threading.Lock)).splitlines()[-1])
@@ -77,7 +87,13 @@ def test_errors_name_their_causes(lab):
         def stumble():
             raise Odd(1, 2)
         print(error_of(run.remote(stumble)).partition(":")[0])
-        for mistake in ({"num_gpu": 1}, {"runtime_env": {"pip": ["x"]}}):
+        def stick():
+            raise KeyError(threading.Lock())
+        try:
+            troupe.get(run.remote(stick))
+        except exceptions.RayTaskError as error:
+            print(error.cause)
+        for mistake in ({"num_gpu": 1}, {"runtime_env": {"pip": ["x"]}}, {"num_gpus": 1e9}):
             try:
                 run.options(**mistake)
             except ValueError as error:
@@ -87,12 +103,15 @@ def test_errors_name_their_causes(lab):
         "WorkerCrashedError: run failed: its process on * was killed by SIGSEGV",
         "OutOfMemoryError: * more than the 50* of memory",
         "TaskUnschedulableError: * asks for {CPU: 3}, and this machine has {CPU: 1",
+        "TaskUnschedulableError: * with node=127.0.0.3",
         "TaskUnschedulableError: * {robot: 1}",
         "TaskUnschedulableError: * {CPU: 2} in all",
         "TypeError: its result cannot be pickled: * '_thread.lock'",
         "RayTaskError(Odd)",
+        "KeyError(<unlocked * cannot be pickled: * '_thread.lock'",
         "did you mean 'num_gpus'?",
         "no option 'pip'",
+        "GPU must be at most 10000",
         "1048576.0",
     ]
     for line, cause in zip(run_script(lab, source), causes, strict=True):

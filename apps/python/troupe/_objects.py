@@ -61,10 +61,20 @@ def record_of(connection: Connection, ref_id: int, deadline: float | None = None
     return record
 
 
+class BeingRebuiltError(Exception):
+    """Raised by `value_of` in place of waiting, if it is told not to."""
+
+
 def value_of(
-    connection: Connection, ref_id: int, record: bytes | None = None, deadline: float | None = None
+    connection: Connection,
+    ref_id: int,
+    record: bytes | None = None,
+    deadline: float | None = None,
+    waits: bool = True,
 ) -> Any:
     while True:
+        if not record and not waits:
+            raise BeingRebuiltError
         record = record or record_of(connection, ref_id, deadline)
         if record[0] == PICKLE:
             return loads(record)

@@ -81,6 +81,8 @@ def checked_amounts(amounts: Mapping[str, Any]) -> dict[str, float]:
     for name, amount in amounts.items():
         if isinstance(amount, (bool, str)) or not (math.isfinite(amount) and amount >= 0):
             raise ValueError(f"the amount of {name} must be a number from 0 up, not {amount!r}")
+        if amount > (most := 1e4 if name == "GPU" else 1e18):
+            raise ValueError(f"the amount of {name} must be at most {most:g}, not {amount!r}")
     if amounts.get("GPU", 0) > 1 and amounts["GPU"] % 1:
         raise ValueError(f"more than one GPU must be a whole number, not {amounts['GPU']}")
     return {name: float(amount) for name, amount in amounts.items() if amount}

@@ -19,6 +19,7 @@ from .exceptions import ObjectLostError, ObjectStoreFullError, RaySystemError
 _MOST_KEPT_FILES = 4
 _SECONDS_KEPT = 2.0
 _SMALLEST_KEPT_FILE = 1 << 20
+_SECONDS_OF_SHORTAGE = 10.0
 
 
 class _File:
@@ -58,6 +59,17 @@ class Store:
         self._has_mapped = False
 
     def ask(self, request: dict[str, int], *descriptors: int) -> tuple[dict[str, Any], list[int]]:
+        """Other workers' requests may have the node's last descriptors, but only for a moment."""
+        deadline = time.monotonic() + _SECONDS_OF_SHORTAGE
+        while (answer := self._ask_once(request, descriptors))[0].get("passes"):
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        return answer
+
+    def _ask_once(
+        self, request: dict[str, int], descriptors: Sequence[int]
+    ) -> tuple[dict[str, Any], list[int]]:
         try:
             channel: Channel | None = self._idle.pop()
         except IndexError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _socket
 import collections
 import contextlib
+import errno
 import inspect
 import os
 import signal
@@ -13,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from pickle import loads
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _connection, _context, _surroundings
 from ._connection import Connection
@@ -40,15 +41,18 @@ from ._frames import (
     pack,
 )
 from ._functions import Plan
-from ._objects import encode_or_explain, put_record, value_of
+from ._objects import BeingRebuiltError, encode_or_explain, put_record, value_of
 from ._records import decode, encode, encode_error
+from ._references import DynamicObjectRefGenerator
 from .actor import BUILT_IN, ActorExit
+from .exceptions import ObjectStoreFullError
 
 # The task's id, its definition's id and record, how many results it has, its arguments' record, and
 # the id and record of each argument that was a reference.
 Call = tuple[int, int, bytes, int, bytes, "list[tuple[int, bytes]]"]
 # Tasks that wait behind one that has taken so long go back to the task manager.
 _SECONDS_BEFORE_GIVING_BACK = 0.004
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT)
 
 
 class Worker(Connection):
@@ -67,6 +71,8 @@ class Worker(Connection):
         self._plans: dict[int, tuple[Plan, Any]] = {}
         self._functions: dict[int, Any] = {}
         self._saved: bytes | None = None
+        # The values in its latest state, which the main process's node has too.
+        self._secured: set[int] | None = None
         self.instance: Any = None
         self._keeps_state = self._quits = self._entered = self._in_user_code = False
         self.cancelled: set[int] = set()
@@ -189,13 +195,21 @@ class Worker(Connection):
             return plan, target, (), {}
         args, kwargs, places = loads(record) if record[0] == PICKLE else decode(self, record)
         if places:
+            # Rebuilding an argument may need the resources that a task would hold while it waited.
+            waits = self.instance is not None
             for place, (ref_id, value) in zip(places, given):
-                (args if isinstance(place, int) else kwargs)[place] = value_of(self, ref_id, value)
+                holder = args if isinstance(place, int) else kwargs
+                holder[place] = value_of(self, ref_id, value, None, waits)
         return plan, target, args, kwargs or {}
 
     def _learn(self, definition: int, record: bytes) -> tuple[Plan, Any]:
         if not self._entered:
-            _surroundings.enter(self, self._order, self._surroundings)
+            try:
+                _surroundings.enter(self, self._order, self._surroundings)
+            except OSError as problem:
+                if problem.errno in _SHORTAGES:
+                    self.give_up(problem)
+                raise
             self._entered = True
         plan: Plan = decode(self, record)
         if isinstance(plan.target, str):
@@ -211,6 +225,11 @@ class Worker(Connection):
         )
         self._plans[definition] = plan, target
         return plan, target
+
+    def give_up(self, problem: Exception) -> NoReturn:
+        """Its machine lacks what it needs to begin, which must cost its task nothing."""
+        self.tell("false_start", how=f"could not start: {problem}")
+        os._exit(1)
 
     def run(self, call: Call) -> None:
         task, plan = call[0], None
@@ -237,6 +256,8 @@ class Worker(Connection):
             finally:
                 self._in_user_code = False
             self.succeed(task, plan, call[3], value)
+        except BeingRebuiltError:
+            self.send_now(pack(0, GIVEN_BACK, task, 0, 0, 0))
         except BaseException as error:
             self.fail(task, plan, error)
         finally:
@@ -282,7 +303,9 @@ class Worker(Connection):
                 print(f"{plan.name} raised {error!r} after its last result", file=sys.stderr)
             failure = self._encode_error(plan.name, error)
             records += [failure] * (1 if plan.dynamic else results - len(records))
-        return [put_record(self, one) for one in records] if plan.dynamic else records
+        if plan.dynamic:
+            return DynamicObjectRefGenerator(put_record(self, one) for one in records)
+        return records
 
     def succeed(self, task: int, plan: Plan, results: int, value: Any) -> None:
         if task in self.cancelled:
@@ -328,6 +351,7 @@ class Worker(Connection):
             try:
                 # An object would be lost with this node, so the task manager gets all of it.
                 state = encode(self, self.instance.save(), store=False)
+                self._secure(state)
             except Exception as problem:
                 print(f"the actor's state cannot be saved: {problem!r}", file=sys.stderr)
                 os._exit(1)
@@ -335,6 +359,17 @@ class Worker(Connection):
         self.send_now(frames)
         if self.cancelled:
             self.cancelled.discard(task)
+
+    def _secure(self, state: bytes) -> None:
+        """Waits until the values that the state refers to would outlast this node."""
+        if not self.welcome["cluster"]:
+            return
+        ids = {one._id for one in getattr(state, "references", ())}
+        new = ids - (self._secured or set())
+        # The first question also covers the constructor's arguments.
+        if (new or self._secured is None) and (problem := self.ask("secure", ids=list(new))):
+            raise ObjectStoreFullError(problem)
+        self._secured = ids
 
 
 def _is_retried(plan: Plan, error: BaseException) -> bool:
@@ -349,7 +384,10 @@ def main(order: dict[str, Any]) -> None:
     surroundings = _surroundings.set_variables(order)
     os.set_inheritable(3, False)
     worker = _connection.current = Worker(order, surroundings)
-    worker.begin(order["number"])
+    try:
+        worker.begin(order["number"])
+    except RuntimeError as no_thread:
+        worker.give_up(no_thread)
     worker.serve()
     with contextlib.suppress(AttributeError):
         worker.instance.__ray_shutdown__()

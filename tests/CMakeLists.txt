@@ -2,7 +2,11 @@ find_package(doctest REQUIRED)
 troupe_import(RapidCheck::RapidCheck rapidcheck.h rapidcheck)
 
 troupe_library(troupe_world simulation/world USES troupe_client troupe_host)
-troupe_library(troupe_fuzz_targets fuzz/targets USES troupe_commands troupe_world)
+# The task table's names, such as `Record` and `Frame`, are kept apart from those of other parts.
+troupe_library(troupe_task_storm simulation/python USES troupe_tasks)
+troupe_library(troupe_fuzz_targets fuzz/targets
+  ALONE fuzz/targets/tasks_target.cpp
+  USES troupe_commands troupe_world)
 if(TROUPE_SANITIZE)
   file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
   add_executable(troupe_fuzz ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
@@ -12,7 +16,7 @@ endif()
 
 troupe_library(troupe_test_cases
   base client experiment fuzz inlining job node objects process scheduler service simulation store trainer tuner worker
-  USES troupe_fuzz_targets doctest::doctest hwy::hwy RapidCheck::RapidCheck)
+  USES troupe_fuzz_targets troupe_task_storm doctest::doctest hwy::hwy RapidCheck::RapidCheck)
 
 add_executable(troupe_tests main.cpp)
 target_compile_definitions(troupe_tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")

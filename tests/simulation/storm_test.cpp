@@ -1,6 +1,7 @@
 #include "tests/simulation/storm.hpp"
 
 #include "tests/simulation/actor_storm.hpp"
+#include "tests/simulation/python/task_storm.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::simulation {
@@ -40,8 +41,12 @@ TEST_CASE("every promise to users' actors holds through a storm of faults") {
   check_seeds(weather_actor_storm);
 }
 
+TEST_CASE("every promise to Python's tasks holds through a storm of faults") {
+  check_seeds(weather_task_storm);
+}
+
 TEST_CASE("a storm replays exactly") {
-  for (const auto weather : {weather_storm, weather_actor_storm}) {
+  for (const auto weather : {weather_storm, weather_actor_storm, weather_task_storm}) {
     for (std::uint64_t seed = 1; seed <= 10; ++seed) {
       const StormReport once = weather(seed);
       const StormReport again = weather(seed);

@@ -136,7 +136,23 @@ BUGS = [
         "",
         "no actor is orphaned",
     ),
+    Bug(
+        "a Python actor answers before the values in its state have left its node",
+        "actors/tasks/lost_values.cpp",
+        "value->precious = true;",
+        "continue;",
+        "no answered state is lost",
+    ),
+    Bug(
+        "a Python worker that could not be started costs its task a retry",
+        "actors/tasks/setbacks.cpp",
+        "if (loss.kind == Loss::Kind::false_start) {",
+        "if (false) {",
+        "a start that fails costs a task nothing",
+    ),
 ]
+# By folder, the storm that should catch a bug there, unless it is that of runs.
+SUBJECTS = {"actors/host": "actors", "actors/directory": "actors", "actors/tasks": "tasks"}
 
 
 def build_with(bug: Bug, build: Path, folder: Path) -> Path:
@@ -165,7 +181,7 @@ def is_caught(bug: Bug, build: Path) -> bool:
     # Not under TMPDIR, which may be a place where nothing can be executed.
     with tempfile.TemporaryDirectory(dir=build) as folder:
         program = build_with(bug, build, Path(folder))
-        subject = "actors" if bug.file.startswith(("actors/host", "actors/directory")) else "runs"
+        subject = SUBJECTS.get(os.path.dirname(bug.file), "runs")
         command = [str(program), f"-tc=*{subject} holds through a storm of faults"]
         output = subprocess.run(command, check=False, capture_output=True, text=True).stdout
     seeds = re.findall(rf"simulate (\d+)\s+broken: {bug.promise}", output)

@@ -139,10 +139,9 @@ void require(bool holds, const char* what) {
 
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
-      {"compiler", fuzz_compiler}, {"experiment", fuzz_experiment},
-      {"letters", fuzz_letters},   {"link", fuzz_link},
-      {"metrics", fuzz_metrics},   {"npy", fuzz_npy},
-      {"store", fuzz_store},       {"tuner", fuzz_tuner}};
+      {"compiler", fuzz_compiler}, {"experiment", fuzz_experiment}, {"letters", fuzz_letters},
+      {"link", fuzz_link},         {"metrics", fuzz_metrics},       {"npy", fuzz_npy},
+      {"store", fuzz_store},       {"tasks", fuzz_tasks},           {"tuner", fuzz_tuner}};
   return all;
 }
 

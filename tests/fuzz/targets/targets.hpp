@@ -15,6 +15,7 @@ const std::map<std::string, Target>& targets();
 void fuzz_letters(std::string_view input);
 void fuzz_link(std::string_view input);
 void fuzz_store(std::string_view input);
+void fuzz_tasks(std::string_view input);
 void require(bool holds, const char* what);
 
 }  // namespace troupe::fuzz

@@ -18,6 +18,7 @@ constexpr Duration start_limit_with_staging = 1h;
 constexpr Duration wait_for_exit_status = 2s;
 /// A generation may take very long. A worker that lasts this long is taken to have done some of it.
 constexpr Duration time_for_progress = 10min;
+constexpr Duration same_trouble = 1min;
 constexpr Duration first_reminder = 300ms;
 constexpr Duration later_reminders = 1min;
 
@@ -401,7 +402,14 @@ void WorkerPool::lose_with_node(std::uint64_t number, const std::string& reason)
       member.ready_since < self_.now() - time_for_progress) {
     return;
   }
-  std::vector<std::string>& losses = losses_[member.slot];
+  // A node whose link keeps breaking for a while has not been brought down each time.
+  auto& [losses, last_node, last_time] = losses_[member.slot];
+  const std::string& id = member.allocation.node_id();
+  if (const std::string node = id.substr(0, id.rfind('#'));
+      std::exchange(last_node, node) == node && self_.now() - last_time < same_trouble) {
+    return;
+  }
+  last_time = self_.now();
   losses.push_back(reason);
   if (losses.size() >= pb::Job().max_lost_attempts()) {
     pb::PoolFailed failed;

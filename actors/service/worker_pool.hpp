@@ -70,6 +70,12 @@ private:
   /// A worker for a WorkerWish has the slot with this number plus the wish's.
   static constexpr std::size_t first_wish_slot = std::size_t{1} << 32;
 
+  struct Losses {
+    std::vector<std::string> reasons;
+    /// The incarnation of the node of the latest, and when that was.
+    std::string last_node;
+    Instant last_time;
+  };
   struct Wish {
     pb::WorkerWish wanted;
     RestartBudget budget;
@@ -125,7 +131,7 @@ private:
   std::set<std::string> bad_nodes_;
   /// A training's count, and by slot how each worker has been lost since that last changed.
   std::uint64_t evaluations_ = 0;
-  std::map<std::size_t, std::vector<std::string>> losses_;
+  std::map<std::size_t, Losses> losses_;
   pb::PendingReason pending_;
   /// About a worker that was given up. It is held back until some other worker is ready.
   std::string complaint_;

@@ -214,7 +214,8 @@ Demand ShareTable::steer(Demand demand, bool for_actor) {
   if (takes_turns && is_elastic() && demand.group == 0 && !demand.labels.contains("node")) {
     for (std::size_t tried = 0; tried < nodes_.size(); ++tried) {
       if (const NodeOffer& node = nodes_[turn_++ % nodes_.size()];
-          covers(node.total, demand.amounts) && has_labels(node.labels, demand.labels)) {
+          !node.set_aside && covers(node.total, demand.amounts) &&
+          has_labels(node.labels, demand.labels)) {
         demand.labels["node"] = node.name;
         demand.soft = true;
         break;

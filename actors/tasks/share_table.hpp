@@ -44,6 +44,8 @@ struct NodeOffer {
   Labels labels = {};
   /// When it was last in the coordinator's list.
   Instant listed = {};
+  /// It takes no new work at present. What only it could run waits for it.
+  bool set_aside = false;
 };
 
 /// Amounts that have been set aside.

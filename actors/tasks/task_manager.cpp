@@ -28,8 +28,7 @@ std::vector<NodeOffer> offers_of(const pb::NodeList& list, const pb::RunSpec& sp
   for (const pb::NodeInfo& info : list.nodes()) {
     NodeOffer node{info.name(), info.host(), {}, {}, {info.labels().begin(), info.labels().end()}};
     node.labels["node"] = info.name();
-    if (info.local() || info.draining() || !info.trouble().empty() ||
-        info.node_group() != spec.node_group() ||
+    if (info.local() || info.draining() || info.node_group() != spec.node_group() ||
         !std::ranges::includes(node.labels, Labels(wanted.begin(), wanted.end()))) {
       continue;
     }
@@ -47,6 +46,10 @@ std::vector<NodeOffer> offers_of(const pb::NodeList& list, const pb::RunSpec& sp
         node.free["GPU"] +=
             device < info.devices_allocated_size() && info.devices_allocated(device) ? 0 : 1;
       }
+    }
+    node.set_aside = !info.trouble().empty();
+    if (node.set_aside) {
+      node.free.clear();
     }
     offers.push_back(std::move(node));
   }

@@ -1,8 +1,18 @@
 #include "tests/simulation/user.hpp"
 
+#include "actors/base/text.hpp"
 #include "tests/support/plain_training.hpp"
 
 namespace troupe::simulation {
+
+namespace {
+
+bool is_killer(const pb::RunSpec& spec) {
+  const auto& words = spec.experiment().job().command().argv();
+  return !words.empty() && words[0] == "killer";
+}
+
+}  // namespace
 
 User::User(Cluster& cluster) : cluster_(cluster), machine_(cluster.world().add_machine()) {
   cluster_.keep_linked(machine_, [this](const Client& client, const Coordinator& coordinator) {
@@ -66,8 +76,7 @@ void User::consider(Wish& wish, const Result<pb::RunList>& listed) {
     check_success(wish, run);
     return;
   }
-  if (run.status() == pb::Run::FAILED && run.spec().experiment().job().command().argv_size() > 0 &&
-      run.spec().experiment().job().command().argv(0) == "killer") {
+  if (run.status() == pb::Run::FAILED && is_killer(run.spec())) {
     wish.content = true;
     if (!run.error().starts_with("it was lost 5 times in a row")) {
       referee.broken("everything finishes", run.error());
@@ -79,10 +88,15 @@ void User::consider(Wish& wish, const Result<pb::RunList>& listed) {
   }
   const bool stopped_by_disk =
       run.status() == pb::Run::INTERRUPTED || run.error().find(disk_is_full) != std::string::npos;
-  if (run.status() == pb::Run::FAILED && !stopped_by_disk) {
+  // A training cannot tell that it is another run that keeps bringing its worker's node down.
+  const bool bystander =
+      contains(run.error(), "times in a row") && run.spec().experiment().has_train() &&
+      std::ranges::any_of(wishes_,
+                          [](const Wish& other) { return is_killer(other.request.spec()); });
+  if (run.status() == pb::Run::FAILED && !stopped_by_disk && !bystander) {
     referee.broken("everything finishes", run.error());
-  } else if (!listed || stopped_by_disk) {
-    referee.recoveries["a run that a full disk stopped is resumed"] += listed ? 1 : 0;
+  } else if (!listed || stopped_by_disk || bystander) {
+    referee.recoveries["a run that a full disk stopped is resumed"] += listed && !bystander ? 1 : 0;
     wish.asking = true;
     machine_.ask<pb::Admission>(
         coordinator_, store_policy,

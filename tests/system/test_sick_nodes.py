@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, Coordinator, Lab, hiding, until, wait_until
+from python_scripts import lines_of, start_script
 
 SEARCH = {"tune": {"space": {"x": {"low": 1, "high": 12, "type": "int"}}, "metric": "loss"}}
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -403,3 +404,19 @@ def test_one_users_sweeps_take_turns(lab, coordinator):
         coordinator.submit(name, f"echo {name} >> order # {{x}}", sweep, ["--wait-for-nodes"])
     coordinator.add_worker("a")
     assert lab.await_lines("order", 23)[:6] == ["first", "second"] * 3
+
+
+def test_python_waits_for_the_only_node_that_suits_it(lab, coordinator, small_disk):
+    disk = small_disk("8m")
+    coordinator.add_worker("good")
+    apart(coordinator, "bad", disk / "node", flags=["--label", "licence=1"])
+    fill(disk)
+    await_aside(coordinator, "bad")
+    source = """
+    print(troupe.get([Box.remote().run.remote(node) for _ in range(4)]), flush=True)
+    print(troupe.get(run.options(resources={"licence": 1}).remote(node)))
+    """
+    script = start_script(lab, source, *coordinator.flags)
+    script.expect("wait")
+    (disk / "ballast").unlink()
+    assert lines_of(script) == [str(["good"] * 4), "bad"]

@@ -15,18 +15,22 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include "actors/base/files.hpp"
+#include "actors/base/system_files.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
 namespace {
 
-/// The file holds "QUOTA PERIOD", or "max PERIOD" when there is no limit.
-std::optional<double> container_cpu_quota() {
-  const std::string text = read_file("/sys/fs/cgroup/cpu.max", 100).value_or("");
-  const std::size_t space = text.find(' ');
-  const auto quota = parse_number(text.substr(0, space));
-  const auto period = parse_number(trim(std::string_view(text).substr(space + 1)));
-  return quota && period && *period > 0 ? std::optional(*quota / *period) : std::nullopt;
+/// How many CPUs' time the cgroup may use, if it has a limit.
+std::optional<double> cpu_quota_of(const Path& cgroup) {
+  // Version 2 has "QUOTA PERIOD" in one file. For no limit, the quota is "max", or -1 in version 1.
+  std::vector<std::string> words = split(kernel_text(cgroup / "cpu.max"), ' ');
+  if (words.size() != 2) {
+    words = {kernel_text(cgroup / "cpu.cfs_quota_us"), kernel_text(cgroup / "cpu.cfs_period_us")};
+  }
+  const double quota = parse_number(words[0]).value_or(0);
+  const double period = parse_number(words[1]).value_or(0);
+  return quota > 0 && period > 0 ? std::optional(quota / period) : std::nullopt;
 }
 
 }  // namespace
@@ -78,8 +82,10 @@ unsigned usable_cpus() {
   unsigned cpus = ::sched_getaffinity(0, sizeof mask, &mask) == 0
                       ? static_cast<unsigned>(CPU_COUNT(&mask))
                       : std::thread::hardware_concurrency();
-  if (const auto quota = container_cpu_quota()) {
-    cpus = std::min(cpus, static_cast<unsigned>(std::ceil(*quota)));
+  for (const Path& cgroup : own_cgroups("cpu")) {
+    if (const auto quota = cpu_quota_of(cgroup); quota && *quota < cpus) {
+      cpus = static_cast<unsigned>(std::ceil(*quota));
+    }
   }
   return std::max(cpus, 1U);
 }

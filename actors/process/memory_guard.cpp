@@ -7,29 +7,26 @@
 #include <algorithm>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/system_files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/process/process_tree.hpp"
 
 namespace troupe {
 namespace {
 
-std::string content_of(const Path& file) { return read_file(file, 1 << 16).value_or(""); }
-
 bool set(const Path& file, const std::string& value) {
   const auto fd = open_file(file, O_WRONLY);
   return fd && write_all(fd->get(), value);
 }
 
-Path own_cgroup() {
-  Path unified;
-  for (const std::string& line : split(content_of("/proc/self/cgroup"), '\n')) {
-    const std::string path = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (contains(line, ":memory:")) {
-      return "/sys/fs/cgroup/memory" + path;
+/// Empty unless the cgroup counts them, as each version does in a file of its own.
+std::optional<std::uint64_t> memory_kills_in(const Path& cgroup) {
+  for (const char* file : {"memory.events", "memory.oom_control"}) {
+    if (const std::string text = kernel_text(cgroup / file); contains(text, "oom_kill ")) {
+      return number_after(text, "oom_kill ");
     }
-    unified = line.starts_with("0::") ? Path("/sys/fs/cgroup" + path) : unified;
   }
-  return unified;
+  return std::nullopt;
 }
 
 /// The processes' memory that the kernel cannot reclaim. `proportional` counts shared pages once,
@@ -37,11 +34,11 @@ Path own_cgroup() {
 std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) {
   std::uint64_t kibibytes = 0;
   for (const pid_t pid : processes) {
-    std::string text = proportional ? content_of(fmt::format("/proc/{}/smaps_rollup", pid)) : "";
+    std::string text = proportional ? kernel_text(fmt::format("/proc/{}/smaps_rollup", pid)) : "";
     if (contains(text, "Pss_Anon:")) {
       kibibytes += number_after(text, "Pss_Anon:") + number_after(text, "Pss_Shmem:");
     } else {
-      text = content_of(fmt::format("/proc/{}/status", pid));
+      text = kernel_text(fmt::format("/proc/{}/status", pid));
       kibibytes += number_after(text, "RssAnon:") + number_after(text, "RssShmem:");
     }
   }
@@ -51,7 +48,8 @@ std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) 
 }  // namespace
 
 Path claim_memory_cgroup() {
-  Path own = own_cgroup();
+  const std::vector<Path> cgroups = own_cgroups("memory");
+  Path own = cgroups.empty() ? Path() : cgroups.front();
   if (environment_variable("TROUPE_CGROUPS") == "off" || ::access(own.c_str(), W_OK) != 0) {
     return {};
   }
@@ -59,8 +57,8 @@ Path claim_memory_cgroup() {
     return path_exists(own / "memory.limit_in_bytes") ? own : Path();
   }
   // Version 2 hands controllers down only from a cgroup that holds no process.
-  const bool alone = trim(content_of(own / "cgroup.procs")) == std::to_string(::getpid());
-  if (alone && content_of(own / "cgroup.controllers").find("memory") != std::string::npos) {
+  const bool alone = kernel_text(own / "cgroup.procs") == std::to_string(::getpid());
+  if (alone && kernel_text(own / "cgroup.controllers").find("memory") != std::string::npos) {
     ::mkdir((own / "node").c_str(), 0755);
     if (set(own / "node/cgroup.procs", "0") && set(own / "cgroup.subtree_control", "+memory")) {
       return own;
@@ -72,17 +70,25 @@ Path claim_memory_cgroup() {
 std::uint64_t usable_memory() {
   auto bytes =
       static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
-  for (Path cgroup = own_cgroup(); cgroup.string().starts_with("/sys/fs/cgroup");
-       cgroup = cgroup.parent_path()) {
+  for (const Path& cgroup : own_cgroups("memory")) {
     for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
-      bytes = std::min(bytes, parse_number(trim(content_of(cgroup / file))).value_or(bytes));
+      bytes = std::min(bytes, parse_number(kernel_text(cgroup / file)).value_or(bytes));
     }
   }
   return static_cast<std::uint64_t>(bytes);
 }
 
+std::uint64_t memory_kills_nearby() {
+  for (const Path& cgroup : own_cgroups("memory")) {
+    if (const auto kills = memory_kills_in(cgroup)) {
+      return *kills;
+    }
+  }
+  return number_after(kernel_text(system_root() / "proc/vmstat"), "oom_kill ");
+}
+
 std::uint64_t private_memory_of(pid_t process) {
-  return number_after(content_of(fmt::format("/proc/{}/status", process)), "RssAnon:") << 10;
+  return number_after(kernel_text(fmt::format("/proc/{}/status", process)), "RssAnon:") << 10;
 }
 
 MemoryGuard::MemoryGuard(std::uint64_t limit, const Path& parent_cgroup) : limit_(limit) {
@@ -108,9 +114,7 @@ MemoryGuard::~MemoryGuard() {
 
 bool MemoryGuard::exceeded() const {
   if (entrance_) {
-    return number_after(
-               content_of(cgroup_ / "memory.events") + content_of(cgroup_ / "memory.oom_control"),
-               "oom_kill ") > 0;
+    return memory_kills_in(cgroup_).value_or(0) > 0;
   }
   const std::vector<pid_t> tree = descendants_of(::getpid());
   return memory_of(tree, false) > limit_ && memory_of(tree, true) > limit_;

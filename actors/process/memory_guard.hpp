@@ -13,6 +13,10 @@ Path claim_memory_cgroup();
 /// The machine's memory, or its cgroup's limit if that is less.
 std::uint64_t usable_memory();
 
+/// How many processes of this one's cgroup the kernel has killed for want of memory. Only where no
+/// cgroup counts them is it the whole machine's number, which includes other users' processes.
+std::uint64_t memory_kills_nearby();
+
 /// What one process uses, without the files and the shared memory that it maps.
 std::uint64_t private_memory_of(pid_t process);
 

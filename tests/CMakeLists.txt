@@ -40,3 +40,6 @@ endforeach()
 add_library(nvml_stand_in SHARED system/plugins/nvml_stand_in.cpp)
 set_target_properties(nvml_stand_in PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
                                                LIBRARY_OUTPUT_DIRECTORY nvml)
+# The real one was built against a glibc that still had these as libraries of their own.
+target_link_libraries(nvml_stand_in PRIVATE -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+                                            -l:librt.so.1 -l:libutil.so.1)

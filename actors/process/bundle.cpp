@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
@@ -22,8 +23,14 @@ self=$0
 [ ! -L "$self" ] || self=$(readlink -f "$self")
 case $self in /*) ;; *) self=$PWD/$self ;; esac
 lib=${self%/*}/../lib
-exec "$lib/loader" --library-path "$lib" "$lib/troupe" "$@"
+# The loader's option replaces the variable, through which a GPU's driver may have to be found.
+exec "$lib/loader" --library-path "$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$lib/troupe" "$@"
 )";
+
+/// Parts of glibc that this program does without, but that a driver or a plugin may ask for. The
+/// host's own would not load, as each works only with the libc that it was built with.
+constexpr std::array rest_of_glibc{"libanl.so.1",    "libdl.so.2", "libm.so.6",   "libpthread.so.0",
+                                   "libresolv.so.2", "librt.so.1", "libutil.so.1"};
 
 /// A bundle runs the loader as the program, and the kernel then reports no loader's address.
 bool in_bundle() {
@@ -63,8 +70,16 @@ Result<Bundle> Bundle::of_this_program() {
   for (const Path& library : libraries) {
     const std::string name = library.filename();
     bundle.files_.emplace_back(name.starts_with("ld-") ? loader_name : name, fs::absolute(library));
+    for (const char* part : rest_of_glibc) {
+      if (const Path file = library.parent_path() / part;
+          name == "libc.so.6" && path_exists(file)) {
+        bundle.files_.emplace_back(part, fs::absolute(file));
+      }
+    }
   }
   std::ranges::sort(bundle.files_);
+  const auto repeats = std::ranges::unique(bundle.files_, {}, &std::pair<std::string, Path>::first);
+  bundle.files_.erase(repeats.begin(), repeats.end());
   std::string digests(starter);
   for (const auto& [name, file] : bundle.files_) {
     digests += name + TRY(sha256_of_file(file));

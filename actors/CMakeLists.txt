@@ -25,7 +25,8 @@ troupe_library(troupe_process process process/python COLD
 set_source_files_properties(process/crash_handler.cpp PROPERTIES COMPILE_DEFINITIONS
   TROUPE_BACKTRACE_HEADER="${BACKTRACE_HEADER}")
 troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python/troupe/*.py
-                   ${PROJECT_SOURCE_DIR}/apps/python/troupe/util/*.py)
+                   ${PROJECT_SOURCE_DIR}/apps/python/troupe/util/*.py
+                   ${PROJECT_SOURCE_DIR}/apps/python/troupe/_startup/*.py)
 
 troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)

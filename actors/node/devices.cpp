@@ -1,181 +1,171 @@
 #include "actors/node/devices.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 
-#include "actors/base/files.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/node/device_discovery.hpp"
 
 namespace troupe {
 namespace {
 
 using Type = pb::Device::Type;
 
-struct Found {
-  std::string kind;
-  std::string uuid = {};
-};
-
-using Finds = std::vector<Found>;
-
-/// Tests put stand-ins for /dev and /sys elsewhere.
-Path system_root() { return environment_variable("TROUPE_DEVICE_ROOT").value_or("/"); }
+constexpr const char* cuda_list = "CUDA_VISIBLE_DEVICES";
+constexpr const char* hip_list = "HIP_VISIBLE_DEVICES";
+constexpr const char* rocr_list = "ROCR_VISIBLE_DEVICES";
 
 std::optional<std::string> variable_even_if_empty(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? std::nullopt : std::optional<std::string>(value);
 }
 
-Finds find_nvidia() {
-  void* library = ::dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-  const auto call = [&]<class... Arguments>(const char* name, Arguments... arguments) {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library, name));
-    return function != nullptr && function(arguments...) == 0;
-  };
-  Finds found;
-  if (library == nullptr || !call("nvmlInit_v2")) {
+/// The device that an entry of a list names, by its number or by the start of its UUID. Or null.
+const FoundDevice* named_device(const FoundDevices& found, const std::string& id) {
+  const auto number = parse_number(id);
+  for (const FoundDevice& one : found) {
+    if (number ? static_cast<double>(&one - found.data()) == *number : one.uuid.starts_with(id)) {
+      return &one;
+    }
+    if (const FoundDevice* slice = number ? nullptr : named_device(one.slices, id)) {
+      return slice;
+    }
+  }
+  return nullptr;
+}
+
+/// ROCm applies its own list first, and numbers what is left afresh for HIP's.
+FoundDevices amd_gpus_left() {
+  FoundDevices found = find_amd_gpus();
+  const auto list = variable_even_if_empty(rocr_list);
+  if (!list) {
     return found;
   }
-  unsigned count = 0;
-  call("nvmlDeviceGetCount_v2", &count);
-  for (unsigned index = 0; index < std::min(count, max_devices_per_node); ++index) {
-    void* device = nullptr;
-    constexpr unsigned size = 96;
-    std::array<char, size + 1> name{};
-    std::array<char, size + 1> uuid{};
-    // One that cannot be opened keeps its number, and has no kind.
-    const bool usable = call("nvmlDeviceGetHandleByIndex_v2", index, &device) &&
-                        call("nvmlDeviceGetName", device, name.data(), size) &&
-                        call("nvmlDeviceGetUUID", device, uuid.data(), size);
-    const std::string kind = kind_name(name.data());
-    found.push_back({!usable || kind.starts_with("nvidia") ? kind : "nvidia-" + kind, uuid.data()});
-  }
-  call("nvmlShutdown");
-  return found;
-}
-
-/// The numbers that follow `prefix` in the names of a folder's entries, in order.
-std::vector<unsigned> numbered(const Path& folder, const std::string& prefix) {
-  std::vector<unsigned> numbers;
-  for (const std::string& name : matching_files(folder, prefix + "[0-9]*")) {
-    if (const auto number = parse_number(name.substr(prefix.size()))) {
-      numbers.push_back(static_cast<unsigned>(*number));
+  FoundDevices left;
+  for (const std::string& id : split(*list, ',')) {
+    const FoundDevice* gpu = named_device(found, std::string(trim(id)));
+    if (gpu == nullptr) {
+      break;
     }
+    left.push_back(*gpu);
   }
-  std::ranges::sort(numbers);
-  return numbers;
+  return left;
 }
 
-/// From the kernel driver's own list, which has the CPUs too.
-Finds find_amd() {
-  const Path nodes = system_root() / "sys/class/kfd/kfd/topology/nodes";
-  Finds found;
-  for (const unsigned node :
-       path_exists(system_root() / "dev/kfd") ? numbered(nodes, "") : std::vector<unsigned>()) {
-    const std::string text =
-        read_file(nodes / std::to_string(node) / "properties", 1 << 16).value_or("");
-    if (number_after(text, "simd_count ") > 0) {
-      const std::uint64_t version = number_after(text, "gfx_target_version ");
-      found.push_back(
-          {fmt::format("amd-gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)});
-    }
-  }
-  // The runtime applies this list first, and numbers what is left afresh.
-  if (const auto list = variable_even_if_empty("ROCR_VISIBLE_DEVICES"); list && !found.empty()) {
-    Finds left;
-    for (const std::string& id : split(*list, ',')) {
-      const double index = parse_number(id).value_or(0);
-      if (index >= 0 && index < static_cast<double>(found.size())) {
-        left.push_back(found[static_cast<std::size_t>(index)]);
-      }
-    }
-    return left;
-  }
-  return found;
+/// Slurm may put one list into the variables of all vendors. It means the machine's numbers in
+/// each, so for AMD it must not be applied twice.
+bool repeats_rocr_list(const std::optional<std::string>& list) {
+  return list && !list->empty() && list == variable_even_if_empty(rocr_list);
 }
 
-Finds find_tpus() {
-  std::size_t count = numbered(system_root() / "dev", "accel").size();
-  // Anything can be passed through VFIO, so only Google's devices count.
-  for (const unsigned group :
-       count > 0 ? std::vector<unsigned>() : numbered(system_root() / "dev/vfio", "")) {
-    const Path devices = system_root() / fmt::format("sys/kernel/iommu_groups/{}/devices", group);
-    const auto is_google = [&](const std::string& vendor) {
-      return trim(read_file(devices / vendor, 100).value_or("")) == "0x1ae0";
-    };
-    count += std::ranges::any_of(matching_files(devices, "*/vendor"), is_google) ? 1 : 0;
-  }
-  const std::string type = environment_variable("TPU_ACCELERATOR_TYPE").value_or("");
-  const std::string version = type.substr(0, type.find('-'));
-  return {count, {kind_name("tpu-" + (version == "v5litepod" ? "v5e" : version))}};
-}
-
-Result<std::optional<std::string>> visibility_list(Type type) {
+Result<std::optional<std::string>> visibility_list(Type type, const FoundDevices& found) {
   if (type == pb::Device::TPU) {
     return variable_even_if_empty("TPU_VISIBLE_CHIPS");
   }
-  const auto cuda = variable_even_if_empty("CUDA_VISIBLE_DEVICES");
-  const auto hip =
-      type == pb::Device::AMD ? variable_even_if_empty("HIP_VISIBLE_DEVICES") : std::nullopt;
+  const auto list = [&](const char* name) {
+    const auto value = variable_even_if_empty(name);
+    const bool applied = type == pb::Device::AMD && !found.empty() && repeats_rocr_list(value);
+    return applied ? std::nullopt : value;
+  };
+  const auto cuda = list(cuda_list);
+  const auto hip = type == pb::Device::AMD ? list(hip_list) : std::nullopt;
   if (hip && cuda && hip != cuda) {
-    return bad_input("HIP_VISIBLE_DEVICES is {} but CUDA_VISIBLE_DEVICES is {}; unset one",
-                     quote(*hip), quote(*cuda));
+    return bad_input("{} is {} but {} is {}; unset one", hip_list, quote(*hip), cuda_list,
+                     quote(*cuda));
   }
   return hip ? hip : cuda;
 }
 
-pb::Device make_device(Type type, const std::string& kind, const std::string& id) {
-  pb::Device device;
-  device.set_type(type);
-  device.set_kind(kind);
-  device.set_id(id);
-  return device;
+/// Adds the device under that id, or its slices if it is partitioned.
+void add_device(std::vector<pb::Device>& devices, Type type, const FoundDevice& found,
+                const std::string& id) {
+  for (const FoundDevice& slice : found.slices) {
+    if (!slice.kind.empty()) {
+      add_device(devices, type, slice, slice.uuid);
+    }
+  }
+  if (!found.partitioned) {
+    pb::Device& device = devices.emplace_back();
+    device.set_type(type);
+    device.set_kind(found.kind);
+    device.set_id(id);
+    device.set_hardware_id(found.hardware_id);
+  }
+}
+
+/// Once any GPU is partitioned, CUDA's numbers are no longer NVML's.
+bool needs_uuids(const FoundDevices& found) {
+  return std::ranges::any_of(found, &FoundDevice::partitioned);
 }
 
 /// As with CUDA, the list ends at its first entry that names no device. With `trusted`, an entry
 /// need not name one that was found.
-std::vector<pb::Device> listed_devices(Type type, const Finds& found, const std::string& list,
-                                       bool trusted) {
+std::vector<pb::Device> listed_devices(Type type, const FoundDevices& found,
+                                       const std::string& list, bool trusted) {
   std::vector<pb::Device> devices;
+  std::vector<std::string> seen;
   for (const std::string& entry : split(list == "NoDevFiles" ? "" : list, ',')) {
     const std::string id(trim(entry));
-    const auto index = parse_number(id);
-    auto match = std::ranges::find_if(found, [&](const Found& one) {
-      return index ? static_cast<double>(&one - found.data()) == *index : one.uuid.starts_with(id);
-    });
-    // A MIG instance has a UUID of its own.
-    match = id.starts_with("MIG-") ? found.begin() : match;
-    if (id.empty() || index.value_or(0) < 0 || (match == found.end() && !trusted) ||
-        std::ranges::count(devices, id, &pb::Device::id) > 0) {
+    const FoundDevice* named = named_device(found, id);
+    // NVML may not show a user the slices, and old drivers name them in another way.
+    const bool is_slice = id.starts_with("MIG-") && !found.empty();
+    if (id.empty() || id.starts_with('-') || (named == nullptr && !trusted && !is_slice) ||
+        std::ranges::count(seen, id) > 0) {
       break;
     }
-    devices.push_back(make_device(type, match == found.end() ? "" : match->kind, id));
+    seen.push_back(id);
+    if (named == nullptr) {
+      add_device(devices, type, is_slice ? FoundDevice{"nvidia-mig", id, id} : FoundDevice(), id);
+    } else {
+      add_device(devices, type, *named, needs_uuids(found) ? named->uuid : id);
+    }
   }
   return devices;
 }
 
-Result<> add_type(pb::NodeInfo& node, Type type, const Finds& found,
-                  const std::optional<pb::Devices>& told) {
-  const auto list = TRY(visibility_list(type));
-  std::vector<pb::Device> devices =
-      listed_devices(type, found, list.value_or(""), told.has_value());
-  const std::size_t count = told ? told->count() : found.size();
-  for (std::size_t index = 0; !list && index < count; ++index) {
-    if (told || !found[index].kind.empty()) {
-      devices.push_back(
-          make_device(type, index < found.size() ? found[index].kind : "", std::to_string(index)));
+/// Those that can be used, and then made-up ones until there are `least`.
+std::vector<pb::Device> unlisted_devices(Type type, const FoundDevices& found, std::size_t least) {
+  std::vector<pb::Device> devices;
+  for (std::size_t index = 0; index < found.size() || devices.size() < least; ++index) {
+    if (index >= found.size()) {
+      add_device(devices, type, {}, std::to_string(index));
+    } else if (const FoundDevice& one = found[index]; !one.kind.empty()) {
+      add_device(devices, type, one, needs_uuids(found) ? one.uuid : std::to_string(index));
     }
   }
+  return devices;
+}
+
+/// Whether the numbers of an inherited list count by PCI address, as those of nvidia-smi and of
+/// Slurm do. CUDA's own default puts the fastest GPU first.
+Result<bool> counts_by_address(const FoundDevices& found, const std::vector<pb::Device>& listed) {
+  const std::string order = environment_variable("CUDA_DEVICE_ORDER").value_or("PCI_BUS_ID");
+  const auto has_number = [](const pb::Device& gpu) { return parse_number(gpu.id()).has_value(); };
+  if (order != "PCI_BUS_ID" && std::ranges::any_of(listed, has_number) &&
+      std::ranges::adjacent_find(found, std::not_equal_to(), &FoundDevice::kind) != found.end()) {
+    return bad_input(
+        "CUDA_DEVICE_ORDER is {} and the GPUs differ, so the numbers in {} could mean any of "
+        "them; list UUIDs, or unset CUDA_DEVICE_ORDER",
+        quote(order), cuda_list);
+  }
+  return order == "PCI_BUS_ID";
+}
+
+Result<> add_type(pb::NodeInfo& node, Type type, const FoundDevices& found,
+                  const std::optional<pb::Devices>& told) {
+  const auto list = TRY(visibility_list(type, found));
+  const std::size_t count = told ? told->count() : 0;
+  std::vector<pb::Device> devices = list ? listed_devices(type, found, *list, told.has_value())
+                                         : unlisted_devices(type, found, count);
   if (told && devices.size() < count) {
     return bad_input("--{} offers {}, but this process may see only {}",
                      type == pb::Device::TPU ? "tpus" : "gpus", count, quote(list.value_or("")));
   }
   devices.resize(told ? count : devices.size());
+  const bool pci_order =
+      type == pb::Device::NVIDIA && (!list || TRY(counts_by_address(found, devices)));
   for (pb::Device& device : devices) {
     if ((told && told->has_kind()) || device.kind().empty()) {
       device.set_kind(told && told->has_kind() ? told->kind()
@@ -185,8 +175,8 @@ Result<> add_type(pb::NodeInfo& node, Type type, const Finds& found,
   }
   if (type == pb::Device::TPU) {
     node.set_all_devices(!list && devices.size() >= found.size());
-  } else {
-    node.set_pci_order(!list);
+  } else if (type == pb::Device::NVIDIA) {
+    node.set_pci_order(pci_order);
   }
   if (told && told->has_topology() && node.topology().empty()) {
     node.set_topology(told->topology());
@@ -208,16 +198,58 @@ Result<std::optional<pb::Devices>> read_flag(std::string_view name, const std::s
 Result<> add_devices(pb::NodeInfo& node, const DeviceOptions& options) {
   const auto gpus = TRY(read_flag("gpus", options.gpus));
   const auto tpus = TRY(read_flag("tpus", options.tpus));
-  const Finds nvidia = find_nvidia();
-  const Finds amd = nvidia.empty() ? find_amd() : Finds();
+  const FoundDevices nvidia = find_nvidia_gpus();
+  const FoundDevices amd = nvidia.empty() ? amd_gpus_left() : FoundDevices();
   const std::string kind = gpus ? gpus->kind() : "";
   const bool is_amd = !amd.empty() || kind.starts_with("amd") || kind.starts_with("gfx") ||
                       kind.starts_with("mi2") || kind.starts_with("mi3");
   TRY(add_type(node, is_amd ? pb::Device::AMD : pb::Device::NVIDIA, is_amd ? amd : nvidia, gpus));
-  TRY(add_type(node, pb::Device::TPU, find_tpus(), tpus));
+  TRY(add_type(node, pb::Device::TPU, find_tpu_chips(), tpus));
   if (static_cast<unsigned>(node.devices_size()) > max_devices_per_node) {
     return bad_input("a node may offer {} devices; choose some with --gpus and --tpus",
                      max_devices_per_node);
+  }
+  return {};
+}
+
+std::optional<std::string> visible_gpus(const Environment& environment) {
+  const auto hip = variable_in(environment, hip_list);
+  return hip && !hip->empty() ? hip : variable_in(environment, cuda_list);
+}
+
+void show_gpus(Environment& environment, const std::string& ids) {
+  set_variable(environment, cuda_list, ids);
+  if (!variable_in(environment, hip_list).value_or("").empty()) {
+    set_variable(environment, hip_list, ids);
+  }
+}
+
+void export_gpus(const pb::NodeInfo& node) {
+  pb::Allocation all;
+  all.set_pci_order(node.pci_order());
+  for (const pb::Device& device : node.devices()) {
+    if (device.type() != pb::Device::TPU) {
+      *all.add_devices() = device;
+    }
+  }
+  if (all.devices().empty()) {
+    return;
+  }
+  Environment confined = current_environment();
+  confine(confined, all);
+  for (const char* name : {cuda_list, hip_list, "CUDA_DEVICE_ORDER"}) {
+    const auto value = variable_in(confined, name);
+    value ? ::setenv(name, value->c_str(), 1) : ::unsetenv(name);
+  }
+}
+
+Result<> mend_amd_lists() {
+  if (repeats_rocr_list(visible_gpus(current_environment()))) {
+    if (const FoundDevices gpus = amd_gpus_left(); !gpus.empty()) {
+      pb::NodeInfo node;
+      TRY(add_type(node, pb::Device::AMD, gpus, std::nullopt));
+      export_gpus(node);
+    }
   }
   return {};
 }

@@ -9,6 +9,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/net/address.hpp"
+#include "actors/node/devices.hpp"
 
 namespace troupe {
 namespace {
@@ -38,6 +39,8 @@ std::string hosts_of(const pb::Rendezvous& rendezvous) {
 
 class PyTorch : public Framework {
 public:
+  [[nodiscard]] bool has_store() const override { return true; }
+
   [[nodiscard]] Variables variables(const RankInWorld& rank) const override {
     const auto& [assignment, process, rendezvous, error_file] = rank;
     const auto either = [](const std::string& first, const std::string& second) {
@@ -115,7 +118,7 @@ std::size_t count_gpus(const RankInWorld& rank) {
   if (!allocation.has_launch()) {
     return allocation.devices().size();
   }
-  const auto visible = environment_variable("CUDA_VISIBLE_DEVICES");
+  const auto visible = visible_gpus(current_environment());
   return visible ? split(*visible, ',').size() : matching_files("/dev", "nvidia[0-9]*").size();
 }
 

@@ -33,6 +33,8 @@ public:
   [[nodiscard]] virtual bool all_listen() const { return false; }
   /// Whether a process that runs alone should still be told that it is rank 0 of 1.
   [[nodiscard]] virtual bool needs_ranks() const { return true; }
+  /// Whether its scripts may expect PyTorch's store to be served from the start, as by torchrun.
+  [[nodiscard]] virtual bool has_store() const { return false; }
   [[nodiscard]] virtual Variables variables(const RankInWorld& rank) const = 0;
   /// For a warm spare to import.
   [[nodiscard]] virtual std::vector<std::string> modules() const = 0;

@@ -11,7 +11,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
-
+#include "actors/node/devices.hpp"
 #include "actors/process/workplace.hpp"
 
 namespace troupe {
@@ -85,20 +85,22 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
     }
   }
   const std::string path = variable_in(environment, "PYTHONPATH").value_or("");
+  const bool hooked = is_ranked(assignment, *stage.framework) && stage.framework->has_store();
+  const std::string hook = hooked ? (directory.python() / "troupe/_startup:").string() : "";
   set_variable(environment, "PYTHONPATH",
-               path + (path.empty() ? "" : ":") + directory.python().string());
+               hook + path + (path.empty() ? "" : ":") + directory.python().string());
 
   if (!directory.launch) {
     confine(environment, assignment.allocations(static_cast<int>(process.allocation())));
   } else if (!directory.launch->devices.empty()) {
-    set_variable(environment, "CUDA_VISIBLE_DEVICES", directory.launch->devices);
+    show_gpus(environment, directory.launch->devices);
   }
   if (assignment.launch().virtual_local_rank()) {
-    const auto visible = variable_in(environment, "CUDA_VISIBLE_DEVICES");
+    const auto visible = visible_gpus(environment);
     std::vector<std::string> ids = split(visible.value_or(""), ',');
     ids.resize(process.local_size());
-    set_variable(environment, "CUDA_VISIBLE_DEVICES",
-                 visible ? ids[process.local_rank()] : std::to_string(process.local_rank()));
+    show_gpus(environment, visible ? std::string(trim(ids[process.local_rank()]))
+                                   : std::to_string(process.local_rank()));
   }
   return environment;
 }

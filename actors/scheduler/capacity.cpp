@@ -32,10 +32,22 @@ std::uint64_t mask_of(const pb::NodeInfo& node, const Chosen& chosen) {
   return mask;
 }
 
+/// A MIG slice has the name of its GPU, then `mig` and its profile. It is much less than that GPU,
+/// and with most drivers a process can use only one. So it suits only a request that names `mig` or
+/// the profile, or one for a single GPU of any kind.
+bool accepts_part(const pb::Devices& wanted, const std::string& kind) {
+  const std::vector<std::string> words = split(kind, '-');
+  const std::span profile(std::ranges::find(words, "mig"), words.end());
+  const std::vector<std::string> named = split(wanted.kind(), '-');
+  return profile.empty() || (named.empty() && wanted.count() == 1) ||
+         std::ranges::find_first_of(profile, named) != profile.end();
+}
+
 std::uint64_t suitable_devices(const pb::Resources& wanted, const pb::NodeInfo& node) {
   return mask_of(node, [&](const pb::Device& device) {
     return (device.type() == pb::Device::TPU) == wants_tpus(wanted) &&
-           kind_matches(devices_of(wanted).kind(), device.kind());
+           kind_matches(devices_of(wanted).kind(), device.kind()) &&
+           accepts_part(devices_of(wanted), device.kind());
   });
 }
 

@@ -43,12 +43,18 @@ std::string unit_text(const ServiceOptions& options, const std::vector<std::stri
       text += fmt::format("Environment={}\n", unit_word(fmt::format("{}={}", name, *value), false));
     }
   }
-  // The node stops its own jobs, with their grace, and one that runs out of memory is not its end.
-  return text + fmt::format(
-                    "Restart=always\nRestartSec=2\nSuccessExitStatus=143\nKillMode="
-                    "mixed\nOOMPolicy=continue\n"
-                    "Delegate=yes\nLimitNOFILE=65536\n\n[Install]\nWantedBy={}\n",
-                    options.for_user ? "default.target" : "multi-user.target");
+  text += "Restart=always\nRestartSec=2\nSuccessExitStatus=143\n";
+  if (options.role == "worker") {
+    // A wrong flag or a refused key would be just as wrong at the next start.
+    text += "RestartPreventExitStatus=2\n";
+  }
+  // The node stops its own jobs, with a grace of up to an hour, and then sends their output. A job
+  // that runs out of memory is not the node's end.
+  text += "KillMode=mixed\nTimeoutStopSec=70min\nOOMPolicy=continue\nDelegate=yes\n";
+  // InfiniBand pins the memory that it sends from.
+  text += "LimitNOFILE=65536\nLimitMEMLOCK=infinity\n";
+  return text + fmt::format("\n[Install]\nWantedBy={}\n",
+                            options.for_user ? "default.target" : "multi-user.target");
 }
 
 }  // namespace

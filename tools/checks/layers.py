@@ -20,7 +20,7 @@ ALLOWED = {
     "process/python/": "net/ process/",
     "store/": f"{ACTOR} experiment/ store/files/",
     "store/files/": "experiment/",
-    "scheduler/": f"{ACTOR} experiment/",
+    "scheduler/": f"{ACTOR} experiment/ process/device_claims.hpp",
     "scheduler/autoscaler/": f"{ACTOR} experiment/ net/ process/",
     "job/": f"{ACTOR} experiment/ job/policies/ process/exit_status.hpp store/files/",
     "job/policies/": "experiment/ job/ store/files/",
@@ -59,7 +59,7 @@ ALLOWED = {
     "apps/reports/": "client/ experiment/ job/job_plan.hpp store/ store/files/ tuner/",
     "apps/dashboard/": "apps/reports/ client/ experiment/ net/address.hpp store/files/ tuner/",
     "apps/cli/launch/": """apps/cli/ apps/reports/ experiment/ net/ node/devices.hpp
-        node/own_launch.hpp tuner/ tuner/parallel/""",
+        node/own_launch.hpp process/program.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
         host/ process/python/ runtime/ tasks/ service/ store/run_folders.hpp store/store.hpp

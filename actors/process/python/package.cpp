@@ -5,10 +5,10 @@
 namespace troupe {
 
 Result<> unpack_python_package(const Path& folder) {
-  TRY(make_folders(folder / "troupe/util"));
   for (const auto& [name, text] : python_files()) {
     // An unchanged file is not written again, as that would outdate its .pyc.
     if (const Path file = folder / "troupe" / name; read_file(file, 1 << 20).value_or("") != text) {
+      TRY(make_folders(file.parent_path()));
       TRY(put_in_place(file, text));
     }
   }

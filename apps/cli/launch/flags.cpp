@@ -20,7 +20,7 @@ struct Flag {
 
 constexpr std::array torchrun_flags{
     Flag{"nnodes", "N|MIN:MAX", "How many nodes [1]"},
-    Flag{"nproc-per-node", "N|cpu|gpu|auto", "How many ranks on this node [1]"},
+    Flag{"nproc-per-node", "N|cpu|gpu|xpu|auto", "How many ranks on this node [1]"},
     Flag{"max-restarts", "N", "For the whole job [0]"},
     Flag{"standalone", "", "One node, whatever the rendezvous flags say"},
     Flag{"rdzv-backend", "static|c10d", "With static, node rank 0 owns the endpoint [static]"},

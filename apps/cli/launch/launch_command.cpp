@@ -196,6 +196,7 @@ Result<int> launch(Process& process, const LaunchFlags& flags) {
   }
   Submission& submission = *read;
   *submission.request.mutable_spec()->mutable_launch() = plan.launch;
+  std::ranges::copy(plan.warnings, std::back_inserter(submission.warnings));
   if (tuner) {
     TRY(tuner->add_history(*submission.request.mutable_spec(), !flags.has("dry-run")));
     std::ranges::copy(tuner->warnings(), std::back_inserter(submission.warnings));

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstring>
 
@@ -10,6 +11,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/node/devices.hpp"
+#include "actors/process/program.hpp"
 
 namespace troupe {
 namespace {
@@ -94,12 +96,44 @@ Result<std::vector<std::string>> command_of(const LaunchFlags& flags) {
   return command;
 }
 
+/// Asks PyTorch, as torchrun does, about devices that Troupe does not find itself. `module` is such
+/// as `xpu`.
+Result<std::uint32_t> count_through_pytorch(const std::string& module) {
+  // The working folder is left out of the path, as it is for torchrun.
+  constexpr const char* script = R"(import sys
+sys.path = [entry for entry in sys.path if entry]
+import torch
+devices = getattr(torch, sys.argv[1])
+print(devices.device_count() if devices.is_available() else 0))";
+  const Workplace workplace = workplace_in(std::filesystem::current_path());
+  const std::string printed =
+      TRY(Program(workplace).run({python_to_launch(true), "-c", script, module}, 10min, "Python"));
+  return whole_number("nproc-per-node", std::string(last_line(printed)), 0, 1024);
+}
+
+Result<std::uint32_t> count_own_gpus(const LaunchFlags& flags) {
+  pb::NodeInfo machine;
+  TRY(add_devices(machine, {}));
+  std::uint32_t gpus = 0;
+  bool sliced = false;
+  for (const pb::Device& device : machine.devices()) {
+    gpus += device.type() == pb::Device::TPU ? 0 : 1;
+    sliced |= device.id().starts_with("MIG-");
+  }
+  if (!sliced) {
+    return gpus;
+  }
+  // With most drivers, a process that is shown several slices can use only the first.
+  export_gpus(machine);
+  return flags.has("virtual-local-rank") ? gpus : 1;
+}
+
 Result<std::uint32_t> processes_of(const LaunchFlags& flags) {
   const auto devices = split(flags.get("devices", flags.get("gpus")), ',');
   const std::size_t for_tuner = devices.empty() ? 8 : devices.size();
   const std::string text =
       flags.get("nproc-per-node", std::to_string(flags.has("auto-tuner-json") ? for_tuner : 1));
-  if (text != "cpu" && text != "gpu" && text != "auto") {
+  if (text.empty() || std::isalpha(static_cast<unsigned char>(text.front())) == 0) {
     return whole_number("nproc-per-node", text, 1, 1024);
   }
   if (flags.has("coordinator")) {
@@ -107,14 +141,37 @@ Result<std::uint32_t> processes_of(const LaunchFlags& flags) {
         "with --coordinator, --nproc-per-node must be a number; for a GPU each, add --set "
         "job.resources.gpus=1");
   }
-  pb::NodeInfo machine;
-  if (text != "cpu") {
-    TRY(add_devices(machine, {}));
+  if (text == "cpu") {
+    return usable_cpus();
   }
-  if (text == "gpu" && machine.devices().empty()) {
+  const std::uint32_t gpus = text == "gpu" || text == "auto" ? TRY(count_own_gpus(flags)) : 0;
+  if (gpus > 0) {
+    return gpus;
+  }
+  if (text == "gpu") {
     return bad_input("--nproc-per-node gpu: this machine shows no GPU");
   }
-  return machine.devices().empty() ? usable_cpus() : machine.devices_size();
+  const Result<std::uint32_t> others = count_through_pytorch(text == "auto" ? "accelerator" : text);
+  if (others.value_or(0) > 0) {
+    return others;
+  }
+  if (text == "auto") {
+    return usable_cpus();
+  }
+  return bad_input("--nproc-per-node {}: PyTorch finds no such device{}", quote(text),
+                   others ? "" : fmt::format(" ({})", last_line(others.error().text())));
+}
+
+Result<> check_a_gpu_for_each(const LaunchFlags& flags, std::uint32_t processes) {
+  const std::string chosen = flags.get("devices", flags.get("gpus"));
+  const auto list = chosen.empty() ? visible_gpus(current_environment()) : chosen;
+  // torchrun lets one rank have an empty list.
+  if (flags.has("virtual-local-rank") && list &&
+      std::max<std::size_t>(1, split(*list, ',').size()) < processes) {
+    return bad_input("--virtual-local-rank needs a GPU for each of {}, and the visible ones are {}",
+                     count_of(processes, "rank"), quote(*list));
+  }
+  return {};
 }
 
 // ---- Output and signals
@@ -182,7 +239,7 @@ Result<std::vector<int>> signals_of(const std::string& names) {
 
 // ---- LaunchEndpoint
 
-Result<Settings> rendezvous_settings(const LaunchFlags& flags) {
+Result<Settings> rendezvous_settings(const LaunchFlags& flags, std::vector<std::string>& warnings) {
   const std::vector<std::string> times{
       "join_timeout",  "timeout",           "last_call_timeout",   "read_timeout",
       "close_timeout", "heartbeat_timeout", "keep_alive_interval", "keep_alive_max_attempt"};
@@ -191,11 +248,15 @@ Result<Settings> rendezvous_settings(const LaunchFlags& flags) {
     const std::string key(trim(item.substr(0, item.find('='))));
     const std::string value(trim(item.substr(item.find('=') + 1)));
     const double seconds = parse_number(value).value_or(-1);
-    const bool valid = std::ranges::count(times, key) > 0
-                           ? seconds >= 0 && seconds <= 1e8
-                           : key == "is_host" || (key == "store_type" && value == "tcp");
-    if (!valid || item.find('=') == std::string::npos) {
+    const bool is_time = std::ranges::count(times, key) > 0;
+    if (!contains(item, '=') || key.empty() || value.empty()) {
+      return bad_input("--rdzv-conf must be KEY=VALUE,..., not {}", quote(item));
+    }
+    if (is_time ? !(seconds >= 0 && seconds <= 1e8) : key == "store_type" && value != "tcp") {
       return bad_input("--rdzv-conf {} is not supported", quote(item));
+    }
+    if (!is_time && !is_one_of(key, {"is_host", "store_type"})) {
+      warnings.push_back(fmt::format("--rdzv-conf {} has no effect", quote(key)));
     }
     settings[key == "timeout" ? "join_timeout" : key] = value;
   }
@@ -297,15 +358,15 @@ Result<LaunchPlan> plan_launch(const LaunchFlags& flags) {
   const std::string nodes = flags.get("nnodes", "1");
   const auto least = TRY(whole_number("nnodes", nodes.substr(0, nodes.find(':')), 1, 10000));
   const auto most = TRY(whole_number("nnodes", nodes.substr(nodes.find(':') + 1), least, 10000));
-  const std::uint32_t processes = TRY(processes_of(flags));
-  const Settings settings = TRY(rendezvous_settings(flags));
   const bool here = !flags.has("coordinator");
+  const std::uint32_t processes = TRY(processes_of(flags));
+  LaunchPlan plan;
+  const Settings settings = TRY(rendezvous_settings(flags, plan.warnings));
   if (here && flags.has("standalone") && least > 1) {
     return bad_input("--standalone is one node, and --nnodes asks for {}", least);
   }
   const bool alone = most == 1 || (here && flags.has("standalone"));
 
-  LaunchPlan plan;
   const bool has_id =
       flags.has("rdzv-id") || flags.has("rdzv-endpoint") || !alone || flags.has("master-port");
   plan.launch.set_run_id(has_id && !flags.has("standalone") ? flags.get("rdzv-id", "none")
@@ -341,6 +402,8 @@ Result<LaunchPlan> plan_launch(const LaunchFlags& flags) {
     return plan;
   }
 
+  TRY(mend_amd_lists());
+  TRY(check_a_gpu_for_each(flags, processes));
   plan.signals = TRY(signals_of(plan.launch.signals()));
   plan.own = std::make_shared<OwnLaunch>();
   plan.own->command = command;

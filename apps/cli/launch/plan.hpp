@@ -26,6 +26,7 @@ struct LaunchEndpoint {
 struct LaunchPlan {
   yaml::Node experiment;
   pb::Launch launch;
+  std::vector<std::string> warnings;
   /// The next four are unset for a standing coordinator.
   std::shared_ptr<OwnLaunch> own;
   pb::NodeInfo node;

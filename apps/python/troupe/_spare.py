@@ -23,7 +23,7 @@ import sys
 import time
 import types
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 if TYPE_CHECKING:
     from ._channel import Channel, os_text
@@ -34,6 +34,9 @@ else:
 
 PR_SET_PDEATHSIG = 1
 STORE_PATIENCE = 2
+CHANNEL = 3
+# The runtimes of AMD's GPUs and of TPUs open these as they start.
+DEVICE_FILES = ("/dev/kfd", "/dev/accel", "/dev/vfio/")
 # Compiled libraries read these as they load, where Python cannot see it.
 READ_BY_LIBRARIES = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "NUMEXPR_", "ONEDNN_", "DNNL_", "ATEN_"),
@@ -143,8 +146,34 @@ def refuse_late_variables(modules: list[str], read: set[str]) -> None:
         vars(builtins)["__import__"], vars(os)["putenv"] = checked_import, putenv
 
 
+def has_started_a_device() -> bool:
+    """A process that is forked after that cannot use the device."""
+    with contextlib.suppress(OSError, AttributeError):
+        cuda = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        # It fails until somebody has called cuInit, as even torch.cuda.is_available does.
+        if cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
+            return True
+    files = (os.path.realpath(f"/proc/self/fd/{one}") for one in os.listdir("/proc/self/fd"))
+    return any(file.startswith(DEVICE_FILES) for file in files)
+
+
+def start_over_without(name: str, command: list[str], environment: dict[str, str]) -> NoReturn:
+    """`command` is this spare's own. Its script then imports that module for itself."""
+    print(
+        f"troupe: importing {name} starts a GPU or TPU, which a forked rank could not use, so the "
+        "warm spare does without it",
+        file=sys.stderr,
+        flush=True,
+    )
+    place = command.index(sys.argv[0]) + 1
+    command[place] = ",".join(other for other in command[place].split(",") if other != name)
+    os.set_inheritable(CHANNEL, True)
+    os.execve(sys.executable, command, environment)
+
+
 def warm_up(modules: list[str]) -> None:
     path, environment = list(sys.path), dict(os.environ)
+    command = list(getattr(sys, "orig_argv", [sys.executable, *sys.argv]))
     for name in filter(None, modules):
         try:
             importlib.import_module(name)
@@ -152,6 +181,8 @@ def warm_up(modules: list[str]) -> None:
             # Older releases of PyTorch lack it.
             if name != "torch._dynamo":
                 print(f"troupe: the warm spare cannot import {name}: {error}", file=sys.stderr)
+        if has_started_a_device():
+            start_over_without(name, command, environment)
     sys.path[:] = path
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]

@@ -23,16 +23,16 @@ def set_variables(order: dict[str, Any]) -> dict[str, Any]:
     """Returns the script's surroundings. For some variables, it starts Python again instead."""
     surroundings: dict[str, Any] = pickle.loads(bytes.fromhex(order["settings"]["surroundings"]))
     if "gpu_ids" not in order:
-        name = (
-            "HIP_VISIBLE_DEVICES"
-            if os.environ.get("HIP_VISIBLE_DEVICES")
-            else "CUDA_VISIBLE_DEVICES"
-        )
-        visible = [one for one in os.environ.get(name, "").split(",") if one]
+        # HIP prefers its own list, but falls back on CUDA's when that is empty.
+        lists = ["HIP_VISIBLE_DEVICES"] if os.environ.get("HIP_VISIBLE_DEVICES") else []
+        lists.append("CUDA_VISIBLE_DEVICES")
+        visible = [one for one in os.environ.get(lists[0], "").split(",") if one]
         order["gpu_ids"] = [
             visible[gpu] if gpu < len(visible) else str(gpu) for gpu in order["gpus"]
         ]
-        os.environ[name] = ",".join(order["gpu_ids"])
+        os.environ.update(dict.fromkeys(lists, ",".join(order["gpu_ids"])))
+        if order["gpu_ids"]:
+            os.environ["TROUPE_DEVICE"] = "gpu"
         if not surroundings["keeps_threads"]:
             os.environ["OMP_NUM_THREADS"] = str(order["threads"])
         for name, value in order["variables"].items():

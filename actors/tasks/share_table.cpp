@@ -127,6 +127,10 @@ void ShareTable::offer(HostId host, const std::string& node, const Amounts& amou
   shares_[++last_number_] = {{amounts}, "", now_, true};
   add(last_number_, host, node);
   if (!is_elastic()) {
+    // A script that has declared fewer GPUs than there are takes whichever are free.
+    for (std::uint32_t gpu = 0; gpu < outputs_.own_gpus; ++gpu) {
+      pools_.at(last_number_).gpus[gpu] = 1;
+    }
     nodes_ = {{node, node, amounts, {}, {{"node", node}}}};
   }
 }
@@ -239,25 +243,50 @@ std::optional<Grant> ShareTable::take(const Demand& demand) {
   return std::nullopt;
 }
 
+std::vector<std::uint32_t> ShareTable::take_gpus(Pool& pool, double amount) {
+  const double each = std::min(amount, 1.0);
+  const auto count = static_cast<std::size_t>(std::ceil(amount));
+  const auto is_idle = [](const auto& entry) { return entry.second + rounding >= 1; };
+  // The pool may have a choice of more GPUs than it may use at once.
+  const bool may_add =
+      static_cast<double>(std::ssize(pool.gpus) - std::ranges::count_if(pool.gpus, is_idle)) <
+      amount_of(pool.total, "GPU");
+  std::vector<std::uint32_t> chosen;
+  std::size_t with_room = 0;
+  // Fractions fill up the GPUs that are in use first.
+  for (const bool idle : {false, true}) {
+    for (const auto& entry : pool.gpus) {
+      const auto& [gpu, left] = entry;
+      if (chosen.size() < count && is_idle(entry) == idle && left + rounding >= each &&
+          (!idle || may_add)) {
+        ++with_room;
+        outputs_.claim_gpu(gpu) ? chosen.push_back(gpu) : void();
+      }
+    }
+  }
+  waits_for_other_runs_ = chosen.size() < count && with_room >= count;
+  if (chosen.size() < count) {
+    // Two runs that each kept a part would wait for each other.
+    release_idle_gpus();
+    return {};
+  }
+  for (const std::uint32_t gpu : chosen) {
+    pool.gpus[gpu] -= each;
+  }
+  return chosen;
+}
+
 std::optional<Grant> ShareTable::take_from(std::uint64_t number, const Amounts& amounts) {
   Pool& pool = pools_.at(number);
   if (!covers(pool.free, amounts)) {
     return std::nullopt;
   }
   Grant grant{number, pool.host, amounts};
-  const double gpus = amount_of(amounts, "GPU");
-  const double each = std::min(gpus, 1.0);
-  const auto count = static_cast<std::size_t>(std::ceil(gpus));
-  for (const auto& [gpu, left] : pool.gpus) {
-    if (grant.gpus.size() < count && left + rounding >= each) {
-      grant.gpus.push_back(gpu);
+  if (const double gpus = amount_of(amounts, "GPU"); gpus > 0) {
+    grant.gpus = take_gpus(pool, gpus);
+    if (grant.gpus.empty()) {
+      return std::nullopt;
     }
-  }
-  if (grant.gpus.size() < count) {
-    return std::nullopt;
-  }
-  for (const std::uint32_t gpu : grant.gpus) {
-    pool.gpus[gpu] -= each;
   }
   add_to(pool.free, amounts, -1);
   ++pool.grants;
@@ -278,6 +307,21 @@ void ShareTable::give_back(const Grant& grant) {
     pool.free = pool.total;
     pool.idle_since = now_;
   }
+  if (!grant.gpus.empty()) {
+    release_idle_gpus();
+  }
+}
+
+void ShareTable::release_idle_gpus() {
+  std::set<std::size_t> in_use;
+  for (const auto& [number, pool] : pools_) {
+    for (const auto& [gpu, left] : pool.gpus) {
+      if (left + rounding < 1) {
+        in_use.insert(gpu);
+      }
+    }
+  }
+  outputs_.keep_gpus(in_use);
 }
 
 void ShareTable::lend_cpus(const Grant& grant, int sign) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -67,6 +68,12 @@ public:
     /// Either `add` or `lose` follows.
     std::function<void(std::uint64_t share, const Demand&)> wish;
     std::function<void(std::uint64_t share)> release;
+    /// A script shares its machine's GPUs with other runs. This takes one, by its place among the
+    /// first `own_gpus`, unless one of those has it.
+    std::function<bool(std::size_t gpu)> claim_gpu = [](std::size_t) { return true; };
+    /// Lets other runs have all but these.
+    std::function<void(const std::set<std::size_t>& gpus)> keep_gpus = [](const auto&) {};
+    std::size_t own_gpus = 0;
   };
 
   enum class Supply : std::uint8_t {
@@ -86,6 +93,8 @@ public:
   [[nodiscard]] std::vector<NodeOffer> nodes() const;
   [[nodiscard]] bool is_elastic() const { return supply_ != Supply::one_machine; }
   [[nodiscard]] double cpus() const;
+  /// Whether the latest demand for GPUs that would have fitted was kept waiting by other runs.
+  [[nodiscard]] bool waits_for_other_runs() const { return waits_for_other_runs_; }
 
   void add(std::uint64_t share, HostId host, const std::string& node);
   /// A share that a script brings.
@@ -153,6 +162,9 @@ private:
                  const Amounts& amounts);
   [[nodiscard]] bool suits(const Share& share, const Pool& pool, const Demand& demand) const;
   std::optional<Grant> take_from(std::uint64_t number, const Amounts& amounts);
+  /// Empty if there are too few.
+  std::vector<std::uint32_t> take_gpus(Pool& pool, double amount);
+  void release_idle_gpus();
   [[nodiscard]] Result<> check_bundles(const Demand& demand) const;
   /// Empty if it must wait for what this run already has.
   [[nodiscard]] Result<std::optional<Demand>> order_for(const Demand& demand) const;
@@ -176,6 +188,7 @@ private:
   /// By the text of the demand.
   std::map<std::string, Refusal> refusals_;
   std::size_t turn_ = 0;
+  bool waits_for_other_runs_ = false;
 };
 
 /// 0 if it is not among them.

@@ -321,12 +321,14 @@ void TaskTable::explain_waiting() {
     if (const TaskPtr task = queue.front();
         task && now_ > queue.explain_at && std::ranges::none_of(processes_, runs_task)) {
       queue.explain_at = Instant::max();
+      const char* why = "Actors or placement groups hold that; troupe.init() can declare more";
+      if (shares_.is_elastic()) {
+        why = "No node has that free";
+      } else if (queue.demand.amounts.contains("GPU") && shares_.waits_for_other_runs()) {
+        why = "Other runs on this machine are using its GPUs";
+      }
       warn(task->definition->script,
-           fmt::format(
-               "{} waits for {}. {}", task->definition->name, queue.demand.text(),
-               shares_.is_elastic()
-                   ? "No node has that free"
-                   : "Actors or placement groups hold that; troupe.init() can declare more"));
+           fmt::format("{} waits for {}. {}", task->definition->name, queue.demand.text(), why));
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/process/device_claims.hpp"
 #include "actors/tasks/native_actors.hpp"
 #include "actors/tasks/task_table.hpp"
 
@@ -62,16 +63,20 @@ ShareTable::Supply supply_of(const pb::RunSpec& spec) {
 /// Runs the table on the driver's thread, beside the agent of an embedded script.
 class TaskManager {
 public:
-  TaskManager(UserPool& pool, const Registry& registry, std::unique_ptr<PythonAgent> agent)
+  TaskManager(UserPool& pool, const Registry& registry, std::unique_ptr<PythonAgent> agent,
+              const std::vector<std::string>& own_gpus)
       : pool_(pool),
         host_(pool.host()),
         spec_(host_->site().setup().run().spec()),
         agent_(std::move(agent)),
         errands_(agent_->errands()),
+        claims_(own_gpus),
         table_({host_->site().setup().id().run(),
                 supply_of(spec_),
                 {std::bind_front(&TaskManager::wish, this),
-                 std::bind_front(&TaskManager::release, this)},
+                 std::bind_front(&TaskManager::release, this),
+                 std::bind_front(&DeviceClaims::take, &claims_),
+                 std::bind_front(&DeviceClaims::keep_only, &claims_), own_gpus.size()},
                 [](std::string_view lines) { write_all(STDOUT_FILENO, lines); }}),
         natives_(pool, registry, [this, errands = errands_](AgentMail news) {
           errands->post(
@@ -205,6 +210,7 @@ private:
   const pb::RunSpec& spec_;
   std::unique_ptr<PythonAgent> agent_;
   std::shared_ptr<Errands> errands_;
+  DeviceClaims claims_;
   TaskTable table_;
   NativeActors natives_;
   bool expects_more_ = false;
@@ -220,9 +226,13 @@ public:
       ActorPool& pool, const std::optional<std::string>& /*state*/) override {
     auto& own = dynamic_cast<UserPool&>(pool);
     pb::PythonHello hello;
-    hello.set_offer(own.host()->site().setup().run().spec().local() ? params_.offer() : "");
-    TaskManager manager(own, registry_,
-                        TRY(PythonAgent::open(own.host(), params_.socket(), hello)));
+    std::vector<std::string> own_gpus;
+    if (own.host()->site().setup().run().spec().local()) {
+      hello.set_offer(params_.offer());
+      own_gpus.assign(params_.gpus().begin(), params_.gpus().end());
+    }
+    TaskManager manager(own, registry_, TRY(PythonAgent::open(own.host(), params_.socket(), hello)),
+                        own_gpus);
     TRY(manager.run());
     auto result = std::make_unique<pb::PythonResult>();
     result->set_tasks(static_cast<double>(manager.tasks_done()));

@@ -28,9 +28,19 @@ constexpr std::string_view python_usage =
     "Runs PYTHON_EXEC, or python3, with the package `troupe` importable.\n"
     "With --as-ray, `import ray` gives Troupe, in the script and in its workers.\n";
 
-/// What tasks may use of this machine, as JSON. `declared` outweighs what is found.
-Result<std::string> offer_of(const nlohmann::json& declared) {
-  const pb::NodeInfo node = declared.contains("GPU") ? bare_node() : TRY(describe_this_node({}));
+/// This machine, with the devices that this process's children will see in the same order. A script
+/// that declares its GPUs can do without their being found.
+Result<pb::NodeInfo> machine_for(const nlohmann::json& declared) {
+  Result<pb::NodeInfo> node =
+      declared.value("GPU", 1.0) == 0 ? bare_node() : describe_this_node({});
+  if (node) {
+    export_gpus(*node);
+  }
+  return node || !declared.contains("GPU") ? node : bare_node();
+}
+
+/// What tasks may use of the machine, as JSON. `declared` outweighs what is found.
+std::string offer_of(const pb::NodeInfo& node, const nlohmann::json& declared) {
   nlohmann::json amounts{
       {"CPU", usable_cpus()},
       {"memory", node.memory()},
@@ -64,8 +74,14 @@ Result<int> embed_for_script(Process& process, const nlohmann::json& request,
                              nlohmann::json experiment) {
   const auto [folder, claim] = TRY(claim_folder(experiment.at("name")));
   experiment["name"] = folder.filename();
-  experiment["actor"]["params"] = {{"socket", request.at("socket")},
-                                   {"offer", TRY(offer_of(request.at("offer")))}};
+  const pb::NodeInfo machine = TRY(machine_for(request.at("offer")));
+  nlohmann::json& params = experiment["actor"]["params"] = {
+      {"socket", request.at("socket")}, {"offer", offer_of(machine, request.at("offer"))}};
+  for (const pb::Device& device : machine.devices()) {
+    if (device.type() != pb::Device::TPU) {
+      params["gpus"].push_back(device.hardware_id());
+    }
+  }
   RunOptions options;
   options.file = "troupe.init()";
   options.text = experiment.dump();
@@ -118,7 +134,9 @@ Result<int> join_for_script(Process& process, const nlohmann::json& request,
   setup.mutable_run()->mutable_spec()->set_user(user_name());
   setup.set_folder(std::filesystem::current_path());
   pb::PythonHello hello;
-  hello.set_offer(request.contains("route") ? TRY(offer_of(request.at("offer"))) : "");
+  if (const nlohmann::json& declared = request.at("offer"); request.contains("route")) {
+    hello.set_offer(offer_of(TRY(machine_for(declared)), declared));
+  }
 
   TRY(process.start());
   ProcessSite site(process.runtime(), std::move(setup));

@@ -3,7 +3,7 @@ import os
 import subprocess
 
 import pytest
-from harness import Coordinator, Gate, Lab
+from harness import BUILD, Coordinator, Gate, Lab
 
 
 @pytest.fixture
@@ -31,6 +31,25 @@ def torch(lab):
             "needs PyTorch; use tools/test --all"
         )
     lab.environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture
+def machine(lab):
+    """Gives the lab's processes a /dev, a /proc and a /sys with these files."""
+    lab.environment["TROUPE_DEVICE_ROOT"] = str(lab.folder / "root")
+
+    def furnish(files):
+        for name, text in files.items():
+            (lab.folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
+            lab.write(f"root/{name}", text)
+
+    return furnish
+
+
+@pytest.fixture
+def nvidia(lab):
+    """Gives them a stand-in for NVIDIA's driver."""
+    lab.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/nvml")
 
 
 @pytest.fixture

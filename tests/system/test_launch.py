@@ -83,6 +83,7 @@ def test_a_warm_rank_sees_what_a_cold_one_does(lab, target):
             "OUT",
             "TROUPE_RUN",
             "TROUPE_CHANNEL",
+            "TROUPE_KEEPER",
             "TROUPE_OUTPUT_DIR",
             "JAX_COORDINATOR_ADDRESS",
             "JAX_COORDINATOR_BIND_ADDRESS",
@@ -109,7 +110,8 @@ def test_a_spare_imports_once_and_its_ranks_fail_as_cold_ones_do(lab):
         ("--rdzv_backend=etcd", "--rdzv-backend 'etcd' is not supported"),
         ("--logs-specs mine", "--logs-specs"),
         ("--event-log-handler console", "--event-log-handler"),
-        ("--rdzv-conf protocol=https", "'protocol=https' is not supported"),
+        ("--rdzv-conf store_type=file", "'store_type=file' is not supported"),
+        ("--rdzv-conf protocol", "must be KEY=VALUE"),
         ("--nnodes 3:2", "--nnodes must be a whole number from 3"),
         ("--nproc-per-node 0", "--nproc-per-node must be"),
         ("--max-restarts -1", "--max-restarts"),
@@ -129,6 +131,41 @@ def test_what_cannot_be_honoured_is_refused_by_name(lab, words, complaint):
     lab.write("a.py", "")
     assert complaint in lab.launch(*words.split(), "a.py").finish(2)["error"]
     assert not (lab.folder / "troupe-runs").exists()
+
+
+def test_an_unknown_rendezvous_key_is_passed_over_with_a_warning(lab):
+    lab.launch("--rdzv-conf=protocol=https", "--no-python", "true").finish()
+    assert "--rdzv-conf 'protocol' has no effect" in lab.stderr
+
+
+def test_pytorch_is_asked_how_many_devices_of_other_makers_there_are(lab, machine):
+    (lab.folder / "packages").mkdir()
+    lab.environment["PYTHONPATH"] = str(lab.folder / "packages")
+    lab.write(
+        "packages/torch.py",
+        """
+class xpu:
+    is_available = lambda: True
+    device_count = lambda: 3
+accelerator = xpu
+""",
+    )
+    for word in ("xpu", "auto"):
+        lab.launch(
+            f"--nproc-per-node={word}", "--no-python", "sh", "-c", f"echo >> {word}"
+        ).finish()
+        assert len(lab.lines(word)) == 3
+    error = lab.launch("--nproc-per-node=npu", "--no-python", "true").finish(2)["error"]
+    assert "PyTorch finds no such device" in error
+    assert "no attribute 'npu'" in error
+
+
+def test_a_rank_runs_its_users_own_sitecustomize(lab):
+    (lab.folder / "packages").mkdir()
+    lab.environment["PYTHONPATH"] = str(lab.folder / "packages")
+    lab.write("packages/sitecustomize.py", "mine = True")
+    lab.write("a.py", "import sys\nassert sys.modules['sitecustomize'].mine")
+    lab.launch("a.py").finish()
 
 
 def test_output_is_redirected_teed_and_filtered_as_by_torchrun(lab):

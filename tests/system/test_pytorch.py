@@ -120,6 +120,29 @@ main()
     assert json.loads(file.read_text())["message"]["message"] == "ValueError: bad batch"
 
 
+@pytest.mark.parametrize("newest", [False, True])
+@pytest.mark.parametrize("flags", [[], ["--warm-spares"]])
+def test_the_store_is_served_before_init_process_group(lab, request, flags, newest):
+    if newest:
+        request.getfixturevalue("ml_python")
+    lab.write(
+        "early.py",
+        """
+import datetime, os, torch.distributed as dist
+store = dist.TCPStore(
+    host_name=os.environ["MASTER_ADDR"], port=int(os.environ["MASTER_PORT"]), is_master=False,
+    wait_for_workers=False, timeout=datetime.timedelta(seconds=40))
+rank = int(os.environ["RANK"])
+store.set(f"from-{rank}", str(rank))
+assert int(store.get(f"from-{1 - rank}")) == 1 - rank
+dist.init_process_group("gloo")
+assert store.get("from-0") == b"0"
+dist.barrier()
+""",
+    )
+    lab.launch("--nproc-per-node=2", *flags, "early.py").finish()
+
+
 @pytest.mark.usefixtures("namespaces")
 @pytest.mark.parametrize("script", ["ordinary.py", "elastic.py"])
 def test_rank_zeros_node_is_lost_with_its_disk(lab, project, coordinator, script):

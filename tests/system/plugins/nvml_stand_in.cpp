@@ -1,5 +1,7 @@
 // Answers as NVIDIA's management library would for three GPUs, of which the last is of another
-// kind.
+// kind. With NVML_MIG, the second is cut into two slices. It also has two calls of CUDA's driver.
+
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
@@ -7,9 +9,22 @@
 
 namespace {
 
-std::array<unsigned, 3> devices{0, 1, 2};
+struct Device {
+  const char* name;
+  const char* uuid;
+};
 
-unsigned number_of(const void* device) { return *static_cast<const unsigned*>(device); }
+constexpr unsigned gpus = 3;
+constexpr int not_initialised = 3;
+constexpr int not_found = 6;
+
+std::array<Device, gpus + 2> devices{{{"NVIDIA A100-SXM4-80GB", "GPU-0e5c1a7-0000"},
+                                      {"NVIDIA A100-SXM4-80GB", "GPU-1e5c1a7-0000"},
+                                      {"Tesla T4", "GPU-2e5c1a7-0000"},
+                                      {"NVIDIA A100-SXM4-80GB MIG 1g.10gb", "MIG-a"},
+                                      {"NVIDIA A100-SXM4-80GB MIG 3g.40gb", "MIG-b"}}};
+
+pid_t initialised_in = 0;
 
 }  // namespace
 
@@ -20,24 +35,52 @@ int nvmlInit_v2() { return std::getenv("NVML_FAILS") != nullptr ? 9 : 0; }
 int nvmlShutdown() { return 0; }
 
 int nvmlDeviceGetCount_v2(unsigned* count) {
-  *count = devices.size();
+  *count = gpus;
   return 0;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void** device) {
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
   *device = &devices.at(index);
   return 0;
 }
 
-int nvmlDeviceGetName(void* device, char* name, unsigned size) {
-  return std::snprintf(name, size, "%s",
-                       number_of(device) < 2 ? "NVIDIA A100-SXM4-80GB" : "Tesla T4") < 0
-             ? 1
-             : 0;
+int nvmlDeviceGetName(const Device* device, char* name, unsigned size) {
+  return std::snprintf(name, size, "%s", device->name) < 0 ? 1 : 0;
 }
 
-int nvmlDeviceGetUUID(void* device, char* uuid, unsigned size) {
-  return std::snprintf(uuid, size, "GPU-%ue5c1a7-0000", number_of(device)) < 0 ? 1 : 0;
+/// Each test has GPUs of its own, so that tests that run side by side do not wait for each other.
+int nvmlDeviceGetUUID(const Device* device, char* uuid, unsigned size) {
+  const char* mark = std::getenv("TROUPE_TEST_MARK");
+  return std::snprintf(uuid, size, "%s%s", device->uuid, mark != nullptr ? mark : "") < 0 ? 1 : 0;
+}
+
+int nvmlDeviceGetMigMode(const Device* device, unsigned* mode, unsigned* pending_mode) {
+  *mode = *pending_mode = device == &devices[1] && std::getenv("NVML_MIG") != nullptr ? 1 : 0;
+  return 0;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(const Device* /*device*/, unsigned* count) {
+  *count = 7;
+  return 0;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(const Device* /*device*/, unsigned index, Device** slice) {
+  if (index != 0 && index != 2) {
+    return not_found;
+  }
+  *slice = &devices.at(gpus + (index / 2));
+  return 0;
+}
+
+/// It fails in a process that was forked after it.
+int cuInit(unsigned /*flags*/) {
+  initialised_in = initialised_in == 0 ? ::getpid() : initialised_in;
+  return initialised_in == ::getpid() ? 0 : not_initialised;
+}
+
+int cuDeviceGetCount(int* count) {
+  *count = gpus;
+  return initialised_in == ::getpid() ? 0 : not_initialised;
 }
 }
 // NOLINTEND(readability-identifier-naming)

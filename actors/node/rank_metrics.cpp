@@ -9,6 +9,7 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/scalar_rows.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/process/memory_guard.hpp"
 
 namespace troupe {
 namespace {
@@ -27,7 +28,7 @@ void RankMetrics::begin(const Path& folder, const Placeholders& values) {
   if (!assignment_.metrics().empty()) {
     reader_.emplace(assignment_, assignment_.processes(process_).rank(), folder, values);
     folder_watch_.emplace(assignment_, folder, values);
-    oom_kills_before_ = count_of_oom_kills();
+    oom_kills_before_ = memory_kills_nearby();
     next_poll_ = reader_->follows_files() ? Clock::now() + shortest_poll_interval : Instant::max();
   }
 }
@@ -88,7 +89,7 @@ void RankMetrics::end_reading(bool ended_by_itself, bool by_sigkill) {
     reader_->refuse_shared_model(*refusal);
   }
   folder_watch_.reset();
-  const bool by_the_kernel = by_sigkill && count_of_oom_kills() > oom_kills_before_;
+  const bool by_the_kernel = by_sigkill && memory_kills_nearby() > oom_kills_before_;
   notes_.change([&, &reader = *reader_](pb::AssignmentState& state) {
     pb::RankState& rank = *state.mutable_ranks(process_);
     reader.write_to(rank);

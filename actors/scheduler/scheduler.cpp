@@ -5,10 +5,14 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
 #include "actors/runtime/actor.hpp"
+#include "actors/scheduler/own_devices.hpp"
 #include "actors/scheduler/placement.hpp"
 
 namespace troupe {
 namespace {
+
+/// How often a run that waits for another run's device looks whether it is free.
+constexpr Duration device_poll = 200ms;
 
 class SchedulerActor final : public Actor<Scheduler> {
 public:
@@ -48,9 +52,10 @@ private:
         },
         [this](const pb::NodeHealth& health) { note_health(health); },
         [this](const pb::ExplainAllocation& question) {
-          return placement_.explain(question.request());
+          return own_devices_.explain(question.request());
         },
         [this](const pb::AllocationRequest& request, const AllocationHolder& holder) {
+          own_devices_.note(request);
           placement_.request({enrol(holder), request.token()}, request);
           if (!request.avoid_nodes().empty() && placement_.explain(request).impossible()) {
             pb::AllocationUnplaceable unplaceable;
@@ -95,6 +100,7 @@ private:
       info.set_draining(drained_.contains(info.name()));
     }
     members_.emplace(id, Member{info.name(), request.incarnation(), info.local(), link});
+    own_devices_.add_node(id, info);
     placement_.add_node(id, std::move(info));
     for (const pb::HeldAllocation& held : request.held()) {
       placement_.adopt({holder, held.token()}, id, held);
@@ -116,6 +122,7 @@ private:
       spdlog::info(reason);
       pb::AllocationRevoked revoked;
       revoked.set_node_lost(lost);
+      own_devices_.remove_node(member->first);
       revoke(placement_.remove_node(member->first), reason, revoked);
       member = members_.erase(member);
     }
@@ -197,7 +204,13 @@ private:
 
   void decide() {
     deciding_ = false;
-    const Placement::Decisions decisions = placement_.place(now());
+    const Placement::Decisions decisions = own_devices_.place(now());
+    if (own_devices_.is_waiting() && !std::exchange(polling_, true)) {
+      after(device_poll, [this] {
+        polling_ = false;
+        decide_soon();
+      });
+    }
     for (const auto& [token, allocations] : decisions.grants) {
       pb::AllocationGranted granted;
       granted.set_token(token.number);
@@ -228,6 +241,7 @@ private:
   }
 
   Placement placement_;
+  OwnDevices own_devices_{placement_};
   Members members_;
   /// Drained nodes by name, so that one stays drained when it joins again.
   std::set<std::string> drained_;
@@ -235,6 +249,7 @@ private:
   std::map<AllocationHolder, std::uint64_t> holder_numbers_;
   std::uint64_t next_holder_ = 0;
   bool deciding_ = false;
+  bool polling_ = false;
 };
 
 }  // namespace

@@ -22,10 +22,6 @@ constexpr Duration between_memory_checks = 100ms;
 constexpr std::uint64_t interpreter_memory = std::uint64_t{32} << 20;
 constexpr std::size_t longest_line = 65536;
 
-std::uint64_t kernel_memory_kills() {
-  return number_after(read_file("/proc/vmstat", 1 << 16).value_or(""), "oom_kill ");
-}
-
 std::string_view read_some(const Fd& from, bool& ended) {
   static thread_local std::vector<char> buffer(std::size_t{256} << 10);
   const ssize_t count = ::read(from.get(), buffer.data(), buffer.size());
@@ -73,7 +69,7 @@ PythonAgent::PythonAgent(std::shared_ptr<HostAccess> host, LocalSocket socket,
       socket_(std::move(socket)),
       object_socket_(std::move(object_socket)),
       poller_(::epoll_create1(EPOLL_CLOEXEC)),
-      memory_kills_(kernel_memory_kills()) {
+      memory_kills_(memory_kills_nearby()) {
   watch(socket_.fd.get(), [this] { admit_callers(); });
   watch(object_socket_.fd.get(), [this] { admit_object_callers(); });
   watch(errands_->fd(), [] {});
@@ -292,7 +288,7 @@ void PythonAgent::hear(const std::string& python) {
               " of memory that it had asked for");
     } else {
       const ExitStatus status = ExitStatus::from_wait(news.at("status"));
-      const bool starved = status.signal == SIGKILL && memory_kills_ < kernel_memory_kills();
+      const bool starved = status.signal == SIGKILL && memory_kills_ < memory_kills_nearby();
       memory_kills_ += starved ? 1 : 0;
       end(number, starved ? pb::PythonExit::OUT_OF_MEMORY : pb::PythonExit::OTHER,
           starved ? "was killed by the kernel, for lack of memory" : status.describe());

@@ -60,7 +60,11 @@ public:
         spdlog::warn("giving up: {}", signal.error().message);
         return 0;
       }
-      const std::optional<Signal> before_joining = TRY(std::move(signal));
+      if (!signal) {
+        // Its status tells systemd that starting it again would not help.
+        return bad_input("{}", signal.error().message);
+      }
+      const std::optional<Signal> before_joining = *signal;
       if (const std::optional<Signal> stop = before_joining ? before_joining : work()) {
         return exit_status_for(*stop);
       }

@@ -46,7 +46,7 @@ def test_intruders_are_dropped_and_healthy_workers_notice_nothing(lab, gate, coo
 
     lab.write("wrong.key", "0" * 64)
     intruder = lab.start("worker", "--coordinator", coordinator.address, "--key-file", "wrong.key")
-    assert "another cluster key" in intruder.finish(1)["error"]
+    assert "another cluster key" in intruder.finish(2)["error"]
 
     huge_frame = struct.pack(">BBBBIQQQ", 2, 0, 0, 0, 0xFFFF_FFFF, 0, 1, 1)
     noise = [random.Random(seed).randbytes(2000) for seed in range(50)]

@@ -203,8 +203,4 @@ void MetricReader::write_to(pb::RankState& state) const {
   state.set_out_of_memory(out_of_memory_);
 }
 
-std::uint64_t count_of_oom_kills() {
-  return number_after(read_file("/proc/vmstat", 1 << 16).value_or(""), "oom_kill ");
-}
-
 }  // namespace troupe

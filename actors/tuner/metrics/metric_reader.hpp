@@ -69,7 +69,4 @@ private:
   bool shared_model_ = false;
 };
 
-/// How many processes the kernel has killed for want of memory.
-std::uint64_t count_of_oom_kills();
-
 }  // namespace troupe

@@ -163,8 +163,11 @@ private:
                                 auto command) -> CLI::App& {
       CLI::App& added =
           add(name, description, [this, command] { return command(process_, endpoint_, record_); });
-      added.add_option("RUN", record_.run, "The run's name, or USER/NAME@N")
-          ->required(!is_one_of(name, {"status", "actors"}));
+      CLI::Option* run =
+          is_one_of(name, {"cancel", "rm"})
+              ? added.add_option("RUN", record_.runs, "Names, ids, or patterns such as 'sweep-*'")
+              : added.add_option("RUN", record_.run, "The run's name, or USER/NAME@N");
+      run->required(!is_one_of(name, {"status", "actors", "rm"}));
       added.add_option("--dir", record_.folder, "Where an embedded run lives [troupe-runs/NAME]")
           ->type_name("DIR");
       return added;
@@ -187,12 +190,18 @@ private:
         },
         "Only this trial, or `best`");
     logs.add_option("--attempt", record_.logs.attempt, "Only this attempt, counted from 1");
+    logs.add_option("-n,--tail", record_.logs.tail, "Only the last N lines of each log")
+        ->type_name("N")
+        ->check(CLI::Range(0, 1'000'000'000).description(""));
     add_one("report", "Write a run as one HTML file that needs nothing else", write_report)
         .add_option("-o,--output", record_.output, "[NAME@N.html]")
         ->type_name("FILE");
     add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
-    add_one("cancel", "Stop a run; the same `troupe run` resumes it", cancel_run);
-    add_one("rm", "Delete a run that has ended, with its logs and results", remove_run);
+    add_one("cancel", "Stop runs; the same `troupe run` resumes one", cancel_runs);
+    add_one("rm", "Delete runs that have ended, with their logs and results", remove_runs)
+        .add_option("--older-than", record_.older_than,
+                    "Only those that ended longer ago, such as 30d; without RUN, all of yours")
+        ->type_name("TIME");
   }
 
   void add_service() {

@@ -9,6 +9,7 @@
 #include "actors/base/text.hpp"
 #include "actors/coordinator/active_run.hpp"
 #include "actors/coordinator/admission.hpp"
+#include "actors/coordinator/housekeeping.hpp"
 #include "actors/coordinator/stored_runs.hpp"
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/run_record.hpp"
@@ -26,6 +27,7 @@ namespace {
 /// Within this time of its start, a coordinator has heard from the nodes that were redialling it.
 constexpr Duration joining_time = 3s;
 constexpr Duration summary_interval = 250ms;
+constexpr const char* shutting_down = "the coordinator is shutting down";
 
 class CoordinatorActor final : public Actor<Coordinator> {
 public:
@@ -44,10 +46,7 @@ private:
     start_job_manager(std::exchange(setup_, {}));
     return {
         [this](pb::Submit& request, const Client& client) -> Later<pb::Admission> {
-          once_open(is_embedded(request.spec()) && !request.only_watch(),
-                    [=, this, answer = answer_later<pb::Admission>()] {
-                      submit(request, client, answer);
-                    });
+          take_submission(request, client, answer_later<pb::Admission>());
           return {};
         },
         [this](const pb::StopRun& request) -> Later<pb::RunEnded> {
@@ -96,11 +95,14 @@ private:
         },
         [this](const pb::RemoveRun& request) -> Later<pb::Done> {
           once_open(false, [=, this, answer = answer_later<pb::Done>()] {
-            remove_run(*this, store_, artifacts_, runs_, request, answer);
+            remove_run(*this, store_, runs_, request, answer);
           });
           return {};
         },
-        [](const pb::Tidy&) { return pb::Done(); },
+        [this](const pb::Tidy&) -> Later<pb::Done> {
+          housekeeping_.tidy(answer_later<pb::Done>());
+          return {};
+        },
         [this](const pb::Drain& request) -> Later<pb::NodeList> {
           drain_durably(*this, store_, scheduler_, request, answer_later<pb::NodeList>());
           return {};
@@ -112,10 +114,16 @@ private:
         [this](const pb::ListTrials& request) { return delegate(store_, request); },
         [this](const pb::Renew& renewal) { return delegate(job_manager_, renewal); },
         [this](pb::AssignmentNews& news) { send(job_manager_, std::move(news)); },
-        [this](pb::WriteFiles& request) { return delegate(artifacts_, std::move(request)); },
+        [this](pb::WriteFiles& request) {
+          request.set_run_is_active(find(request.run()) != nullptr);
+          return delegate(artifacts_, std::move(request));
+        },
         [this](const pb::ListFiles& request) { return delegate(artifacts_, request); },
         [this](const pb::ReadFile& request) { return delegate(artifacts_, request); },
-        [this](pb::PutChunks& request) { return delegate(artifacts_, std::move(request)); },
+        [this](const pb::PutChunks& request) -> Later<pb::Digests> {
+          housekeeping_.put(request, answer_later<pb::Digests>());
+          return {};
+        },
         [this](const pb::Digests& request) { return delegate(artifacts_, request); },
         [this](const pb::KeepChunks& request) { return delegate(artifacts_, request); },
         [this](const pb::Progress& progress) { note_progress(progress); },
@@ -181,6 +189,7 @@ private:
   void open(bool recover, const Answer<pb::Done>& answer) {
     const auto finish = [this, answer] {
       opened_ = now();
+      housekeeping_.start();
       std::ranges::for_each(std::exchange(before_open_, {}),
                             [](const auto& callback) { callback(); });
       answer(pb::Done());
@@ -209,10 +218,20 @@ private:
 
   // ---- Starting runs
 
+  void take_submission(const pb::Submit& request, const Client& client,
+                       const Answer<pb::Admission>& answer) {
+    if (const auto then = housekeeping_.spare_until_answered(request.upload(), answer)) {
+      once_open(is_embedded(request.spec()) && !request.only_watch(),
+                [=, this] { submit(request, client, *then); });
+    } else {
+      answer(Failure(then.error()));
+    }
+  }
+
   void submit(const pb::Submit& request, const Client& client,
               const Answer<pb::Admission>& answer) {
     if (!shutdown_.empty()) {
-      answer(fail(Fault::unreachable, "the coordinator is shutting down"));
+      answer(fail(Fault::unreachable, shutting_down));
       return;
     }
     if (request.only_watch()) {
@@ -285,6 +304,9 @@ private:
     if (client) {
       add_watcher(run, client);
     }
+    if (setup->job.opened().has_stop()) {
+      run.stop = setup->job.opened().stop();
+    }
     const auto deferred = std::exchange(run.deferred, {});
     // A job that may have assignments out there has done its waiting, and must be there to adopt
     // them.
@@ -295,7 +317,7 @@ private:
       await_predecessors(run);
     }
     if (run.stop) {
-      stop(series, run.stop->status());
+      stop(series, run.stop->status(), std::string(run.stop->error()));
     }
     std::ranges::for_each(deferred, [](const auto& submission) { submission(); });
   }
@@ -389,7 +411,9 @@ private:
   // ---- Ending them
 
   void stop_by_name(const pb::StopRun& request, const Answer<pb::RunEnded>& answer) {
-    if (const Result<std::string> series = find_by_name(runs_, request)) {
+    if (!shutdown_.empty()) {
+      answer(fail(Fault::unreachable, shutting_down));
+    } else if (const Result<std::string> series = find_by_name(runs_, request)) {
       runs_.at(*series).awaiting_end.push_back(answer);
       stop(*series, request.status(), request.error());
     } else {
@@ -399,15 +423,19 @@ private:
 
   void stop(const std::string& series, pb::Run::Status status, const std::string& error = "") {
     ActiveRun& run = runs_.at(series);
-    run.stop.emplace().set_status(status);
-    run.stop->set_run(run.record.id());
-    run.stop->set_error(error);
+    pb::StopRun order;
+    order.set_run(run.record.id());
+    order.set_status(status);
+    order.set_error(error);
+    run.stop = order;
     const pb::RunSpec& spec = run.record.spec();
     if (status == pb::Run::INTERRUPTED && spec.experiment().has_job() && !is_embedded(spec)) {
       // Its nodes carry on, and the next coordinator adopts it.
-      forget(series, fail(Fault::unreachable, "the coordinator is shutting down"));
+      forget(series, fail(Fault::unreachable, shutting_down));
+    } else if (run.started && status != pb::Run::INTERRUPTED && !is_embedded(spec)) {
+      stop_durably(*this, store_, job_manager_, runs_, order);
     } else if (run.started) {
-      send(job_manager_, *run.stop);
+      send(job_manager_, order);
     } else if (run.setup) {
       end_unstarted(run, status, error);
     }
@@ -478,6 +506,7 @@ private:
   Store store_;
   ArtifactStore artifacts_;
   Scheduler scheduler_;
+  Housekeeping housekeeping_{*this, store_, artifacts_};
   /// Until the job manager has been started.
   CoordinatorSetup setup_;
   JobManager job_manager_;

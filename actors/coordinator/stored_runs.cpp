@@ -155,14 +155,36 @@ void list_actors(Actor<Coordinator>& self, const JobManager& job_manager, const 
   }
 }
 
-void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& /*artifacts*/,
-                const ActiveRuns& active, const pb::RemoveRun& request,
-                const Answer<pb::Done>& then) {
+void remove_run(Actor<Coordinator>& self, const Store& store, const ActiveRuns& active,
+                const pb::RemoveRun& request, const Answer<pb::Done>& then) {
   if (const Result<> unused = check_removable(active, request.run()); !unused) {
     then(Failure(unused.error()));
     return;
   }
   self.ask<pb::Done>(store, store_policy, then, request);
+}
+
+void stop_durably(Actor<Coordinator>& self, const Store& store, const JobManager& job_manager,
+                  ActiveRuns& active, const pb::StopRun& order) {
+  self.ask<pb::Done>(
+      store, store_policy,
+      [=, &self, &active](const Result<pb::Done>& stored) {
+        const ActiveRun* run = find_by_id(active, order.run());
+        if (run == nullptr || !run->stop) {
+          return;
+        }
+        // The run may be what fills the disk, so it stops all the same.
+        self.send(job_manager, order);
+        if (!stored) {
+          self.after(1s, [=, &self, &active] {
+            if (const ActiveRun* same = find_by_id(active, order.run());
+                same != nullptr && same->stop) {
+              stop_durably(self, store, job_manager, active, order);
+            }
+          });
+        }
+      },
+      order);
 }
 
 void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run) {

@@ -37,10 +37,12 @@ void list_runs(Actor<Coordinator>& self, const Store& store, ActiveRuns& active,
 void list_actors(Actor<Coordinator>& self, const JobManager& job_manager, const ActiveRuns& active,
                  pb::ListActors request, const Answer<pb::ActorList>& then);
 
-/// And the chunks that only it used.
-void remove_run(Actor<Coordinator>& self, const Store& store, const ArtifactStore& artifacts,
-                const ActiveRuns& active, const pb::RemoveRun& request,
-                const Answer<pb::Done>& then);
+void remove_run(Actor<Coordinator>& self, const Store& store, const ActiveRuns& active,
+                const pb::RemoveRun& request, const Answer<pb::Done>& then);
+
+/// Stores the order before the job manager gets it, so that a restart cannot undo it.
+void stop_durably(Actor<Coordinator>& self, const Store& store, const JobManager& job_manager,
+                  ActiveRuns& active, const pb::StopRun& order);
 
 /// Unless the run has ended.
 void save_summary(Actor<Coordinator>& self, const Store& store, ActiveRun* run);

@@ -4,7 +4,9 @@
 
 #include <array>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/net/descriptors.hpp"
 #include "messages/wire.pb.h"
 #include "troupe/version.hpp"
 
@@ -18,6 +20,8 @@ Handshake::Handshake(Connection connection, const std::string& own_node)
   hello.set_protocol(protocol_version);
   hello.set_release(std::string(release));
   hello.set_node(own_node);
+  hello.set_scarce_descriptors(descriptors_at(fd()) == Descriptors::plenty ? 0
+                                                                           : descriptor_limit());
   unsent_ = static_cast<char>(hello.ByteSizeLong()) + hello.SerializeAsString();
 }
 
@@ -83,6 +87,7 @@ Result<> Handshake::check_hello() {
                 quote(hello.release()), hello.protocol(), release, protocol_version);
   }
   peer_.node = hello.node();
+  peer_.scarce_descriptors = hello.scarce_descriptors();
   return {};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "actors/net/connection.hpp"
@@ -13,6 +14,8 @@ struct Peer {
   Connection connection;
   /// The node id that it announced. Empty on a local socket.
   std::string node = {};
+  /// If it is short of file descriptors, its limit on them. Else 0.
+  std::uint64_t scarce_descriptors = 0;
 };
 
 /// What a TCP connection goes through before any actor hears from it: TLS, then a Hello each way.

@@ -4,10 +4,13 @@
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <vector>
 
+#include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/net/descriptors.hpp"
 #include "actors/net/frames.hpp"
 #include "actors/net/sockets.hpp"
 #include "messages/service.pb.h"
@@ -39,14 +42,16 @@ Listener::~Listener() {
 
 void Listener::run() {
   while (!stop_.requested()) {
-    std::vector<pollfd> watched{{stop_.fd(), POLLIN, 0}, {socket_.get(), POLLIN, 0}};
+    const bool paused = Clock::now() < paused_until_;
+    std::vector<pollfd> watched{{stop_.fd(), POLLIN, 0}, {paused ? -1 : socket_.get(), POLLIN, 0}};
     for (const Caller& caller : callers_) {
       watched.push_back(caller.handshake
                             ? pollfd{caller.handshake->fd(), caller.handshake->poll_events(), 0}
                             : pollfd{caller.socket.get(), POLLIN, 0});
     }
-    ::poll(watched.data(), watched.size(),
-           callers_.empty() ? -1 : milliseconds_until(callers_.front().deadline));
+    const Instant wake = std::min(paused ? paused_until_ : Instant::max(),
+                                  callers_.empty() ? Instant::max() : callers_.front().deadline);
+    ::poll(watched.data(), watched.size(), milliseconds_until(wake));
 
     const Instant now = Clock::now();
     auto entry = watched.begin() + 2;
@@ -60,13 +65,44 @@ void Listener::run() {
   }
 }
 
+bool Listener::make_room() {
+  // A real caller is through its handshake in a moment, so silent ones cannot keep it out.
+  constexpr Duration fair_turn = 1s;
+  while (descriptors_now() == Descriptors::reserved) {
+    if (callers_.empty() ||
+        callers_.front().deadline - Handshake::time_limit + fair_turn > Clock::now()) {
+      return false;
+    }
+    note_refusal(callers_.front().address, "it was slow, and file descriptors are scarce");
+    callers_.pop_front();
+  }
+  return true;
+}
+
+/// The connection stays pending, so without a pause this thread would spin.
+void Listener::pause() {
+  const Instant now = Clock::now();
+  paused_until_ = now + 20ms;
+  if (callers_.empty() && (shortage_told_ == Instant() || now - shortage_told_ > 1min)) {
+    shortage_told_ = now;
+    spdlog::warn(
+        "new connections wait, as this process is near its limit of {} file descriptors; raise "
+        "that with `ulimit -n`, or with LimitNOFILE under systemd",
+        descriptor_limit());
+  }
+}
+
 void Listener::accept_callers() {
   for (std::size_t i = 0; i < accepts_per_turn; ++i) {
+    if (tls_ && !make_room()) {
+      // Only the first turn knows that somebody is waiting.
+      i == 0 ? pause() : void();
+      return;
+    }
     Fd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket) {
       if (errno == EMFILE || errno == ENFILE) {
-        // The connection stays pending, so without a pause this thread would spin.
-        wait_for(stop_.fd(), POLLIN, Clock::now() + 100ms);
+        pause();
       }
       return;
     }

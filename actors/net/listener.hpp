@@ -38,6 +38,9 @@ private:
 
   void run();
   void accept_callers();
+  /// Whether another connection over TCP would leave this process enough file descriptors.
+  bool make_room();
+  void pause();
   /// Advances the caller's handshake. Returns whether that has ended, in success or in failure.
   bool serve(Caller& caller);
   /// These two read the first bytes, and either begin the handshake or deal with the caller.
@@ -50,6 +53,9 @@ private:
   std::string own_node_;
   std::function<void(Peer)> on_peer_;
   std::list<Caller> callers_;
+  /// Until then, new callers wait in the kernel's queue.
+  Instant paused_until_;
+  Instant shortage_told_;
   Instant quiet_until_;
   std::size_t refusals_logged_ = 0;
   Cancellation stop_;

@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <mutex>
+#include <thread>
 
+#include "actors/base/output.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
 
@@ -18,11 +19,15 @@ constexpr std::size_t longest_held_line = std::size_t{64} << 10;
 
 Result<RankConsole> RankConsole::open(const OwnLaunch& launch,
                                       const pb::StartAssignment& assignment,
-                                      const pb::ProcessPlan& process) {
+                                      const pb::ProcessPlan& process, const Cancellation& stop) {
   const std::uint32_t local = process.local_rank();
   const Path trial = assignment.has_trial() ? "trial_" + JobId::of(assignment.id()).name() : "";
   const Path attempt = launch.logs / trial / fmt::format("attempt_{}", assignment.restarts());
   RankConsole console;
+  console.stop_ = &stop;
+  if (assignment.job().has_time_limit()) {
+    console.time_limit_ = Clock::now() + from_seconds(assignment.job().time_limit());
+  }
   if (!launch.logs.empty()) {
     console.folder_ = attempt / std::to_string(local);
     TRY(make_folders(console.folder_));
@@ -98,9 +103,13 @@ void RankConsole::show(int stream, std::string_view text) {
       write_all(state.filtered.get(), std::string_view(shown).substr(start));
     }
   }
-  static std::mutex one_at_a_time;
-  const std::scoped_lock lock(one_at_a_time);
-  write_all(stream, shown);
+  for (Output& output = Output::of(stream); !output.offer(shown);
+       std::this_thread::sleep_for(10ms)) {
+    if (stop_->requested() || Clock::now() >= time_limit_) {
+      output.say(shown);
+      return;
+    }
+  }
 }
 
 }  // namespace troupe

@@ -7,14 +7,17 @@
 
 #include "actors/node/own_launch.hpp"
 #include "messages/jobs.pb.h"
+#include "troupe/time.hpp"
 
 namespace troupe {
 
 /// Sends one rank's output where torchrun would: to the launcher's own streams, to files, or both.
 class RankConsole {
 public:
+  /// If the launcher's output is so far behind that it cannot be kept, printing waits for it. That
+  /// holds the rank back, but only until `stop` is requested or its time is up.
   static Result<RankConsole> open(const OwnLaunch& launch, const pb::StartAssignment& assignment,
-                                  const pb::ProcessPlan& process);
+                                  const pb::ProcessPlan& process, const Cancellation& stop);
 
   /// Of this rank in this attempt, if logs are kept.
   [[nodiscard]] const Path& folder() const { return folder_; }
@@ -41,6 +44,8 @@ private:
 
   void show(int stream, std::string_view text);
 
+  const Cancellation* stop_ = nullptr;
+  Instant time_limit_ = Instant::max();
   Path folder_;
   std::array<Stream, 2> streams_;
 };

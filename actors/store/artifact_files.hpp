@@ -13,5 +13,7 @@ Result<pb::Chunk> serve(const Path& store, const pb::ReadFile& request);
 Result<pb::Digests> serve(const Path& store, const pb::PutChunks& request);
 Result<pb::Chunks> serve(const Path& store, const pb::Digests& request);
 Result<pb::Done> serve(const Path& store, const pb::KeepChunks& request);
+/// Looks into the folder of every run.
+void free_partial_files(const Path& store, const pb::KeepChunks& request);
 
 }  // namespace troupe

@@ -6,6 +6,8 @@
 namespace troupe {
 namespace {
 
+constexpr Duration between_looks_for_partial_files = 1h;
+
 class ArtifactStoreActor final : public Actor<ArtifactStore> {
 public:
   ArtifactStoreActor(caf::actor_config& config, Services& node, Path folder)
@@ -18,11 +20,24 @@ private:
   auto on_disk() {
     return [this](Request& request) -> Later<Reply> {
       disk_ = disk_ ? std::move(disk_) : make_executor("artifacts");
+      if constexpr (std::is_same_v<Request, pb::KeepChunks>) {
+        free_partial_files_if_due(request);
+      }
       offload(
           *disk_, [folder = folder_, asked = std::move(request)] { return serve(folder, asked); },
           answer_later<Reply>());
       return {};
     };
+  }
+
+  void free_partial_files_if_due(const pb::KeepChunks& request) {
+    if (now() >= next_look_) {
+      next_look_ = now() + between_looks_for_partial_files;
+      offload(
+          *disk_,
+          [folder = folder_, request] { return free_partial_files(folder, request), Result<>(); },
+          [](const Result<>&) {});
+    }
   }
 
   Behavior make_behavior() override {
@@ -34,6 +49,7 @@ private:
   void release() override { disk_.reset(); }
 
   Path folder_;
+  Instant next_look_;
   std::unique_ptr<Executor> disk_;
 };
 

@@ -2,27 +2,27 @@
 
 #include <SQLiteCpp/Transaction.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 
 #include <algorithm>
 
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/trial_rows.hpp"
+#include "actors/store/catalog_statements.hpp"
 #include "actors/store/resumption.hpp"
 
 namespace troupe {
 namespace {
 
-/// Covers the database, the checkpoints and the folders' layout. Format 2 adds the tables `removed`
-/// and `briefs`, takes trials out of the runs' records, and keeps secrets from other users.
+/// Covers the database, the checkpoints and the folders' layout. Format 2 adds the tables
+/// `removed`, `briefs` and `stops`, takes trials out of the runs' records, and keeps secrets from
+/// other users.
 constexpr std::int64_t format_version = 2;
 constexpr std::int64_t rows_per_page = 200;
 constexpr std::size_t bytes_per_page = std::size_t{1} << 20;
-/// The table `trials` has a row for each of a run's trials, by its number, and these two beside
-/// them.
-constexpr std::int64_t assigned_nodes_row = -1;
-constexpr std::int64_t best_row = -2;
+/// Finds the latest run of a series. Keys would not do, as a run that is restored gets a new one.
+constexpr const char* latest_key =
+    "(SELECT key FROM runs WHERE id = ?1 OR series = ?1 ORDER BY length(id) DESC, id DESC LIMIT 1)";
 
 // A trial gets a new `revision` whenever it is written, by which readers ask for what has changed.
 constexpr const char* schema = R"(
@@ -54,45 +54,19 @@ constexpr const char* schema = R"(
     UNIQUE (run, trial));
   CREATE INDEX IF NOT EXISTS trials_by_revision ON trials (run, revision);
   CREATE TABLE IF NOT EXISTS pending (run INTEGER PRIMARY KEY REFERENCES runs, request BLOB NOT NULL);
+  CREATE TABLE IF NOT EXISTS stops (run INTEGER PRIMARY KEY REFERENCES runs, request BLOB NOT NULL);
   CREATE TABLE IF NOT EXISTS drained (node TEXT PRIMARY KEY);
   CREATE TABLE IF NOT EXISTS removed (series TEXT PRIMARY KEY, version INTEGER NOT NULL);
 )";
 
-/// Calls `work`, and turns what SQLiteCpp throws into an error that names the database's file.
-template <class Work>
-std::invoke_result_t<Work> using_file(const Path& file, const Work& work) {
-  try {
-    return work();
-  } catch (const SQLite::Exception& error) {
-    const int code = error.getErrorCode();
-    return fail("cannot use {}: {}{}", file.string(), error.what(),
-                code == SQLITE_CORRUPT || code == SQLITE_NOTADB
-                    ? "; restore it from a backup, or choose another --dir"
-                    : "");
-  }
-}
-
-/// Adds to the types that SQLiteCpp binds: a message is a blob, and an empty optional is NULL.
-template <class Value>
-void bind_value(SQLite::Statement& statement, int index, const Value& value) {
-  if constexpr (std::is_base_of_v<google::protobuf::Message, Value>) {
-    const std::string bytes = value.SerializeAsString();
-    statement.bind(index, bytes.data(), static_cast<int>(bytes.size()));
-  } else if constexpr (std::is_same_v<Value, std::optional<double>>) {
-    value ? statement.bind(index, *value) : statement.bind(index);
-  } else if constexpr (std::is_integral_v<Value>) {
-    statement.bind(index, static_cast<std::int64_t>(value));
-  } else {
-    statement.bind(index, value);
-  }
-}
-
 }  // namespace
 
-Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& migrate_folder) {
+Result<Catalog> Catalog::open_as_it_is(const Path& file,
+                                       const std::function<void()>& migrate_folder,
+                                       Damage& damage) {
   // It holds the environments of runs, which may hold secrets.
   TRY(open_file(file, O_RDWR | O_CREAT, 0600));
-  return using_file(file, [&]() -> Result<Catalog> {
+  return using_file(file, damage, [&]() -> Result<Catalog> {
     SQLite::Database database(file.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_NOMUTEX);
     // Exclusive before WAL, so that SQLite needs no shared memory, which NFS cannot give.
     database.exec("PRAGMA locking_mode = EXCLUSIVE");
@@ -101,57 +75,33 @@ Result<Catalog> Catalog::open(const Path& file, const std::function<void()>& mig
       return bad_input("{} has format {}, from a later Troupe; this one reads up to format {}",
                        file.string(), version, format_version);
     }
+    if (version < format_version) {
+      // This takes effect in a file that has no tables yet, or at the next VACUUM.
+      database.exec("PRAGMA auto_vacuum = INCREMENTAL");
+    }
     database.exec(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; "
+        "PRAGMA journal_size_limit = 8388608");
     if (version > 0 && version < format_version) {
       migrate_folder();
       // Free pages may hold the environments of ended runs. This fails on a full disk, harmlessly.
       database.tryExec("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
     }
     Catalog catalog(std::move(database));
-    TRY(catalog.transaction([&] { return catalog.upgrade_tables(version); }));
+    const Result<> upgraded = catalog.transaction([&] { return catalog.upgrade_tables(version); });
+    damage = catalog.damage_;
+    TRY(upgraded);
     return catalog;
   });
 }
 
 Result<> Catalog::transaction(const std::function<Result<>()>& body) {
-  return using_file(database_.getFilename(), [&]() -> Result<> {
+  return using_file(file(), damage_, [&]() -> Result<> {
     SQLite::Transaction open(database_, SQLite::TransactionBehavior::IMMEDIATE);
     TRY(without_throwing(body));
     open.commit();
     return {};
   });
-}
-
-template <class... Values>
-Result<> Catalog::query(const std::string& sql, const OnRow& on_row, const Values&... values) {
-  return using_file(database_.getFilename(), [&]() -> Result<> {
-    SQLite::Statement& statement = statements_.try_emplace(sql, database_, sql).first->second;
-    statement.tryReset();
-    [[maybe_unused]] int index = 0;
-    (bind_value(statement, ++index, values), ...);
-    while (statement.executeStep()) {
-      on_row(statement);
-    }
-    return {};
-  });
-}
-
-template <class... Values>
-Result<> Catalog::execute(const std::string& sql, const Values&... values) {
-  return query(sql, [](const SQLite::Statement&) {}, values...);
-}
-
-template <class Message, class Take, class... Values>
-Result<> Catalog::read(const std::string& sql, const Take& take, const Values&... values) {
-  bool sound = true;
-  const auto parse = [&](const SQLite::Statement& row) {
-    Message message;
-    sound = sound && message.ParseFromString(row.getColumn(0).getString());
-    take(std::move(message), row.getColumn(1).getInt64());
-  };
-  TRY(query(sql, parse, values...));
-  return sound ? Result<>() : fail("a record in {} is damaged", database_.getFilename());
 }
 
 Result<> Catalog::upgrade_tables(std::int64_t version) {
@@ -168,16 +118,15 @@ Result<> Catalog::upgrade_tables(std::int64_t version) {
                   "SELECT run, CASE unit WHEN 1000000 THEN {} ELSE unit END, record FROM units; "
                   "DROP TABLE units",
                   best_row));
-  std::vector<std::string> ids;
-  TRY(query("SELECT id FROM runs",
-            [&](const SQLite::Statement& row) { ids.push_back(row.getColumn(0).getString()); }));
-  for (const std::string& id : ids) {
+  for (const std::string& id : TRY(ids())) {
     pb::Run run;
-    TRY(read<pb::Run>(
-        "SELECT record, key FROM runs WHERE id = ?",
-        [&](pb::Run stored, std::int64_t) { run = std::move(stored); }, id));
-    drop_old_trials(run);
-    TRY(put(run));
+    // A damaged record is left for `drop_damaged_records`.
+    if (read<pb::Run>(
+            "SELECT record, key FROM runs WHERE id = ?",
+            [&](pb::Run stored, std::int64_t) { run = std::move(stored); }, id)) {
+      drop_old_trials(run);
+      TRY(put(run));
+    }
   }
   return {};
 }
@@ -194,7 +143,7 @@ Result<> Catalog::put(const pb::Run& run) {
 Result<std::optional<pb::Run>> Catalog::latest_of(const std::string& series) {
   std::optional<pb::Run> latest;
   TRY(read<pb::Run>(
-      "SELECT record, key FROM runs WHERE series = ? ORDER BY key DESC LIMIT 1",
+      fmt::format("SELECT record, key FROM runs WHERE key = {}", latest_key),
       [&](pb::Run run, std::int64_t) { latest = std::move(run); }, series));
   return latest;
 }
@@ -218,9 +167,8 @@ Result<pb::RunList> Catalog::list(const pb::ListRuns& request) {
   // The user's own run of that name comes before one that has no user.
   for (const std::string& name : {request.user() + "/" + request.run(), request.run()}) {
     TRY(read<pb::Run>(
-        fmt::format("SELECT record, 0 FROM {} WHERE rowid = "
-                    "(SELECT max(key) FROM runs WHERE id = ?1 OR series = ?1)",
-                    request.brief() ? "briefs" : "runs"),
+        fmt::format("SELECT record, 0 FROM {} WHERE rowid = {}",
+                    request.brief() ? "briefs" : "runs", latest_key),
         [&](pb::Run run, std::int64_t) { *list.add_runs() = std::move(run); }, name));
     if (!list.runs().empty()) {
       return list;
@@ -234,7 +182,7 @@ Result<> Catalog::remove(const std::string& id) {
   const std::string series = series_of(id);
   TRY(execute("INSERT OR REPLACE INTO removed VALUES (?, ?)", series,
               TRY(last_version_of(series))));
-  for (const char* table : {"metrics", "validations", "trials", "briefs", "pending"}) {
+  for (const char* table : tables_of_runs) {
     TRY(execute(fmt::format("DELETE FROM {} WHERE run = ?", table), key));
   }
   return execute("DELETE FROM runs WHERE key = ?", key);
@@ -334,12 +282,48 @@ Result<> Catalog::read_job(const std::string& id, pb::OpenedRun& opened) {
 
 Result<> Catalog::set_pending(const std::string& id, const pb::OpenRun* request) {
   const std::int64_t key = TRY(key_of(id));
+  TRY(execute("DELETE FROM stops WHERE run = ?", key));
   return request == nullptr
              ? execute("DELETE FROM pending WHERE run = ?", key)
              : execute("INSERT OR REPLACE INTO pending VALUES (?, ?)", key, *request);
 }
 
+Result<std::set<std::string>> Catalog::ids() {
+  std::set<std::string> all;
+  TRY(query("SELECT id FROM runs",
+            [&](const SQLite::Statement& row) { all.insert(row.getColumn(0).getString()); }));
+  return all;
+}
+
+Result<std::set<std::string>> Catalog::pending_ids() {
+  std::set<std::string> pending;
+  TRY(query("SELECT id FROM pending JOIN runs ON key = run",
+            [&](const SQLite::Statement& row) { pending.insert(row.getColumn(0).getString()); }));
+  return pending;
+}
+
+Result<> Catalog::put_stop(const pb::StopRun& stop) {
+  return execute("INSERT OR IGNORE INTO stops SELECT run, ?2 FROM pending WHERE run = ?1",
+                 TRY(key_of(stop.run())), stop);
+}
+
+Result<> Catalog::read_stop(const std::string& id, pb::OpenedRun& opened) {
+  return query(
+      "SELECT request FROM stops WHERE run = ?",
+      [&](const SQLite::Statement& row) {
+        // Even a damaged row shows that somebody wanted the run stopped.
+        if (pb::StopRun& stop = *opened.mutable_stop();
+            !parse_record(row.getColumn(0), stop) || stop.status() != pb::Run::FAILED) {
+          stop.Clear();
+          stop.set_status(pb::Run::CANCELLED);
+        }
+      },
+      TRY(key_of(id)));
+}
+
 Result<> Catalog::erase_deleted() {
+  // This needs room for its log. Without it, the free pages are at least used again.
+  database_.tryExec("PRAGMA incremental_vacuum");
   // secure_delete has zeroed them in the newest pages, but the log still has the earlier pages.
   return execute("PRAGMA wal_checkpoint(TRUNCATE)");
 }

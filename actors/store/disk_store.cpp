@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -15,7 +15,6 @@
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
-#include "actors/store/catalog.hpp"
 #include "actors/store/checkpoints.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/input_changes.hpp"
@@ -25,31 +24,15 @@
 #include "actors/store/resumption.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
+#include "actors/store/store_folder.hpp"
 #include "actors/store/summaries.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr off_t max_output_size = off_t{256} << 20;
-
-/// The kernel drops the lock however its holder dies, so a stale file is harmless.
-Result<Fd> lock_folder(const Path& folder, std::string_view advice) {
-  const Path file = folder / "lock";
-  Fd lock = TRY(open_file(file, O_RDWR | O_CREAT));
-  struct flock whole = {};
-  whole.l_type = F_WRLCK;
-  if (::fcntl(lock.get(), F_OFD_SETLK, &whole) != 0) {
-    if (errno != EAGAIN && errno != EACCES) {
-      return system_failure(fmt::format("cannot lock {}", file.string()));
-    }
-    const std::string holder(trim(read_file(file, 1024).value_or("")));
-    return bad_input("{} is in use by {}; {}", folder.string(),
-                     holder.empty() ? "another process" : holder, advice);
-  }
-  std::ignore = ::ftruncate(lock.get(), 0);
-  write_all(lock.get(), fmt::format("process {} on {}\n", ::getpid(), host_name()));
-  return lock;
-}
+/// So long after a run has ended, its `files` are still worth not sending again.
+constexpr double seconds_cached = 7 * 86400;
 
 Result<> append_output(const Path& file, std::string_view text) {
   const Fd log = TRY(open_file(file, O_WRONLY | O_CREAT | O_APPEND, 0600));
@@ -101,13 +84,18 @@ bool objective_may_differ(const pb::Run& run, const pb::RunSpec& spec) {
 
 class DiskStore final : public RunStore {
 public:
-  DiskStore(Path folder, Fd lock, Catalog catalog, const Registry& registry)
-      : folder_(std::move(folder)),
-        lock_(std::move(lock)),
-        catalog_(std::move(catalog)),
+  DiskStore(StoreFolder home, const Registry& registry)
+      : home_(std::move(home)),
+        folder_(home_.path()),
+        catalog_(home_.catalog()),
         registry_(registry) {}
 
+  Result<bool> repair() override { return home_.repair(); }
+
   Result<pb::OpenedRun> open(const pb::OpenRun& request) override {
+    // A run that could not be stored for good is not taken on.
+    TRY(make_folders(folder_));
+    TRY(repair());
     pb::Submit submit = request.submit();
     const std::string series = series_of(submit.spec());
     std::optional<pb::Run> latest = TRY(catalog_.latest_of(series));
@@ -118,14 +106,17 @@ public:
       pb::ListRuns question;
       question.set_run(submit.rejoin());
       const pb::Run watched = TRY(list(question)).runs(0);
-      if (!latest || watched.id() != latest->id() ||
+      if (!latest || watched.id() != latest->id() || watched.cannot_resume() ||
           (!is_active(watched) && watched.status() != pb::Run::INTERRUPTED)) {
         admission.set_kind(pb::Admission::ALREADY_ENDED);
         run = watched;
         return opened;
       }
+      TRY(catalog_.read_stop(watched.id(), opened));
     }
-
+    if (latest && latest->cannot_resume()) {
+      latest.reset();
+    }
     if (latest) {
       relate_inputs(*latest, submit);
     }
@@ -211,9 +202,13 @@ public:
       // Its request held the environment of its submitter. The run has ended even if this fails.
       std::ignore = catalog_.erase_deleted();
     }
-    summarized_.erase(run.id());
-    return is_embedded(run.spec()) ? publish_run(folder_of(run.id()), run, rows()) : Result<>();
+    open_.erase(run.id());
+    TRY(publish(run, is_embedded(run.spec()) ? rows() : nullptr));
+    std::filesystem::remove(cancel_request_of(run), ignored);
+    return {};
   }
+
+  Result<> save_stop(const pb::StopRun& stop) override { return catalog_.put_stop(stop); }
 
   Result<> save_trials(const pb::SaveTrials& changes) override {
     for (const auto& [id, changed] : changes.runs()) {
@@ -228,19 +223,23 @@ public:
       return {};
     }));
     for (const auto& [id, changed] : changes.runs()) {
-      if (summarized_.contains(id)) {
-        append_trials(folder_of(id), changed);
+      if (const auto run = open_.find(id); run != open_.end()) {
+        append_trials(folder_of(id), changed, run->second);
       }
     }
     return {};
   }
 
   Result<> save_summary(const pb::Run& run) override {
-    return summarized_.contains(run.id()) ? write_summary(folder_of(run.id()), run) : Result<>();
+    return open_.contains(run.id()) ? write_summary(folder_of(run.id()), run) : Result<>();
   }
 
   Result<> set_drained(const pb::Drain& drain) override { return catalog_.set_drained(drain); }
-  Result<pb::Recalled> recall() override { return catalog_.recall(); }
+
+  Result<pb::Recalled> recall() override {
+    TRY(home_.check_all());
+    return catalog_.recall();
+  }
 
   Result<pb::RunList> list(const pb::ListRuns& request) override {
     pb::RunList page = TRY(catalog_.list(request));
@@ -254,19 +253,38 @@ public:
     return catalog_.list_trials(request);
   }
 
-  Result<pb::KeepChunks> remove(const std::string& id) override {
+  Result<> remove(const std::string& id) override {
     TRY(catalog_.key_of(id));
     // The folder first, so that an interrupted removal can be repeated.
-    std::filesystem::remove_all(TRY(run_folder(folder_, id)));
+    TRY(remove_run_folder(TRY(run_folder(folder_, id))));
     TRY(catalog_.transaction([&] { return catalog_.remove(id); }));
     std::ignore = catalog_.erase_deleted();
-    pb::KeepChunks kept;
+    return {};
+  }
+
+  Result<pb::KeepChunks> list_needs() override {
+    const std::set<std::string> pending = TRY(catalog_.pending_ids());
+    pb::KeepChunks needs;
     TRY(for_each_run([&](const pb::ListRuns& request) { return catalog_.list(request); },
-                     [&](const pb::Run& run) { *kept.add_trees() = run.spec().tree(); }));
-    return kept;
+                     [&](const pb::Run& run) {
+                       if (open_.contains(run.id()) || pending.contains(run.id())) {
+                         needs.add_active_runs(run.id());
+                         *needs.add_trees() = run.spec().tree();
+                       } else if (wall_time() - std::max(run.submitted(), run.ended()) <
+                                  seconds_cached) {
+                         *needs.add_cached_trees() = run.spec().tree();
+                       }
+                     }));
+    return needs;
   }
 
 private:
+  /// A standing coordinator's copies are only against damage, and not worth failing for.
+  Result<> publish(const pb::Run& run, const TrialPages& pages) {
+    const Result<> published = publish_run(folder_of(run.id()), run, pages);
+    return is_embedded(run.spec()) ? published : Result<>();
+  }
+
   TrialPages rows() {
     return [this](const pb::ListTrials& request) { return list_trials(request); };
   }
@@ -491,8 +509,9 @@ private:
                          const std::string& settings) {
     const pb::Run& run = opened.admission().run();
     const bool resubmitted = request.submit().rejoin() != run.id();
+    TRY(make_folders(folder_of(run.id())));
     if (resubmitted) {
-      std::filesystem::remove(folder_of(run.id()) / "cancel");
+      std::filesystem::remove(cancel_request_of(run));
       TRY(write_file(folder_of(run.id()) / "experiment.json", {settings}, 0600));
     }
     TRY(catalog_.transaction([&]() -> Result<> {
@@ -515,19 +534,16 @@ private:
     TRY(begin_metric_files(run));
     TRY(make_folders(folder_of(run.id()) / "logs"));
     protect_run_folder(folder_of(run.id()));
-    if (!is_embedded(run.spec())) {
-      return {};
-    }
-    summarized_.insert(run.id());
-    return publish_run(folder_of(run.id()), run, rows());
+    open_[run.id()] = publishes_whole_rows(run.spec());
+    return publish(run, rows());
   }
 
-  Path folder_;
-  Fd lock_;
-  Catalog catalog_;
+  StoreFolder home_;
+  const Path& folder_;
+  Catalog& catalog_;
   const Registry& registry_;
-  /// The embedded runs that have not ended.
-  std::set<std::string> summarized_;
+  /// The runs that have not ended, each with whether it publishes whole rows.
+  std::map<std::string, bool> open_;
   /// By the id of an open service: what it starts from, until it has saved a checkpoint; and the
   /// totals of its latest checkpoint.
   std::map<std::string, pb::Checkpoint> starts_;
@@ -538,22 +554,7 @@ private:
 
 Result<std::unique_ptr<RunStore>> open_disk_store(const Path& folder, const Registry& registry,
                                                   std::string_view advice) {
-  const Path root = std::filesystem::absolute(folder).lexically_normal();
-  TRY(make_folders(root));
-  Fd lock = TRY(lock_folder(root, advice));
-  protect_store(root);
-  Catalog catalog = TRY(Catalog::open(root / "state.db", [&] {
-    // Format 1 left these readable by all.
-    for (const char* pattern : {"*@*", "runs/*/*@*"}) {
-      for (const std::string& name : matching_files(root, pattern)) {
-        protect_run_folder(root / name);
-      }
-    }
-    for (const std::string& name : matching_files(root, "chunks/*/*")) {
-      make_private(root / name);
-    }
-  }));
-  return std::make_unique<DiskStore>(root, std::move(lock), std::move(catalog), registry);
+  return std::make_unique<DiskStore>(TRY(StoreFolder::open(folder, advice)), registry);
 }
 
 }  // namespace troupe

@@ -19,6 +19,8 @@ public:
   virtual Result<pb::Checkpoint> take_checkpoint(const std::string& id) = 0;
   virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
   virtual Result<> close(const pb::Run& run) = 0;
+  /// From now on `open` returns this order to whoever takes the run up again.
+  virtual Result<> save_stop(const pb::StopRun& stop) = 0;
   virtual Result<> save_trials(const pb::SaveTrials& changes) = 0;
   /// Takes a brief record. Does nothing if the run has ended meanwhile.
   virtual Result<> save_summary(const pb::Run& run) = 0;
@@ -26,8 +28,21 @@ public:
   virtual Result<pb::Recalled> recall() = 0;
   virtual Result<pb::RunList> list(const pb::ListRuns& request) = 0;
   virtual Result<pb::TrialPage> list_trials(const pb::ListTrials& request) = 0;
-  /// Deletes the run and its folder. Returns the snapshots that other runs still use.
-  virtual Result<pb::KeepChunks> remove(const std::string& id) = 0;
+  /// Deletes the run and its folder.
+  virtual Result<> remove(const std::string& id) = 0;
+  /// Which runs have not ended, and which snapshots are worth keeping.
+  virtual Result<pb::KeepChunks> list_needs() = 0;
+  /// Mends the damage that calls have come upon, and replaces files that were deleted while they
+  /// were in use. Returns whether there was anything to do.
+  virtual Result<bool> repair() = 0;
+
+  /// Calls `work` with this store, and once more if it has come upon damage that could be mended.
+  template <class Work>
+  std::invoke_result_t<Work, RunStore&> with_repairs(const Work& work) {
+    std::ignore = repair();
+    auto result = work(*this);
+    return result || !repair().value_or(false) ? std::move(result) : work(*this);
+  }
 };
 
 /// Keeps runs under `folder`, which it creates, and locks against every other process. If another

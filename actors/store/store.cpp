@@ -5,6 +5,9 @@
 namespace troupe {
 namespace {
 
+/// Each request looks too, but an idle coordinator must not sit on a deleted database.
+constexpr Duration between_looks_for_damage = 5s;
+
 /// Runs each request on the disk's thread, in the order of arrival.
 class StoreActor final : public Actor<Store> {
 public:
@@ -17,7 +20,7 @@ private:
   template <class Reply, class Work>
   Later<Reply> on_disk(Work work) {
     offload(
-        *disk_, [runs = runs_, work = std::move(work)] { return work(*runs); },
+        *disk_, [runs = runs_, work = std::move(work)] { return runs->with_repairs(work); },
         answer_later<Reply>());
     return {};
   }
@@ -29,8 +32,17 @@ private:
     });
   }
 
+  void look_for_damage_later() {
+    after(between_looks_for_damage, [this] {
+      offload(
+          *disk_, [runs = runs_] { return runs->repair(); },
+          [this](const Result<bool>&) { look_for_damage_later(); });
+    });
+  }
+
   Behavior make_behavior() override {
     disk_ = make_executor("store");
+    look_for_damage_later();
     return {
         [this](pb::OpenRun& request) {
           return on_disk<pb::OpenedRun>(
@@ -63,12 +75,14 @@ private:
           return on_disk<pb::TrialPage>(
               [request](RunStore& runs) { return runs.list_trials(request); });
         },
-        [](const pb::StopRun&) { return pb::Done(); },
-        [](const pb::Tidy&) { return pb::KeepChunks(); },
+        [this](const pb::StopRun& request) {
+          return change([request](RunStore& runs) { return runs.save_stop(request); });
+        },
+        [this](const pb::Tidy&) {
+          return on_disk<pb::KeepChunks>([](RunStore& runs) { return runs.list_needs(); });
+        },
         [this](const pb::RemoveRun& request) {
-          return on_disk<pb::Done>([request](RunStore& runs) {
-            return runs.remove(request.run()).map([](const pb::KeepChunks&) { return pb::Done(); });
-          });
+          return change([request](RunStore& runs) { return runs.remove(request.run()); });
         },
         [this](const pb::TakeCheckpoint& request) {
           return on_disk<pb::Checkpoint>(
@@ -80,7 +94,9 @@ private:
   void release() override {
     if (disk_) {
       // Closing the database writes to it.
-      disk_->post([last_use = std::move(runs_)] {});
+      disk_->post([last_use = std::move(runs_)] {
+        std::ignore = without_throwing([&] { return last_use->repair(); });
+      });
     }
     disk_.reset();
   }

@@ -3,10 +3,13 @@
 #include <fcntl.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/util/delimited_message_util.h>
+#include <spdlog/spdlog.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "actors/experiment/run_record.hpp"
 #include "actors/store/run_folders.hpp"
@@ -30,12 +33,20 @@ Result<> write_record(const Path& file, const pb::Run& run) {
   return rename_file(staged, file);
 }
 
-Result<pb::Run> read_record(const Path& file) {
-  pb::Run run;
-  if (!run.ParseFromString(TRY(read_file(file, std::size_t{1} << 30))) || run.id().empty()) {
-    return fail("{} is damaged", file.string());
+/// Falls back on the whole record. Commands poll this, so each damaged file is mentioned once.
+Result<pb::Run> read_summary(const Path& file) {
+  Result<pb::Run> summary = read_record_file(file);
+  if (summary || summary.error().fault != Fault::rejected) {
+    return summary;
   }
-  return run;
+  Result<pb::Run> rest = read_record_file(file.parent_path() / "record").map(brief_of);
+  static std::mutex mutex;
+  static std::set<Path> mentioned;
+  if (const std::scoped_lock lock(mutex); mentioned.insert(file).second) {
+    spdlog::warn("{}; {}", summary.error().message,
+                 rest ? "its run is shown as it last began or ended" : "its run is left out");
+  }
+  return rest;
 }
 
 void add_row(std::string& bytes, const pb::TrialRecord& row) {
@@ -43,11 +54,12 @@ void add_row(std::string& bytes, const pb::TrialRecord& row) {
   google::protobuf::util::SerializeDelimitedToZeroCopyStream(row, &stream);
 }
 
-Result<> write_trials(const Path& file, const std::string& run, const TrialPages& pages) {
+Result<> write_trials(const Path& file, const pb::Run& run, const TrialPages& pages) {
   const Path staged = file.string() + ".partial";
   const Fd output = TRY(open_file(staged, O_WRONLY | O_CREAT | O_TRUNC, 0600));
   pb::ListTrials request;
-  request.set_run(run);
+  request.set_run(run.id());
+  request.set_whole(publishes_whole_rows(run.spec()));
   for (bool more = true; more;) {
     const pb::TrialPage page = TRY(pages(request));
     std::string bytes;
@@ -84,8 +96,8 @@ pb::TrialPage rows_within(const pb::JobResult& job) {
 
 Result<> publish_run(const Path& folder, const pb::Run& run, const TrialPages& pages) {
   // The summary goes last, so that whoever finds it finds the rest.
-  if (run.spec().experiment().has_tune()) {
-    TRY(write_trials(folder / "trials", run.id(), pages));
+  if (pages && run.spec().experiment().has_job()) {
+    TRY(write_trials(folder / "trials", run, pages));
   }
   TRY(write_record(folder / "record", run));
   return write_summary(folder, brief_of(run));
@@ -95,12 +107,15 @@ Result<> write_summary(const Path& folder, const pb::Run& brief) {
   return write_record(folder / "summary", brief);
 }
 
-void append_trials(const Path& folder, const pb::SaveTrials::Changes& changes) {
-  // A job without `tune` has no such file.
+void append_trials(const Path& folder, const pb::SaveTrials::Changes& changes, bool whole) {
+  if (changes.records().empty()) {
+    return;
+  }
+  // A service has no such file.
   if (const auto file = open_file(folder / "trials", O_WRONLY | O_APPEND)) {
     std::string bytes;
     for (const pb::TrialRecord& record : changes.records()) {
-      add_row(bytes, summary_of(record));
+      whole ? add_row(bytes, record) : add_row(bytes, summary_of(record));
     }
     // Half a row would hide all later ones.
     if (const off_t end = ::lseek(file->get(), 0, SEEK_END); !write_all(file->get(), bytes)) {
@@ -109,12 +124,20 @@ void append_trials(const Path& folder, const pb::SaveTrials::Changes& changes) {
   }
 }
 
+Result<pb::Run> read_record_file(const Path& file) {
+  pb::Run run;
+  if (!run.ParseFromString(TRY(read_file(file, std::size_t{1} << 30))) || run.id().empty()) {
+    return fail(Fault::rejected, "{} is damaged", file.string());
+  }
+  return run;
+}
+
 std::vector<pb::Run> read_summaries(const Path& store) {
   // First, or a run that ends in between would seem to have been killed.
   const bool held_before = in_use(store);
   std::vector<pb::Run> runs;
   for (const std::string& name : matching_files(store, "*@*/summary")) {
-    if (Result<pb::Run> run = read_record(store / name)) {
+    if (Result<pb::Run> run = read_summary(store / name)) {
       drop_old_trials(*run);
       relocate(*run, std::filesystem::absolute(store / name).lexically_normal().parent_path());
       runs.push_back(std::move(*run));
@@ -124,7 +147,8 @@ std::vector<pb::Run> read_summaries(const Path& store) {
   const bool held = held_before || in_use(store);
   for (pb::Run& run : runs) {
     if (is_active(run) && (!held || &run != runs.data())) {
-      run.set_status(pb::Run::INTERRUPTED);
+      run.set_status(path_exists(cancel_request_of(run)) ? pb::Run::CANCELLED
+                                                         : pb::Run::INTERRUPTED);
       run.clear_waiting();
     }
   }
@@ -133,7 +157,7 @@ std::vector<pb::Run> read_summaries(const Path& store) {
 
 Result<pb::Run> read_whole_record(pb::Run brief) {
   if (const Path file = Path(brief.folder()) / "record"; path_exists(file)) {
-    pb::Run whole = TRY(read_record(file));
+    pb::Run whole = TRY(read_record_file(file));
     brief.mutable_spec()->Swap(whole.mutable_spec());
     if (!brief.train().items().empty() && !whole.train().items().empty()) {
       brief.mutable_train()->mutable_items()->Swap(whole.mutable_train()->mutable_items());
@@ -144,7 +168,7 @@ Result<pb::Run> read_whole_record(pb::Run brief) {
 
 Result<pb::TrialPage> read_trials(const Path& folder, const pb::ListTrials& request) {
   if (!path_exists(folder / "record")) {
-    return rows_within(TRY(read_record(folder / "summary")).job());
+    return rows_within(TRY(read_record_file(folder / "summary")).job());
   }
   const Fd file = TRY(open_file(folder / "trials", O_RDONLY));
   struct stat status = {};

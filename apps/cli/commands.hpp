@@ -69,6 +69,9 @@ struct CoordinatorOptions {
 
 struct RecordOptions {
   std::string run;
+  /// In place of that, for a command that takes several. Each may be a pattern.
+  std::vector<std::string> runs;
+  std::optional<std::string> older_than;
   std::string folder;
   LogFilter logs;
   bool follow = false;
@@ -132,10 +135,10 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options);
 Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
                          const RecordOptions& options);
-Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
-                       const RecordOptions& options);
-Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
-                       const RecordOptions& options);
+Result<int> cancel_runs(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options);
+Result<int> remove_runs(Process& process, const EndpointOptions& endpoint,
+                        const RecordOptions& options);
 Result<int> write_report(Process& process, const EndpointOptions& endpoint,
                          const RecordOptions& options);
 Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options);

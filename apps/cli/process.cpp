@@ -10,6 +10,7 @@
 #include <iostream>
 #include <thread>
 
+#include "actors/base/output.hpp"
 #include "actors/node/private_folders.hpp"
 
 namespace troupe {
@@ -29,7 +30,7 @@ void raise_descriptor_limit() {
 
 /// The first signal goes to the inbox, for an orderly end. A later one ends the process at once,
 /// which loses no more than a crash would.
-void forward_signals(Inbox& inbox, const std::vector<int>& more) {
+void forward_signals(Inbox& inbox, std::atomic<int>& received, const std::vector<int>& more) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -44,10 +45,11 @@ void forward_signals(Inbox& inbox, const std::vector<int>& more) {
     sigaddset(&signals, SIGHUP);
   }
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::thread([signals, &inbox] {
+  std::thread([signals, &inbox, &received] {
     Signal signal = {};
     ::sigwait(&signals, &signal.number);
     const Instant first = Clock::now();
+    received = signal.number;
     inbox.push(signal);
     while (::sigwait(&signals, &signal.number) != 0 || Clock::now() - first < same_interruption) {
     }
@@ -68,7 +70,7 @@ Process::Process(Registry registry, bool json) : registry_(std::move(registry)),
 Result<CoordinatorClient*> Process::start(const std::vector<int>& more_signals,
                                           std::optional<double> link_timeout) {
   raise_descriptor_limit();
-  forward_signals(inbox_, more_signals);
+  forward_signals(inbox_, signal_, more_signals);
   runtime_ = TRY(Runtime::start(registry_, link_timeout));
   client_ = std::make_unique<CoordinatorClient>(*runtime_, inbox_);
   return client_.get();
@@ -82,8 +84,13 @@ Result<> Process::become_coordinator(const Path& folder, double lease_seconds) {
 Result<WorkerNode*> Process::become_node(const pb::NodeInfo& info, const Path& folder,
                                          std::uint64_t cache_size,
                                          std::shared_ptr<const OwnLaunch> launch) {
+  Output::spill_to(std::filesystem::absolute(folder));
   node_ = TRY(WorkerNode::start(*runtime_, *client_, info, folder, cache_size, std::move(launch)));
   return node_.get();
+}
+
+std::optional<Signal> Process::signal() const {
+  return signal_ == 0 ? std::nullopt : std::optional(Signal{signal_});
 }
 
 void Process::exit(const Result<int>& outcome) {
@@ -115,11 +122,17 @@ void Process::exit(const Result<int>& outcome) {
     console_.say(
         fmt::format("warning: output that could not be sent stays in {}/work", scratch_.string()));
   }
-  // Plugins may have printed.
-  std::cout.flush();
-  std::ignore = std::fflush(nullptr);
+  int status = outcome.value_or(outcome || outcome.error().fault != Fault::bad_input ? 1 : 2);
+  // A worker that its pool stops gets no real signal, but returns the status of one.
+  if (Output::finish_all([&] { return signal() || status > exit_status_for({0}); })) {
+    // Plugins may have printed.
+    std::cout.flush();
+    std::ignore = std::fflush(nullptr);
+  } else if (status == 0) {
+    status = exit_status_for({signal_});
+  }
   // Not exit: static destructors would run under the feet of CAF's threads.
-  std::_Exit(outcome.value_or(outcome || outcome.error().fault != Fault::bad_input ? 1 : 2));
+  std::_Exit(status);
 }
 
 }  // namespace troupe

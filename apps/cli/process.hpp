@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "actors/client/coordinator_client.hpp"
 #include "actors/coordinator/server.hpp"
 #include "actors/node/worker_node.hpp"
@@ -22,6 +24,9 @@ public:
   Result<CoordinatorClient*> start(const std::vector<int>& more_signals = {},
                                    std::optional<double> link_timeout = {});
 
+  /// The first of those signals, for code that does not read the inbox.
+  [[nodiscard]] std::optional<Signal> signal() const;
+
   // These need `start` first.
   Runtime& runtime() { return *runtime_; }
   /// The client then speaks to this coordinator.
@@ -36,13 +41,15 @@ public:
   void after_stopping(std::function<void()> callback) { after_stopping_ = std::move(callback); }
   void remove_at_exit(Path folder) { scratch_ = std::move(folder); }
 
-  /// Reports an error if there is one, stops all that it has started, and ends the process.
+  /// Reports an error if there is one, stops all that it has started, and ends the process. It
+  /// waits for its output to be read, unless a signal comes and the reader has stalled.
   [[noreturn]] void exit(const Result<int>& outcome);
 
 private:
   Registry registry_;
   Console console_;
   Inbox inbox_;
+  std::atomic<int> signal_ = 0;
   Path scratch_;
   std::function<void()> before_exit_;
   std::function<void()> after_stopping_;

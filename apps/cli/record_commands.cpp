@@ -1,4 +1,4 @@
-// The commands about runs that exist: status, actors, best, logs, report, wait, cancel and rm.
+// The commands that look at runs: status, actors, best, logs, report and wait.
 
 #include <fmt/chrono.h>
 
@@ -10,10 +10,9 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/sweep.hpp"
-#include "actors/store/run_folders.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "apps/cli/commands.hpp"
-#include "apps/cli/fetch_results.hpp"
+#include "apps/cli/records.hpp"
 #include "apps/dashboard/report.hpp"
 #include "apps/reports/archive.hpp"
 #include "apps/reports/job_report.hpp"
@@ -23,101 +22,6 @@
 
 namespace troupe {
 namespace {
-
-constexpr Duration follow_interval = 100ms;
-
-/// The runs in --dir, or at --coordinator. Without either, those of ./troupe-runs if the one that
-/// is wanted is there, and else those of this machine's coordinator.
-class Records {
-public:
-  Records(Process& process, EndpointOptions endpoint)
-      : process_(process), endpoint_(std::move(endpoint)) {}
-
-  Result<> open(const RecordOptions& options, bool wants_active = false) {
-    if (!options.folder.empty() && !path_exists(Path(options.folder) / "state.db")) {
-      return bad_input("{} holds no runs; --dir is as it was for `troupe run`", options.folder);
-    }
-    if (!options.folder.empty() || endpoint_.coordinator.empty()) {
-      archive_ = options.folder.empty() ? nearby_runs(process_)
-                                        : folder_archive({options.folder}, process_.registry());
-      const auto found = archive_->find(options.run);
-      const bool here = options.run.empty()
-                            ? std::ranges::any_of(TRY(archive_->list()),
-                                                  [=](const pb::Run& run) {
-                                                    return !wants_active || is_active(run);
-                                                  })
-                            : found && (!wants_active || is_active(*found));
-      if (here || !options.folder.empty() || !path_exists(TRY(find_endpoint(endpoint_)).key_file)) {
-        return {};
-      }
-    }
-    client_ = TRY(process_.start());
-    archive_ = coordinator_archive(*client_);
-    return connect(*client_, endpoint_);
-  }
-
-  Archive* operator->() { return archive_.get(); }
-  std::unique_ptr<Archive> take() { return std::move(archive_); }
-
-  /// Calls `step` with the run until that has ended and `step` has no more to do. It waits through
-  /// a restart of the coordinator.
-  Result<std::optional<Signal>> follow(pb::Run& run, const std::function<Result<bool>()>& step) {
-    for (;;) {
-      const bool ended =
-          !is_active(run) && (client_ == nullptr || run.status() != pb::Run::INTERRUPTED);
-      Result<bool> busy = step();
-      if (busy && !*busy && ended) {
-        return std::nullopt;
-      }
-      if (const auto signal = process_.inbox().pause(busy.value_or(false) ? 0s : follow_interval)) {
-        return signal;
-      }
-      const auto latest = busy.and_then([&](bool) { return archive_->find(run.id()); });
-      if (latest) {
-        run = *latest;
-      } else if (latest.error().fault != Fault::unreachable) {
-        return Failure(latest.error());
-      } else if (auto signal = TRY(keep_trying(
-                     process_.inbox(), [this] { return connect(*client_, endpoint_); },
-                     [](const Error& error) { return error.fault != Fault::unreachable; }))) {
-        return signal;
-      }
-    }
-  }
-
-  /// Asks the run's coordinator. An embedded one has a local socket, which its folder names.
-  Result<> for_each_actor(const pb::Run& run,
-                          const std::function<void(const pb::ActorList::Entry&)>& visit) {
-    if (is_embedded(run.spec())) {
-      client_ = client_ != nullptr ? client_ : TRY(process_.start());
-      if (const Result<> linked = client_->connect(store_of(run)); !linked) {
-        return fail("cannot ask {} for its actors, as it is not running on this machine", run.id());
-      }
-    }
-    pb::ListActors request;
-    request.set_run(run.id());
-    for (bool more = true; more;) {
-      const pb::ActorList page = TRY(client_->call<pb::ActorList>({}, request));
-      std::ranges::for_each(page.actors(), visit);
-      more = page.more();
-      request.set_after(more ? page.actors().rbegin()->id() : 0);
-    }
-    return {};
-  }
-
-  void fetch(pb::Run& run) {
-    if (client_ != nullptr) {
-      fetch_results(*client_, process_.console(),
-                    Path("troupe-runs") / run.spec().experiment().name(), run);
-    }
-  }
-
-private:
-  Process& process_;
-  EndpointOptions endpoint_;
-  CoordinatorClient* client_ = nullptr;
-  std::unique_ptr<Archive> archive_;
-};
 
 std::string time_of(double seconds) {
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(static_cast<std::time_t>(seconds)));
@@ -149,11 +53,6 @@ std::string details_of(const pb::Run& run, const Trials& trials) {
 
 }  // namespace
 
-std::unique_ptr<Archive> nearby_runs(Process& process) {
-  const std::vector<std::string> folders = matching_files(".", "troupe-runs/*");
-  return folder_archive({folders.begin(), folders.end()}, process.registry());
-}
-
 Result<int> show_status(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options) {
   Records records(process, endpoint);
@@ -180,7 +79,7 @@ Result<int> show_status(Process& process, const EndpointOptions& endpoint,
 Result<int> show_actors(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options) {
   Records records(process, endpoint);
-  TRY(records.open(options, true));
+  TRY(records.open(options, Records::Use::active_run));
   std::vector<pb::Run> runs =
       options.run.empty() ? TRY(records->list()) : std::vector{TRY(records->find(options.run))};
   std::erase_if(runs, [](const pb::Run& run) {
@@ -256,7 +155,7 @@ Result<int> show_best(Process& process, const EndpointOptions& endpoint,
 Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
                       const RecordOptions& options) {
   Records records(process, endpoint);
-  TRY(records.open(options));
+  TRY(records.open(options, options.follow ? Records::Use::following : Records::Use::any_run));
   pb::Run run = TRY(records->find(options.run));
   if (options.logs.trial && !options.logs.trial->best &&
       options.logs.trial->trial >= run.spec().trial_count()) {
@@ -267,8 +166,11 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   LogPrinter printer(run, options.logs);
   std::map<LogName, std::string> texts;
   const auto step = [&]() -> Result<bool> {
-    if (printer.closed()) {
+    if (LogPrinter::closed()) {
       return fail("stdout is closed");
+    }
+    if (!LogPrinter::has_room()) {
+      return true;
     }
     return reader.poll(records->files_of(run), [&](const LogName& log, std::string_view text) {
       process.console().owes_json() ? void(texts[log] += text) : printer.print(log, text);
@@ -283,7 +185,8 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
     // A node that was lost may have sent a log after its trial had ended elsewhere.
     reader.follow_trials(nullptr);
   }
-  while (!signal && !printer.closed() && TRY(step())) {
+  while (!signal && !LogPrinter::closed() && TRY(step())) {
+    signal = process.signal();
   }
   printer.finish();
   Json logs = Json::array();
@@ -315,7 +218,7 @@ Result<int> write_report(Process& process, const EndpointOptions& endpoint,
 Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
                          const RecordOptions& options) {
   Records records(process, endpoint);
-  TRY(records.open(options));
+  TRY(records.open(options, Records::Use::following));
   pb::Run run = TRY(records->find(options.run));
   const std::optional<Signal> signal = TRY(records.follow(run, [] { return false; }));
   const Result<Trials> trials = records->load(run);
@@ -331,27 +234,6 @@ Result<int> wait_for_run(Process& process, const EndpointOptions& endpoint,
     process.console().say("error: " + run.error());
   }
   return signal ? exit_status_for(*signal) : static_cast<int>(run.status() != pb::Run::SUCCEEDED);
-}
-
-Result<int> cancel_run(Process& process, const EndpointOptions& endpoint,
-                       const RecordOptions& options) {
-  Records records(process, endpoint);
-  TRY(records.open(options, true));
-  pb::Run run = TRY(records->cancel(options.run));
-  const Trials trials = TRY(records->load(run));
-  print_run(process.console(), run, trials, run_as_text(run, trials, 0));
-  return 0;
-}
-
-Result<int> remove_run(Process& process, const EndpointOptions& endpoint,
-                       const RecordOptions& options) {
-  Records records(process, endpoint);
-  TRY(records.open(options));
-  const pb::Run run = TRY(records->find(options.run));
-  TRY(records->remove(run));
-  process.console().print_result({{"removed", run.id()}},
-                                 fmt::format("Removed {}, with its folder.\n", run.id()));
-  return 0;
 }
 
 }  // namespace troupe

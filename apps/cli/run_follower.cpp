@@ -1,7 +1,6 @@
 #include "apps/cli/run_follower.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -13,6 +12,7 @@
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/submission/edit_watch.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/store/run_folders.hpp"
 #include "apps/cli/embedded_run.hpp"
 #include "apps/cli/fetch_results.hpp"
 #include "apps/cli/progress_display.hpp"
@@ -68,6 +68,9 @@ public:
         search_display_(console_, hooks_.quiet) {}
 
   Result<int> run() {
+    if (!options_.detach) {
+      client_.yield_to_nodes();
+    }
     TRY(hooks_.reach());
     if (snapshot_) {
       TRY(client_.upload(*snapshot_));
@@ -184,21 +187,24 @@ private:
     if (held_back_ && is_active(run_)) {
       open_when_due();
     }
-    if (embedded() && ::unlink(cancel_request_of(run_).c_str()) == 0) {
+    if (embedded() && is_active(run_) && !cancelled_ && path_exists(cancel_request_of(run_))) {
+      cancelled_ = true;
       stop(pb::Run::CANCELLED);
     }
     stop_if_edited();
     if (is_search(run_.spec())) {
       show_search();
     }
+    if (!logs_ || !printer_ || LogPrinter::closed()) {
+      return false;
+    }
     // While the link is down, it waits.
-    return logs_ && printer_ && !printer_->closed() &&
-           logs_
-               ->poll(client_.artifacts(),
-                      [this](const LogName& log, std::string_view text) {
-                        printer_->print(log, text);
-                      })
-               .value_or(false);
+    return !LogPrinter::has_room() || logs_
+                                          ->poll(client_.artifacts(),
+                                                 [this](const LogName& log, std::string_view text) {
+                                                   printer_->print(log, text);
+                                                 })
+                                          .value_or(false);
   }
 
   Result<> submit() {
@@ -311,7 +317,10 @@ private:
   }
 
   Result<int> conclude() {
+    bool cut_short = false;
     while (!signal_ && poll()) {
+      signal_ = process_.signal();
+      cut_short = signal_.has_value();
     }
     if (printer_) {
       printer_->finish();
@@ -333,7 +342,7 @@ private:
                            : run_as_text(run_, trials_,
                                          evaluations - std::min(evaluations, evaluations_before_)));
     if (run_.status() == pb::Run::SUCCEEDED || options_.for_script) {
-      return 0;
+      return cut_short && signal_ ? exit_status_for(*signal_) : 0;
     }
     if (!run_.error().empty()) {
       console_.say("error: " + run_.error());
@@ -375,6 +384,7 @@ private:
   std::optional<LogReader> logs_;
   std::optional<LogPrinter> printer_;
   bool held_back_ = false;
+  bool cancelled_ = false;
   std::optional<EditWatch> edits_;
   Instant next_look_ = Clock::now();
   bool stopped_for_edits_ = false;

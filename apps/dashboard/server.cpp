@@ -15,6 +15,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/net/address.hpp"
+#include "actors/net/descriptors.hpp"
 #include "apps/dashboard/api.hpp"
 #include "apps/dashboard/assets.hpp"
 #include "troupe/time.hpp"
@@ -169,6 +170,27 @@ private:
   std::set<std::string> hosts_;
 };
 
+/// The library calls `enqueue` with each connection before it accepts the next. So waiting here
+/// leaves further ones in the kernel's queue, where they hold none of this process's descriptors.
+class ConnectionPool final : public httplib::ThreadPool {
+public:
+  ConnectionPool() : ThreadPool(server_threads) {}
+
+  void enqueue(std::function<void()> serve) override {
+    ++open_;
+    ThreadPool::enqueue([this, serve = std::move(serve)] {
+      serve();
+      --open_;
+    });
+    while (open_ >= (descriptors_now() == Descriptors::plenty ? 4 * server_threads : 1)) {
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+private:
+  std::atomic<std::size_t> open_ = 0;
+};
+
 void configure(httplib::Server& server, AccessGuard guard,
                const std::shared_ptr<Audience>& audience) {
   // The library's default would let a second server take the same port.
@@ -176,7 +198,7 @@ void configure(httplib::Server& server, AccessGuard guard,
     const int on = 1;
     ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
-  server.new_task_queue = [] { return new httplib::ThreadPool(server_threads); };
+  server.new_task_queue = [] { return new ConnectionPool(); };
   server.set_tcp_nodelay(true).set_keep_alive_timeout(1).set_keep_alive_max_count(100);
   server.set_default_headers({{"Content-Security-Policy",
                                "default-src 'self'; img-src data:; base-uri 'none'; form-action "

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "actors/base/machine.hpp"
@@ -32,6 +33,14 @@ Result<std::vector<pb::Run>> all_pages(const ListPage& list_page) {
   std::vector<pb::Run> runs;
   TRY(for_each_run(list_page, [&](pb::Run& run) { runs.push_back(std::move(run)); }));
   return runs;
+}
+
+pb::StopRun order_to_cancel(const std::string& name) {
+  pb::StopRun order;
+  order.set_run(name);
+  order.set_user(user_name());
+  order.set_status(pb::Run::CANCELLED);
+  return order;
 }
 
 class CoordinatorArchive final : public Archive {
@@ -65,14 +74,23 @@ public:
   }
 
   Result<pb::Run> cancel(const std::string& name) override {
-    pb::StopRun request;
-    request.set_run(name);
-    request.set_user(user_name());
-    request.set_status(pb::Run::CANCELLED);
-    return TRY(client_.stop_run(request)).run();
+    pb::Run run = TRY(client_.stop_run(order_to_cancel(name))).run();
+    if (run.status() == pb::Run::INTERRUPTED && !is_embedded(run.spec())) {
+      return fail(Fault::unreachable, "the coordinator is shutting down");
+    }
+    return run;
+  }
+
+  void begin_to_cancel(const pb::Run& run) override {
+    caf::anon_send(client_.coordinator(), order_to_cancel(run.id()));
   }
 
   Result<> remove(const pb::Run& run) override { return client_.remove_run(run.id()); }
+
+  Result<> tidy() override {
+    TRY(client_.call<pb::Done>(CoordinatorClient::until_saved, pb::Tidy()));
+    return {};
+  }
 
 private:
   CoordinatorClient& client_;
@@ -157,27 +175,39 @@ public:
     return run;
   }
 
+  void begin_to_cancel(const pb::Run& run) override {
+    std::ignore = write_file(cancel_request_of(run), {});
+  }
+
   Result<> remove(const pb::Run& run) override {
     if (is_active(run)) {
       return bad_input("{} has not ended; cancel it first", run.id());
     }
-    const Path store = store_of(run);
-    const auto runs = TRY(open_disk_store(store, registry_));
-    TRY(serve(store, TRY(runs->remove(run.id()))));
+    TRY(in_database(run, [&](RunStore& store) { return store.remove(run.id()); }));
+    removed_from_.insert(store_of(run));
+    return {};
+  }
+
+  Result<> tidy() override {
+    for (const Path& folder : std::exchange(removed_from_, {})) {
+      // The store stays locked, so no submission is under way.
+      const auto store = TRY(open_disk_store(folder, registry_));
+      TRY(serve(folder, TRY(store->list_needs())));
+    }
     return {};
   }
 
 private:
-  /// For the runs of a standing coordinator that has stopped. The database is held only for the
-  /// call, so that the coordinator can start again.
+  /// The database is held only for the call, so that a run or a coordinator can start again.
   template <class Read>
   std::invoke_result_t<Read, RunStore&> in_database(const pb::Run& run, const Read& read) {
     const std::scoped_lock lock(database_mutex_);
-    return read(*TRY(open_disk_store(store_of(run), registry_)));
+    return TRY(open_disk_store(store_of(run), registry_))->with_repairs(read);
   }
 
   std::mutex database_mutex_;
   std::vector<Path> stores_;
+  std::set<Path> removed_from_;
   const Registry& registry_;
   /// Of a standing coordinator that has stopped.
   std::vector<pb::Run> others_;
@@ -222,7 +252,9 @@ Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& r
   if (stores.size() == 1 && path_exists(stores.front() / "runs")) {
     const auto store = TRY(open_disk_store(
         stores.front(), registry, "a running coordinator has a dashboard of its own: --http"));
-    standing = TRY(all_pages([&](const pb::ListRuns& request) { return store->list(request); }));
+    standing = TRY(store->with_repairs([](RunStore& runs) {
+      return all_pages([&](const pb::ListRuns& request) { return runs.list(request); });
+    }));
     std::erase_if(standing, [](const pb::Run& run) { return is_embedded(run.spec()); });
     for (pb::Run& run : standing) {
       run.set_folder(TRY(run_folder(stores.front(), run.id())));

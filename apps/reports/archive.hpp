@@ -28,7 +28,11 @@ public:
   virtual ArtifactCalls files_of(const pb::Run& run) = 0;
   /// Returns the run once it has ended.
   virtual Result<pb::Run> cancel(const std::string& name) = 0;
+  /// The same, without waiting. The request may be lost.
+  virtual void begin_to_cancel(const pb::Run& run) = 0;
   virtual Result<> remove(const pb::Run& run) = 0;
+  /// Frees the chunks that only the removed runs used.
+  virtual Result<> tidy() = 0;
 
   /// Gets all that a report of the run needs: it completes the record, and reads the trials.
   Result<Trials> load(pb::Run& run);
@@ -41,8 +45,5 @@ std::unique_ptr<Archive> coordinator_archive(CoordinatorClient& client, bool own
 /// `given` may be a store, a folder of stores, or one run's folder within a store.
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry);
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry);
-
-/// An embedded run is cancelled once this file appears in its folder.
-inline Path cancel_request_of(const pb::Run& run) { return Path(run.folder()) / "cancel"; }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #include "apps/reports/console.hpp"
 
 #include <fcntl.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -12,6 +12,7 @@
 
 #include "actors/base/files.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/base/output.hpp"
 #include "actors/base/text.hpp"
 
 namespace troupe {
@@ -33,6 +34,15 @@ std::string back_to_start(const std::string& status) {
   return lines == 0 ? "\r" : fmt::format("\r\x1b[{}A", lines);
 }
 
+class StderrSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& entry) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(entry, line);
+    Output::of(STDERR_FILENO).say({line.data(), line.size()});
+  }
+  void flush_() override {}
+};
+
 void set_log_level(spdlog::level::level_enum level) {
   spdlog::set_level(environment_variable("TROUPE_DEBUG") ? spdlog::level::debug : level);
 }
@@ -52,25 +62,26 @@ Console::Console(bool json)
     json_output_ = Fd(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
     ::dup2(STDERR_FILENO, STDOUT_FILENO);
   }
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("troupe"));
+  spdlog::set_default_logger(
+      std::make_shared<spdlog::logger>("troupe", std::make_shared<StderrSink>()));
   spdlog::set_pattern(fmt::format("{}%l: %v", terminal_ ? erase_line : ""));
   set_log_level(spdlog::level::warn);
 }
 
-void Console::print_serialized(const std::string& json, std::string_view text) {
+void Console::print_serialized(std::string json, std::string_view text) {
   set_status("");
   std::ignore = std::fflush(stdout);
-  write_all(STDOUT_FILENO, text);
+  Output::of(STDOUT_FILENO).print(std::string(text));
   if (owes_json()) {
-    write_all(json_output_.get(), json + '\n');
+    Output::of(json_output_.get()).print(std::move(json) + '\n');
   }
   printed_result_ = true;
 }
 
 void Console::say(std::string_view text) {
-  write_all(STDERR_FILENO,
-            fmt::format("{}{}\n{}", status_.empty() ? "" : back_to_start(status_) + "\x1b[J", text,
-                        status_));
+  Output::of(STDERR_FILENO)
+      .say(fmt::format("{}{}\n{}", status_.empty() ? "" : back_to_start(status_) + "\x1b[J", text,
+                       status_));
 }
 
 std::optional<std::size_t> Console::columns() const {
@@ -82,7 +93,8 @@ std::optional<std::size_t> Console::columns() const {
 }
 
 void Console::set_status(std::string_view text) {
-  if (!terminal_) {
+  // A stopped terminal needs no frames that will be out of date when it goes on.
+  if (!terminal_ || (!text.empty() && !Output::of(STDERR_FILENO).is_idle())) {
     return;
   }
   // A line that wrapped would throw the count of lines off.
@@ -92,7 +104,7 @@ void Console::set_status(std::string_view text) {
   }
   if (fitted != status_) {
     // Overwriting and then erasing the rest does not flicker.
-    write_all(STDERR_FILENO, fmt::format("{}{}\x1b[J", back_to_start(status_), fitted));
+    Output::of(STDERR_FILENO).say(fmt::format("{}{}\x1b[J", back_to_start(status_), fitted));
     status_ = std::move(fitted);
   }
 }

@@ -16,7 +16,7 @@ using Json = nlohmann::ordered_json;
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string json_text(const Json& json);
 
-/// Results go to stdout, and everything else to stderr.
+/// Results go to stdout, and everything else to stderr. No call waits for their readers.
 class Console {
 public:
   explicit Console(bool json);
@@ -25,7 +25,7 @@ public:
   void print_result(const Json& json, std::string_view text) {
     print_serialized(json_text(json), text);
   }
-  void print_serialized(const std::string& json, std::string_view text);
+  void print_serialized(std::string json, std::string_view text);
   [[nodiscard]] bool owes_json() const { return json_ && !printed_result_; }
 
   /// A line on stderr, above the status line.

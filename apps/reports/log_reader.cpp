@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
+#include "actors/base/output.hpp"
 #include "actors/experiment/sweep.hpp"
 
 namespace troupe {
@@ -9,6 +12,26 @@ namespace {
 
 constexpr std::size_t bytes_per_poll = 4 * piece_size;
 constexpr std::size_t longest_line = std::size_t{64} << 10;
+
+/// Where the last `lines` lines of a log begin. It reads backwards from the end.
+Result<std::uint64_t> start_of_tail(const ArtifactCalls& artifacts, pb::ReadFile request,
+                                    std::uint64_t size, std::uint64_t lines) {
+  if (lines == 0 || size == 0) {
+    return size;
+  }
+  // The last byte begins no line, even if it ends one.
+  for (std::uint64_t end = size - 1; end > 0; end = request.offset()) {
+    request.set_size(std::min<std::uint64_t>(end, longest_line));
+    request.set_offset(end - request.size());
+    const pb::Chunk chunk = TRY(artifacts.read(request));
+    for (std::size_t at = chunk.data().size(); at > 0; --at) {
+      if (chunk.data()[at - 1] == '\n' && --lines == 0) {
+        return request.offset() + at;
+      }
+    }
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -61,12 +84,22 @@ Result<bool> LogReader::poll(const ArtifactCalls& artifacts, const Take& take) {
   if (!listed_earlier) {
     TRY(find_unread(artifacts));
   }
+  if (filter_.tail && !untailed_) {
+    untailed_.emplace();
+    for (const auto& [name, entry] : unread_) {
+      untailed_->insert(name);
+    }
+  }
   for (std::size_t bytes = 0; !unread_.empty() && bytes < bytes_per_poll;) {
     const auto& [name, entry] = *unread_.begin();
     std::uint64_t& offset = offsets_[name];
     pb::ReadFile request;
     request.set_run(run_);
     request.set_path(entry.path());
+    if (untailed_ && untailed_->contains(name)) {
+      offset = TRY(start_of_tail(artifacts, request, entry.size(), filter_.tail.value_or(0)));
+      untailed_->erase(name);
+    }
     request.set_offset(offset);
     const pb::Chunk chunk = offset < entry.size() ? TRY(artifacts.read(request)) : pb::Chunk();
     if (chunk.data().empty()) {
@@ -97,14 +130,18 @@ std::string LogPrinter::label(const LogName& log) const {
          (names_ranks_ ? fmt::format("[rank {}] ", log.rank) : "");
 }
 
+bool LogPrinter::closed() { return Output::of(STDOUT_FILENO).is_closed(); }
+
+bool LogPrinter::has_room() { return Output::of(STDOUT_FILENO).has_room(50ms); }
+
 void LogPrinter::print(const LogName& log, std::string_view text) {
   if (last_ && last_->job == log.job && last_->attempt > 0 && last_->attempt < log.attempt) {
     finish();
-    write_all(STDERR_FILENO, fmt::format("---- attempt {}\n", log.attempt));
+    Output::of(STDERR_FILENO).say(fmt::format("---- attempt {}\n", log.attempt));
   }
   last_ = log;
   if (!names_trials_ && !names_ranks_ && !names_workers_) {
-    closed_ |= !write_all(STDOUT_FILENO, text);
+    Output::of(STDOUT_FILENO).print(std::string(text));
     return;
   }
   const std::string prefix = label(log);
@@ -116,13 +153,13 @@ void LogPrinter::print(const LogName& log, std::string_view text) {
       lines += prefix + std::exchange(line, {}) + (c == '\n' ? "" : "\n");
     }
   }
-  closed_ |= !write_all(STDOUT_FILENO, lines);
+  Output::of(STDOUT_FILENO).print(std::move(lines));
 }
 
 void LogPrinter::finish() {
   for (const auto& [log, line] : std::exchange(open_lines_, {})) {
     if (!line.empty()) {
-      write_all(STDOUT_FILENO, label(log) + line + '\n');
+      Output::of(STDOUT_FILENO).print(label(log) + line + '\n');
     }
   }
 }

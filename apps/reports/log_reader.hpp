@@ -18,6 +18,8 @@ struct LogFilter {
   std::optional<std::uint32_t> attempt = {};
   /// Attempts up to this one are left out.
   std::optional<std::uint32_t> after_attempt = {};
+  /// Of each log that is there at first, only so many lines from its end.
+  std::optional<std::uint64_t> tail = {};
 };
 
 /// Reads a run's logs as they grow, each byte once.
@@ -56,6 +58,8 @@ private:
   bool with_output_;
   LogFilter filter_;
   std::map<LogName, std::uint64_t> offsets_;
+  /// The logs of the first listing whose tails have yet to be found.
+  std::optional<std::set<LogName>> untailed_;
   /// From the last listing, less those that have been read to their end.
   std::map<LogName, pb::FileEntry> unread_;
 };
@@ -69,7 +73,10 @@ public:
   /// Ends the lines that are still open.
   void finish();
   /// Whether the program that was reading stdout has gone.
-  [[nodiscard]] bool closed() const { return closed_; }
+  [[nodiscard]] static bool closed();
+  /// Waits a moment for that program to catch up. Logs stay on disk, so the caller should read no
+  /// more of them until it has.
+  [[nodiscard]] static bool has_room();
 
 private:
   [[nodiscard]] std::string label(const LogName& log) const;
@@ -80,7 +87,6 @@ private:
   bool names_ranks_;
   std::map<LogName, std::string> open_lines_;
   std::optional<LogName> last_;
-  bool closed_ = false;
 };
 
 }  // namespace troupe

@@ -128,15 +128,12 @@ TEST_CASE_FIXTURE(Stored,
   CHECK(state.execAndGet("SELECT max(generation) FROM metrics").getInt() == 9);
 }
 
-TEST_CASE_FIXTURE(Stored, "a folder that is in use, from a later release, or damaged is refused") {
+TEST_CASE_FIXTURE(Stored, "a folder that is in use, or from a later release, is refused") {
   CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "is in use by process");
   store.reset();
   SQLite::Database(folder.path() / "state.db", SQLite::OPEN_READWRITE)
       .exec("PRAGMA user_version = 99");
   CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "has format 99");
-  must(write_file(folder.path() / "state.db", {std::string(4096, 'x')}));
-  CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())),
-                 "state.db: file is not a database; restore it from a backup");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ import sqlite3
 import struct
 import tarfile
 
-from harness import ROOT, Coordinator, until, wait_until
+from harness import ROOT, Coordinator, Process, until, wait_until
 from test_monitoring import Server
 
 # A trial holds its values both as text and as JSON.
@@ -109,6 +109,25 @@ def test_what_is_listed_does_not_grow_with_a_sweep(lab):
     # Its dashboard and reports still have every point.
     served = Server(lab.start("dashboard", "head", "--http=0"))
     assert served.get("runs/large")["tune"]["trials"][-1]["params"] == {"x": 4999}
+
+
+def test_following_a_sweep_does_not_look_at_the_trials_that_have_ended(lab, coordinator):
+    script = f"echo began; [ {{x}} = 1 ] || {{ {until('go')}; echo again; {until('end')}; }}"
+    sweep = {"pool": "processes", "tune": {"space": {"x": [1, 2]}, "parallel": 1}}
+    run = coordinator.submit("test", script, sweep)
+    wait_until(lambda: statuses(coordinator.ask("status", "test"))[0] == "succeeded", "trial 0")
+    follower = Process(lab, ["logs", "test", "-f", "--tail", 5, *coordinator.flags])
+    lab.started.append(follower)
+    wait_until(lambda: "[trial 1] began" in follower.output.read_text(), "it to catch up")
+    lab.write("go", "")
+    wait_until(lambda: "[trial 1] again" in follower.output.read_text(), "another look")
+    for trial in (0, 1):
+        with open(f"{run['record']['folder']}/logs/{trial}/attempt-1.rank-0.log", "a") as log:
+            log.write("late\n")
+    wait_until(lambda: "[trial 1] late" in follower.output.read_text(), "one more look")
+    assert "[trial 0] late" not in follower.output.read_text()
+    lab.write("end", "")
+    assert follower.popen.wait() == 0 and "[trial 0] late" in follower.output.read_text()
 
 
 def varint(number):

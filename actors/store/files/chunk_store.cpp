@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
 #include "actors/store/files/folder.hpp"
 
 namespace troupe {
@@ -33,6 +34,23 @@ std::vector<Stored> survey(const Path& folder) {
   return found;
 }
 
+std::uint64_t delete_least_used(std::vector<Stored> chunks, std::uint64_t max_bytes) {
+  std::ranges::sort(chunks, std::greater(), &Stored::used);
+  // The folders take a block each, and so does every 50th entry in them.
+  constexpr std::uint64_t entry_size = block_size / 50;
+  std::uint64_t needed = block_size * std::min<std::uint64_t>(chunks.size(), 256);
+  std::uint64_t kept = 0;
+  for (const Stored& chunk : chunks) {
+    needed += in_whole_blocks(chunk.size) + entry_size;
+    if (needed > max_bytes) {
+      ::unlink(chunk.file.c_str());
+    } else {
+      kept = needed;
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 Path ChunkStore::file_of(const std::string& digest) const {
@@ -52,7 +70,11 @@ std::optional<std::string> ChunkStore::get(const std::string& digest) const {
   if (chunk && sha256({*chunk}) == digest) {
     return std::move(*chunk);
   }
-  ::unlink(file_of(digest).c_str());
+  // One that cannot be read just now, as for lack of a file descriptor, may well be sound.
+  if (std::error_code error;
+      chunk || (fs::file_size(file_of(digest), error) > piece_size && !error)) {
+    ::unlink(file_of(digest).c_str());
+  }
   return std::nullopt;
 }
 
@@ -73,33 +95,44 @@ Result<> ChunkStore::sync() const {
 }
 
 std::uint64_t ChunkStore::trim(std::uint64_t max_bytes) const {
-  std::vector<Stored> chunks = survey(folder_);
-  std::ranges::sort(chunks, std::greater(), &Stored::used);
-  // The folders take a block each, and so does every 50th entry in them.
-  constexpr std::uint64_t entry_size = block_size / 50;
-  std::uint64_t needed = block_size * std::min<std::uint64_t>(chunks.size(), 256);
-  std::uint64_t kept = 0;
-  for (const Stored& chunk : chunks) {
-    needed += in_whole_blocks(chunk.size) + entry_size;
-    if (needed > max_bytes) {
-      ::unlink(chunk.file.c_str());
-    } else {
-      kept = needed;
-    }
-  }
-  return kept;
+  return delete_least_used(survey(folder_), max_bytes);
 }
 
-void ChunkStore::keep_only(const std::set<std::string>& digests, Duration recent) const {
-  std::set<Path> kept;
-  for (const std::string& digest : digests) {
-    kept.insert(file_of(digest));
+void ChunkStore::keep_only(const std::set<std::string>& digests,
+                           const std::set<std::string>& cached,
+                           std::optional<double> used_since) const {
+  // A network file system stamps files by a clock of its own, and some only to the second.
+  std::error_code error;
+  ::utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);
+  const fs::file_time_type recent =
+      fs::last_write_time(folder_, error) - from_seconds(wall_time() + 1 - used_since.value_or(0));
+  if (error) {
+    return;
   }
-  for (const Stored& chunk : survey(folder_)) {
-    if (!kept.contains(chunk.file) && fs::file_time_type::clock::now() - chunk.used > recent) {
+  const auto names_of = [](const std::set<std::string>& some) {
+    std::set<std::string> names;
+    for (const std::string& digest : some) {
+      names.insert(to_hex(digest));
+    }
+    return names;
+  };
+  const std::set<std::string> needed = names_of(digests);
+  const std::set<std::string> wanted = names_of(cached);
+  std::vector<Stored> cache;
+  std::uint64_t cache_size = 0;
+  for (Stored& chunk : survey(folder_)) {
+    const std::string name = chunk.file.filename();
+    if (needed.contains(name) || (used_since && chunk.used >= recent)) {
+      continue;
+    }
+    if (wanted.contains(name)) {
+      cache_size += in_whole_blocks(chunk.size);
+      cache.push_back(std::move(chunk));
+    } else {
       ::unlink(chunk.file.c_str());
     }
   }
+  delete_least_used(std::move(cache), (free_space(folder_).value_or(0) + cache_size) / 4);
 }
 
 }  // namespace troupe

@@ -33,8 +33,10 @@ public:
   /// Deletes those that have been unused the longest, and returns how much of the disk the rest
   /// take.
   std::uint64_t trim(std::uint64_t max_bytes) const;  // NOLINT(modernize-use-nodiscard)
-  /// Deletes all others, except those used within `recent`: a submission may be about to name them.
-  void keep_only(const std::set<std::string>& digests, Duration recent) const;
+  /// Deletes all others, except those used since `used_since`, in seconds since 1970, and the most
+  /// recently used of `cached`. Those may take a quarter of the room that the disk has for them.
+  void keep_only(const std::set<std::string>& digests, const std::set<std::string>& cached,
+                 std::optional<double> used_since) const;
 
 private:
   [[nodiscard]] Path file_of(const std::string& digest) const;

@@ -67,9 +67,9 @@ private:
 
 bool is_checkpoint(const std::string& path) { return path.starts_with("checkpoints/"); }
 
-bool may_be_deleted(const std::string& path) {
-  return is_checkpoint(path) || path.starts_with("incoming/");
-}
+bool is_incoming(const std::string& path) { return path.starts_with("incoming/"); }
+
+bool may_be_deleted(const std::string& path) { return is_checkpoint(path) || is_incoming(path); }
 
 Failure not_plain(const std::string& path) {
   return fail("the path {} leaves its folder", quote(path));
@@ -157,9 +157,10 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   const std::string name = replaces ? fmt::format("{}.{:x}{}", parts.back().substr(0, 200),
                                                   piece.replacer(), partial_suffix)
                                     : parts.back();
+  // A partial file that has been deleted meanwhile must not come back with a hole for its start.
+  const bool continues = piece.offset() > 0 && (replaces || is_incoming(file.path()));
   const Fd fd(::openat(folder.get(), name.c_str(),
-                       O_WRONLY | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK |
-                           (replaces && piece.offset() > 0 ? 0 : O_CREAT),
+                       O_WRONLY | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK | (continues ? 0 : O_CREAT),
                        mode_of(file)));
   // The sender repeats a last piece if our answer was lost. The file is then whole already.
   if (struct stat whole = {};
@@ -204,8 +205,7 @@ Result<> write_files(const Path& root, const pb::WriteFiles& request) {
         !is_within(fs::weakly_canonical(root), fs::weakly_canonical(root / path))) {
       return not_plain(path);
     }
-    std::error_code ignored;
-    fs::remove_all(root / path, ignored);
+    remove_tree(root / path);
     for (Path above = Path(path).parent_path(); ::rmdir((root / above).c_str()) == 0;) {
       above = above.parent_path();
     }

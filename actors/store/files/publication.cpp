@@ -42,28 +42,30 @@ std::uint64_t latest_attempt(const Path& trial_folder) {
   return latest;
 }
 
+Result<pb::Changes> read_changes(const Path& file) {
+  const auto plain = [](const pb::FileEntry& entry) { return is_plain_path(entry.path()); };
+  pb::Changes changes;
+  if (!changes.ParseFromString(TRY(read_file(file, largest_list))) ||
+      !is_plain_path(changes.target()) || !std::ranges::all_of(changes.written(), plain) ||
+      !std::ranges::all_of(changes.replaced(), plain)) {
+    return fail(Fault::rejected, "{} is damaged", file.string());
+  }
+  return changes;
+}
+
 /// The parts of a set that have arrived completely, by node rank.
 Result<std::vector<Part>> read_parts(const Path& set) {
   std::vector<std::string> names = matching_files(set, "node-*/complete");
   std::ranges::sort(names, {}, number_in);
   std::vector<Part> parts;
   for (const std::string& name : names) {
-    Part& part = parts.emplace_back();
-    part.folder = (set / name).parent_path();
-    const auto plain = [](const pb::FileEntry& entry) { return is_plain_path(entry.path()); };
-    if (!part.changes.ParseFromString(TRY(read_file(set / name, largest_list))) ||
-        !is_plain_path(part.changes.target()) ||
-        !std::ranges::all_of(part.changes.written(), plain) ||
-        !std::ranges::all_of(part.changes.replaced(), plain)) {
-      return fail(Fault::rejected, "{} is damaged", (set / name).string());
-    }
+    parts.push_back({(set / name).parent_path(), TRY(read_changes(set / name))});
   }
   return parts;
 }
 
 void discard(const Path& set) {
-  std::error_code ignored;
-  fs::remove_all(set, ignored);
+  remove_tree(set);
   ::rmdir(set.parent_path().c_str());
   ::rmdir(set.parent_path().parent_path().c_str());
 }
@@ -227,6 +229,27 @@ Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
   return swap_in(root, job, keep_present, set);
 }
 
+/// A part that stood still for long may have been deleted under its node, which then sends it
+/// again.
+Result<> check_whole(const Path& part) {
+  const pb::Changes changes = TRY(read_changes(part / "changes"));
+  for (const pb::FileEntry& entry : changes.written()) {
+    if (!entry.folder() && !path_exists(part / "files" / entry.path())) {
+      return fail("{} did not arrive", quote(entry.path()));
+    }
+  }
+  return {};
+}
+
+bool has_stood_still(const Path& path, Duration age) {
+  std::vector<Path> paths = paths_below(path);
+  paths.push_back(path);
+  return std::ranges::all_of(paths, [&](const Path& one) {
+    std::error_code gone;
+    return fs::last_write_time(one, gone) < fs::file_time_type::clock::now() - age;
+  });
+}
+
 }  // namespace
 
 std::string incoming_path(const pb::Delivery& delivery) {
@@ -249,6 +272,7 @@ Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
   const Path set = part.parent_path();
   const bool late = delivery.attempt() < latest_attempt(set.parent_path());
   if (path_exists(part / "changes")) {
+    TRY(check_whole(part));
     TRY(rename_file(part / "changes", part / "complete"));
   } else if (!path_exists(part / "complete")) {
     // This delivery is a repeat, sent because our answer to the first was lost.
@@ -293,6 +317,27 @@ Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin)
   TRY(make_folders(folder));
   return latest > 0 ? rename_file(folder / fmt::format("begun-{}", latest), mark)
                     : write_file(mark, {});
+}
+
+void free_partial_files(const Path& root, bool goes_on, Duration age) {
+  for (const std::string& pattern :
+       {std::string("*.partial"), fmt::format("{}/*.partial", plugins_folder),
+        fmt::format("checkpoints/*/memory/*/*{}", partial_suffix)}) {
+    for (const std::string& name : matching_files(root, pattern)) {
+      if (has_stood_still(root / name, age)) {
+        ::unlink((root / name).c_str());
+      }
+    }
+  }
+  for (const std::string& found : matching_files(root, "incoming/*/attempt-*")) {
+    const Path set = root / found;
+    const std::string name = set.filename();
+    if ((!goes_on || number_in(name) < latest_attempt(set.parent_path())) &&
+        has_stood_still(set, age) &&
+        (contains(name, '.') || without_throwing([&] { return settle_output(root, set); }))) {
+      discard(set);
+    }
+  }
 }
 
 }  // namespace troupe

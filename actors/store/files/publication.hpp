@@ -25,5 +25,9 @@ inline constexpr const char* recovered_folder = "recovered";
 /// `root` is the run's folder. Only one of these calls may run on it at a time.
 Result<> take_delivery(const Path& root, const pb::Delivery& delivery);
 Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin);
+/// Deletes the partial files, and what waits under `incoming/`, where nothing has been written for
+/// `age`. Output that has arrived whole is kept. The latest attempts of a run that goes on are left
+/// alone.
+void free_partial_files(const Path& root, bool goes_on, Duration age);
 
 }  // namespace troupe

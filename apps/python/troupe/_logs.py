@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 import time
 
+from ._output import Output
+
 _SECONDS_FOLDED = 5.0
+_MOST_LINES_REMEMBERED = 10_000
 
 
 class Logs:
@@ -16,18 +17,20 @@ class Logs:
         # By stream and line: when it was shown, by which process, and how often others have since.
         self._recent: dict[tuple[int, str], tuple[float, int, int]] = {}
         self._next_look = 0.0
+        self.output = Output()
 
     def take(self, process: int, stream: int, label: str, text: str) -> None:
         shown = []
         for line in text[:-1].split("\n") if text.endswith("\n") else text.split("\n"):
-            when, first, repeats = self._recent.setdefault(
+            has_room = len(self._recent) < _MOST_LINES_REMEMBERED
+            when, first, repeats = (self._recent.setdefault if has_room else self._recent.get)(
                 (stream, line), (time.monotonic(), process, 0)
             )
             if first == process or not line.strip():
                 shown.append(f"{label} {line}\n" if label else f"{line}\n")
             else:
                 self._recent[stream, line] = (when, first, repeats + 1)
-        _show(stream, "".join(shown))
+        self.output.show(stream, "".join(shown))
 
     def tidy_up(self, at_end: bool = False) -> None:
         now = time.monotonic()
@@ -38,13 +41,4 @@ class Logs:
             if not at_end and now - when < _SECONDS_FOLDED:
                 return
             if self._recent.pop((stream, line), None) and repeats:
-                _show(stream, f"{line} [repeated {repeats}x across cluster]\n")
-
-
-def _show(stream: int, text: str) -> None:
-    file = sys.stdout if stream == 1 else sys.stderr
-    # The script may have closed it, or have an encoding that lacks some character.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        encoding = file.encoding or "utf-8"
-        file.write(text.encode(encoding, "replace").decode(encoding))
-        file.flush()
+                self.output.show(stream, f"{line} [repeated {repeats}x across cluster]\n")

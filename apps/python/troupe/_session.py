@@ -66,6 +66,7 @@ class Script(Connection):
 
     def after_fork(self) -> None:
         super().after_fork()
+        self.logs = Logs()
         self.tether.close()
         if self.helper is not None:
             # It is no child of this process, to be waited for.
@@ -296,6 +297,7 @@ def shutdown(_failure: str = "") -> None:
             script.logs.tidy_up(at_end=True)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 script.helper.communicate(timeout=30)
+            script.logs.output.finish()
 
 
 def _at_exit() -> None:

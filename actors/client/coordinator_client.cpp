@@ -33,11 +33,19 @@ void CoordinatorClient::use(const Coordinator& own, const Path& folder) {
 Result<> CoordinatorClient::connect(const Address& address, const ClusterKey& key) {
   link_.mutable_route()->set_address(address.text());
   link_.mutable_route()->set_key(key.secret);
-  const Result<caf::actor> reached = dial(address, key, runtime_.id()).and_then([&](Peer peer) {
-    link_.set_own_address(local_address(peer.connection.fd()).host);
-    link_.set_coordinator_address(remote_address(peer.connection.fd()).host);
-    return runtime_.link_to(std::move(peer));
-  });
+  const Result<caf::actor> reached =
+      dial(address, key, runtime_.id()).and_then([&](Peer peer) -> Result<caf::actor> {
+        if (yields_to_nodes_ && peer.scarce_descriptors > 0) {
+          return fail(
+              Fault::unreachable,
+              "it is short of file descriptors, and keeps the rest of its {} for nodes and for "
+              "commands that end at once; use --detach, or raise its `ulimit -n`",
+              peer.scarce_descriptors);
+        }
+        link_.set_own_address(local_address(peer.connection.fd()).host);
+        link_.set_coordinator_address(remote_address(peer.connection.fd()).host);
+        return runtime_.link_to(std::move(peer));
+      });
   if (!reached) {
     return fail(reached.error().fault, "cannot reach a coordinator at {}: {}", address.text(),
                 reached.error().message);
@@ -65,9 +73,10 @@ Result<pb::Admission> CoordinatorClient::submit(
       pb::PutChunks piece;
       piece.add_chunks(bytes.substr(offset, piece_size));
       tree.add_chunks(sha256({piece.chunks(0)}));
-      TRY(call<pb::Digests>(until_saved, piece));
+      TRY(put_chunks(std::move(piece)));
     }
   }
+  request.set_upload(upload_);
   return call<pb::Admission>(until_saved, request, client_);
 }
 
@@ -99,8 +108,13 @@ Result<> CoordinatorClient::remove_run(const std::string& id) {
 }
 
 Result<> CoordinatorClient::upload(const Snapshot& snapshot) {
-  return snapshot.upload(
-      [this](const pb::PutChunks& request) { return call<pb::Digests>(until_saved, request); });
+  return snapshot.upload([this](const pb::PutChunks& request) { return put_chunks(request); });
+}
+
+Result<pb::Digests> CoordinatorClient::put_chunks(pb::PutChunks request) {
+  upload_ = upload_ == 0 ? fingerprint(random_bytes(8)) : upload_;
+  request.set_upload(upload_);
+  return call<pb::Digests>(until_saved, request);
 }
 
 ArtifactCalls CoordinatorClient::artifacts() {

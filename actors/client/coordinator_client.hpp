@@ -22,6 +22,10 @@ public:
 
   CoordinatorClient(Runtime& runtime, Inbox& inbox) : runtime_(runtime), inbox_(inbox) {}
 
+  /// For a client that stays as long as a run. From now on it takes none of the last file
+  /// descriptors of a coordinator, and `connect` fails instead.
+  void yield_to_nodes() { yields_to_nodes_ = true; }
+
   // Each of these three may be called again once the link is down.
 
   Result<> connect(const Address& address, const ClusterKey& key);
@@ -59,12 +63,16 @@ public:
 
 private:
   void use(const caf::actor& reached);
+  Result<pb::Digests> put_chunks(pb::PutChunks request);
 
   Runtime& runtime_;
   Inbox& inbox_;
   Coordinator coordinator_;
   Client client_;
   pb::Connect link_;
+  bool yields_to_nodes_ = false;
+  /// Tells the chunks that this client sends from those of others.
+  std::uint64_t upload_ = 0;
 };
 
 }  // namespace troupe

@@ -150,7 +150,8 @@ Result<> Rank::start() {
     return {};
   }
   if (assignment_.directory.launch && !assignment_.plan.id().check()) {
-    console_ = TRY(RankConsole::open(*assignment_.directory.launch, assignment_.plan, plan_));
+    console_ = TRY(RankConsole::open(*assignment_.directory.launch, assignment_.plan, plan_,
+                                     assignment_.stop));
     if (!console_->folder().empty()) {
       error_file_ = console_->folder() / "error.json";
       ::unlink(error_file_.c_str());

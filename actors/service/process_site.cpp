@@ -101,6 +101,10 @@ std::invoke_result_t<Use> ProcessSite::with_coordinator(const Use& use) {
       return result;
     }
   }
+  // A script or a program that is no process of a run has no attempt.
+  if (setup_.id().attempt() == 0) {
+    client_.yield_to_nodes();
+  }
   const pb::Route& route = setup_.route();
   TRY(route.address().empty()
           ? client_.connect(Path(route.folder()))

@@ -41,9 +41,14 @@ public:
   Result<> set_drained(const pb::Drain& drain) override {
     return write([&] { return disk_->set_drained(drain); });
   }
-  Result<pb::KeepChunks> remove(const std::string& id) override {
+  Result<> save_stop(const pb::StopRun& stop) override {
+    return write([&] { return disk_->save_stop(stop); });
+  }
+  Result<> remove(const std::string& id) override {
     return write([&] { return disk_->remove(id); });
   }
+  Result<bool> repair() override { return disk_ ? disk_->repair() : false; }
+  Result<pb::KeepChunks> list_needs() override { return disk_->list_needs(); }
   Result<pb::Recalled> recall() override { return disk_->recall(); }
   Result<pb::RunList> list(const pb::ListRuns& request) override { return disk_->list(request); }
   Result<pb::TrialPage> list_trials(const pb::ListTrials& request) override {

@@ -57,7 +57,8 @@ ALLOWED = {
         service/hosting.hpp store/ tuner/tuner.hpp""",
     "apps/inlining/": "process/ worker/kernels/noise.hpp",
     "apps/reports/": "client/ experiment/ job/job_plan.hpp store/ store/files/ tuner/",
-    "apps/dashboard/": "apps/reports/ client/ experiment/ net/address.hpp store/files/ tuner/",
+    "apps/dashboard/": """apps/reports/ client/ experiment/ net/address.hpp net/descriptors.hpp
+        store/files/ tuner/""",
     "apps/cli/launch/": """apps/cli/ apps/reports/ experiment/ net/ node/devices.hpp
         node/own_launch.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "actors/base/machine.hpp"
+#include "actors/base/output.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/bundle.hpp"
 #include "actors/process/losses.hpp"
@@ -95,7 +96,7 @@ private:
   Result<> start() {
     workplace_.folder = std::filesystem::current_path();
     workplace_.environment = current_environment();
-    workplace_.print = [](std::string_view text) { write_all(STDERR_FILENO, text); };
+    workplace_.print = [](std::string_view text) { Output::of(STDERR_FILENO).say(text); };
     auto [ours, theirs] = TRY(socket_pair());
     TRY(program_.start({own_executable(), std::string(pool_manager_role)},
                        std::array{theirs.get()}));

@@ -281,17 +281,4 @@ Result<> unpack(const pb::Tree& tree, const Path& target, const ChunkStore& cach
   return {};
 }
 
-void collect_digests(const pb::Tree& tree, const ChunkStore& store,
-                     std::set<std::string>& digests) {
-  std::string serialized;
-  for (const std::string& digest : tree.chunks()) {
-    serialized += store.get(*digests.insert(digest).first).value_or("");
-  }
-  pb::FileList list;
-  list.ParseFromString(serialized);
-  for (const pb::FileEntry& entry : list.entries()) {
-    digests.insert(entry.chunks().begin(), entry.chunks().end());
-  }
-}
-
 }  // namespace troupe

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -54,8 +53,5 @@ using FetchChunks = std::function<Result<pb::Chunks>(const pb::Digests&)>;
 /// Writes a private copy of the snapshot, by way of a cache that is kept to `cache_size`.
 Result<> unpack(const pb::Tree& tree, const Path& target, const ChunkStore& cache,
                 std::uint64_t cache_size, const FetchChunks& fetch);
-
-/// Adds every chunk that the snapshot uses.
-void collect_digests(const pb::Tree& tree, const ChunkStore& store, std::set<std::string>& digests);
 
 }  // namespace troupe

@@ -52,6 +52,9 @@ public:
   Result<int> on_a_cluster() {
     const EndpointOptions endpoint{flags_.get("coordinator"), flags_.get("key-file")};
     CoordinatorClient& client = *TRY(process_.start());
+    if (!options_.detach) {
+      client.yield_to_nodes();
+    }
     TRY(connect(client, endpoint));
     const auto archive = coordinator_archive(client);
     std::string name = name_;

@@ -37,9 +37,9 @@ Result<> CoordinatorClient::connect(const Address& address, const ClusterKey& ke
       dial(address, key, runtime_.id()).and_then([&](Peer peer) -> Result<caf::actor> {
         if (yields_to_nodes_ && peer.scarce_descriptors > 0) {
           return fail(
-              Fault::unreachable,
+              Fault::lost,
               "it is short of file descriptors, and keeps the rest of its {} for nodes and for "
-              "commands that end at once; use --detach, or raise its `ulimit -n`",
+              "commands that end at once; raise its `ulimit -n`, or submit with --detach",
               peer.scarce_descriptors);
         }
         link_.set_own_address(local_address(peer.connection.fd()).host);

@@ -43,13 +43,21 @@ Result<> Records::open(const RecordOptions& options, Use use) {
     client_->yield_to_nodes();
   }
   archive_ = coordinator_archive(*client_);
-  return connect(*client_, endpoint_);
+  // A coordinator that has no room for a follower will have later. A failure would pass for the
+  // run's.
+  Result<> linked = connect(*client_, endpoint_);
+  if (!linked && linked.error().fault == Fault::lost && !TRY(reconnect())) {
+    return {};
+  }
+  return linked;
 }
 
 Result<std::optional<Signal>> Records::reconnect() {
   return keep_trying(
       process_.inbox(), [this] { return connect(*client_, endpoint_); },
-      [](const Error& error) { return error.fault != Fault::unreachable; });
+      [](const Error& error) {
+        return error.fault != Fault::unreachable && error.fault != Fault::lost;
+      });
 }
 
 Result<std::optional<Signal>> Records::follow(pb::Run& run,

@@ -266,7 +266,9 @@ private:
     return keep_trying(
         process_.inbox(),
         [this] { return connect(client_, endpoint_).and_then([this] { return submit(); }); },
-        [](const Error& error) { return error.fault != Fault::unreachable; });
+        [](const Error& error) {
+          return error.fault != Fault::unreachable && error.fault != Fault::lost;
+        });
   }
 
   int detach(Signal signal) {

@@ -133,7 +133,8 @@ def test_followers_give_way_when_descriptors_are_scarce(lab):
         if "error" in followers[-1].stderr:
             followers[-1].popen.wait()
     assert re.search("short of file descriptors.* 64", followers.pop().finish(1)["error"])
-    assert "short of file descriptors" in coordinator.ask("wait", "long", status=1)["error"]
+    followers.append(lab.start("wait", "long", *coordinator.flags))
+    followers[-1].expect("short of file descriptors.*trying again")
 
     # Callers that never speak take what is left, but not for long, and not the disk's share.
     host, port = coordinator.address.split(":")

@@ -24,7 +24,10 @@ inline bool fits_on_disk(const pb::NodeInfo& node, std::uint64_t bytes) {
 
 /// Whether the node would take that on if it had nothing else.
 inline bool is_open(const pb::NodeInfo& node, const pb::Requester& requester) {
-  return !node.draining() && node.trouble().empty() && fits_on_disk(node, requester.disk());
+  // An embedded run's own machine is tried all the same. Its user is better served by an error than
+  // by a wait, as no other node will come.
+  return !node.draining() &&
+         (node.embedded() || (node.trouble().empty() && fits_on_disk(node, requester.disk())));
 }
 
 }  // namespace troupe

@@ -332,7 +332,8 @@ bool Placement::must_spare(const Node& node, const Line& line, Instant now) {
 bool Placement::is_crowded(const Node& node, const pb::Requester& requester) {
   const std::uint32_t most = node.info.max_processes();
   return (most > 0 && node.processes > 0 && node.processes + requester.processes() > most) ||
-         (requester.disk() > 0 && !fits_on_disk(node.info, node.disk + requester.disk()));
+         (requester.disk() > 0 && node.disk > 0 &&
+          !fits_on_disk(node.info, node.disk + requester.disk()));
 }
 
 bool Placement::grant_head(Line& line, Instant now, Decisions& decisions) {

@@ -35,6 +35,11 @@ void Referee::broken(std::string_view promise, std::string_view how) {
   }
 }
 
+void Referee::note_order(const pb::StartAssignment& plan) {
+  trials_[{plan.id().run(), JobId::of(plan.id())}].ordered |= !plan.has_service();
+  check_devices(plan, false);
+}
+
 Referee::Process& Referee::begin(const pb::StartAssignment& plan,
                                  std::function<bool()> node_lapsed) {
   const pb::AssignmentId& id = plan.id();
@@ -110,7 +115,8 @@ void Referee::note_stored(const pb::SaveTrials& changes) {
           trial.status() == pb::Run::SUCCEEDED;
       Trial& known = trials_[{run, {.trial = trial.index()}}];
       known.stored = trial;
-      if (std::cmp_greater(trial.restarts(),
+      if (known.ordered &&
+          std::cmp_greater(trial.restarts(),
                            std::ranges::count(known.processes, true, &Process::crashed))) {
         broken("Troupe's own failure is never the user's",
                fmt::format("trial {} of {} has spent a restart, as {}", trial.index(), run,

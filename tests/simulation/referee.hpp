@@ -32,7 +32,7 @@ public:
     std::string printed = {};
   };
 
-  void note_order(const pb::StartAssignment& plan) { check_devices(plan, false); }
+  void note_order(const pb::StartAssignment& plan);
   Process& begin(const pb::StartAssignment& plan, std::function<bool()> node_lapsed);
   static void end(Process& process, const pb::Exit& exit);
   void note_stored(const pb::SaveTrials& changes);
@@ -52,6 +52,8 @@ private:
   struct Trial {
     /// In the order in which they began.
     std::vector<Process*> processes;
+    /// Of a job, and not of a service.
+    bool ordered = false;
     bool stored_as_done = false;
     int saved_step = 0;
     pb::TrialRecord stored;

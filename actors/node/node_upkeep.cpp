@@ -7,6 +7,7 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
@@ -86,23 +87,35 @@ void NodeUpkeep::trim_cache(std::uint64_t most) {
   cached_ = left;
 }
 
+void NodeUpkeep::make_room() {
+  if (const auto free = free_space(directory_->folder);
+      free && *free < being_copied_ + 2 * piece_size) {
+    trim_cache(0);
+  }
+}
+
 Result<> NodeUpkeep::copy_files(const pb::StartAssignment& plan, const Path& target,
                                 const FetchChunks& fetch) {
-  // The cache gives way to the copy, and leaves at least half of the remaining room to others.
-  std::uint64_t cache_size = directory_->cache_size;
-  if (const auto free = free_space(directory_->folder)) {
-    std::unique_lock lock(mutex_);
-    const std::uint64_t room = *free + cached_.value_or(0);
-    cache_size = std::min(cache_size, (room - std::min(room, plan.copy_size())) / 2);
-    const bool too_large = cached_ > cache_size;
-    lock.unlock();
-    too_large ? trim_cache(cache_size) : void();
-  }
+  being_copied_ += plan.copy_size();
+  make_room();
+  std::unique_lock lock(mutex_);
+  const std::uint64_t cached = cached_.value_or(0);
+  lock.unlock();
+  // The cache leaves at least half of the remaining room to others.
+  const std::uint64_t room = free_space(directory_->folder).value_or(UINT64_MAX / 2) + cached;
+  const std::uint64_t cache_size =
+      std::min(directory_->cache_size, (room - std::min(room, plan.copy_size())) / 2);
   bool fetched = false;
-  Result<> copied =
-      unpack(plan.files(), target, ChunkStore(directory_->chunks()), cache_size,
-             [&](const pb::Digests& wanted) { return fetched = true, fetch(wanted); });
-  const std::scoped_lock lock(mutex_);
+  Result<> copied = without_throwing([&] {
+    return unpack(plan.files(), target, ChunkStore(directory_->chunks()), cache_size,
+                  [&](const pb::Digests& wanted) {
+                    fetched = true;
+                    make_room();
+                    return fetch(wanted);
+                  });
+  });
+  being_copied_ -= plan.copy_size();
+  lock.lock();
   cached_ = fetched ? std::nullopt : cached_;
   copies_[plan.id().token()] = copied ? plan.copy_size() : 0;
   return copied;

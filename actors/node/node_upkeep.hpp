@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include <atomic>
 #include "actors/node/node_directory.hpp"
 #include "actors/node/private_folders.hpp"
 
@@ -37,9 +38,12 @@ public:
 private:
   [[nodiscard]] Result<> try_writing() const;
   void trim_cache(std::uint64_t most);
+  /// Empties the cache if the copies that are under way may need its room.
+  void make_room();
 
   std::shared_ptr<const NodeDirectory> directory_;
   PlaceLocks places_;
+  std::atomic<std::uint64_t> being_copied_ = 0;
   std::mutex mutex_;
   /// The sizes of the copies, by token.
   std::map<std::uint64_t, std::uint64_t> copies_;

@@ -103,6 +103,9 @@ void WorkerPool::note(const pb::WorkerNews& news) {
 }
 
 void WorkerPool::note(const pb::PendingReason& reason) {
+  if (!pending_.reason().empty()) {
+    remind_if_waiting(first_reminder, ++reminder_);
+  }
   pending_ = reason;
   // A driver that asks on demand asks for more than there is, and uses what it gets.
   if (!setup_.spec.workers_on_demand() && std::ranges::any_of(members_, [this](const auto& entry) {

@@ -80,6 +80,11 @@ def reasons(run):
     return [attempt["reason"] for attempt in run["job"]["attempts"]]
 
 
+def stored_model(lab):
+    (model,) = (lab.folder / "head").glob("**/output/model")
+    return model.read_text()
+
+
 def keepers(lab):
     return lab.processes("troupe\0keeper")
 
@@ -345,7 +350,7 @@ def test_a_worker_outlives_the_deletion_of_its_folder(namespaces, lab, coordinat
     lab.write("go", "")
     run = coordinator.ask("wait", "test")
     assert reasons(run) == ["node_lost", "succeeded"]
-    assert (Path(run["folder"]) / "output/model").read_text() == "weights\n"
+    assert stored_model(lab) == "weights\n"
     assert len(coordinator.ask("logs", "test")["logs"][-1]["text"].splitlines()) == 100_000
     worker.send(signal.SIGTERM)
     worker.popen.wait()
@@ -394,8 +399,8 @@ def test_a_worker_of_another_user_runs_jobs_beside_a_group_writable_folder(open_
     os.chown(coordinator.key_file, 65534, 65534)
     coordinator.add_worker("a", prefix=AS_NOBODY)
     open_lab.job("echo weights > {output_dir}/model")
-    run = open_lab.run(*coordinator.flags)
-    assert (Path(run["folder"]) / "output/model").read_text() == "weights\n"
+    open_lab.run(*coordinator.flags)
+    assert stored_model(open_lab) == "weights\n"
 
 
 def test_one_users_sweeps_take_turns(lab, coordinator):

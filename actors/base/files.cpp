@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <span>
 
+#include <sys/statvfs.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 
@@ -237,13 +238,16 @@ void remove_tree(const Path& path) {
 }
 
 std::optional<std::uint64_t> free_space(const Path& path) {
-  std::error_code error;
-  const std::filesystem::space_info space = std::filesystem::space(path, error);
-  // Some network and user-space file systems report no sizes at all.
-  if (error || space.capacity == 0) {
+  constexpr fsfilcnt_t fewest_inodes = 32;
+  struct statvfs disk = {};
+  // Some network and user-space file systems report no sizes at all, and btrfs counts no inodes.
+  if (::statvfs(path.c_str(), &disk) != 0 || disk.f_blocks == 0) {
     return std::nullopt;
   }
-  return ::geteuid() == 0 ? space.free : space.available;
+  if (disk.f_files > 0 && disk.f_favail < fewest_inodes) {
+    return 0;
+  }
+  return (::geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
 }
 
 bool path_exists(const Path& path) { return ::access(path.c_str(), F_OK) == 0; }

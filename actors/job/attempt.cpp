@@ -9,9 +9,11 @@
 
 namespace troupe {
 
-std::string describe_failed_staging(const pb::AssignmentState& assignment, const pb::Exit& exit) {
-  return fmt::format("node {} could not start it: {}", assignment.allocations(0).node(),
-                     exit.detail());
+std::string describe_node_failure(const pb::AssignmentState& assignment, const pb::Exit& exit) {
+  const std::string& node = assignment.allocations(0).node();
+  return exit.cause() == pb::Exit::NOT_STAGED
+             ? fmt::format("node {} could not start it: {}", node, exit.detail())
+             : fmt::format("on node {}, {}", node, exit.detail());
 }
 
 void Attempt::note(const std::string& node, const pb::AssignmentState& assignment, Instant now) {
@@ -43,10 +45,9 @@ void Attempt::note(const std::string& node, const pb::AssignmentState& assignmen
     } else if (exit.cause() == pb::Exit::NODE_LEFT) {
       cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("node {} left", name), true);
     } else if (exit.cause() == pb::Exit::NODE_FAULT) {
-      cut_short(pb::AttemptRecord::NODE_LOST, fmt::format("on node {}, {}", name, exit.detail()),
-                true);
+      cut_short(pb::AttemptRecord::NODE_LOST, describe_node_failure(assignment, exit), true);
     } else if (exit.cause() == pb::Exit::NOT_STAGED) {
-      cut_short(pb::AttemptRecord::NOT_STAGED, describe_failed_staging(assignment, exit));
+      cut_short(pb::AttemptRecord::NOT_STAGED, describe_node_failure(assignment, exit));
     } else if (!succeeded(exit)) {
       broken_.insert(node);
     }

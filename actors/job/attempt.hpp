@@ -11,8 +11,8 @@
 
 namespace troupe {
 
-/// For an exit whose cause is NOT_STAGED.
-std::string describe_failed_staging(const pb::AssignmentState& assignment, const pb::Exit& exit);
+/// For an exit whose cause is NOT_STAGED or NODE_FAULT.
+std::string describe_node_failure(const pb::AssignmentState& assignment, const pb::Exit& exit);
 
 /// One try at one trial, as its nodes have reported it. Nodes are known by their incarnations.
 class Attempt {

@@ -249,12 +249,15 @@ void JobRun::review(Attempts::iterator entry) {
 
 void JobRun::note_staging(const pb::AssignmentState& assignment) {
   const std::string& node = assignment.allocations(0).node_id();
-  const auto exit = std::ranges::find(assignment.exits(), pb::Exit::NOT_STAGED, &pb::Exit::cause);
+  const auto exit = std::ranges::find_if(assignment.exits(), [](const pb::Exit& one) {
+    return one.cause() == pb::Exit::NOT_STAGED ||
+           (one.cause() == pb::Exit::NODE_FAULT && one.node_error());
+  });
   if (exit == assignment.exits().end()) {
     if (!assignment.exits().empty() && !assignment.exits(0).program().empty()) {
       avoided_.note_success(node);
     }
-  } else if (avoided_.note_failure(node, describe_failed_staging(assignment, *exit), table_.now)) {
+  } else if (avoided_.note_failure(node, describe_node_failure(assignment, *exit), table_.now)) {
     withdraw_requests();
   }
 }

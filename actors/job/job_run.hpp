@@ -108,7 +108,7 @@ private:
   /// Nothing if the node has lost the link over which it was granted.
   [[nodiscard]] std::optional<std::string> node_of(const pb::Allocation& allocation) const;
   void review(Attempts::iterator entry);
-  /// Keeps away from a node that could not start its assignment.
+  /// Keeps away from a node that could not start its assignment, or whose disk failed it.
   void note_staging(const pb::AssignmentState& assignment);
   void save_assigned_nodes() { *changes().mutable_assigned_nodes() = assigned_nodes_; }
 

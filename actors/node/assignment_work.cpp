@@ -11,6 +11,7 @@
 #include "actors/experiment/metric_path.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/net/sockets.hpp"
+#include "actors/node/crash_report.hpp"
 #include "actors/objects/object_server.hpp"
 #include "actors/process/bundle.hpp"
 #include "actors/store/files/folder.hpp"
@@ -192,10 +193,18 @@ void AssignmentWork::check_for_node_fault(pb::Exit& exit) {
     // Even a success is lost then, as its output is.
     exit.set_cause(pb::Exit::NODE_FAULT);
     exit.set_detail(fmt::format("its folder {} was deleted", place_.string()));
-  } else if (exit.cause() == pb::Exit::ENDED && works_here && !succeeded(exit) &&
-             upkeep_->is_full()) {
-    exit.set_cause(pb::Exit::NODE_FAULT);
-    exit.set_detail(fmt::format("the disk with {} was full", place_.string()));
+  } else if (exit.cause() == pb::Exit::ENDED && works_here && !succeeded(exit)) {
+    // A program may delete the file that filled the disk before it exits.
+    const Result<> writable = upkeep_->try_writing();
+    if (!writable || tells_of_full_disk(exit.detail(), place_)) {
+      exit.set_cause(pb::Exit::NODE_FAULT);
+      exit.set_node_error(true);
+      exit.set_detail(writable || upkeep_->is_full()
+                          ? fmt::format("the disk with {} was full{}{}", place_.string(),
+                                        exit.detail().empty() ? "" : "\n", exit.detail())
+                          : writable.error().message);
+      disk_failed_ = true;
+    }
   }
 }
 
@@ -450,6 +459,11 @@ Result<> AssignmentWork::collect(const ArtifactCalls& artifacts, const ArtifactC
     std::vector<std::string> left_out;
     OutgoingPart part = TRY(changes_in(place_, *private_folders_, left_out));
     part.changes.set_succeeded(!interrupted_);
+    if (disk_failed_) {
+      // Any of its files may have been cut short, so the next attempt must not go on from them.
+      part.changes.set_target(recovered_path(part.delivery));
+      part.changes.clear_replaced();
+    }
     for (const std::string& name : left_out) {
       log.add(
           fmt::format("[troupe: {} is not sent back; it leads out of its folder, or is no file]\n",

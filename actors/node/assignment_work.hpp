@@ -93,6 +93,7 @@ private:
   /// Of the processes that have ended: one has not succeeded; the node's lease ran out on one.
   bool interrupted_ = false;
   bool cut_off_ = false;
+  std::atomic<bool> disk_failed_ = false;
 
   std::once_flag staging_;
   Result<> staged_;

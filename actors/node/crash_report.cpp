@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sys/stat.h>
+#include <algorithm>
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 
@@ -42,7 +44,33 @@ std::string main_stack(std::string_view dump) {
   return stack;
 }
 
+/// The disk that a file is on, or would be on if it were made.
+dev_t disk_of(Path path) {
+  struct stat status = {};
+  while (::stat(path.c_str(), &status) != 0 && path.has_relative_path()) {
+    path = path.parent_path();
+  }
+  return status.st_dev;
+}
+
 }  // namespace
+
+bool tells_of_full_disk(std::string_view words, const Path& folder) {
+  return std::ranges::any_of(split(words, '\n'), [&](const std::string& line) {
+    if (!contains(line, "No space left on device") && !contains(line, "Disk quota exceeded") &&
+        !contains(line, "disk is full")) {
+      return false;
+    }
+    // The line may begin with the path of the program.
+    for (std::size_t at = line.find(':'); (at = line.find('/', at)) != std::string::npos; ++at) {
+      if (contains(" '\"<", line[at - 1])) {
+        const std::string file = line.substr(at, line.find_first_of(" '\">:", at) - at);
+        return disk_of(file) == disk_of(folder);
+      }
+    }
+    return true;
+  });
+}
 
 bool CrashReport::hear(std::string_view text) {
   if (stopped_at_ > 0) {

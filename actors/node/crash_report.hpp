@@ -28,4 +28,8 @@ private:
   std::string after_stop_;
 };
 
+/// Whether a process's last words say that it had no room, and name no file on another disk than
+/// that of `folder`.
+bool tells_of_full_disk(std::string_view words, const Path& folder);
+
 }  // namespace troupe

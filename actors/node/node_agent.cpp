@@ -8,7 +8,7 @@
 #include <spdlog/spdlog.h>
 #include "actors/node/assignment_logs.hpp"
 #include "actors/node/contact.hpp"
-#include "actors/node/health_watch.hpp"
+#include "actors/node/machine_watch.hpp"
 #include "actors/runtime/actor.hpp"
 
 namespace troupe {
@@ -20,7 +20,6 @@ constexpr RetryPolicy over_the_link{.deadline = 30min, .tries = 1};
 /// After its processes have ended, a retiring node waits this long for their results to be taken.
 constexpr Duration farewell_limit = 5s;
 constexpr int renewals_per_lease = 10;
-constexpr Duration between_clearings = 1min;
 
 bool share_a_device(const pb::StartAssignment& one, const pb::StartAssignment& other) {
   const auto same = [](const pb::Device& a, const pb::Device& b) {
@@ -64,6 +63,13 @@ private:
   };
 
   Behavior make_behavior() override {
+    machine_ = std::make_unique<MachineWatch>(
+        launcher_,
+        MachineWatch::Agent{[this] { return now(); }, [this] { return make_executor("node"); },
+                            [this](Executor& thread, auto work, auto then) {
+                              offload(thread, std::move(work), std::move(then));
+                            },
+                            [this] { tell_health(); }});
     keep_up();
     return {
         [this](pb::Orders& orders) {
@@ -95,8 +101,7 @@ private:
     }
     launcher_->close();
     *over_ = true;
-    checker_.reset();
-    clearer_.reset();
+    machine_.reset();
     log_reader_.reset();
     coordinator_ = nullptr;
     retired_ = nullptr;
@@ -111,8 +116,8 @@ private:
     early_orders_.clear();
     pb::Join request;
     *request.mutable_node() = node_;
-    request.mutable_node()->set_trouble(health_.health().trouble());
-    request.mutable_node()->set_disk(health_.health().disk());
+    request.mutable_node()->set_trouble(machine_->health().trouble());
+    request.mutable_node()->set_disk(machine_->health().disk());
     request.set_incarnation(launcher_->incarnation());
     request.set_session(++session_);
     for (auto& [token, assignment] : assignments_) {
@@ -212,7 +217,7 @@ private:
     pb::Renew request;
     request.set_incarnation(launcher_->incarnation());
     request.set_retired(retired);
-    *request.mutable_health() = health_.health();
+    *request.mutable_health() = machine_->health();
     return request;
   }
 
@@ -354,8 +359,7 @@ private:
     last_exit_ = now();
     report(assignment);
     if (assignment.work->notes().blames_the_node()) {
-      health_.suspect();
-      check_health();
+      machine_->suspect();
     }
     if (assignment.work->abandoned() && !assignment.running()) {
       assignments_.erase(token);
@@ -402,7 +406,10 @@ private:
       sending_ = message && coordinator_;
       sending_ ? send_log(token, message->first, std::move(message->second)) : void();
     };
-    piece.on_disk ? offload(thread(log_reader_), read, then) : then(read());
+    if (piece.on_disk && !log_reader_) {
+      log_reader_ = make_executor("logs");
+    }
+    piece.on_disk ? offload(*log_reader_, read, then) : then(read());
   }
 
   void send_log(std::uint64_t token, const AssignmentLogs::Piece& piece, pb::WriteFiles request) {
@@ -422,41 +429,18 @@ private:
         std::move(request));
   }
 
-  // ---- The machine, whose disk may be slow or may hang
-
-  Executor& thread(std::unique_ptr<Executor>& executor) {
-    executor = executor ? std::move(executor) : make_executor("node");
-    return *executor;
-  }
+  // ---- The machine
 
   void keep_up() {
-    health_.note_time(now()) ? tell_health() : check_health();
-    if (now() - last_clearing_ > between_clearings) {
+    machine_->check();
+    if (machine_->clearing_is_due()) {
       clear_leftovers();
     }
-    after(HealthWatch::interval, [this] { keep_up(); });
-  }
-
-  void check_health() {
-    const std::optional<bool> thorough = health_.begin_check(now());
-    if (!thorough) {
-      return;
-    }
-    offload(
-        thread(checker_),
-        [launcher = launcher_, thorough = *thorough] {
-          return Result<pb::NodeHealth>(launcher->check_health(thorough));
-        },
-        [this](const Result<pb::NodeHealth>& found) {
-          if (health_.end_check(found.value_or(health_.health()))) {
-            tell_health();
-          }
-          health_.is_suspected() ? check_health() : void();
-        });
+    after(MachineWatch::interval, [this] { keep_up(); });
   }
 
   void tell_health() {
-    if (const std::string& trouble = health_.health().trouble();
+    if (const std::string& trouble = machine_->health().trouble();
         std::exchange(told_trouble_, trouble) != trouble && !node_.embedded()) {
       spdlog::warn(trouble.empty() ? "this node takes work again"
                                    : "this node takes no work for now, as " + trouble);
@@ -467,21 +451,12 @@ private:
   }
 
   void clear_leftovers() {
-    if (!coordinator_ || clearings_ > 1) {
-      return;
+    if (coordinator_) {
+      const auto ended = [over = over_] { return over->load(); };
+      machine_->clear_leftovers(
+          where_.marker_file.parent_path(),
+          {.list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>(ended)});
     }
-    ++clearings_;
-    last_clearing_ = now();
-    const ArtifactCalls calls{
-        .list = {}, .read = {}, .write = blocking<pb::Done, pb::WriteFiles>([over = over_] {
-                                  return over->load();
-                                })};
-    offload(
-        thread(clearer_),
-        [launcher = launcher_, store = where_.marker_file.parent_path(), calls] {
-          return launcher->clear_leftovers(store, calls), Result<>();
-        },
-        [this](const Result<>&) { --clearings_; });
   }
 
   // ---- Time
@@ -547,15 +522,9 @@ private:
   Duration lease_end_{};
   Contact contact_;
   NodeAddresses where_;
-  HealthWatch health_;
+  std::unique_ptr<MachineWatch> machine_;
   std::string told_trouble_;
-  /// Made when first needed. Clearing may wait for the coordinator, and so has a thread to itself.
-  std::unique_ptr<Executor> checker_;
-  std::unique_ptr<Executor> clearer_;
   std::unique_ptr<Executor> log_reader_;
-  /// How many are under way or waiting.
-  int clearings_ = 0;
-  Instant last_clearing_;
   /// Tells threads that this actor has ended.
   std::shared_ptr<std::atomic<bool>> over_ = std::make_shared<std::atomic<bool>>(false);
 

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/store/files/folder.hpp"
@@ -44,12 +43,14 @@ bool NodeUpkeep::is_full() const {
   return free_space(directory_->folder).value_or(least_free_space) < least_free_space;
 }
 
-/// A quota, a lack of inodes and a read-only mount show only when something is written.
 Result<> NodeUpkeep::try_writing() const {
   if (is_full()) {
     return fail("its disk is full ({})", directory_->folder.string());
   }
-  const Path file = directory_->work() / ("probe-" + to_hex(random_bytes(4)));
+  // One name for all tests keeps the reason the same from one to the next.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  const Path file = directory_->work() / "probe";
   const Result<> written = directory_->restore().and_then(
       [&] { return replace_file(file, {std::string(least_free_space / 16, '.')}); });
   ::unlink(file.c_str());

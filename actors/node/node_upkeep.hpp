@@ -25,6 +25,8 @@ public:
   pb::NodeHealth check_health(bool thorough);
   /// Whether a program that writes in the node's folder has just been short of room there.
   [[nodiscard]] bool is_full() const;
+  /// Finds a quota or a read-only mount too, which show only when something is written.
+  [[nodiscard]] Result<> try_writing() const;
 
   /// Copies `files`. The copy counts as the node's own use of its disk until `forget_copy`.
   Result<> copy_files(const pb::StartAssignment& plan, const Path& target,
@@ -36,7 +38,6 @@ public:
   void clear_leftovers(const Path& store, const ArtifactCalls& coordinator);
 
 private:
-  [[nodiscard]] Result<> try_writing() const;
   void trim_cache(std::uint64_t most);
   /// Empties the cache if the copies that are under way may need its room.
   void make_room();

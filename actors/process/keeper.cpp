@@ -13,6 +13,7 @@
 #include <csignal>
 
 #include <ctime>
+#include <tuple>
 #include "actors/net/sockets.hpp"
 #include "actors/process/exec.hpp"
 #include "actors/process/helper.hpp"
@@ -73,7 +74,7 @@ public:
     sigevent thaw = {};
     thaw.sigev_notify = SIGEV_SIGNAL;
     thaw.sigev_signo = SIGCONT;
-    ::timer_create(CLOCK_BOOTTIME, &thaw, &watchdog_);
+    std::ignore = ::timer_create(CLOCK_BOOTTIME, &thaw, &watchdog_);
   }
 
   void run() {
@@ -87,7 +88,7 @@ public:
       const int late = sleep + longest_freeze_ms;
       const itimerspec thaw{{0, longest_freeze_ms * 1'000'000L},
                             {late / 1000, late % 1000 * 1'000'000L}};
-      ::timer_settime(watchdog_, 0, &thaw, nullptr);
+      std::ignore = ::timer_settime(watchdog_, 0, &thaw, nullptr);
       ::poll(watched.data(), watched.size(), sleep);
       take_fork();
       running =

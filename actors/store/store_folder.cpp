@@ -83,7 +83,11 @@ pb::Run record_without_details(const std::string& id, const Path& folder) {
 
 pb::Run record_from_folder(const std::string& id, const Path& folder) {
   Result<pb::Run> run = read_record_file(folder / "record");
-  if (!run && (run = read_record_file(folder / "summary"))) {
+  const bool from_summary = !run;
+  if (from_summary) {
+    run = read_record_file(folder / "summary");
+  }
+  if (run && from_summary) {
     // Only release 0.1.0 kept all of `tune` there.
     run->set_cannot_resume(true);
     if (run->job().old_statuses().empty()) {

@@ -40,7 +40,7 @@ std::string describe_amounts(const Amounts& amounts) {
 Amounts checked(Amounts amounts) {
   for (const auto& [name, amount] : amounts) {
     // Each GPU has a record of its own. apps/python/troupe/_options.py has the same limits.
-    if (!(amount >= 0 && amount <= (name == "GPU" ? 1e4 : 1e18))) {
+    if (std::isnan(amount) || amount < 0 || amount > (name == "GPU" ? 1e4 : 1e18)) {
       throw std::invalid_argument("an amount that is out of range");
     }
   }

@@ -135,7 +135,7 @@ Result<int> cancel_runs(Process& process, const EndpointOptions& endpoint,
         is_active(*run) ? records.cancel(*run) : bad_input("{} is not running", run->id());
     if (!outcome) {
       errors.push_back(outcome.error().message);
-    } else if (!(signal = *outcome)) {
+    } else if (signal = *outcome; !signal) {
       text += fmt::format("{} {}\n", run->id(), lower_case(pb::Run::Status_Name(run->status())));
     }
   }
@@ -146,8 +146,9 @@ Result<int> cancel_runs(Process& process, const EndpointOptions& endpoint,
 Result<int> remove_runs(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options) {
   const double age = options.older_than ? parse_seconds(*options.older_than).value_or(-1) : 0;
-  if (!std::isfinite(age) || age < 0) {
-    return bad_input("--older-than must be a time such as 30d, not {}",
+  // A number alone would be taken for seconds, where days were most likely meant.
+  if (!std::isfinite(age) || age < 0 || parse_number(options.older_than.value_or(""))) {
+    return bad_input("--older-than must be a time with its unit, such as 30d or 12h, not {}",
                      quote(options.older_than.value_or("")));
   }
   if (options.runs.empty() && !options.older_than) {
@@ -160,7 +161,9 @@ Result<int> remove_runs(Process& process, const EndpointOptions& endpoint,
   }));
   std::vector<std::string> removed;
   std::vector<std::string> errors;
-  std::string text = runs.empty() ? "There is nothing to remove.\n" : "";
+  std::string text = runs.empty() ? fmt::format("Nothing is removed: no such run has ended{}.\n",
+                                                options.older_than ? " that long ago" : "")
+                                  : "";
   for (auto run = runs.begin(); run != runs.end() && !process.signal(); ++run) {
     if (const Result<> gone = records->remove(*run)) {
       text += fmt::format("Removed {}, with its folder.\n", removed.emplace_back(run->id()));

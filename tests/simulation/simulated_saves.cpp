@@ -28,6 +28,7 @@ std::optional<int> SimulatedSaves::restore() {
   }
   const Path copy = Path(plan_.run_folder()) / mirror_path({});
   std::vector<int> steps;
+  steps.reserve(plan_.nodes());
   for (std::uint32_t node = 0; node < plan_.nodes(); ++node) {
     steps.push_back(
         static_cast<int>(read_file(copy / std::to_string(node), 100).value_or("").size()));

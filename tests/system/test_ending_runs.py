@@ -40,6 +40,7 @@ def test_rm_takes_names_patterns_and_an_age(lab, ask):
     assert "no run matches 'd*'" in ask("rm", "c", "d*", status=2)["error"]
     assert "--older-than must be" in ask("rm", "--older-than", "soon", status=2)["error"]
     assert "name a run" in ask("rm", status=2)["error"]
+    assert "with its unit" in ask("rm", "--older-than", "7", status=2)["error"]
     assert ask("rm", "--older-than", "1d") == {"removed": [], "errors": []}
     assert listed(ask) == everything
 

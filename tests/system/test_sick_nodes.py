@@ -28,10 +28,11 @@ def small_disk(namespaces, lab):
     """Mounts a disk of that size, and returns its folder."""
     with contextlib.ExitStack() as cleanup:
 
-        def mount(size):
+        def mount(size, inodes=100_000):
             folder = lab.folder / "small"
             folder.mkdir()
-            subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "-", folder], check=True)
+            options = f"size={size},nr_inodes={inodes}"
+            subprocess.run(["mount", "-t", "tmpfs", "-o", options, "-", folder], check=True)
             cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
             return folder
 
@@ -123,6 +124,47 @@ def test_a_job_that_fails_on_its_nodes_full_disk_spends_no_restart(lab, coordina
     run = coordinator.ask("wait", "test")
     assert (run["job"]["restarts"], reasons(run)[-1]) == (0, "succeeded")
     assert "was full" in run["job"]["attempts"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "head -c 9M /dev/zero > data",
+        "head -c 9M /dev/zero > data || { rm data; echo part > data; false; }",
+        "seq 500 | xargs touch && head -c 9M /dev/zero > data",
+    ],
+)
+def test_no_attempt_goes_on_from_files_that_a_full_disk_cut_short(
+    lab, coordinator, small_disk, write
+):
+    apart(coordinator, "bad", small_disk("8m", inodes=300) / "node")
+    lab.write("code", "")
+    begin = f"echo >> {lab.folder}/up; {until(lab.folder / 'go')}"
+    script = f"{begin}; [ -e data ] || {{ echo part > data; {write}; }} && wc -c < data"
+    coordinator.submit("test", script, {"files": ["code"]})
+    lab.await_lines("up")
+    coordinator.add_worker("good")
+    lab.write("go", "")
+    run = coordinator.ask("wait", "test")
+    assert (run["job"]["restarts"], reasons(run)) == (0, ["node_lost", "succeeded"])
+    (data,) = (lab.folder / "head").glob("**/output/working-folder/data")
+    assert data.stat().st_size == 9 << 20
+    assert len(list((lab.folder / "head").glob("**/recovered/**/data"))) == 1
+
+
+def test_another_disks_being_full_is_the_jobs_own_failure(lab, coordinator):
+    coordinator.add_worker("good")
+    lab.write("code", "")
+    lab.job("cp /bin/sh /dev/full", {"files": ["code"]})
+    assert len(reasons(lab.run(*coordinator.flags, status=1))) == 1
+
+
+def test_a_node_without_inodes_is_set_aside(lab, coordinator, small_disk):
+    disk = small_disk("8m", inodes=100)
+    apart(coordinator, "bad", disk / "node")
+    for number in range(os.statvfs(disk).f_ffree - 2):
+        (disk / str(number)).touch()
+    assert "its disk is full" in await_aside(coordinator, "bad")
 
 
 def test_a_training_goes_round_a_full_disk(lab, coordinator, small_disk):

@@ -91,7 +91,7 @@ def test_lightning_starts_its_own_processes_as_it_does_alone(lab, ml_python):
 
 def test_a_bar_that_is_silent_on_a_pipe_is_not_taken_for_a_hang(lab, ml_python):
     lab.write("fit.py", LIGHTNING)
-    lab.launch("--hang-timeout=5s", "fit.py", 1, 14).finish()
+    lab.launch("--hang-timeout=8s", "fit.py", 1, 20).finish()
     assert (lab.folder / "trained-0-of-1").exists()
 
 

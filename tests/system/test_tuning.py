@@ -3,6 +3,7 @@
 import csv
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -171,7 +172,7 @@ def test_a_terminal_gets_a_live_table(lab):
     lab.write("go", "")
     running.finish()
     os.close(ours)
-    assert "TRIAL  STATUS     loss  x" in screen
+    assert re.search("TRIAL +STATUS +loss +x", screen)
 
 
 def test_a_plugin_may_be_the_searcher(lab, coordinator):

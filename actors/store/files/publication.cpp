@@ -58,6 +58,7 @@ Result<std::vector<Part>> read_parts(const Path& set) {
   std::vector<std::string> names = matching_files(set, "node-*/complete");
   std::ranges::sort(names, {}, number_in);
   std::vector<Part> parts;
+  parts.reserve(names.size());
   for (const std::string& name : names) {
     parts.push_back({(set / name).parent_path(), TRY(read_changes(set / name))});
   }
@@ -256,6 +257,11 @@ std::string incoming_path(const pb::Delivery& delivery) {
   return fmt::format(
       "{}/attempt-{}{}/node-{}", incoming_folder(JobId::of(delivery)), delivery.attempt(),
       delivery.copy() == 0 ? "" : fmt::format(".copy-{}", delivery.copy()), delivery.node_rank());
+}
+
+std::string recovered_path(const pb::Delivery& delivery) {
+  return fmt::format("{}/{}/attempt-{}-node-{}", recovered_folder, JobId::of(delivery).name(),
+                     delivery.attempt(), delivery.node_rank());
 }
 
 std::string scratch_path(const pb::Delivery& delivery) {

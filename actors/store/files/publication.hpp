@@ -19,8 +19,11 @@ std::string incoming_path(const pb::Delivery& delivery);
 std::string scratch_path(const pb::Delivery& delivery);
 /// The whole save before the one in `mirror_path`.
 std::string previous_mirror_path(JobId job);
-/// Holds output that could not be published, because it came too late or without its other parts.
+/// Holds output that could not be published, because it came too late, without its other parts, or
+/// from a disk that failed.
 inline constexpr const char* recovered_folder = "recovered";
+/// The place in there for one node's output of one attempt.
+std::string recovered_path(const pb::Delivery& delivery);
 
 /// `root` is the run's folder. Only one of these calls may run on it at a time.
 Result<> take_delivery(const Path& root, const pb::Delivery& delivery);

@@ -151,7 +151,7 @@ Result<std::uint32_t> processes_of(const LaunchFlags& flags) {
   if (text == "gpu") {
     return bad_input("--nproc-per-node gpu: this machine shows no GPU");
   }
-  const Result<std::uint32_t> others = count_through_pytorch(text == "auto" ? "accelerator" : text);
+  Result<std::uint32_t> others = count_through_pytorch(text == "auto" ? "accelerator" : text);
   if (others.value_or(0) > 0) {
     return others;
   }
@@ -252,7 +252,8 @@ Result<Settings> rendezvous_settings(const LaunchFlags& flags, std::vector<std::
     if (!contains(item, '=') || key.empty() || value.empty()) {
       return bad_input("--rdzv-conf must be KEY=VALUE,..., not {}", quote(item));
     }
-    if (is_time ? !(seconds >= 0 && seconds <= 1e8) : key == "store_type" && value != "tcp") {
+    const bool in_range = seconds >= 0 && seconds <= 1e8;
+    if (is_time ? !in_range : key == "store_type" && value != "tcp") {
       return bad_input("--rdzv-conf {} is not supported", quote(item));
     }
     if (!is_time && !is_one_of(key, {"is_host", "store_type"})) {

@@ -78,7 +78,7 @@ for number in range(40):
 print(troupe.get(ledger.read.remote()))
 """
 # A script cannot go on without its run's main process, or while its coordinator is away for long.
-LOST_RUN = re.compile("coordinator|its run has ended|driver's process|" + FULL_DISK.pattern)
+LOST_RUN = re.compile("coordinator|run has ended|driver's process|" + FULL_DISK.pattern)
 EXPERIMENTS = {
     "saver": {
         "files": ["saver.py"],

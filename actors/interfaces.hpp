@@ -247,6 +247,8 @@ using JobManager = caf::typed_actor<
     On<pb::StartJob>,
     // Stops a run. Its end is announced as any other.
     On<pb::StopRun>,
+    // Cancels one trial, and is answered once that is stored.
+    Answers<pb::Done, pb::CancelTrial>,
     // Is answered once all that the job manager knows is stored.
     Answers<pb::Done, pb::Shutdown>>::extend_with<NodeManager, ServiceRunner, CheckpointStore,
                                                   AllocationHolder, ActorLister>;
@@ -263,6 +265,8 @@ using Coordinator = caf::typed_actor<
     Answers<pb::Admission, pb::Submit, Client>,
     // Cancels or interrupts a run, and is answered when that has ended.
     Answers<pb::RunEnded, pb::StopRun>,
+    // As the JobManager's.
+    Answers<pb::Done, pb::CancelTrial>,
     // As the Store's, with the latest progress of the runs that are going on.
     Answers<pb::RunList, pb::ListRuns>,
     // Deletes a run that has ended, with its files.

@@ -100,14 +100,24 @@ private:
   void add_run() {
     CLI::App& run = add("run", "Run an experiment file, or resume it", [this] {
       run_.words = words_to_pass_on();
-      return run_experiment(process_, endpoint_, run_);
+      run_.file = files_.front();
+      return files_.size() > 1 ? run_pipeline(process_, run_, files_)
+                               : run_experiment(process_, endpoint_, run_);
     });
+    run.add_option("FILE", files_, "The experiment, in YAML or JSON; or several, as a pipeline")
+        ->required();
     add_experiment_options(run, "troupe-runs/NAME");
     CLI::Option* fresh =
         run.add_flag("--fresh", run_.fresh, "Start a new version instead of resuming");
     run.add_flag("--accept-changes", run_.accept_changes,
                  "Resume although settings or scripts changed")
         ->excludes(fresh);
+    run.add_flag("--retry-failed", run_.retry_failed,
+                 "Run a search's failed and cancelled trials again")
+        ->excludes(fresh);
+    run.add_flag("--unless-done", run_.unless_done,
+                 "Do nothing if it has succeeded, and nothing has changed");
+    run.add_option("--pickled-function", run_.pickled_function)->group("");
     run.add_flag("--dry-run", run_.dry_run, "Check the file, and print its settings");
     run.add_flag("--detach", run_.detach, "Return once the run is stored, and let it go on");
     run.add_flag("--wait-for-nodes", run_.wait_for_nodes,
@@ -197,7 +207,8 @@ private:
         .add_option("-o,--output", record_.output, "[NAME@N.html]")
         ->type_name("FILE");
     add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
-    add_one("cancel", "Stop runs; the same `troupe run` resumes one", cancel_runs);
+    add_one("cancel", "Stop runs; the same `troupe run` resumes one", cancel_runs)
+        .add_option("--trial", record_.trial, "Only this trial, while the others go on");
     add_one("rm", "Delete runs that have ended, with their logs and results", remove_runs)
         .add_option("--older-than", record_.older_than,
                     "Only those that ended longer ago, such as 30d; without RUN, all of yours")
@@ -282,6 +293,7 @@ private:
           run_.scoring = scoring_;
           return run_experiment(process_, endpoint_, run_);
         });
+    evaluate.add_option("FILE", run_.file, "The experiment, in YAML or JSON")->required();
     add_experiment_options(evaluate, "troupe-runs/NAME-evaluation");
     evaluate.add_option("--policy", scoring_.policy, "A .npy file, such as a run's best.npy")
         ->type_name("FILE")
@@ -293,7 +305,6 @@ private:
   }
 
   void add_experiment_options(CLI::App& command, const std::string& default_folder) {
-    command.add_option("FILE", run_.file, "The experiment, in YAML or JSON")->required();
     command.add_option("--set", run_.overrides, "Override one key, such as train.sigma=0.2")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
@@ -432,6 +443,7 @@ private:
   std::function<Result<int>()> command_;
   EndpointOptions endpoint_;
   RunOptions run_;
+  std::vector<std::string> files_;
   ScoringOptions scoring_;
   CorpusOptions corpus_;
   CompileOptions compile_;
@@ -470,7 +482,7 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
   const auto python_words = words_for("python", words);
   const Result<LaunchFlags> flags = launching ? parse_launch_flags(*launching) : fail("");
   // Looked for by hand, so that even an error in the arguments comes as JSON.
-  Process process(builtin_parts(), role == script_helper_role ||
+  Process process(builtin_parts(), role == script_helper_role || role == study_helper_role ||
                                        (flags ? flags->has("json")
                                               : !python_words && std::any_of(words.begin(), own_end,
                                                                              asks_for_json)));
@@ -483,6 +495,9 @@ void run_node(int argc, char** argv, const std::function<void(Registry&)>& add_p
     }
     if (python_words || role == script_helper_role) {
       return python_words ? run_python(process, *python_words) : run_script_helper(process);
+    }
+    if (role == study_helper_role) {
+      return run_study_helper(process);
     }
     if (role == plugin_probe_role) {
       return run_plugin_probe(process.registry());

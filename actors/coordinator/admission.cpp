@@ -45,11 +45,12 @@ void Admission::find_predecessors() {
       context_.store, store_policy,
       [this, &spec, keep = shared_from_this()](const Result<pb::RunList>& found) {
         if (!found) {
-          then_(bad_input("after: {}", found.error().message));
+          then_(bad_input("{}: {}", key_of_predecessor(spec), found.error().message));
         } else if (series_of(found->runs(0).spec()) == series_of(spec)) {
-          then_(bad_input("after: a run cannot wait for one of its own name"));
+          then_(
+              bad_input("{}: a run cannot wait for one of its own name", key_of_predecessor(spec)));
         } else {
-          spec.add_after(found->runs(0).id());
+          note_predecessor(spec, found->runs(0));
           find_predecessors();
         }
       },
@@ -109,9 +110,10 @@ void Admission::read_attachments() {
   if (chunks_read_ == tree.chunks_size()) {
     chunks_read_ = 0;
     unread.erase(name);
-    if (std::string bytes = std::exchange(attachment_, {}); name != "start") {
+    if (std::string bytes = std::exchange(attachment_, {}); name != "start" && name != "imported") {
       (*request_.mutable_libraries())[name] = std::move(bytes);
-    } else if (!request_.mutable_start()->ParseFromString(bytes)) {
+    } else if (name == "start" ? !request_.mutable_start()->ParseFromString(bytes)
+                               : !request_.mutable_imported()->ParseFromString(bytes)) {
       then_(fail("what the run starts from arrived damaged"));
       return;
     }

@@ -55,6 +55,7 @@ private:
           });
           return {};
         },
+        [this](const pb::CancelTrial& request) { return delegate(job_manager_, request); },
         [this](const pb::AttachService& request, const Service& service) -> Later<pb::Done> {
           pass_on(request, service, answer_later<pb::Done>());
           return {};
@@ -116,6 +117,7 @@ private:
         [this](pb::AssignmentNews& news) { send(job_manager_, std::move(news)); },
         [this](pb::WriteFiles& request) {
           request.set_run_is_active(find(request.run()) != nullptr);
+          request.clear_link();
           return delegate(artifacts_, std::move(request));
         },
         [this](const pb::ListFiles& request) { return delegate(artifacts_, request); },
@@ -206,14 +208,24 @@ private:
       take_up_all(
           *this, store_, std::move(*recalled),
           [this](const pb::OpenRun& request, const Answer<pb::Admission>& then) {
-            const std::string series = series_of(request.submit().rejoin());
-            runs_.try_emplace(series);
-            store_and_start(series, request, Client(), then);
+            take_up(request, then);
           },
           [=](const Result<>& taken_up) {
             taken_up ? finish() : answer(Failure(taken_up.error()));
           });
     });
+  }
+
+  /// Of several stored versions of one name, only the latest goes on.
+  void take_up(const pb::OpenRun& request, const Answer<pb::Admission>& then) {
+    const std::string series = series_of(request.submit().rejoin());
+    if (const auto [entry, fresh] = runs_.try_emplace(series); fresh) {
+      store_and_start(series, request, Client(), then);
+    } else if (entry->second.record.id().empty()) {
+      entry->second.deferred.emplace_back([=, this] { take_up(request, then); });
+    } else {
+      then(pb::Admission());
+    }
   }
 
   // ---- Starting runs
@@ -279,6 +291,7 @@ private:
       return;
     }
     *setup->job.mutable_environment() = request->submit().environment();
+    *setup->job.mutable_passed_env() = request->submit().passed_env();
     for (const auto& [digest, library] : request->libraries()) {
       setup->libraries.emplace(digest, library);
     }
@@ -322,6 +335,21 @@ private:
     std::ranges::for_each(deferred, [](const auto& submission) { submission(); });
   }
 
+  void link_inputs(const ActiveRun& run) {
+    pb::WriteFiles request;
+    request.set_run(run.record.id());
+    *request.mutable_link() = run.record.spec().pinned_inputs();
+    ask<pb::Done>(
+        artifacts_, {.deadline = 24h, .tries = 1},
+        [this, id = run.record.id()](const Result<pb::Done>& linked) {
+          if (ActiveRun* waiting = find(id); waiting != nullptr && waiting->setup) {
+            linked ? start(*waiting)
+                   : end_unstarted(*waiting, pb::Run::FAILED, linked.error().message);
+          }
+        },
+        std::move(request));
+  }
+
   void await_predecessors(const ActiveRun& run) {
     const auto proceed = [this, id = run.record.id()](const Result<std::string>& awaited) {
       ActiveRun* waiting = find(id);
@@ -330,6 +358,8 @@ private:
       }
       if (!awaited) {
         end_unstarted(*waiting, pb::Run::FAILED, awaited.error().message);
+      } else if (awaited->empty() && !waiting->record.spec().pinned_inputs().empty()) {
+        link_inputs(*waiting);
       } else if (awaited->empty()) {
         start(*waiting);
       } else {

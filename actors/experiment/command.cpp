@@ -311,6 +311,7 @@ std::vector<std::string> argv_of(const pb::Command& command, const Placeholders&
 
 void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField<pb::Value>& absent,
                 Placeholders& values, WordLists& lists) {
+  std::vector<std::string> members;
   for (const pb::Point* point : {&trial.derived(), &trial.point()}) {
     for (const pb::Value& value : point->values()) {
       values[value.name()] = value.list() ? in_brackets(value) : value.text();
@@ -321,9 +322,18 @@ void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField
         });
       } else if (value.json() == "null") {
         lists[value.name()] = std::nullopt;
+      } else if (const std::string flag = "--" + value.name();
+                 is_one_of(value.json(), {"true", "false"})) {
+        const bool on = value.json() == "true";
+        values[flag] = on ? flag : "";
+        lists[flag].emplace(on ? 1 : 0, flag);
+      }
+      if (point == &trial.point()) {
+        members.push_back(fmt::format("\"{}\": {}", value.name(), value.json()));
       }
     }
   }
+  values[all_values_name] = fmt::format("{{{}}}", fmt::join(members, ", "));
   for (const pb::Value& value : absent) {
     if (values.try_emplace(value.name()).second) {
       lists[value.name()] = std::nullopt;

@@ -32,7 +32,11 @@ std::optional<std::string> fill_in_variable(std::string_view name, std::string_v
 std::vector<std::string> argv_of(const pb::Command& command, const Placeholders& values,
                                  const WordLists& lists = {});
 
-/// Adds the trial's values. Within other text a list reads `[8,16]`. `absent` is from
+/// The placeholder for all of a trial's values, as a JSON object.
+inline constexpr const char* all_values_name = "troupe.values";
+
+/// Adds the trial's values. Within other text a list reads `[8,16]`. For a value that is true or
+/// false, `{--name}` is that flag or nothing. `absent` is from
 /// `conditional_names`.
 void add_values(const pb::Trial& trial, const google::protobuf::RepeatedPtrField<pb::Value>& absent,
                 Placeholders& values, WordLists& lists);

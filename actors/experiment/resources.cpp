@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 
+#include <cmath>
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 
@@ -45,11 +46,16 @@ std::optional<std::uint64_t> chips_in(std::string_view topology) {
 std::optional<pb::Devices> parse_devices(std::string_view text) {
   const std::size_t start = text.rfind(':') + 1;
   const std::string_view amount = trim(text.substr(start));
-  const auto count = chips_in(amount);
+  const double share = parse_number(amount).value_or(0);
+  const bool is_share = share >= 0.001 && share < 1;
+  const auto count = is_share ? 1 : chips_in(amount);
   if (!count) {
     return std::nullopt;
   }
   pb::Devices devices;
+  if (is_share) {
+    devices.set_share(share);
+  }
   devices.set_count(static_cast<std::uint32_t>(*count));
   if (const std::string kind = kind_name(text.substr(0, start)); !kind.empty()) {
     devices.set_kind(kind);
@@ -62,8 +68,10 @@ std::optional<pb::Devices> parse_devices(std::string_view text) {
 }
 
 std::string format_devices(const pb::Devices& devices) {
+  const std::string amount =
+      fmt::format("{}", devices.has_share() ? devices.share() : devices.count());
   return (devices.has_kind() ? devices.kind() + ':' : "") +
-         (devices.has_topology() ? devices.topology() : std::to_string(devices.count()));
+         (devices.has_topology() ? devices.topology() : amount);
 }
 
 std::string kind_name(std::string_view text) {
@@ -118,7 +126,10 @@ pb::Resources times(pb::Resources each, std::uint32_t processes) {
   if (each.has_memory()) {
     each.set_memory(each.memory() * processes);
   }
-  if (each.has_gpus()) {
+  if (const double shares = each.gpus().share() * processes; each.gpus().has_share()) {
+    each.mutable_gpus()->set_count(static_cast<std::uint32_t>(std::ceil(shares - 1e-9)));
+    shares < 1 ? each.mutable_gpus()->set_share(shares) : each.mutable_gpus()->clear_share();
+  } else if (each.has_gpus()) {
     each.mutable_gpus()->set_count(each.gpus().count() * processes);
   }
   if (each.has_tpus()) {

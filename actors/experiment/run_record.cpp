@@ -1,5 +1,6 @@
 #include "actors/experiment/run_record.hpp"
 
+#include <algorithm>
 #include "actors/experiment/trial_rows.hpp"
 
 namespace troupe {
@@ -39,6 +40,30 @@ pb::Run brief_of(pb::Run run) {
     keep_first(run.mutable_train()->mutable_items());
   }
   return run;
+}
+
+void note_predecessor(pb::RunSpec& spec, const pb::Run& run) {
+  for (const auto& [name, wanted] : spec.experiment().inputs()) {
+    if (wanted == spec.experiment().after(spec.after_size())) {
+      pb::PinnedInput& input = *spec.add_pinned_inputs();
+      input.set_name(name);
+      input.set_run(run.id());
+      input.set_submitted(run.submitted());
+      input.set_folder(run.folder());
+      input.set_trains(!run.spec().experiment().has_job() && run.spec().experiment().has_train());
+    }
+  }
+  std::ranges::sort(*spec.mutable_pinned_inputs(), {}, &pb::PinnedInput::name);
+  spec.add_after(run.id());
+}
+
+std::string key_of_predecessor(const pb::RunSpec& spec) {
+  for (const auto& [name, wanted] : spec.experiment().inputs()) {
+    if (wanted == spec.experiment().after(spec.after_size())) {
+      return "inputs." + name;
+    }
+  }
+  return "after";
 }
 
 void drop_old_trials(pb::Run& run) {

@@ -99,4 +99,10 @@ Result<> for_each_run(const ListPage& list_page, const Visit& visit) {
   return {};
 }
 
+/// Notes the run that the next name of the experiment's `after` means, and pins the inputs that
+/// have that name.
+void note_predecessor(pb::RunSpec& spec, const pb::Run& run);
+/// The key that has that next name, for an error.
+std::string key_of_predecessor(const pb::RunSpec& spec);
+
 }  // namespace troupe

@@ -261,7 +261,8 @@ Result<> read_point(const Node& node, pb::Point& point, const std::string& path)
 Result<> read_devices(const Node& node, pb::Devices& devices, const std::string& path) {
   const auto parsed = node.kind == Kind::scalar ? parse_devices(node.text) : std::nullopt;
   if (!parsed) {
-    return mismatch(node, path, "a whole number, or a kind and a number such as a100:2");
+    return mismatch(node, path,
+                    "a whole number, a fraction below 1, or a kind and a number such as a100:2");
   }
   devices = *parsed;
   return {};

@@ -91,8 +91,9 @@ std::optional<nlohmann::json> as_written(const Message& message) {
     return nlohmann::json::parse(value->json(), nullptr, false);
   }
   if (const auto* devices = DynamicCastToGenerated<pb::Devices>(&message)) {
-    return devices->has_kind() || devices->has_topology() ? nlohmann::json(format_devices(*devices))
-                                                          : nlohmann::json(devices->count());
+    return devices->has_kind() || devices->has_topology()
+               ? nlohmann::json(format_devices(*devices))
+               : nlohmann::json::parse(format_devices(*devices));
   }
   if (const auto* point = DynamicCastToGenerated<pb::Point>(&message)) {
     auto object = nlohmann::json::object();

@@ -9,8 +9,6 @@
 #include "actors/base/text.hpp"
 
 namespace troupe {
-namespace {
-
 Result<> check_name(const std::string& key, const std::string& name) {
   const auto plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
@@ -23,8 +21,6 @@ Result<> check_name(const std::string& key, const std::string& name) {
   return {};
 }
 
-}  // namespace
-
 std::optional<JobId> JobId::parse(std::string_view name) {
   JobId job{.best = name == "best"};
   std::from_chars(name.data(), name.data() + name.size(), job.trial);
@@ -35,7 +31,8 @@ bool is_search(const pb::RunSpec& spec) {
   const pb::Tune& tune = spec.experiment().tune();
   return !tune.metric().empty() || traits_of(spec).chooses_trials() ||
          !tune.constraints().empty() || !tune.enqueue().empty() || tune.has_early_stop() ||
-         tune.has_time() || tune.has_trial_time() || runs_best(tune) ||
+         tune.has_time() || tune.has_trial_time() || runs_best(tune) || tune.has_repeats() ||
+         !tune.from().empty() || tune.has_budget() || tune.has_scheduler() ||
          std::ranges::any_of(tune.space(), [&](const pb::Dimension& dimension) {
            return dimension.has_when() || (!is_finite(dimension) && !tune.has_searcher());
          });
@@ -112,6 +109,14 @@ pb::Value value_in_range(const pb::Dimension& dimension, double number) {
   value.set_name(dimension.name());
   value.set_text(text);
   value.set_json(text);
+  return value;
+}
+
+pb::Value number_called(const std::string& name, double number) {
+  pb::Value value;
+  value.set_name(name);
+  value.set_text(fmt::format("{:.15g}", number));
+  value.set_json(value.text());
   return value;
 }
 

@@ -20,6 +20,9 @@ inline constexpr std::uint64_t max_searched = 20'000;
 /// The variable in which a trial around `train` gets its experiment.
 inline constexpr const char* trial_variable = "TROUPE_TRIAL_EXPERIMENT";
 
+/// The variable in which a trial of a W&B sweep gets its values, for `wandb.config`.
+inline constexpr const char* wandb_variable = "TROUPE_WANDB_CONFIG";
+
 bool is_search(const pb::RunSpec& spec);
 inline bool runs_best(const pb::Tune& tune) {
   return tune.has_run_best() && tune.run_best() != "false";
@@ -29,6 +32,8 @@ inline bool is_finished(const pb::Trial& trial) {
   return trial.status() == pb::Run::SUCCEEDED || trial.status() == pb::Run::FAILED ||
          trial.status() == pb::Run::STOPPED || trial.status() == pb::Run::CANCELLED;
 }
+
+inline bool has_value(const pb::Trial& trial) { return !trial.values().empty(); }
 
 /// One of a run's jobs: a numbered trial, or the job of `run_best`. A run without `tune` has only
 /// trial 0.
@@ -61,6 +66,11 @@ double count_of_values(const pb::Dimension& dimension);
 pb::Value value_of(const pb::Dimension& dimension, std::uint64_t index);
 /// The number as a script gets it. A float always looks like one, as 1.0 does.
 pb::Value value_in_range(const pb::Dimension& dimension, double number);
+
+/// A value for a placeholder that Troupe fills in itself, such as a budget.
+pb::Value number_called(const std::string& name, double number);
+/// Checks that this can be a placeholder's name. `key` is for the error.
+Result<> check_name(const std::string& key, const std::string& name);
 
 /// Checks that `tune` has either a space or points, and that all points have the same names.
 Result<> check_points(const pb::Tune& tune);

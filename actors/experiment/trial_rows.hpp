@@ -5,6 +5,8 @@
 #include <functional>
 #include <string_view>
 
+#include <span>
+#include <vector>
 #include "messages/state.pb.h"
 #include "troupe/error.hpp"
 
@@ -20,6 +22,10 @@ std::uint64_t trials_with(const pb::JobResult& job, pb::Run::Status status);
 pb::Trial packed(pb::Trial trial);
 /// Harmless on a trial that is not packed.
 pb::Trial unpacked(const pb::Trial& trial);
+
+/// One trial for each point, with the id of its first repeat and the means of all as its values. It
+/// has no value until every repeat has one.
+std::vector<pb::Trial> merge_repeats(std::span<const pb::Trial> trials);
 
 /// What reports need of a row. Its trial is packed.
 pb::TrialRecord summary_of(const pb::TrialRecord& record);

@@ -56,6 +56,10 @@ private:
             act();
           }
         },
+        [this](const pb::CancelTrial& request) -> Later<pb::Done> {
+          cancel_trial(request, answer_later<pb::Done>());
+          return {};
+        },
         [this](const pb::AttachService& request, const Service& service) -> Later<pb::Done> {
           answer_later<pb::Done>()(accept(request, service));
           return {};
@@ -141,6 +145,19 @@ private:
     send(setup_.scheduler, std::move(request), link, AllocationHolder(handle()));
     act(std::move(outbox));
     return welcome;
+  }
+
+  void cancel_trial(const pb::CancelTrial& request, const Answer<pb::Done>& answer) {
+    JobRun* run = table().find(request.run());
+    const Result<> cancelled = run == nullptr || run->ending()
+                                   ? bad_input("it is not running")
+                                   : run->policy().cancel_trial(request.trial());
+    if (!cancelled) {
+      answer(bad_input("{}: {}", request.run(), cancelled.error().message));
+      return;
+    }
+    run->once_saved(true, [answer] { answer(pb::Done()); });
+    act();
   }
 
   /// Null unless that is the present main process of a run that goes on.

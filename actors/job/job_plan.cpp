@@ -5,6 +5,7 @@
 
 #include "actors/experiment/resources.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
@@ -26,12 +27,27 @@ pb::StartAssignment common_part(const pb::Run& run, const pb::RunSpec& spec,
   pb::StartAssignment assignment;
   *assignment.mutable_id() = id;
   if (record.has_trial()) {
-    *assignment.mutable_trial() = record.trial();
+    (*assignment.mutable_trial() = record.trial()).clear_readings();
     *assignment.mutable_metrics() = experiment.tune().metric();
     assignment.set_stops_early(experiment.tune().has_early_stop());
   } else if (experiment.has_tune()) {
     *assignment.mutable_trial()->mutable_point() = trial_point(experiment.tune(), id.trial());
   }
+  for (int i = 0; i < assignment.metrics_size(); ++i) {
+    *assignment.add_readings() =
+        i < record.trial().readings_size() ? record.trial().readings(i) : pb::Reading();
+  }
+  assignment.mutable_readings()->MergeFrom(record.readings());
+  assignment.mutable_metrics()->MergeFrom(experiment.metrics());
+  if (id.best() && spec.best_from_checkpoint()) {
+    assignment.set_start_from("output/" + std::to_string(record.trial().id()));
+  } else if (!id.best() && record.trial().has_origin()) {
+    assignment.set_start_from(origin_path(record.trial().origin()));
+  }
+  for (const pb::PinnedInput& input : spec.pinned_inputs()) {
+    (*assignment.mutable_inputs())[input.name()] = input_path(input);
+  }
+  assignment.set_function_file(spec.function_file());
   assignment.set_setup(experiment.setup());
   assignment.set_folder(spec.folder());
   *assignment.mutable_files() = spec.tree();
@@ -48,6 +64,8 @@ pb::StartAssignment common_part(const pb::Run& run, const pb::RunSpec& spec,
   }
   if (id.check()) {
     assignment.clear_trial();
+    assignment.clear_metrics();
+    job.clear_function();
     job.set_time_limit(job.node_check().timeout());
     job.set_grace(0);
     job.set_warm_spares(false);

@@ -22,6 +22,7 @@ JobRun::JobRun(pb::StartJob start, TableState& table)
     : table_(table),
       run_(start.opened().admission().run()),
       environment_(std::move(*start.mutable_environment())),
+      passed_env_(std::move(*start.mutable_passed_env())),
       started_(table.now),
       assigned_nodes_(start.opened().assigned_nodes()) {
   pb::OpenedRun& opened = *start.mutable_opened();
@@ -183,6 +184,7 @@ std::string JobRun::assign(pb::StartAssignment assignment) {
     note_place(*assigned_nodes_.mutable_places(), place_of(allocation, ""));
   }
   *assignment.mutable_environment() = environment_;
+  *assignment.mutable_passed_env() = passed_env_;
   *table_.outbox.orders[node].add_start() = std::move(assignment);
   return node;
 }

@@ -115,6 +115,7 @@ private:
   TableState& table_;
   pb::Run run_;
   google::protobuf::RepeatedPtrField<std::string> environment_;
+  google::protobuf::RepeatedPtrField<std::string> passed_env_;
   Instant started_;
   std::vector<std::unique_ptr<Policy>> policies_;
   ServicePolicy* service_ = nullptr;

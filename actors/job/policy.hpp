@@ -41,6 +41,10 @@ public:
   /// The attempt is over. The policy gives back its allocation, or keeps it for the next.
   virtual void close(const Attempt& attempt) = 0;
   virtual void take_advice(const Result<pb::TunerAdvice>& /*advice*/) {}
+  /// Ends one trial for good, and lets the others go on.
+  virtual Result<> cancel_trial(std::uint64_t /*trial*/) {
+    return bad_input("it has no trials that are going on");
+  }
 
   /// Tells the user something about this attempt's job.
   virtual void notify(std::uint64_t trial, const std::string& text) = 0;

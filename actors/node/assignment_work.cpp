@@ -73,7 +73,9 @@ AssignmentWork::AssignmentWork(pb::StartAssignment plan, std::shared_ptr<NodeUpk
 
 void AssignmentWork::start(int process, ArtifactCalls artifacts, std::function<void()> on_end) {
   employ_(
-      plan_.job().warm_spares() ? fmt::format("{} {}", plan_.id().run(), process) : "",
+      plan_.job().warm_spares() || plan_.job().has_function()
+          ? fmt::format("{} {}", plan_.id().run(), process)
+          : "",
       [self = shared_from_this(), process, artifacts = std::move(artifacts)](ProcessSlot& slot) {
         std::ignore =
             without_throwing([&] { return self->run(process, slot, artifacts), Result<>(); });
@@ -181,6 +183,7 @@ void AssignmentWork::finish(const ArtifactCalls& artifacts, const ArtifactCalls&
                                 sent.error().message, place_.string()));
     notes_.change([&](pb::AssignmentState& state) { *state.add_exits() = exit; });
   }
+  inputs_.clear();
   upkeep_->forget_copy(plan_);
   upkeep_->places().unlock(place_);
 }
@@ -262,11 +265,15 @@ Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
   TRY(directory_.restore());
   TRY(until_stored([&] { return recover(place_, artifacts); }));
   const pb::AssignmentId& id = plan_.id();
-  if (id.attempt() > 1 && !id.check()) {
+  if ((id.attempt() > 1 || !plan_.start_from().empty()) && !id.check()) {
     pb::WriteFiles request;
     request.set_run(id.run());
     JobId::of(id).write_to(*request.mutable_begin());
     request.mutable_begin()->set_attempt(id.attempt());
+    request.mutable_begin()->set_stage(is_stage(plan_));
+    if (plan_.trial().has_origin()) {
+      *request.mutable_begin()->mutable_origin() = plan_.trial().origin();
+    }
     TRY(until_stored([&] { return artifacts.write(request).map([](const pb::Done&) {}); }));
   }
   if (has_files()) {
@@ -278,7 +285,34 @@ Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
   }
   TRY(make_folders(output_folder()));
   if (!id.check()) {
+    TRY(check_origin(saves));
+    TRY(shares_folder_ ? fill_shared_output(plan_, saves) : Result<>());
     private_folders_ = TRY(fill_private_folders(plan_, place_, !shares_folder_, saves));
+  }
+  return prepare_inputs(artifacts);
+}
+
+Result<> AssignmentWork::check_origin(const ArtifactCalls& saves) {
+  if (plan_.start_from().empty() ||
+      !TRY(stored_versions(saves, plan_.id().run(), plan_.start_from())).empty()) {
+    return {};
+  }
+  if (plan_.trial().has_parent() && is_stage(plan_)) {
+    return fail(Fault::rejected,
+                "it is to go on from a copy of trial {}, which left nothing in {{output_dir}}. The "
+                "command must save its state there, and resume from it",
+                plan_.trial().origin().trial());
+  }
+  notes_.warn(
+      "a trial has left nothing in {output_dir} to resume from, so it trains from the start");
+  return {};
+}
+
+Result<> AssignmentWork::prepare_inputs(const ArtifactCalls& artifacts) {
+  for (const auto& [name, folder] : plan_.inputs()) {
+    stage_.values[name] = shares_folder_ ? Path(plan_.run_folder()) / folder
+                                         : *inputs_.emplace_back(TRY(upkeep_->inputs().fetch(
+                                               artifacts, plan_.id().run(), folder)));
   }
   return {};
 }

@@ -46,6 +46,9 @@ private:
   void run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts);
   Result<> stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
   Result<> prepare_folders(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
+  Result<> prepare_inputs(const ArtifactCalls& artifacts);
+  /// Finds out whether the trial's earlier stage has left anything to go on from.
+  Result<> check_origin(const ArtifactCalls& saves);
   Result<> prepare_service(const ArtifactCalls& saves);
   Result<> restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
   /// Where the command will look for its checkpoints.
@@ -79,6 +82,8 @@ private:
   Path place_;
   /// Once the folders have been filled.
   std::optional<pb::PrivateFolders> private_folders_;
+  /// Holds the node's copies of the inputs.
+  std::vector<std::shared_ptr<const Path>> inputs_;
   std::deque<Spool> logs_;
   std::deque<Spool> reports_;
   AssignmentNotes notes_;

@@ -27,8 +27,10 @@ bool share_a_device(const pb::StartAssignment& one, const pb::StartAssignment& o
   };
   return std::ranges::any_of(one.allocations(), [&](const pb::Allocation& ours) {
     return std::ranges::any_of(other.allocations(), [&](const pb::Allocation& theirs) {
-      return std::ranges::find_first_of(ours.devices(), theirs.devices(), same) !=
-             ours.devices().end();
+      // Fractions of a device are meant to run side by side.
+      return (ours.device_share() == 0 || theirs.device_share() == 0) &&
+             std::ranges::find_first_of(ours.devices(), theirs.devices(), same) !=
+                 ours.devices().end();
     });
   });
 }

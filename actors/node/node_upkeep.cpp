@@ -16,6 +16,8 @@ constexpr std::uint64_t least_free_space = std::uint64_t{1} << 20;
 /// For its keeper, its pipes, its logs, its checkpoints and its connections.
 constexpr std::uint64_t descriptors_per_process = 16;
 constexpr std::uint64_t own_descriptors = 48;
+/// How long the copy of an input waits for a further trial.
+constexpr Duration input_lifetime = 5min;
 
 Result<> try_descriptors() {
   std::vector<std::pair<Fd, Fd>> pipes;
@@ -61,6 +63,7 @@ pb::NodeHealth NodeUpkeep::check_health(bool thorough) {
   Result<> well = thorough ? try_descriptors() : Result<>();
   if (well && (thorough || is_full()) && !try_writing()) {
     trim_cache(0);
+    inputs_.expire(0s);
     well = try_writing();
   }
   pb::NodeHealth health;
@@ -130,6 +133,7 @@ void NodeUpkeep::forget_copy(const pb::StartAssignment& plan) {
 // ---- What assignments have left
 
 void NodeUpkeep::clear_leftovers(const Path& store, const ArtifactCalls& coordinator) {
+  inputs_.expire(input_lifetime);
   for (const std::string& name : matching_files(directory_->work(), "*/")) {
     const Path place = normal_folder(directory_->work() / name);
     if (!std::filesystem::is_directory(place) || !places_.try_lock(place)) {

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include <atomic>
+#include "actors/node/input_cache.hpp"
 #include "actors/node/node_directory.hpp"
 #include "actors/node/private_folders.hpp"
 
@@ -20,6 +21,7 @@ public:
 
   [[nodiscard]] const NodeDirectory& directory() const { return *directory_; }
   PlaceLocks& places() { return places_; }
+  InputCache& inputs() { return inputs_; }
 
   /// Unless it is `thorough`, it writes nothing to a disk that says it has room.
   pb::NodeHealth check_health(bool thorough);
@@ -44,6 +46,7 @@ private:
 
   std::shared_ptr<const NodeDirectory> directory_;
   PlaceLocks places_;
+  InputCache inputs_{directory_->work(), places_};
   std::atomic<std::uint64_t> being_copied_ = 0;
   std::mutex mutex_;
   /// The sizes of the copies, by token.

@@ -9,6 +9,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/store/files/publication.hpp"
 
 namespace troupe {
 namespace {
@@ -38,6 +39,25 @@ Result<> date_back(const Path& folder, double submitted) {
 
 }  // namespace
 
+Result<> fill_shared_output(const pb::StartAssignment& plan, const ArtifactCalls& run_folder) {
+  const Path output = Path(plan.run_folder()) / plan.output();
+  if (plan.start_from().empty() || !fs::is_empty(output)) {
+    return {};
+  }
+  pb::Delivery own;
+  JobId::of(plan.id()).write_to(own);
+  own.set_attempt(plan.id().attempt());
+  own.set_node_rank(plan.node_rank());
+  const Path copy = Path(plan.run_folder()) / scratch_path(own);
+  const std::string& run = plan.id().run();
+  TRY(download_files(run_folder, run, plan.start_from(),
+                     TRY(stored_versions(run_folder, run, plan.start_from())), copy));
+  // Only an empty folder can be replaced, so the first node's copy stands.
+  const Result<> moved = rename_file(copy, output);
+  remove_tree(copy);
+  return moved || fs::is_empty(output) ? moved : Result<>();
+}
+
 Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan, const Path& place,
                                                 bool own_output, const ArtifactCalls& artifacts) {
   const pb::AssignmentId& id = plan.id();
@@ -49,8 +69,15 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
   record.mutable_delivery()->set_attempt(id.attempt());
   record.mutable_delivery()->set_node_rank(plan.node_rank());
   record.mutable_delivery()->set_parts(plan.nodes());
+  // What comes from `start_from` is not yet in the output, and so counts as written by this
+  // attempt.
+  const bool inherits = own_output && !plan.start_from().empty() &&
+                        TRY(stored_versions(artifacts, id.run(), plan.output())).empty();
+  const Path source = inherits ? plan.start_from() : plan.output();
   const auto fill = [&](const std::string& stored, const Path& local, bool skip_working_folder) {
-    auto files = id.attempt() > 1 ? stored_versions(artifacts, id.run(), stored) : FileVersions();
+    auto files = id.attempt() > 1 || !plan.start_from().empty()
+                     ? stored_versions(artifacts, id.run(), stored)
+                     : FileVersions();
     return files.and_then([&](FileVersions& wanted) {
       std::erase_if(wanted, [&](const auto& entry) {
         return skip_working_folder && *Path(entry.first).begin() == working_folder_name;
@@ -62,12 +89,16 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
   if (has_files) {
     const Path folder = working_folder_in(place);
     TRY(date_back(folder, plan.submitted()));
-    TRY(fill(Path(plan.output()) / working_folder_name, folder, false));
-    *record.mutable_working_folder() = as_list(TRY(list_versions(folder, is_worth_keeping)));
+    const FileVersions unpacked =
+        inherits ? TRY(list_versions(folder, is_worth_keeping)) : FileVersions();
+    TRY(fill(source / working_folder_name, folder, false));
+    *record.mutable_working_folder() =
+        as_list(inherits ? unpacked : TRY(list_versions(folder, is_worth_keeping)));
   }
   if (own_output) {
-    TRY(fill(plan.output(), place / plan.output(), has_files));
-    *record.mutable_output() = as_list(TRY(list_versions(place / plan.output())));
+    TRY(fill(source, place / plan.output(), has_files));
+    *record.mutable_output() =
+        as_list(inherits ? FileVersions() : TRY(list_versions(place / plan.output())));
   }
   if (has_files || own_output) {
     TRY(put_in_place(record_in(place), record.SerializeAsString()));

@@ -22,6 +22,15 @@ inline constexpr const char* working_folder_name = "working-folder";
 
 inline Path working_folder_in(const Path& place) { return place / "files"; }
 
+/// Whether every attempt starts from the same files, as those at a trial's stage do.
+inline bool is_stage(const pb::StartAssignment& plan) {
+  return plan.trial().budget() > 0 && !plan.id().best();
+}
+
+/// For a node that writes in the run's folder: fills the output folder from `plan.start_from`,
+/// unless another attempt or another node has.
+Result<> fill_shared_output(const pb::StartAssignment& plan, const ArtifactCalls& run_folder);
+
 /// Adds what earlier attempts left to the unpacked `files` and to the output folder, and writes the
 /// record.
 Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan, const Path& place,

@@ -15,6 +15,7 @@
 #include "actors/process/crash_handler.hpp"
 #include "actors/process/process_tree.hpp"
 #include "actors/process/service_process.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
@@ -110,6 +111,11 @@ void Rank::run(pb::Exit& exit) {
   if (succeeded(exit)) {
     return;
   }
+  if (!failed_to_serve_.empty() && exit.cause() == pb::Exit::ENDED) {
+    exit.set_cause(pb::Exit::NOT_STAGED);
+    exit.set_detail(failed_to_serve_);
+    return;
+  }
   if (exit.cause() == pb::Exit::NODE_FAULT) {
     exit.set_detail("its keeper was killed");
     return;
@@ -145,6 +151,7 @@ Result<> Rank::start() {
     const Path& folder = assignment_.stage.folder;
     slot_.workplace.folder = path_exists(folder) ? folder : assignment_.directory.work();
     slot_.workplace.environment = assignment_.directory.environment;
+    add_passed_variables(slot_.workplace.environment, assignment_.plan);
     slot_.program.surroundings = {};
     crash_note_ = TRY(start_service_process(slot_.program, assignment_.stage.service));
     return {};
@@ -295,6 +302,8 @@ void Rank::take_messages() {
         metrics_.take_report(message);
       } else if (message.contains("imported")) {
         metrics_.expect_reports();
+      } else if (message.contains("function")) {
+        serve_function(*sender);
       } else if (message.contains("cluster")) {
         sender->send(describe_cluster());
       } else {
@@ -315,6 +324,26 @@ nlohmann::json Rank::describe_cluster() const {
         {"address", route.address()}, {"key", to_hex(route.key())}, {"folder", route.folder()}};
   }
   return cluster;
+}
+
+void Rank::serve_function(const PythonChannel& sender) {
+  const pb::StartAssignment& plan = assignment_.plan;
+  const Result<> served = without_throwing([&]() -> Result<> {
+    const Fd pickled = TRY(memory_file(
+        "function", plan.function_file().empty()
+                        ? ""
+                        : TRY(read_whole(saves_, plan.id().run(),
+                                         Path(plugins_folder) / plan.function_file()))));
+    sender.send({{"scratch", to_hex(TRY(slot_.program.scratch_folder()).string())},
+                 {"in_a_copy", !plan.files().chunks().empty()},
+                 {"reuse", plan.job().reuse_process()}},
+                std::array{pickled.get()});
+    return {};
+  });
+  if (!served) {
+    failed_to_serve_ = served.error().message;
+    sender.send({{"error", failed_to_serve_}});
+  }
 }
 
 void Rank::take_checkpoint(const nlohmann::json& message, const PythonChannel& sender) {

@@ -61,6 +61,8 @@ private:
   void take_messages();
   /// For `troupe.init()` in a job.
   [[nodiscard]] nlohmann::json describe_cluster() const;
+  /// Tells a function's warm interpreter what it needs before it can import the function.
+  void serve_function(const PythonChannel& sender);
   void take_checkpoint(const nlohmann::json& message, const PythonChannel& sender);
 
   const AssignmentShared& assignment_;
@@ -71,6 +73,8 @@ private:
   const ArtifactCalls& saves_;
   Path error_file_;
   CrashReport words_;
+  /// Why the node could not give a warm interpreter its function.
+  std::string failed_to_serve_;
   Fd crash_note_;
   RankMetrics metrics_;
   std::optional<RankConsole> console_;

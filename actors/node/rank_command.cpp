@@ -11,6 +11,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/node/devices.hpp"
 #include "actors/process/workplace.hpp"
 
@@ -42,6 +43,10 @@ std::vector<std::string> argv_for(const RankInWorld& rank, const Stage& stage,
   const pb::StartAssignment& assignment = rank.assignment;
   std::vector<std::string> argv = words_of(assignment, rank.process, stage, directory);
   stage.edits.redirect(argv);
+  // A pickled function names its script's own interpreter, which other machines may lack.
+  if (!assignment.function_file().empty() && argv[0].starts_with('/') && !path_exists(argv[0])) {
+    argv[0] = "python3";
+  }
   if (assignment.id().check()) {
     const pb::NodeCheck& check = assignment.job().node_check();
     return check.has_command() ? argv_of(check.command(), stage.values)
@@ -77,6 +82,7 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
   if (assignment.job().has_hang_timeout()) {
     set_variable(environment, "PYTHONFAULTHANDLER", "1");
   }
+  add_passed_variables(environment, assignment);
   // A Protobuf map has no order, and a spare's key needs one.
   for (const auto& [name, value] :
        std::map<std::string, std::string>(process.env().begin(), process.env().end())) {
@@ -85,7 +91,8 @@ Environment lasting_environment(const RankInWorld& rank, const Stage& stage,
     }
   }
   const std::string path = variable_in(environment, "PYTHONPATH").value_or("");
-  const bool hooked = is_ranked(assignment, *stage.framework) && stage.framework->has_store();
+  const bool hooked = (is_ranked(assignment, *stage.framework) && stage.framework->has_store()) ||
+                      process.env().contains(wandb_variable);
   const std::string hook = hooked ? (directory.python() / "troupe/_startup:").string() : "";
   set_variable(environment, "PYTHONPATH",
                hook + path + (path.empty() ? "" : ":") + directory.python().string());
@@ -138,6 +145,27 @@ Variables attempt_variables(const RankInWorld& rank, const Stage& stage,
   return variables;
 }
 
+/// What apps/python/troupe/_function.py calls the function with, and what it calls the results.
+std::string describe_call(const pb::StartAssignment& assignment, const Stage& stage) {
+  nlohmann::json call{{"values", nlohmann::json::object()}, {"metrics", nlohmann::json::array()}};
+  for (const pb::Point* point : {&assignment.trial().point(), &assignment.trial().derived()}) {
+    for (const pb::Value& value : point->values()) {
+      call["values"][value.name()] = nlohmann::json::parse(value.json());
+    }
+  }
+  for (const pb::Value& value : assignment.absent()) {
+    call["absent"].push_back(value.name());
+  }
+  call["folders"]["output_dir"] = to_hex(stage.values.at("output_dir"));
+  for (const auto& [name, folder] : assignment.inputs()) {
+    call["folders"][name] = to_hex(stage.values.at(name));
+  }
+  for (const pb::Metric& metric : assignment.metrics()) {
+    call["metrics"].push_back(metric.name());
+  }
+  return call.dump();
+}
+
 /// `target` is the place of the script in the command.
 pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const NodeDirectory& directory,
                     RankCommand& command, std::ptrdiff_t target, const Variables& variables) {
@@ -146,8 +174,12 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const NodeDirec
   const auto& more = rank.assignment.job().preload();
   modules.insert(modules.end(), more.begin(), more.end());
   std::vector<std::string> argv(command.argv.begin(), script);
-  argv.push_back(directory.python() / "troupe/_spare.py");
-  argv.push_back(fmt::format("{}", fmt::join(modules, ",")));
+  // A function's command is a warm interpreter already.
+  const bool calls_function = rank.assignment.job().has_function();
+  if (!calls_function) {
+    argv.push_back(directory.python() / "troupe/_spare.py");
+    argv.push_back(fmt::format("{}", fmt::join(modules, ",")));
+  }
 
   constexpr std::string_view nul("\0", 1);
   pb::Spare spare;
@@ -166,6 +198,9 @@ pb::Spare spare_for(const RankInWorld& rank, const Stage& stage, const NodeDirec
   for (const auto& [name, value] : variables) {
     request["variables"][name] = to_hex(value);
   }
+  if (calls_function) {
+    request["call"] = describe_call(rank.assignment, stage);
+  }
   spare.set_request(request.dump());
   return spare;
 }
@@ -176,6 +211,12 @@ bool is_ranked(const pb::StartAssignment& assignment, const Framework& framework
   const pb::Job& job = assignment.job();
   return assignment.world_size() > 1 || job.nodes().max() > 1 || assignment.has_launch() ||
          assignment.id().check() || (job.has_framework() && framework.needs_ranks());
+}
+
+void add_passed_variables(Environment& environment, const pb::StartAssignment& assignment) {
+  for (const std::string& entry : assignment.passed_env()) {
+    set_variable(environment, entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
+  }
 }
 
 std::vector<std::string> words_of(const pb::StartAssignment& assignment,
@@ -196,8 +237,10 @@ RankCommand command_for(const RankInWorld& rank, const Stage& stage, const NodeD
   RankCommand command{
       argv_for(rank, stage, directory), lasting_environment(rank, stage, directory), {}};
   const Variables variables = attempt_variables(rank, stage, channel);
-  if (const auto target =
-          rank.assignment.job().warm_spares() ? python_target(command.argv) : std::nullopt) {
+  const pb::Job& job = rank.assignment.job();
+  if (const auto target = job.has_function()  ? 1
+                          : job.warm_spares() ? python_target(command.argv)
+                                              : std::nullopt) {
     command.spare =
         spare_for(rank, stage, directory, command, static_cast<std::ptrdiff_t>(*target), variables);
   }

@@ -40,6 +40,9 @@ struct RankCommand {
 /// process must look as it does in a shell, unless it names a framework.
 bool is_ranked(const pb::StartAssignment& assignment, const Framework& framework);
 
+/// Those that `env` takes from the submitter.
+void add_passed_variables(Environment& environment, const pb::StartAssignment& assignment);
+
 /// With its values and the trial's arguments, before any file is redirected.
 std::vector<std::string> words_of(const pb::StartAssignment& assignment,
                                   const pb::ProcessPlan& process, const Stage& stage,

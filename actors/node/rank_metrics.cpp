@@ -27,7 +27,9 @@ constexpr std::size_t most_unspooled = std::size_t{64} << 20;
 void RankMetrics::begin(const Path& folder, const Placeholders& values) {
   if (!assignment_.metrics().empty()) {
     reader_.emplace(assignment_, assignment_.processes(process_).rank(), folder, values);
-    folder_watch_.emplace(assignment_, folder, values);
+    if (assignment_.has_trial()) {
+      folder_watch_.emplace(assignment_, folder, values);
+    }
     oom_kills_before_ = memory_kills_nearby();
     next_poll_ = reader_->follows_files() ? Clock::now() + shortest_poll_interval : Instant::max();
   }
@@ -111,7 +113,8 @@ void RankMetrics::take_report(const nlohmann::json& report) {
   if (reader_ && reader_->take_report(values, step)) {
     tell();
   }
-  if (!assignment_.id().check()) {
+  // What a function returns to a search is stored with its trial.
+  if (!assignment_.id().check() && !(report.contains("returned") && assignment_.has_trial())) {
     keep(values, step);
   }
   note_latest(values, step);

@@ -79,9 +79,10 @@ public:
 
   void run() {
     for (bool running = true; running;) {
-      std::array<pollfd, 3> watched{{{owner_.get(), POLLIN, 0},
-                                     {signals_.get(), POLLIN, 0},
-                                     {forking() ? spare_.channel.fd() : -1, POLLIN, 0}}};
+      std::array<pollfd, 3> watched{
+          {{owner_.get(), POLLIN, 0},
+           {signals_.get(), POLLIN, 0},
+           {program_ > 0 && spare_.pid > 0 ? spare_.channel.fd() : -1, POLLIN, 0}}};
       const Instant look_again = std::min(enforce_limits(), survey_tree());
       // If SIGSTOP suspends the keeper, this resumes it, as the limits must go on holding.
       const int sleep = milliseconds_until(look_again);
@@ -90,7 +91,8 @@ public:
                             {late / 1000, late % 1000 * 1'000'000L}};
       std::ignore = ::timer_settime(watchdog_, 0, &thaw, nullptr);
       ::poll(watched.data(), watched.size(), sleep);
-      take_fork();
+      hear_spare();
+      report_end_if_due();
       running =
           (watched[1].revents == 0 || take_signal()) && (watched[0].revents == 0 || take_order());
     }
@@ -165,23 +167,30 @@ private:
     return Started{spare_.pid, spare_.program};
   }
 
-  void take_fork() {
-    if (!forking()) {
+  /// The spare says which process runs the program: a fork, or itself. If that is not to be the
+  /// keeper's own child, it also says how the program has ended.
+  void hear_spare() {
+    if (program_ <= 0 || spare_.pid <= 0) {
       return;
     }
-    if (const auto answers = spare_.channel.receive(); answers && !answers->empty()) {
-      const pid_t child = answers->front().at("pid");
-      program_ = child;
-      if (killing_) {
-        ::kill(child, SIGKILL);
-      }
-      if (memory_ && memory_->entrance() >= 0) {
-        write_all(memory_->entrance(), std::to_string(child));
-      }
-      pb::KeeperEvent event;
-      event.set_started(child);
-      send_message(owner_.get(), event);
+    for (const nlohmann::json& answer :
+         spare_.channel.receive().value_or(std::vector<nlohmann::json>())) {
+      answer.contains("pid") ? take_fork(answer.at("pid"))
+                             : ending_.set_wait_status(answer.at("status"));
     }
+  }
+
+  void take_fork(pid_t child) {
+    program_ = child;
+    if (killing_) {
+      ::kill(child, SIGKILL);
+    }
+    if (memory_ && memory_->entrance() >= 0) {
+      write_all(memory_->entrance(), std::to_string(child));
+    }
+    pb::KeeperEvent event;
+    event.set_started(child);
+    send_message(owner_.get(), event);
   }
 
   [[nodiscard]] std::vector<pid_t> children_but_the_spare() const {
@@ -263,7 +272,7 @@ private:
     int status = 0;
     pid_t ended = 0;
     while ((ended = ::waitpid(-1, &status, WNOHANG)) > 0) {
-      take_fork();
+      hear_spare();
       if (ended == program_ && !ending_.has_wait_status()) {
         ending_.set_wait_status(status);
       }
@@ -271,14 +280,16 @@ private:
         spare_ = {};
       }
     }
-    const auto all_gone = [&] {
-      return ended < 0 || (spare_.pid > 0 && children_but_the_spare().empty());
-    };
+    report_end_if_due();
+    return true;
+  }
+
+  void report_end_if_due() {
     // A shell dies of SIGTERM at once, while the program below it may be saving its work.
-    if (program_ > 0 && ending_.has_wait_status() && (!in_grace_ || all_gone())) {
+    if (program_ > 0 && ending_.has_wait_status() &&
+        (!in_grace_ || children_but_the_spare().empty())) {
       report_end();
     }
-    return true;
   }
 
   void kill_program() {

@@ -17,6 +17,26 @@ std::int64_t thousandths(double cpus) { return std::llround(cpus * 1000); }
 
 std::uint64_t first_bits(unsigned count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
 
+constexpr int whole_device = 1000;
+
+/// Gives `result` so much of each device that either side shares, as `combine` says.
+template <class Combine>
+Capacity with_shares(Capacity result, const Capacity& one, const Capacity& other,
+                     const Combine& combine) {
+  for (const Capacity* side : {&one, &other}) {
+    for (const auto& [device, unused] : side->shares) {
+      const int share = combine(one.share_of(device), other.share_of(device));
+      result.devices &= ~(1ULL << device);
+      if (share >= whole_device) {
+        result.devices |= 1ULL << device;
+      } else if (share > 0) {
+        result.shares[device] = share;
+      }
+    }
+  }
+  return result;
+}
+
 bool wants_tpus(const pb::Resources& wanted) { return wanted.tpus().count() > 0; }
 
 const pb::Devices& devices_of(const pb::Resources& wanted) {
@@ -77,6 +97,19 @@ std::optional<std::uint64_t> pick_devices(const pb::Resources& wanted, const pb:
   return std::nullopt;
 }
 
+/// Takes the fullest device that still has room, which leaves whole ones for those who need them.
+std::optional<int> pick_shared_device(std::uint64_t suitable, const Capacity& room, int share) {
+  std::optional<int> fullest;
+  for (; suitable != 0; suitable &= suitable - 1) {
+    const int device = std::countr_zero(suitable);
+    if (room.share_of(device) >= share &&
+        (!fullest || room.share_of(device) < room.share_of(*fullest))) {
+      fullest = device;
+    }
+  }
+  return fullest;
+}
+
 bool has_labels(const pb::Resources& wanted, const pb::NodeInfo& node) {
   return std::ranges::all_of(wanted.labels(), [&](const auto& label) {
     const auto found = node.labels().find(label.first);
@@ -96,7 +129,9 @@ std::string cpus_text(double cpus) { return fmt::format("{:g} CPU{}", cpus, cpus
 
 std::string devices_text(const pb::Resources& wanted) {
   const pb::Devices& devices = devices_of(wanted);
-  return count_of(devices.count(), wants_tpus(wanted) ? "TPU chip" : "GPU") +
+  return (devices.has_share()
+              ? fmt::format("{} of a GPU", devices.share())
+              : count_of(devices.count(), wants_tpus(wanted) ? "TPU chip" : "GPU")) +
          (devices.has_kind() ? " of the kind " + devices.kind() : "");
 }
 
@@ -116,28 +151,53 @@ Capacity Capacity::all_of(const pb::NodeInfo& node) {
 }
 
 Capacity Capacity::of(const pb::Allocation& allocation, const pb::NodeInfo& node) {
-  return {thousandths(allocation.cpus()), static_cast<std::int64_t>(allocation.memory()),
-          mask_of(node, [&](const pb::Device& device) {
-            return std::ranges::any_of(allocation.devices(), [&](const pb::Device& held) {
-              return held.type() == device.type() && held.id() == device.id();
-            });
-          })};
+  Capacity room{thousandths(allocation.cpus()), static_cast<std::int64_t>(allocation.memory()),
+                mask_of(node, [&](const pb::Device& device) {
+                  return std::ranges::any_of(allocation.devices(), [&](const pb::Device& held) {
+                    return held.type() == device.type() && held.id() == device.id();
+                  });
+                })};
+  if (allocation.device_share() > 0 && room.devices != 0) {
+    room.shares[std::countr_zero(std::exchange(room.devices, 0))] =
+        static_cast<int>(allocation.device_share());
+  }
+  return room;
 }
 
 Capacity& Capacity::operator+=(const Capacity& other) {
-  return *this = {cpus + other.cpus, memory + other.memory, devices | other.devices};
+  return *this = with_shares({cpus + other.cpus, memory + other.memory, devices | other.devices},
+                             *this, other, std::plus());
 }
 
 Capacity& Capacity::operator-=(const Capacity& other) {
-  return *this = {cpus - other.cpus, memory - other.memory, devices & ~other.devices};
+  return *this = with_shares({cpus - other.cpus, memory - other.memory, devices & ~other.devices},
+                             *this, other, std::minus());
 }
 
 Capacity Capacity::overlap(const Capacity& other) const {
-  return {std::min(cpus, other.cpus), std::min(memory, other.memory), devices & other.devices};
+  return with_shares(
+      {std::min(cpus, other.cpus), std::min(memory, other.memory), devices & other.devices}, *this,
+      other, std::ranges::min);
 }
 
 bool Capacity::holds(const Capacity& other) const {
-  return cpus >= other.cpus && memory >= other.memory && (other.devices & ~devices) == 0;
+  return cpus >= other.cpus && memory >= other.memory && (other.devices & ~devices) == 0 &&
+         std::ranges::all_of(other.shares,
+                             [this](const auto& one) { return share_of(one.first) >= one.second; });
+}
+
+int Capacity::share_of(int device) const {
+  const auto share = shares.find(device);
+  return share != shares.end() ? share->second
+                               : static_cast<int>((devices >> device) & 1) * whole_device;
+}
+
+std::uint64_t Capacity::touched_devices() const {
+  std::uint64_t touched = devices;
+  for (const auto& [device, share] : shares) {
+    touched |= 1ULL << device;
+  }
+  return touched;
 }
 
 std::optional<Capacity> carve(const pb::Resources& wanted, const pb::NodeInfo& node,
@@ -145,6 +205,13 @@ std::optional<Capacity> carve(const pb::Resources& wanted, const pb::NodeInfo& n
   Capacity part{thousandths(wanted.cpus()), static_cast<std::int64_t>(wanted.memory())};
   if (!room.holds(part) || !has_labels(wanted, node) || !has_topology(wanted, node)) {
     return std::nullopt;
+  }
+  if (wanted.gpus().has_share()) {
+    // Rounded down, so that three thirds fit.
+    const int share = static_cast<int>(wanted.gpus().share() * whole_device + 1e-6);
+    const auto device = pick_shared_device(suitable_devices(wanted, node), room, share);
+    part.shares[device.value_or(0)] = share;
+    return device ? std::optional(part) : std::nullopt;
   }
   const auto devices = pick_devices(wanted, node, room.devices);
   part.devices = devices.value_or(0);
@@ -160,10 +227,11 @@ pb::Allocation allocation_of(const Capacity& room, const pb::NodeInfo& node) {
   }
   allocation.set_cpus(static_cast<double>(room.cpus) / 1000);
   allocation.set_memory(room.memory);
-  for (std::uint64_t left = room.devices; left != 0; left &= left - 1) {
+  allocation.set_device_share(room.shares.empty() ? 0 : room.shares.begin()->second);
+  for (std::uint64_t left = room.touched_devices(); left != 0; left &= left - 1) {
     *allocation.add_devices() = node.devices(std::countr_zero(left));
   }
-  if (room.devices != 0) {
+  if (!allocation.devices().empty()) {
     const auto type = allocation.devices(0).type();
     allocation.set_whole_host(
         node.all_devices() &&

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "messages/wire.pb.h"
 
 namespace troupe {
@@ -20,12 +21,18 @@ struct Capacity {
   /// The resources that are in both this and `other`.
   [[nodiscard]] Capacity overlap(const Capacity& other) const;
   [[nodiscard]] bool holds(const Capacity& other) const;
+  /// How many thousandths of that device it has.
+  [[nodiscard]] int share_of(int device) const;
+  /// A bit for each device that it has any of.
+  [[nodiscard]] std::uint64_t touched_devices() const;
 
   /// In thousandths, so that fractions add up exactly.
   std::int64_t cpus = 0;
   std::int64_t memory = 0;
-  /// A bit for each of the node's devices.
+  /// A bit for each of the node's devices that it has the whole of.
   std::uint64_t devices = 0;
+  /// By the device's number: how many thousandths it has of others.
+  std::map<int, int> shares = {};
 };
 
 /// The part of `room` that would meet `wanted`, if the node is of the right sort and any would.

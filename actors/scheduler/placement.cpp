@@ -80,7 +80,7 @@ pb::NodeInfo Placement::describe_node(const std::string& id) const {
   info.set_cpus_allocated(static_cast<double>(leased.cpus) / 1000);
   info.set_memory_allocated(leased.memory);
   for (int device = 0; device < info.devices_size(); ++device) {
-    info.add_devices_allocated(((leased.devices >> device) & 1) != 0);
+    info.add_devices_allocated(leased.share_of(device) > 0);
   }
   return info;
 }
@@ -174,9 +174,11 @@ void Placement::release(Token token) {
     node->disk -= held.mapped().disk;
     // Two allocations may hold one device: a node that rejoins can report one that had ended, along
     // with its successor. The device then stays taken.
-    for (auto other = node->grants.begin(); room.devices != 0 && other != node->grants.end();
-         ++other) {
-      node->free.devices &= ~other->second.devices;
+    if (room.touched_devices() != 0) {
+      node->free = Capacity::all_of(node->info);
+      for (const auto& [other, taken] : node->grants) {
+        node->free -= taken;
+      }
     }
     if (node->in_surplus.erase(token) > 0) {
       node->surplus += room;
@@ -233,6 +235,9 @@ void Placement::count(Amounts& amounts, const Capacity& room, int sign) {
   amounts[0] += static_cast<double>(sign * room.cpus);
   amounts[1] += static_cast<double>(sign * room.memory);
   amounts[2] += sign * std::popcount(room.devices);
+  for (const auto& [device, thousandths] : room.shares) {
+    amounts[2] += sign * thousandths / 1000.0;
+  }
 }
 
 double Placement::share_of(const Amounts& held) const {
@@ -471,7 +476,8 @@ void Placement::preempt_for(Line& line, Instant now, Decisions& decisions) {
     std::vector<std::pair<Token, Capacity>> held(node->grants.begin(), node->grants.end());
     std::ranges::sort(held, {}, [&](const auto& entry) {
       const Held& grant = grants_.at(entry.first);
-      return std::tuple(!grant.preempted, (entry.second.devices & node->reserved.devices) == 0,
+      return std::tuple(!grant.preempted,
+                        (entry.second.touched_devices() & node->reserved.touched_devices()) == 0,
                         grant.priority, ~grant.granted);
     });
     Capacity free = node->free;

@@ -406,13 +406,13 @@ void WorkerPool::lose_with_node(std::uint64_t number, const std::string& reason)
     return;
   }
   // A node whose link keeps breaking for a while has not been brought down each time.
-  auto& [losses, last_node, last_time] = losses_[member.slot];
+  auto& [losses, last_counted] = losses_[member.slot];
   const std::string& id = member.allocation.node_id();
-  if (const std::string node = id.substr(0, id.rfind('#'));
-      std::exchange(last_node, node) == node && self_.now() - last_time < same_trouble) {
+  const auto [last, first] = last_counted.try_emplace(id.substr(0, id.rfind('#')));
+  if (!first && self_.now() - last->second < same_trouble) {
     return;
   }
-  last_time = self_.now();
+  last->second = self_.now();
   losses.push_back(reason);
   if (losses.size() >= pb::Job().max_lost_attempts()) {
     pb::PoolFailed failed;

@@ -72,9 +72,8 @@ private:
 
   struct Losses {
     std::vector<std::string> reasons;
-    /// The incarnation of the node of the latest, and when that was.
-    std::string last_node;
-    Instant last_time;
+    /// By the incarnation of a node: when a loss there was last counted.
+    std::map<std::string, Instant> last_counted;
   };
   struct Wish {
     pb::WorkerWish wanted;

@@ -81,9 +81,13 @@ Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
   if (path_exists(folder)) {
     TRY(write_files(folder, request));
     TRY(request.has_reports() ? append_reports(folder, request.reports()) : Result<>());
-    TRY(without_throwing([&] {
+    TRY(without_throwing([&]() -> Result<> {
+      for (const pb::PinnedInput& input : request.link()) {
+        TRY(link_input(folder, input));
+      }
       if (request.has_begin()) {
-        return close_earlier_attempts(folder, request.begin());
+        TRY(close_earlier_attempts(folder, request.begin()));
+        return request.begin().stage() ? begin_stage(folder, request.begin()) : Result<>();
       }
       return request.has_deliver() ? take_delivery(folder, request.deliver()) : Result<>();
     }));

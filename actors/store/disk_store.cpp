@@ -48,12 +48,6 @@ Result<> append_output(const Path& file, std::string_view text) {
   return {};
 }
 
-bool has_files(const Path& folder) {
-  std::error_code error;
-  return std::ranges::any_of(std::filesystem::recursive_directory_iterator(folder, error),
-                             [](const auto& entry) { return !entry.is_directory(); });
-}
-
 /// Returns the file's hash.
 Result<std::string> write_policy(const Path& file, const std::string& values,
                                  const std::string& note) {
@@ -96,7 +90,9 @@ public:
     // A run that could not be stored for good is not taken on.
     TRY(make_folders(folder_));
     TRY(repair());
-    pb::Submit submit = request.submit();
+    pb::OpenRun request_for_job;
+    *request_for_job.mutable_imported() = request.imported();
+    pb::Submit& submit = *request_for_job.mutable_submit() = request.submit();
     const std::string series = series_of(submit.spec());
     std::optional<pb::Run> latest = TRY(catalog_.latest_of(series));
     pb::OpenedRun opened;
@@ -120,14 +116,25 @@ public:
     if (latest) {
       relate_inputs(*latest, submit);
     }
+    if (latest && is_done_already(*latest, submit, registry_)) {
+      admission.set_kind(pb::Admission::ALREADY_ENDED);
+      relocate(run = *latest, folder_of(latest->id()));
+      return opened;
+    }
+    RecoveredJob job;
     if (latest && !needs_new_version(*latest, submit, registry_)) {
       run = *latest;
       if (keep_defaults(run.spec(), *submit.mutable_spec())) {
         submit.set_resolved(settings_as_json(list_settings(submit.spec().experiment(), registry_)));
       }
-      TRY(run.spec().experiment().has_job() ? recover_job(submit, opened)
-                                            : recover(submit, request.start(), opened));
+      if (run.spec().experiment().has_job()) {
+        job = TRY(recover_job(catalog_, folder_of(run.id()), request_for_job, registry_, opened));
+      } else {
+        TRY(recover(submit, request.start(), opened));
+      }
     } else {
+      job = TRY(begin_job(request_for_job, opened));
+      TRY(latest ? retire(*latest) : Result<>());
       run.set_version(std::max(TRY(catalog_.last_version_of(series)), submit.versions_taken()) + 1);
       run.set_id(fmt::format("{}@{}", series, run.version()));
     }
@@ -140,10 +147,11 @@ public:
                                folder_of(run.id()).parent_path()));
       TRY(begin_afresh(run));
     }
-    renew_record(submit, opened);
-    TRY(store_opening(request, opened, submit.resolved()));
+    renew_record(submit, job.extra_trials, opened);
+    TRY(keep_libraries(request, run.id()));
+    TRY(store_opening(request, opened, job.rows, submit.resolved()));
     if (!submit.spec().experiment().has_job()) {
-      TRY(open_service(request, opened));
+      TRY(open_service(opened));
     }
     return opened;
   }
@@ -192,7 +200,9 @@ public:
     starts_.erase(run.id());
     saved_totals_.erase(run.id());
     std::error_code ignored;
-    std::filesystem::remove_all(folder_of(run.id()) / plugins_folder, ignored);
+    for (const char* name : {plugins_folder, inputs_folder}) {
+      remove_tree(folder_of(run.id()) / name);
+    }
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
       return run.status() == pb::Run::INTERRUPTED ? Result<>()
@@ -345,9 +355,10 @@ private:
   /// Where the user might otherwise take the results for those of the same code.
   void mention_changes(const pb::Run& latest, const pb::Submit& submit,
                        pb::Admission& admission) const {
+    const bool could_go_on = can_change_space(latest.spec()) && can_change_space(submit.spec());
     const bool not_extended = admission.run().id() != latest.id() &&
                               submit.on_change() != pb::Submit::FRESH &&
-                              asks_for_more(latest.spec(), submit.spec());
+                              (could_go_on || asks_for_more(latest.spec(), submit.spec()));
     const bool accepted =
         admission.kind() != pb::Admission::STARTED && submit.on_change() == pb::Submit::ACCEPT;
     const std::vector<std::string> changes = not_extended || accepted
@@ -355,8 +366,11 @@ private:
                                                  : std::vector<std::string>();
     if (!changes.empty()) {
       admission.add_warnings(fmt::format(
-          "{} {}:\n{}", latest.id(), accepted ? "goes on, although" : "is not extended, because",
-          changes_as_text(changes)));
+          "{} {}:\n{}{}", latest.id(), accepted ? "goes on, although" : "is not extended, because",
+          changes_as_text(changes),
+          not_extended && could_go_on ? "\nWith --accept-changes it would have been. To build on "
+                                        "its trials now, name it in tune.from."
+                                      : ""));
     }
   }
 
@@ -391,16 +405,34 @@ private:
     return {};
   }
 
-  /// Keeps the checkpoint for the main process, and the plugins for the nodes.
-  Result<> open_service(const pb::OpenRun& request, pb::OpenedRun& opened) {
+  /// A version whose end could not be stored must not be taken up again beside its successor.
+  Result<> retire(pb::Run run) {
+    if (!is_active(run)) {
+      return catalog_.set_pending(run.id(), nullptr);
+    }
+    run.set_status(pb::Run::INTERRUPTED);
+    open_.erase(run.id());
+    return catalog_.transaction([&]() -> Result<> {
+      TRY(catalog_.put(run));
+      return catalog_.set_pending(run.id(), nullptr);
+    });
+  }
+
+  /// The nodes fetch them from the run's folder.
+  Result<> keep_libraries(const pb::OpenRun& request, const std::string& id) {
+    for (const auto& [digest, library] : request.libraries()) {
+      TRY(make_folders(folder_of(id) / plugins_folder));
+      TRY(replace_file(folder_of(id) / plugins_folder / digest, {library}, 0600));
+    }
+    return {};
+  }
+
+  /// Keeps the checkpoint for the main process.
+  Result<> open_service(pb::OpenedRun& opened) {
     const std::string& id = opened.admission().run().id();
     saved_totals_[id] = opened.checkpoint().totals().SerializeAsString();
     starts_[id] = std::move(*opened.mutable_checkpoint());
     opened.clear_checkpoint();
-    for (const auto& [digest, library] : request.libraries()) {
-      TRY(make_folders(folder_of(id) / plugins_folder));
-      TRY(replace_file(folder_of(id) / plugins_folder / digest, {library}));
-    }
     TRY(catalog_.read_job(id, opened));
     return for_each_row(id, [&](const pb::TrialRecord& record) {
       opened.mutable_admission()->set_earlier_attempts((*opened.add_records() = record).started());
@@ -420,54 +452,8 @@ private:
     return {};
   }
 
-  /// Takes up the run's trials. A new submission gives those that failed another chance.
-  Result<> recover_job(const pb::Submit& submit, pb::OpenedRun& opened) {
-    pb::Admission& admission = *opened.mutable_admission();
-    const pb::Run& run = admission.run();
-    TRY(catalog_.read_job(run.id(), opened));
-    bool any_done = false;
-    bool any_results = false;
-    TRY(for_each_row(run.id(), [&](const pb::TrialRecord& record) {
-      any_done |= is_done(record);
-      any_results |= has_results(record);
-      admission.set_kind(run.status() == pb::Run::SUCCEEDED ? pb::Admission::EXTENDED
-                                                            : pb::Admission::RESUMED);
-    }));
-    const bool may_be_running = !run.spec().local() && !opened.assigned_nodes().nodes().empty();
-    const bool progress =
-        any_results || may_be_running || has_files(folder_of(run.id()) / "output");
-    if (any_results) {
-      TRY(check_comparable(run, submit.spec()));
-    }
-    if (progress) {
-      TRY(check_resumable(run, submit, registry_));
-    }
-    const bool resubmitted = submit.rejoin() != run.id();
-    // A hybrid search comes to the same points again, and builds their commands anew.
-    const bool forget_trials =
-        !progress || (traits_of(submit.spec()).tunes_layouts() && !any_results && !may_be_running);
-    TRY(for_each_row(run.id(), [&](pb::TrialRecord& record) {
-      if (resubmitted) {
-        renew_trial(record, submit.spec(), any_done, forget_trials);
-      }
-      take_up_trial(std::move(record), submit.spec(), opened);
-    }));
-    if (resubmitted) {
-      const bool retuned = changes_search(run.spec(), submit.spec(), registry_);
-      if (opened.has_best()) {
-        TRY(renew_best(*opened.mutable_best(), folder_of(run.id()),
-                       submit.spec().has_best() && !retuned &&
-                           !changes_best(run.spec(), submit.spec()) &&
-                           !raises_budget(run.spec(), submit.spec())));
-      }
-    }
-    admission.set_earlier_attempts(submit.spec().has_best() || opened.records().empty()
-                                       ? opened.best().started()
-                                       : opened.records(0).started());
-    return {};
-  }
-
-  void renew_record(const pb::Submit& submit, pb::OpenedRun& opened) const {
+  void renew_record(const pb::Submit& submit, std::uint64_t extra_trials,
+                    pb::OpenedRun& opened) const {
     pb::Run& run = *opened.mutable_admission()->mutable_run();
     const bool job = submit.spec().experiment().has_job();
     pb::Run renewed;
@@ -498,6 +484,11 @@ private:
       if (!is_search(submit.spec())) {
         opened.mutable_statuses()->resize(submit.spec().trial_count(), pb::Run::QUEUED);
       }
+      renewed.mutable_spec()->set_trial_count(std::max<std::uint64_t>(
+          opened.statuses().size(),
+          is_search(submit.spec())
+              ? std::min(max_searched, submit.spec().trial_count() + extra_trials)
+              : 0));
       count_statuses(opened.statuses(), *renewed.mutable_job());
     } else {
       *renewed.mutable_train()->mutable_totals() = opened.checkpoint().totals();
@@ -506,7 +497,7 @@ private:
   }
 
   Result<> store_opening(const pb::OpenRun& request, const pb::OpenedRun& opened,
-                         const std::string& settings) {
+                         std::span<const pb::TrialRecord> more_rows, const std::string& settings) {
     const pb::Run& run = opened.admission().run();
     const bool resubmitted = request.submit().rejoin() != run.id();
     TRY(make_folders(folder_of(run.id())));
@@ -517,7 +508,8 @@ private:
     TRY(catalog_.transaction([&]() -> Result<> {
       TRY(catalog_.put(run));
       pb::SaveTrials::Changes renewed;
-      *renewed.mutable_records() = opened.records();
+      renewed.mutable_records()->Add(more_rows.begin(), more_rows.end());
+      renewed.mutable_records()->MergeFrom(opened.records());
       if (opened.has_best()) {
         *renewed.mutable_best() = opened.best();
       }
@@ -527,6 +519,8 @@ private:
         pending.mutable_submit()->set_rejoin(run.id());
         pending.mutable_submit()->set_on_change(pb::Submit::REFUSE);
         pending.mutable_submit()->clear_resolved();
+        pending.mutable_submit()->clear_unless_done();
+        pending.clear_imported();
         TRY(catalog_.set_pending(run.id(), &pending));
       }
       return catalog_.trim_metrics(run.id(), run.train().totals().generations());

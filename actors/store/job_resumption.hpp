@@ -1,26 +1,26 @@
 #pragma once
 
-// What becomes of a job's trials when it is submitted again.
+// What becomes of a job's trials when it is submitted, for the first time or again.
 
-#include "actors/base/files.hpp"
-#include "messages/wire.pb.h"
+#include "actors/store/catalog.hpp"
+#include "troupe/registry.hpp"
 
 namespace troupe {
 
-bool is_done(const pb::TrialRecord& record);
-/// Whether starting over would throw any of its work away.
-bool has_results(const pb::TrialRecord& record);
+/// What the store is to write as it opens a job, beside the rows of `OpenedRun.records`.
+struct RecoveredJob {
+  std::vector<pb::TrialRecord> rows;
+  /// The trials that a search has beyond those of its own present space.
+  std::uint64_t extra_trials = 0;
+};
 
-/// Gives a trial that did not succeed another chance. A search keeps its failures, which are
-/// answers too, as long as `any_done`. With `forget_trial` the search chooses the trial again.
-void renew_trial(pb::TrialRecord& record, const pb::RunSpec& spec, bool any_done,
-                 bool forget_trial);
+/// Takes up the trials of `opened.admission.run`, which is stored in `run_folder`, or refuses to. A
+/// new submission gives those that did not succeed another chance.
+Result<RecoveredJob> recover_job(Catalog& catalog, const Path& run_folder,
+                                 const pb::OpenRun& request, const Registry& registry,
+                                 pb::OpenedRun& opened);
 
-/// Gives the job of `run_best` another chance. Unless the winner stands, it sets that job's files
-/// aside, and the search chooses a winner again.
-Result<> renew_best(pb::TrialRecord& best, const Path& run_folder, bool winner_stands);
-
-/// Counts a row into what the job manager starts from, and keeps the row only if that needs it.
-void take_up_trial(pb::TrialRecord record, const pb::RunSpec& spec, pb::OpenedRun& opened);
+/// For a new version, which has only the trials of `tune.from`.
+Result<RecoveredJob> begin_job(const pb::OpenRun& request, pb::OpenedRun& opened);
 
 }  // namespace troupe

@@ -14,6 +14,7 @@
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/experiment/trial_rows.hpp"
 #include "actors/store/input_changes.hpp"
 #include "messages/tuning.pb.h"
 
@@ -32,6 +33,10 @@ bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec
     const pb::Tune& now = after.experiment().tune();
     const pb::Tune& was = before.experiment().tune();
     return was.has_time() && (!now.has_time() || now.time() > was.time());
+  }
+  if (key == "tune.budget.max") {
+    const pb::Tune& was = before.experiment().tune();
+    return was.has_budget() && after.experiment().tune().budget().max() > was.budget().max();
   }
   if (after.experiment().has_tune()) {
     return false;
@@ -99,6 +104,15 @@ std::string describe_change(const std::string& key, const std::string& was,
   return fmt::format("{} was {} and is now {}", key, was, now);
 }
 
+/// A program's own loop decides for itself how many trials to run, and may have had no job at all.
+bool is_left_to_a_loop(const std::string& key, const pb::RunSpec& before,
+                       const pb::RunSpec& after) {
+  const bool had_no_job = before.own_loop() && !before.experiment().job().has_command();
+  return ((before.own_loop() || after.own_loop()) &&
+          (key == "tune.trials" || key == "tune.time")) ||
+         (had_no_job && !key.starts_with("tune.") && key != "seed");
+}
+
 /// The key of each setting that has changed, with a description of the change.
 std::map<std::string, std::string> changed_settings(const pb::RunSpec& before,
                                                     const pb::RunSpec& after,
@@ -120,7 +134,7 @@ std::map<std::string, std::string> changed_settings(const pb::RunSpec& before,
     if (value(was, key) == value(now, key) || key.starts_with("pool.") || key == "priority" ||
         key == "preemptible" || key == "after" || key == "tune.parallel" ||
         key == "tune.run_best" || key == "env.TROUPE_TRIAL_EXPERIMENT" ||
-        raised(key, before, after) ||
+        raised(key, before, after) || is_left_to_a_loop(key, before, after) || key == "metrics" ||
         (key == "tune.searcher.params.run_cmd" &&
          recipes_of(before).first == recipes_of(after).first)) {
       continue;
@@ -159,6 +173,20 @@ std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& af
       }
     }
   }
+  if (!before.function_hash().empty() && before.function_hash() != after.function_hash()) {
+    changes.emplace_back("the function changed, or something that it refers to");
+  }
+  for (const pb::PinnedInput& input : after.pinned_inputs()) {
+    const auto old =
+        std::ranges::find(before.pinned_inputs(), input.name(), &pb::PinnedInput::name);
+    if (old != before.pinned_inputs().end() && old->run() != input.run()) {
+      changes.push_back(
+          fmt::format("the input {} was {} and is now {}", input.name(), old->run(), input.run()));
+    } else if (old != before.pinned_inputs().end() && old->submitted() != input.submitted()) {
+      changes.push_back(
+          fmt::format("the input {} has changed, as {} has run again", input.name(), input.run()));
+    }
+  }
   if (before.corpus_sha256() != after.corpus_sha256()) {
     changes.emplace_back("the items of the corpus changed");
   }
@@ -190,7 +218,9 @@ std::string obstacle_to_resuming(const pb::RunSpec& before, const pb::RunSpec& a
   if (before.experiment().actor().type() != after.experiment().actor().type()) {
     return "A driver cannot take up another's saved state";
   }
-  return same_trials(before, after) ? "" : "Its trials were numbered for the earlier space";
+  return same_trials(before, after) || (can_change_space(before) && can_change_space(after))
+             ? ""
+             : "Its trials were numbered for the earlier space";
 }
 
 }  // namespace
@@ -230,6 +260,16 @@ std::vector<std::string> list_changes(const pb::Run& run, const pb::RunSpec& aft
   return changes;
 }
 
+bool can_change_space(const pb::RunSpec& spec) {
+  return is_search(spec) && !traits_of(spec).tunes_layouts();
+}
+
+bool changes_trials(const pb::RunSpec& before, const pb::RunSpec& after) {
+  return !same_trials(before, after) ||
+         !std::ranges::equal(before.experiment().tune().constraints(),
+                             after.experiment().tune().constraints());
+}
+
 bool changes_search(const pb::RunSpec& before, const pb::RunSpec& after, const Registry& registry) {
   return std::ranges::any_of(changed_settings(before, after, registry),
                              [](const auto& change) { return change.first.starts_with("tune."); });
@@ -249,7 +289,8 @@ bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after) {
 
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
   return raised("train.generations", before, after) || raised("train.stop.time", before, after) ||
-         raised("tune.trials", before, after) || raised("tune.time", before, after);
+         raised("tune.trials", before, after) || raised("tune.time", before, after) ||
+         raised("tune.budget.max", before, after);
 }
 
 bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after) {
@@ -264,21 +305,36 @@ Result<> check_comparable(const pb::Run& latest, const pb::RunSpec& after) {
     for (const pb::Metric& metric : spec.experiment().tune().metric()) {
       (*tune.add_metric() = metric).clear_goal();
     }
-    return std::pair(tune.SerializeAsString(), recipes_of(spec).first);
+    const pb::Tune& whole = spec.experiment().tune();
+    return std::tuple(tune.SerializeAsString(), recipes_of(spec).first, whole.repeats(),
+                      whole.budget().name(), whole.scheduler().type());
   };
   if (measure(latest.spec()) == measure(after)) {
     return {};
   }
   return bad_input(
-      "{} has trials that were measured by another tune.metric or run_cmd, so "
+      "{} has trials that were measured by another tune.metric, repeats, budget, scheduler or "
+      "run_cmd, so "
       "--accept-changes cannot carry on. Use --fresh to start over.",
       latest.id());
+}
+
+bool is_done_already(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
+  return submit.unless_done() && submit.rejoin().empty() && latest.status() == pb::Run::SUCCEEDED &&
+         submit.on_change() != pb::Submit::FRESH && !asks_for_more(latest.spec(), submit.spec()) &&
+         !(submit.retry_failed() && trials_with(latest.job(), pb::Run::FAILED) > 0) &&
+         list_changes(latest, submit.spec(), registry).empty();
 }
 
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
   if (submit.on_change() == pb::Submit::FRESH ||
       latest.spec().experiment().has_job() != submit.spec().experiment().has_job()) {
     return true;
+  }
+  if (submit.continues() || submit.retry_failed() || latest.spec().own_loop() ||
+      (submit.on_change() == pb::Submit::ACCEPT && can_change_space(latest.spec()) &&
+       can_change_space(submit.spec()) && !list_changes(latest, submit.spec(), registry).empty())) {
+    return false;
   }
   // With --accept-changes, the user vouches that the files which changed make no difference.
   const bool extends =

@@ -35,6 +35,14 @@ bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after);
 /// Whether `after` allows more generations or more time.
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after);
 
+/// Whether it is a search whose trials keep their meaning in another space.
+bool can_change_space(const pb::RunSpec& spec);
+/// Whether `after` has other points than `before`.
+bool changes_trials(const pb::RunSpec& before, const pb::RunSpec& after);
+
+/// Whether `latest` is itself the answer to a submission with `unless_done`.
+bool is_done_already(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
+
 /// Whether `submit` starts a new version rather than going on with `latest`.
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry);
 

@@ -6,14 +6,15 @@
 #include <unordered_set>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/space.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/experiment/trial_rows.hpp"
+#include "actors/tuner/budget_scheduler.hpp"
 #include "actors/tuner/early_stop.hpp"
 #include "actors/tuner/parallel/hybrid_proposer.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
-#include "actors/tuner/space.hpp"
 #include "messages/tuning.pb.h"
 
 namespace troupe {
@@ -58,10 +59,11 @@ public:
 /// Goes through `points`, or `enqueue` and then a searcher's suggestions.
 class SpaceProposer final : public Proposer, Search {
 public:
-  SpaceProposer(const pb::Experiment& experiment, Space space)
-      : tune_(experiment.tune()),
-        seed_(experiment.seed()),
-        around_train_(experiment.has_train()),
+  SpaceProposer(const pb::RunSpec& spec, Space space)
+      : tune_(spec.experiment().tune()),
+        seed_(spec.experiment().seed()),
+        around_train_(spec.experiment().has_train()),
+        open_ended_(spec.own_loop() && !tune_.has_trials()),
         space_(std::move(space)) {}
 
   Result<> prepare(const Registry& registry) {
@@ -89,13 +91,8 @@ public:
   }
 
   std::optional<pb::Trial> next(std::span<const pb::Trial> trials) override {
-    pb::Trial trial;
     if (!tune_.points().empty()) {
-      if (std::ssize(trials) >= tune_.points_size()) {
-        return std::nullopt;
-      }
-      *trial.mutable_point() = tune_.points(static_cast<int>(trials.size()));
-      return trial;
+      return next_listed(trials);
     }
     observe(trials);
     std::vector<double> memo;
@@ -110,6 +107,7 @@ public:
     if (!position) {
       return std::nullopt;
     }
+    pb::Trial trial;
     *trial.mutable_point() = space_.point_at(*position);
     trial.mutable_memo()->Assign(memo.begin(), memo.end());
     return trial;
@@ -139,10 +137,17 @@ public:
 
   void complete(pb::Trial& trial, bool /*final*/) const override {
     trial.clear_args();
+    if (!around_train_) {
+      return;
+    }
     for (const pb::Value& value : trial.point().values()) {
-      if (around_train_) {
-        trial.add_args(fmt::format("--set={}={}", value.name(), value.json()));
-      }
+      trial.add_args(fmt::format("--set={}={}", value.name(), value.json()));
+    }
+    if (trial.repeat() > 0) {
+      trial.add_args(fmt::format("--set=seed={}", seed_ + trial.repeat()));
+    }
+    if (trial.budget() > 0) {
+      trial.add_args(fmt::format("--set=train.generations={:.0f}", trial.budget()));
     }
   }
 
@@ -156,9 +161,27 @@ private:
            !tried_.contains(key_of(position));
   }
 
+  /// The list may have changed since the first trials, and may have a point more than once.
+  std::optional<pb::Trial> next_listed(std::span<const pb::Trial> trials) {
+    for (; counted_ < trials.size(); ++counted_) {
+      ++unmatched_[point_key(unpacked(trials[counted_]).point())];
+    }
+    for (; std::cmp_less(cursor_, tune_.points_size()); ++cursor_) {
+      const pb::Point& point = tune_.points(static_cast<int>(cursor_));
+      std::size_t& trials_there = unmatched_[point_key(point)];
+      if (trials_there == 0) {
+        pb::Trial trial;
+        *trial.mutable_point() = point;
+        return trial;
+      }
+      --trials_there;
+    }
+    return std::nullopt;
+  }
+
   /// A Gaussian process needs the fewest trials, but is slow over many, and weak over choices.
   [[nodiscard]] std::string default_searcher() const {
-    const bool has_budget = tune_.has_trials() || tune_.has_time();
+    const bool has_budget = tune_.has_trials() || tune_.has_time() || open_ended_;
     if (has_budget ? space_.size() <= static_cast<double>(tune_.trials())
                    : std::isfinite(space_.size())) {
       return "grid";
@@ -168,7 +191,10 @@ private:
     }
     const auto choices = std::ranges::count(axes(), false, &Axis::ordered);
     const bool smooth = 2 * choices <= std::ssize(axes()) && !space_.has_conditions();
-    return smooth && axes().size() <= 20 && tune_.trials() <= 500 ? "gp" : "tpe";
+    // For several objectives it stays far ahead with more names.
+    return smooth && axes().size() <= (tune_.metric_size() > 1 ? 32 : 20) && tune_.trials() <= 500
+               ? "gp"
+               : "tpe";
   }
 
   [[nodiscard]] Result<> check_not_empty() const {
@@ -214,8 +240,10 @@ private:
   void note_positions(std::span<const pb::Trial> trials) {
     for (std::size_t i = history_.size(); i < trials.size(); ++i) {
       history_.push_back(
-          {space_.position_of(unpacked(trials[i]).point()).value_or(Position(axes().size(), 0.5))});
-      tried_.insert(key_of(history_.back().position));
+          {.position = space_.locate(unpacked(trials[i]).point()), .outside = trials[i].outside()});
+      if (!trials[i].outside()) {
+        tried_.insert(key_of(history_.back().position));
+      }
     }
   }
 
@@ -224,13 +252,24 @@ private:
     if (in_order_) {
       return;
     }
-    const std::vector<double> losses = losses_for_search(tune_, trials, seed_);
+    std::vector<std::vector<double>> by_metric(std::max(1, tune_.metric_size()),
+                                               std::vector<double>(trials.size(), NAN));
+    for (int metric = 0; metric < tune_.metric_size(); ++metric) {
+      by_metric[metric] = losses_for_search(metric, tune_, trials);
+    }
+    const bool several = by_metric.size() > 1;
+    const std::vector<double> losses =
+        several ? combined_losses(by_metric, seed_) : std::move(by_metric[0]);
     for (std::size_t i = 0; i < trials.size(); ++i) {
       const bool scored = !std::isnan(losses[i]);
       const auto otherwise =
           is_finished(trials[i]) ? Observation::State::failed : Observation::State::running;
       history_[i].state = scored ? Observation::State::scored : otherwise;
       history_[i].loss = scored ? losses[i] : 0;
+      history_[i].losses.resize(scored && several ? by_metric.size() : 0);
+      for (std::size_t metric = 0; metric < history_[i].losses.size(); ++metric) {
+        history_[i].losses[metric] = by_metric[metric][i];
+      }
     }
   }
 
@@ -276,6 +315,8 @@ private:
   pb::Tune tune_;
   std::uint64_t seed_;
   bool around_train_;
+  /// A program asks for as many trials as it likes.
+  bool open_ended_;
   Space space_;
   std::unique_ptr<Searcher> searcher_;
   bool in_order_ = false;
@@ -284,6 +325,10 @@ private:
   std::uint64_t cursor_ = 0;
   std::vector<Observation> history_;
   std::unordered_set<std::string> tried_;
+  /// For `points`: how many trials have been looked at; and by a point's key, how many of those
+  /// there belong to no entry before the cursor.
+  std::size_t counted_ = 0;
+  std::map<std::string, std::size_t> unmatched_;
 };
 
 }  // namespace
@@ -305,7 +350,7 @@ Result<std::unique_ptr<Proposer>> make_proposer(const pb::RunSpec& spec, const R
     return make_hybrid_proposer(spec);
   }
   TRY(check_points(tune));
-  auto proposer = std::make_unique<SpaceProposer>(spec.experiment(), TRY(Space::of(tune)));
+  auto proposer = std::make_unique<SpaceProposer>(spec, TRY(Space::of(tune)));
   TRY(proposer->prepare(registry));
   return proposer;
 }
@@ -320,6 +365,8 @@ void register_tuner_parts(Registry& registry) {
       "gp", [](const pb::ModelParams& params) { return make_gp_searcher(params.startup()); });
   registry.add<Searcher, pb::HybridParams, LayoutSearcher>("hybrid_parallel");
   register_early_stops(registry);
+  register_halving(registry);
+  register_pbt(registry);
 }
 
 }  // namespace troupe

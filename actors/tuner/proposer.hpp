@@ -15,7 +15,7 @@ class Proposer {
 public:
   virtual ~Proposer() = default;
 
-  /// Nothing once the space is used up. The trials may be packed.
+  /// Nothing once the space is used up. The trials may be packed, and have their repeats merged.
   virtual std::optional<pb::Trial> next(std::span<const pb::Trial> trials) = 0;
   /// Every point, in the order of a search without results. Nothing if they are too many to list.
   virtual std::optional<std::vector<pb::Point>> candidates() = 0;
@@ -29,7 +29,7 @@ Result<> note_searcher_traits(pb::RunSpec& spec, const Registry& registry);
 /// Checks the `tune` section as it does so. An error's key is a path in the experiment.
 Result<std::unique_ptr<Proposer>> make_proposer(const pb::RunSpec& spec, const Registry& registry);
 
-/// Searchers and early stops.
+/// Searchers, early stops and schedulers.
 void register_tuner_parts(Registry& registry);
 
 }  // namespace troupe

@@ -6,27 +6,19 @@
 #include <numeric>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/sweep.hpp"
 #include "actors/experiment/trial_rows.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 
 namespace troupe {
 namespace {
 
-std::vector<double> losses_of(const pb::Tune& tune, const pb::Trial& trial) {
-  // One that was stopped early may lack the later metrics.
-  std::vector<double> losses(tune.metric_size(), HUGE_VAL);
-  for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
-    losses[i] = loss_of(tune.metric(i), trial.values(i));
-  }
-  return losses;
-}
-
 bool is_complete(const pb::Trial& trial) {
-  return trial.status() == pb::Run::SUCCEEDED && !trial.values().empty();
+  return trial.status() == pb::Run::SUCCEEDED && has_value(trial) && !trial.outside();
 }
 
 bool was_stopped(const pb::Trial& trial) {
-  return trial.status() == pb::Run::STOPPED && !trial.values().empty();
+  return trial.status() == pb::Run::STOPPED && has_value(trial) && !trial.outside();
 }
 
 /// From 0 to 1. Equal values get equal places, and NaN stays.
@@ -42,29 +34,28 @@ std::vector<double> places_of(std::vector<double> values) {
   return values;
 }
 
-/// One that was stopped early might have got better, but is not taken for a good one.
-std::vector<double> losses_in(int metric, const pb::Tune& tune, std::span<const pb::Trial> trials) {
-  std::vector<double> losses(trials.size(), NAN);
-  std::vector<double> complete;
+/// Losses after different amounts of training do not compare. So each trial counts by how far it
+/// has been promoted, and then by its place among those that got as far.
+std::vector<double> places_by_budget(int metric, const pb::Tune& tune,
+                                     std::span<const pb::Trial> trials) {
+  std::vector<std::pair<std::pair<double, double>, std::size_t>> keys;
   for (std::size_t i = 0; i < trials.size(); ++i) {
-    if (metric < trials[i].values_size()) {
-      losses[i] = loss_of(tune.metric(metric), trials[i].values(metric));
-      if (trials[i].status() == pb::Run::SUCCEEDED) {
-        complete.push_back(losses[i]);
-      }
+    const pb::Trial& trial = trials[i];
+    if (metric < trial.values_size()) {
+      keys.push_back({{-trial.budget(), loss_of(tune.metric(metric), trial.values(metric))}, i});
+    } else if (!is_finished(trial) && !trial.stages().empty()) {
+      const pb::Stage& last = *trial.stages().rbegin();
+      keys.push_back({{-(last.budget() + trial.budget()) / 2,
+                       loss_of(tune.metric(metric), last.values(metric))},
+                      i});
     }
   }
-  if (!tune.has_early_stop() || complete.empty()) {
-    return losses;
+  std::ranges::sort(keys);
+  std::vector<double> places(trials.size(), NAN);
+  for (double place = 0; const auto& [key, index] : keys) {
+    places[index] = place++ / static_cast<double>(keys.size());
   }
-  const auto middle = complete.begin() + std::ssize(complete) / 2;
-  std::ranges::nth_element(complete, middle);
-  for (std::size_t i = 0; i < trials.size(); ++i) {
-    if (trials[i].status() == pb::Run::STOPPED && !std::isnan(losses[i])) {
-      losses[i] = std::max(losses[i], *middle);
-    }
-  }
-  return losses;
+  return places;
 }
 
 /// A forest of trees with random cuts, which credits each cut's gain to its column.
@@ -130,6 +121,14 @@ double loss_of(const pb::Metric& metric, double value) {
   return metric.goal() == pb::Metric::MAXIMIZE ? -value : value;
 }
 
+Losses losses_of(const pb::Tune& tune, const google::protobuf::RepeatedField<double>& values) {
+  Losses losses(tune.metric_size(), HUGE_VAL);
+  for (int i = 0; i < std::min(tune.metric_size(), values.size()); ++i) {
+    losses[i] = loss_of(tune.metric(i), values[i]);
+  }
+  return losses;
+}
+
 bool spoils_the_search(const pb::Trial& trial) {
   return trial.status() == pb::Run::FAILED && trial.shared_model();
 }
@@ -138,17 +137,18 @@ std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const 
   if (tune.metric().empty() || std::ranges::any_of(trials, spoils_the_search)) {
     return {};
   }
-  const bool stopped_count =
-      tune.metric(0).take() == pb::Metric::BEST || std::ranges::none_of(trials, is_complete);
-  std::vector<std::pair<std::vector<double>, const pb::Trial*>> scored;
+  const bool stopped_count = tune.has_budget() || tune.metric(0).take() == pb::Metric::BEST ||
+                             std::ranges::none_of(trials, is_complete);
+  std::vector<std::tuple<double, Losses, const pb::Trial*>> scored;
   for (const pb::Trial& trial : trials) {
     if (is_complete(trial) || (stopped_count && was_stopped(trial))) {
-      scored.emplace_back(losses_of(tune, trial), &trial);
+      scored.emplace_back(-trial.budget(), losses_of(tune, trial.values()), &trial);
     }
   }
   std::ranges::sort(scored);
   std::vector<const pb::Trial*> ranked(scored.size());
-  std::ranges::transform(scored, ranked.begin(), [](const auto& entry) { return entry.second; });
+  std::ranges::transform(scored, ranked.begin(),
+                         [](const auto& entry) { return std::get<const pb::Trial*>(entry); });
   return ranked;
 }
 
@@ -160,7 +160,8 @@ std::vector<const pb::Trial*> stopped_above_winner(const pb::Tune& tune,
   };
   std::vector<const pb::Trial*> better;
   for (const pb::Trial& trial : trials) {
-    if (!ranked.empty() && was_stopped(trial) && loss(&trial) < loss(ranked.front())) {
+    if (!ranked.empty() && !tune.has_budget() && was_stopped(trial) &&
+        loss(&trial) < loss(ranked.front())) {
       better.push_back(&trial);
     }
   }
@@ -171,13 +172,13 @@ std::vector<const pb::Trial*> stopped_above_winner(const pb::Tune& tune,
 std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune,
                                            std::span<const pb::Trial> trials) {
   std::vector<const pb::Trial*> front;
-  std::vector<std::vector<double>> front_losses;
+  std::vector<Losses> front_losses;
   // In this order, only an earlier trial can beat a later one.
   for (const pb::Trial* trial : rank_trials(tune, trials)) {
-    const std::vector<double> losses = losses_of(tune, *trial);
-    if (std::ranges::none_of(front_losses, [&](const std::vector<double>& other) {
-          return other != losses && std::ranges::equal(other, losses, std::less_equal());
-        })) {
+    const Losses losses = losses_of(tune, trial->values());
+    if ((front.empty() || trial->budget() == front.front()->budget()) &&
+        std::ranges::none_of(front_losses,
+                             [&](const Losses& other) { return dominates(other, losses); })) {
       front.push_back(trial);
       front_losses.push_back(losses);
     }
@@ -185,19 +186,46 @@ std::vector<const pb::Trial*> pareto_front(const pb::Tune& tune,
   return front;
 }
 
-/// Several metrics are combined as in ParEGO: the worst of their weighted places.
-std::vector<double> losses_for_search(const pb::Tune& tune, std::span<const pb::Trial> trials,
-                                      std::uint64_t seed) {
-  if (tune.metric_size() == 1) {
-    return losses_in(0, tune, trials);
+/// One that was stopped early might have got better, but is not taken for a good one.
+std::vector<double> losses_for_search(int metric, const pb::Tune& tune,
+                                      std::span<const pb::Trial> trials) {
+  if (tune.has_budget()) {
+    return places_by_budget(metric, tune, trials);
   }
-  Rng rng(seed, Rng::Use::weights, trials.size());
-  std::vector<double> worst(trials.size());
-  std::vector<double> sum(trials.size(), tune.metric().empty() ? NAN : 0);
-  for (int metric = 0; metric < tune.metric_size(); ++metric) {
+  std::vector<double> losses(trials.size(), NAN);
+  std::vector<double> complete;
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    if (metric < trials[i].values_size()) {
+      losses[i] = loss_of(tune.metric(metric), trials[i].values(metric));
+      if (trials[i].status() == pb::Run::SUCCEEDED) {
+        complete.push_back(losses[i]);
+      }
+    }
+  }
+  if (!tune.has_early_stop() || complete.empty()) {
+    return losses;
+  }
+  const auto middle = complete.begin() + std::ssize(complete) / 2;
+  std::ranges::nth_element(complete, middle);
+  for (std::size_t i = 0; i < trials.size(); ++i) {
+    if (trials[i].status() == pb::Run::STOPPED && !std::isnan(losses[i])) {
+      losses[i] = std::max(losses[i], *middle);
+    }
+  }
+  return losses;
+}
+
+/// As in ParEGO: the worst of their weighted places.
+std::vector<double> combined_losses(std::span<const std::vector<double>> by_metric,
+                                    std::uint64_t seed) {
+  const std::size_t trials = by_metric.front().size();
+  Rng rng(seed, Rng::Use::weights, trials);
+  std::vector<double> worst(trials);
+  std::vector<double> sum(trials);
+  for (const std::vector<double>& losses : by_metric) {
     const double weight = -std::log(1 - rng.uniform());
-    const std::vector<double> places = places_of(losses_in(metric, tune, trials));
-    for (std::size_t i = 0; i < trials.size(); ++i) {
+    const std::vector<double> places = places_of(losses);
+    for (std::size_t i = 0; i < trials; ++i) {
       worst[i] = std::max(worst[i], weight * places[i]);
       sum[i] += weight * places[i];
     }
@@ -211,9 +239,10 @@ std::vector<std::pair<std::string, double>> importance(std::span<const pb::Trial
   std::vector<const pb::Trial*> scored;
   std::vector<double> target;
   for (const pb::Trial& trial : trials) {
-    if (!trial.values().empty()) {
+    if (has_value(trial) && !trial.has_parent()) {
       scored.push_back(&trial);
-      target.push_back(trial.values(0));
+      // Only after their first stage have all trials with a budget trained equally long.
+      target.push_back(trial.stages().empty() ? trial.values(0) : trial.stages(0).values(0));
     }
   }
   std::vector<std::string> names;

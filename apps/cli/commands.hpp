@@ -32,6 +32,11 @@ struct RunOptions {
   bool batch = false;
   bool fresh = false;
   bool accept_changes = false;
+  bool retry_failed = false;
+  /// It is one step of several, and need not run again if it has succeeded.
+  bool unless_done = false;
+  /// A file with the pickled function of `troupe.tune`, whose script the run then ends with.
+  std::string pickled_function;
   bool dry_run = false;
   bool detach = false;
   bool wait_for_nodes = false;
@@ -72,6 +77,8 @@ struct RecordOptions {
   /// In place of that, for a command that takes several. Each may be a pattern.
   std::vector<std::string> runs;
   std::optional<std::string> older_than;
+  /// The one trial to cancel.
+  std::optional<std::uint64_t> trial;
   std::string folder;
   LogFilter logs;
   bool follow = false;
@@ -109,6 +116,12 @@ Result<int> extract_corpus(Process& process, const CorpusOptions& options);
 Result<int> compile_with_policy(Process& process, const CompileOptions& options);
 Result<int> list_parts(Process& process, const std::vector<std::string>& plugins);
 Result<int> run_experiment(Process& process, const EndpointOptions& endpoint, RunOptions options);
+/// Runs several experiment files, each after those that it needs.
+Result<int> run_pipeline(Process& process, const RunOptions& options,
+                         const std::vector<std::string>& files);
+/// What `troupe.Study` starts.
+inline constexpr std::string_view study_helper_role = "study-helper";
+Result<int> run_study_helper(Process& process);
 Result<int> run_trial(Process& process, const RunOptions& options);
 Result<int> launch(Process& process, const LaunchFlags& flags);
 Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include <set>
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/net/sockets.hpp"
@@ -15,21 +16,35 @@
 
 namespace troupe {
 
-Result<> find_predecessors(Process& process, pb::RunSpec& spec) {
+std::unique_ptr<Archive> runs_around(Process& process, const Path& folder) {
+  std::set<Path> folders{std::filesystem::weakly_canonical(std::filesystem::absolute(folder))};
+  for (const std::string& other : matching_files(".", "troupe-runs/*")) {
+    folders.insert(std::filesystem::weakly_canonical(other));
+  }
+  return folder_archive({folders.begin(), folders.end()}, process.registry());
+}
+
+Result<EarlierSearch> find_search(Archive& archive, const std::string& name) {
+  pb::Run run = TRY(archive.find(name));
+  const Trials trials = TRY(archive.load(run));
+  return EarlierSearch{std::move(run), trials.searched()};
+}
+
+Result<> find_predecessors(Process& process, const Path& folder, pb::RunSpec& spec) {
   for (const std::string& name : spec.experiment().after()) {
-    const auto run = nearby_runs(process)->find(name);
+    const auto run = runs_around(process, folder)->find(name);
     if (!run || run->spec().experiment().name() == spec.experiment().name()) {
-      return bad_input("after: {}",
+      return bad_input("{}: {}", key_of_predecessor(spec),
                        run ? "a run cannot wait for one of its own name" : run.error().message);
     }
-    spec.add_after(run->id());
+    note_predecessor(spec, *run);
   }
   return {};
 }
 
-Result<bool> predecessors_done(Process& process, const pb::RunSpec& spec) {
+Result<bool> predecessors_done(Process& process, const Path& folder, const pb::RunSpec& spec) {
   for (const std::string& id : spec.after()) {
-    const pb::Run run = TRY(nearby_runs(process)->find(id));
+    const pb::Run run = TRY(runs_around(process, folder)->find(id));
     if (is_active(run)) {
       return false;
     }

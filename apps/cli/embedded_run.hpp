@@ -4,14 +4,19 @@
 
 #include <cstdint>
 
+#include "actors/experiment/submission/imported_trials.hpp"
 #include "apps/cli/commands.hpp"
 
 namespace troupe {
 
 /// Its `after` names runs in ./troupe-runs. This notes which those are now.
-Result<> find_predecessors(Process& process, pb::RunSpec& spec);
+Result<> find_predecessors(Process& process, const Path& folder, pb::RunSpec& spec);
 /// Whether all of them have succeeded. Fails if one will not.
-Result<bool> predecessors_done(Process& process, const pb::RunSpec& spec);
+Result<bool> predecessors_done(Process& process, const Path& folder, const pb::RunSpec& spec);
+/// The runs that a run in `folder` may name: those in that folder, and those in ./troupe-runs.
+std::unique_ptr<Archive> runs_around(Process& process, const Path& folder);
+/// For `tune.from`.
+Result<EarlierSearch> find_search(Archive& archive, const std::string& name);
 
 /// The highest version that the run's name has in the folders beside `folder`, if that is in a
 /// `troupe-runs`. Commands look for an id in all of those, so it must be new there too.

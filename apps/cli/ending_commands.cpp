@@ -112,12 +112,29 @@ Result<int> cancel_one(Process& process, Records& records, const std::string& na
   return 0;
 }
 
+Result<int> cancel_trial(Process& process, Records& records, const std::string& name,
+                         std::uint64_t trial) {
+  const pb::Run run = TRY(records->find(name));
+  if (!is_active(run)) {
+    return bad_input("{} is not running", run.id());
+  }
+  TRY(records.cancel_trial(run, trial));
+  process.console().print_result(
+      {{"id", run.id()}, {"cancelled", trial}},
+      fmt::format("Trial {} of {} is cancelled; the others go on.\n", trial, run.id()));
+  return 0;
+}
+
 }  // namespace
 
 Result<int> cancel_runs(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options) {
   Records records(process, endpoint);
   TRY(open_for_words(records, options, Records::Use::active_run));
+  if (options.trial) {
+    return names_one_run(options) ? cancel_trial(process, records, options.runs[0], *options.trial)
+                                  : bad_input("with --trial, name one run");
+  }
   if (names_one_run(options)) {
     return cancel_one(process, records, options.runs[0]);
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/run_record.hpp"
@@ -19,6 +20,7 @@
 #include "apps/reports/run_report.hpp"
 #include "apps/reports/search_report.hpp"
 #include "apps/reports/table.hpp"
+#include "apps/reports/rerun_command.hpp"
 
 namespace troupe {
 namespace {
@@ -37,6 +39,9 @@ std::string details_of(const pb::Run& run, const Trials& trials) {
   add("submitted", time_of(run.submitted()));
   add("ended", run.ended() > 0 ? time_of(run.ended()) : "");
   add("folder", run.folder());
+  for (const pb::PinnedInput& input : run.spec().pinned_inputs()) {
+    add("input " + input.name(), input.run());
+  }
   add("git commit", run.spec().git_commit());
   for (const pb::Location& place : run.places()) {
     std::string where =
@@ -157,10 +162,10 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
   Records records(process, endpoint);
   TRY(records.open(options, options.follow ? Records::Use::following : Records::Use::any_run));
   pb::Run run = TRY(records->find(options.run));
-  if (options.logs.trial && !options.logs.trial->best &&
-      options.logs.trial->trial >= run.spec().trial_count()) {
-    return bad_input("{} has {}, counted from 0", run.id(),
-                     count_of(run.spec().trial_count(), "trial"));
+  const std::uint64_t trials = std::max(
+      run.spec().trial_count(), std::reduce(run.job().counts().begin(), run.job().counts().end()));
+  if (options.logs.trial && !options.logs.trial->best && options.logs.trial->trial >= trials) {
+    return bad_input("{} has {}, counted from 0", run.id(), count_of(trials, "trial"));
   }
   LogReader reader(run, options.logs);
   LogPrinter printer(run, options.logs);

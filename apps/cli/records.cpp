@@ -103,14 +103,28 @@ Result<std::optional<Signal>> Records::cancel(pb::Run& run) {
   return std::nullopt;
 }
 
-Result<> Records::for_each_actor(const pb::Run& run,
-                                 const std::function<void(const pb::ActorList::Entry&)>& visit) {
+Result<> Records::reach_coordinator_of(const pb::Run& run) {
   if (is_embedded(run.spec())) {
     client_ = client_ != nullptr ? client_ : TRY(process_.start());
     if (const Result<> linked = client_->connect(store_of(run)); !linked) {
-      return fail("cannot ask {} for its actors, as it is not running on this machine", run.id());
+      return fail("cannot reach {}, as it is not running on this machine", run.id());
     }
   }
+  return {};
+}
+
+Result<> Records::cancel_trial(const pb::Run& run, std::uint64_t trial) {
+  TRY(reach_coordinator_of(run));
+  pb::CancelTrial request;
+  request.set_run(run.id());
+  request.set_trial(trial);
+  return client_->call<pb::Done>(CoordinatorClient::until_saved, request).map([](const pb::Done&) {
+  });
+}
+
+Result<> Records::for_each_actor(const pb::Run& run,
+                                 const std::function<void(const pb::ActorList::Entry&)>& visit) {
+  TRY(reach_coordinator_of(run));
   pb::ListActors request;
   request.set_run(run.id());
   for (bool more = true; more;) {

@@ -32,10 +32,13 @@ public:
   /// Asks the run's coordinator. An embedded one has a local socket, which its folder names.
   Result<> for_each_actor(const pb::Run& run,
                           const std::function<void(const pb::ActorList::Entry&)>& visit);
+  /// The same.
+  Result<> cancel_trial(const pb::Run& run, std::uint64_t trial);
   void fetch(pb::Run& run);
 
 private:
   Result<std::optional<Signal>> reconnect();
+  Result<> reach_coordinator_of(const pb::Run& run);
 
   Process& process_;
   EndpointOptions endpoint_;

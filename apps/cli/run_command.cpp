@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <sys/prctl.h>
+#include <csignal>
 #include "actors/experiment/run_record.hpp"
 #include "apps/cli/embedded_run.hpp"
 #include "apps/cli/machine_commands.hpp"
@@ -12,6 +14,8 @@
 
 namespace troupe {
 namespace {
+
+constexpr std::size_t largest_function = std::size_t{512} << 20;
 
 /// The output of a job of one process is shown as it is, so the job may draw on the terminal.
 void lend_terminal(pb::RunSpec& spec) {
@@ -90,24 +94,40 @@ Result<Submission> read_run(Process& process, const RunOptions& options, bool st
   if (options.text) {
     content = TRY(yaml::parse(*options.text, options.file));
   }
+  const std::string function = options.pickled_function.empty()
+                                   ? ""
+                                   : TRY(read_file(options.pickled_function, largest_function));
   // The first two start a process that reads the experiment again.
   const bool submits = !options.batch && (standing || !options.detach) && !options.dry_run;
-  return read_submission({.file = options.file,
-                          .overrides = options.overrides,
-                          .standing = standing,
-                          .scoring = options.scoring,
-                          .state_folder = options.folder.empty() ? "troupe-runs" : options.folder,
-                          .content = std::move(content),
-                          .private_overrides = options.private_overrides,
-                          .notes_inputs = submits && !options.scoring && !options.for_script,
-                          .workers_on_demand = options.for_script},
-                         process.registry());
+  return read_submission(
+      {.file = options.file,
+       .overrides = options.overrides,
+       .standing = standing,
+       .scoring = options.scoring,
+       .state_folder = options.folder.empty() ? "troupe-runs" : options.folder,
+       .content = std::move(content),
+       .private_overrides = options.private_overrides,
+       .notes_inputs = submits && !options.scoring && !options.for_script && function.empty(),
+       .workers_on_demand = options.for_script,
+       .pickled_function = function},
+      process.registry());
 }
 
 Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const RunOptions& options,
                       FollowHooks hooks) {
   const bool standing = !endpoint.coordinator.empty();
   Submission submission = TRY(read_run(process, options, standing));
+  // Reading the trials of `tune.from` may need the coordinator before anything else does.
+  CoordinatorClient* started = nullptr;
+  TRY(import_trials(submission, [&](const std::string& name) -> Result<EarlierSearch> {
+    if (!standing) {
+      return find_search(*runs_around(process, folder_for(options, submission.request.spec())),
+                         name);
+    }
+    started = started != nullptr ? started : TRY(process.start());
+    TRY(connect(*started, endpoint));
+    return find_search(*coordinator_archive(*started), name);
+  }));
   for (const std::string& warning : submission.warnings) {
     process.console().say("warning: " + warning);
   }
@@ -140,14 +160,16 @@ Result<int> carry_out(Process& process, const EndpointOptions& endpoint, const R
     lend_terminal(*submission.request.mutable_spec());
   }
   submission.request.set_wait_for_nodes(options.wait_for_nodes);
+  submission.request.set_retry_failed(options.retry_failed);
+  submission.request.set_unless_done(options.unless_done);
   if (!standing && options.detach) {
     return detach_embedded(process, options, folder_for(options, read));
   }
   if (!standing) {
-    TRY(find_predecessors(process, *submission.request.mutable_spec()));
+    TRY(find_predecessors(process, folder_for(options, read), *submission.request.mutable_spec()));
     submission.request.set_versions_taken(last_version_nearby(folder_for(options, read), read));
   }
-  CoordinatorClient& client = *TRY(process.start());
+  CoordinatorClient& client = *(started != nullptr ? started : TRY(process.start()));
   hooks.reach = [&, spec = submission.request.spec()] {
     return standing ? connect(client, endpoint)
                     : embed_coordinator(process, client, endpoint, options, spec);
@@ -172,6 +194,9 @@ Result<int> run_experiment(Process& process, const EndpointOptions& endpoint, Ru
       start.refuse(outcome.error());
     }
     return outcome;
+  }
+  if (!options.pickled_function.empty()) {
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
   }
   if (const Result<> read = read_pipes(options); !read) {
     return bad_input("{}", read.error().message);

@@ -34,7 +34,12 @@ std::string describe_work(const pb::RunSpec& spec) {
     if (is_search(spec) && spec.trial_count() == max_searched) {
       return "a search";
     }
-    return experiment.has_tune() ? count_of(spec.trial_count(), "trial") : "a job";
+    if (const pb::Tune& tune = experiment.tune(); tune.budget().has_step()) {
+      return fmt::format("a population of {}", tune.trials());
+    }
+    return experiment.has_tune()
+               ? count_of(spec.trial_count(), experiment.tune().repeats() > 1 ? "repeat" : "trial")
+               : "a job";
   }
   return experiment.has_actor() ? "the driver " + quote(experiment.actor().type())
                                 : count_of(spec.dimension(), "parameter");
@@ -77,7 +82,7 @@ public:
     }
     TRY(submit());
     if (embedded()) {
-      open_when_due();
+      is_active(run_) ? open_when_due() : void();
       TRY(hooks_.opened());
     } else if (options_.detach) {
       TRY(read_trials());
@@ -173,7 +178,7 @@ private:
 
   /// An embedded run that comes after others starts when its coordinator is opened.
   void open_when_due() {
-    const Result<bool> due = predecessors_done(process_, run_.spec());
+    const Result<bool> due = predecessors_done(process_, folder_, run_.spec());
     held_back_ = due && !*due;
     if (!due) {
       stop(pb::Run::FAILED, due.error().message);
@@ -214,6 +219,14 @@ private:
     // Should the link drop, the next submission means this run, and no new version.
     request_.set_rejoin(run_.id());
     request_.set_on_change(pb::Submit::REFUSE);
+    *request_.mutable_spec()->mutable_after() = run_.spec().after();
+    *request_.mutable_spec()->mutable_pinned_inputs() = run_.spec().pinned_inputs();
+    attachments_.erase("imported");
+    if (admission.kind() == pb::Admission::ALREADY_ENDED && request_.unless_done() && !edits_ &&
+        !logs_) {
+      console_.say(fmt::format("{} has succeeded, and nothing has changed since", run_.id()));
+      return trials_.update(run_, trials_at(client_)).map([](bool) {});
+    }
     for (const std::string& warning : admission.warnings()) {
       console_.say("warning: " + warning);
     }
@@ -343,6 +356,13 @@ private:
               hooks_.quiet ? ""
                            : run_as_text(run_, trials_,
                                          evaluations - std::min(evaluations, evaluations_before_)));
+    if (search && !is_active(run_) && !hooks_.quiet &&
+        trials_with(run_.job(), pb::Run::FAILED) > 0 &&
+        std::ranges::any_of(trials_.searched(), [](const pb::Trial& one) {
+          return has_value(one) || !one.stages().empty();
+        })) {
+      console_.say("To run the trials that failed again, add --retry-failed.");
+    }
     if (run_.status() == pb::Run::SUCCEEDED || options_.for_script) {
       return cut_short && signal_ ? exit_status_for(*signal_) : 0;
     }

@@ -43,6 +43,8 @@ Result<HostedService> start_training(Process& process, Submission submission, co
       spawn_store(runtime.services(), TRY(open_disk_store(folder, process.registry())));
   pb::OpenRun request;
   (*request.mutable_submit() = submission.request).set_on_change(pb::Submit::ACCEPT);
+  // A trial with a budget trains on, perhaps with other values.
+  request.mutable_submit()->set_continues(true);
   request.mutable_start()->ParseFromString(submission.attachments["start"]);
   pb::ProcessSetup main;
   const pb::Run& run = *main.mutable_run() =

@@ -20,12 +20,21 @@ constexpr std::size_t max_rows = 30;
 std::string status_word(char status) { return lower_case(pb::Run::Status_Name(status)); }
 
 /// All trials if they are few, and else those that failed.
-std::string trial_table(const pb::Run& run, const std::string& statuses) {
+std::string trial_table(const pb::Run& run, const Trials& trials) {
+  const std::string& statuses = trials.statuses();
   std::vector<std::vector<std::string>> rows{{"TRIAL", "STATUS", "PARAMS"}};
+  if (!trials.recorded().empty()) {
+    rows.front().emplace_back("RECORDED");
+  }
   for (std::size_t trial = 0; trial < statuses.size() && rows.size() <= max_rows; ++trial) {
     if (statuses.size() <= max_rows || statuses[trial] == pb::Run::FAILED) {
       rows.push_back({std::to_string(trial), status_word(statuses[trial]),
                       params_as_text(trial_point(run.spec().experiment().tune(), trial))});
+      if (const auto recorded = trials.recorded().find(trial);
+          recorded != trials.recorded().end()) {
+        rows.back().push_back(figures_as_text(recorded->second));
+      }
+      rows.back().resize(rows.front().size());
     }
   }
   return rows.size() > 1 ? indent(format_table(rows)) + '\n' : "";
@@ -60,6 +69,7 @@ void add_job_json(Json& json, const pb::Run& run) {
                  {"output_dir", (Path(run.folder()) / "output").string()}};
   if (!run.spec().experiment().has_tune() || job.has_best()) {
     json["job"].update(context_as_json(run));
+    json["job"]["recorded"] = figures_as_json(job.recorded());
   }
   for (int status = 0; run.spec().experiment().has_tune() && status <= pb::Run::Status_MAX;
        ++status) {
@@ -73,6 +83,9 @@ Json swept_trial_as_json(const pb::Run& run, const Trials& trials, std::size_t i
             {"params", params_as_json(trial_point(run.spec().experiment().tune(), id))},
             {"status", status_word(trials.statuses()[id])},
             {"value", nullptr}};
+  if (const auto recorded = trials.recorded().find(id); recorded != trials.recorded().end()) {
+    json["recorded"] = figures_as_json(recorded->second);
+  }
   if (const auto failure = trials.failures().find(id); failure != trials.failures().end()) {
     json.update({{"exit_code", failure->second.exit_code()}, {"error", failure->second.error()}});
   }
@@ -86,8 +99,8 @@ std::string trial_counts(const pb::Run& run) {
   const auto count = [&](pb::Run::Status status) { return trials_with(run.job(), status); };
   std::string text =
       fmt::format("{}/{} trials succeeded", count(pb::Run::SUCCEEDED), run.spec().trial_count());
-  for (const auto status : {pb::Run::FAILED, pb::Run::RUNNING}) {
-    if (count(status) > 0 && (status == pb::Run::FAILED || run.status() == status)) {
+  for (const auto status : {pb::Run::FAILED, pb::Run::CANCELLED, pb::Run::RUNNING}) {
+    if (count(status) > 0 && (status != pb::Run::RUNNING || run.status() == status)) {
       text += fmt::format(", {} {}", count(status), lower_case(pb::Run::Status_Name(status)));
     }
   }
@@ -105,7 +118,11 @@ std::string job_as_text(const pb::Run& run, const Trials& trials) {
   if (is_search(run.spec())) {
     text += search_table(run, trials.searched(), max_rows / 3, false);
   } else if (sweep) {
-    text += trial_table(run, trials.statuses());
+    text += trial_table(run, trials);
+  }
+  if (!run.job().recorded().empty()) {
+    text += fmt::format("  {}: {}\n", run.job().has_best() ? "run_best" : "recorded",
+                        figures_as_text(run.job().recorded()));
   }
   text += context_as_text(run);
   std::error_code missing;

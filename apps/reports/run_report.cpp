@@ -34,7 +34,12 @@ Json record_of(const pb::Run& run) {
                       {"interpreter", text_or_null(place.interpreter())},
                       {"devices", devices}});
   }
+  Json inputs = Json::object();
+  for (const pb::PinnedInput& input : run.spec().pinned_inputs()) {
+    inputs[input.name()] = input.run();
+  }
   return {{"folder", run.folder()},
+          {"inputs", inputs},
           {"submitted", run.submitted()},
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()},
           {"git_commit", text_or_null(run.spec().git_commit())},

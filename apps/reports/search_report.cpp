@@ -9,14 +9,14 @@
 #include <map>
 #include <utility>
 
+#include <cmath>
+#include <ranges>
+#include <set>
 #include "actors/base/csv.hpp"
 #include "actors/base/text.hpp"
-#include "actors/experiment/command.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/experiment/trial_rows.hpp"
-#include "actors/job/job_plan.hpp"
-#include "actors/tuner/proposer.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "apps/reports/table.hpp"
 
@@ -54,6 +54,71 @@ const pb::Value* value_called(const pb::Trial& trial, const std::string& name) {
   return found == trial.point().values().end() || found->json() == "null" ? nullptr : &*found;
 }
 
+/// The names of all that the trials have recorded.
+std::set<std::string> recorded_names(std::span<const pb::Trial> trials) {
+  std::set<std::string> names;
+  for (const pb::Trial& trial : trials) {
+    for (const auto& [name, value] : trial.recorded()) {
+      names.insert(name);
+    }
+  }
+  return names;
+}
+
+/// A budget in whole numbers stays one.
+Json budget_as_json(double budget) { return Json::parse(number_called("", budget).json()); }
+
+std::string value_as_text(const pb::Trial& trial, int metric) {
+  if (metric >= trial.values_size()) {
+    return "";
+  }
+  return fmt::format("{:.6g}", trial.values(metric)) +
+         (metric < trial.spread_size() ? fmt::format(" +-{:.2g}", trial.spread(metric)) : "");
+}
+
+struct Step {
+  pb::Trial trial;
+  pb::Stage stage;
+};
+
+/// The stages that the trial's state has been through, in it and in the trials that it descends
+/// from.
+std::vector<Step> schedule_of(const pb::Trial& last, std::span<const pb::Trial> trials) {
+  std::vector<Step> steps;
+  double until = HUGE_VAL;
+  for (const pb::Trial* trial = &last; trial != nullptr;) {
+    for (const pb::Stage& stage : std::views::reverse(trial->stages())) {
+      if (stage.budget() <= until) {
+        steps.push_back({unpacked(*trial), stage});
+      }
+    }
+    until = trial->parent_budget();
+    const auto parent = std::ranges::lower_bound(trials, trial->parent(), {}, &pb::Trial::id);
+    trial = trial->has_parent() && parent != trials.end() ? &*parent : nullptr;
+  }
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+std::string schedule_as_text(const pb::Tune& tune, std::span<const pb::Trial> trials) {
+  const std::vector<const pb::Trial*> ranked = rank_trials(tune, trials);
+  if (ranked.empty() || !tune.budget().has_step()) {
+    return "";
+  }
+  std::vector<std::vector<std::string>> table{
+      {"to " + tune.budget().name(), "TRIAL", tune.metric(0).name(), "PARAMS"}};
+  const std::vector<Step> steps = schedule_of(*ranked.front(), trials);
+  for (auto step = steps.begin(); step != steps.end(); ++step) {
+    // The values change only from one trial to the next.
+    if (std::next(step) == steps.end() || std::next(step)->trial.id() != step->trial.id()) {
+      table.push_back({fmt::format("{}", step->stage.budget()), std::to_string(step->trial.id()),
+                       fmt::format("{:.6g}", step->stage.values(0)),
+                       params_as_text(step->trial.point())});
+    }
+  }
+  return fmt::format("  The winner's schedule:\n{}\n", indent(format_table(table)));
+}
+
 /// The table leaves out stopped trials, which would hide that the winner has overfitted.
 std::string note_on_stopped(const pb::Tune& tune, std::span<const pb::Trial> trials) {
   const std::vector<const pb::Trial*> better = stopped_above_winner(tune, trials);
@@ -69,61 +134,6 @@ std::string note_on_stopped(const pb::Tune& tune, std::span<const pb::Trial> tri
       better.size() > 1 ? fmt::format(" So {} {}.", better.size() > 2 ? "were" : "was",
                                       count_of(better.size() - 1, "other trial"))
                         : "");
-}
-
-bool is_shell_name(const std::string& name) {
-  return name.find_first_of("0123456789") != 0 && std::ranges::all_of(name, [](unsigned char c) {
-           return std::isalnum(c) != 0 || c == '_';
-         });
-}
-
-/// The search's own `troupe run`, with the trial's values in place of `tune`.
-std::string training_command(const pb::RunSpec& spec, const pb::Trial& trial, bool from_elsewhere) {
-  Path file = spec.file();
-  if (!file.string().starts_with("/dev/") && (from_elsewhere || path_exists(file.filename()))) {
-    file = Path(from_elsewhere ? spec.folder() : "") / file.filename();
-  }
-  std::vector<std::string> words{"troupe", "run", file};
-  std::string pipe;
-  if (const auto& hidden = spec.overrides().from_file(); !hidden.empty()) {
-    // printf is built into the shell, so they appear in no process's arguments.
-    pipe = fmt::format("printf %s {} | ",
-                       shell_word(Json(std::vector(hidden.begin(), hidden.end())).dump()));
-    words.emplace_back("--set-from=/dev/stdin");
-  }
-  for (const std::string& assignment : spec.overrides().typed()) {
-    if (!assignment.starts_with("tune.") && !assignment.starts_with("tune=")) {
-      words.push_back("--set=" + assignment);
-    }
-  }
-  words.insert(words.end(),
-               {"--set=tune=null", fmt::format("--set=name={}-best", spec.experiment().name())});
-  words.insert(words.end(), trial.args().begin(), trial.args().end());
-  return pipe + shell_line(words);
-}
-
-/// A shell line that runs `command` after `setup`, with these variables. The shell itself sets
-/// them, so that they appear in no process's arguments.
-std::string in_environment(const std::map<std::string, std::string>& variables,
-                           const std::string& setup, const std::vector<std::string>& argv) {
-  std::string assignments;
-  std::vector<std::string> words;
-  for (const auto& [name, value] : variables) {
-    if (is_shell_name(name)) {
-      assignments += fmt::format("{}={} ", name, shell_word(value));
-    } else {
-      // No shell can set this one.
-      words.insert(words.end(), {"env", "--", fmt::format("{}={}", name, value)});
-    }
-  }
-  words.insert(words.end(), argv.begin(), argv.end());
-  if (trim(setup).empty()) {
-    return assignments + shell_line(words);
-  }
-  // `setup` is written for bash, whichever shell the user has.
-  return fmt::format(
-      R"({}SETUP={} bash -c 'eval "unset SETUP; $SETUP"')", assignments,
-      shell_word(fmt::format("set -e; {}\nexec {}", trim(setup), shell_line(words))));
 }
 
 }  // namespace
@@ -146,6 +156,18 @@ std::string params_as_text(const pb::Point& point) {
   return fmt::format("{}", fmt::join(pairs, " "));
 }
 
+Json figures_as_json(const Figures& figures) {
+  return std::map<std::string, double>(figures.begin(), figures.end());
+}
+
+std::string figures_as_text(const Figures& figures) {
+  std::vector<std::string> pairs;
+  for (const auto& [name, value] : std::map<std::string, double>(figures.begin(), figures.end())) {
+    pairs.push_back(fmt::format("{}={:.6g}", name, value));
+  }
+  return fmt::format("{}", fmt::join(pairs, " "));
+}
+
 Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
   const pb::Tune& tune = run.spec().experiment().tune();
   Json json{{"id", trial.id()},
@@ -155,6 +177,33 @@ Json trial_as_json(const pb::Run& run, const pb::Trial& trial) {
             {"seconds", trial.seconds()}};
   for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
     json["values"][tune.metric(i).name()] = trial.values(i);
+  }
+  for (int i = 0; i < std::min(tune.metric_size(), trial.spread_size()); ++i) {
+    json["spread"] = trial.spread(0);
+    json["spreads"][tune.metric(i).name()] = trial.spread(i);
+  }
+  for (const pb::Trial& repeat : trial.repeats()) {
+    json["repeats"].push_back({{"id", repeat.id()},
+                               {"status", trial_status(repeat)},
+                               {"value", has_value(repeat) ? Json(repeat.values(0)) : Json()}});
+  }
+  if (tune.has_budget()) {
+    json.update({{"budget", budget_as_json(trial.budget())},
+                 {"stages", Json::array()},
+                 {"parent", trial.has_parent() ? Json(trial.parent()) : Json()}});
+  }
+  for (const pb::Stage& stage : trial.stages()) {
+    json["stages"].push_back(
+        {{"budget", budget_as_json(stage.budget())}, {"value", stage.values(0)}});
+  }
+  if (!trial.recorded().empty()) {
+    json["recorded"] = figures_as_json(trial.recorded());
+  }
+  if (trial.outside()) {
+    json["outside"] = true;
+  }
+  if (!trial.source().empty()) {
+    json["from"] = trial.source();
   }
   if (trial.status() == pb::Run::FAILED) {
     json.update({{"error", trial.error()}, {"out_of_memory", trial.out_of_memory()}});
@@ -177,6 +226,17 @@ Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials) {
   for (const pb::Trial* trial : stopped_above_winner(tune, trials)) {
     json["stopped_with_better_value"].push_back(trial->id());
   }
+  if (tune.has_budget()) {
+    json["budget"] = {{"name", tune.budget().name()}, {"max", budget_as_json(tune.budget().max())}};
+    json["schedule"] = Json::array();
+  }
+  for (const Step& step :
+       ranked.empty() ? std::vector<Step>() : schedule_of(*ranked.front(), trials)) {
+    json["schedule"].push_back({{"budget", budget_as_json(step.stage.budget())},
+                                {"trial", step.trial.id()},
+                                {"params", params_as_json(step.trial.point())},
+                                {"value", step.stage.values(0)}});
+  }
   if (tune.metric_size() > 1) {
     json["pareto"] = Json::array();
     for (const pb::Trial* trial : pareto_front(tune, trials)) {
@@ -189,7 +249,11 @@ Json search_as_json(const pb::Run& run, std::span<const pb::Trial> trials) {
                          (best.status() == pb::Run::QUEUED || best.status() == pb::Run::RUNNING);
     json["run_best"] = {
         {"trial", best.trial().id()},
-        {"status", lower_case(pb::Run::Status_Name(cut_off ? run.status() : best.status()))}};
+        {"status", lower_case(pb::Run::Status_Name(cut_off ? run.status() : best.status()))},
+        {"value", best.recorded().contains(tune.metric(0).name())
+                      ? Json(best.recorded().at(tune.metric(0).name()))
+                      : Json()},
+        {"values", figures_as_json(best.recorded())}};
   }
   return json;
 }
@@ -199,13 +263,15 @@ std::string search_counts(const pb::Run& run) {
   const auto ended = count(pb::Run::SUCCEEDED) + count(pb::Run::FAILED) + count(pb::Run::STOPPED);
   const bool bounded = run.spec().trial_count() < max_searched &&
                        run.status() != pb::Run::SUCCEEDED && !run.job().has_best();
-  std::string text = bounded ? fmt::format("{}/{} trials ended", ended, run.spec().trial_count())
-                             : count_of(ended, "trial");
+  const pb::Tune& tune = run.spec().experiment().tune();
+  const char* noun = tune.repeats() > 1 ? "repeat" : "trial";
+  std::string text = bounded ? fmt::format("{}/{} {}s ended", ended, run.spec().trial_count(), noun)
+                             : count_of(ended, noun);
   const auto add = [&](std::uint64_t number, std::string_view what) {
     text += number > 0 ? fmt::format(", {} {}", number, what) : "";
   };
   add(count(pb::Run::FAILED), "failed");
-  add(count(pb::Run::STOPPED), "stopped early");
+  add(count(pb::Run::STOPPED), tune.has_budget() ? "stopped short of the budget" : "stopped early");
   add(is_active(run) ? count(pb::Run::RUNNING) : 0, "running");
   if (run.job().has_best() && is_active(run)) {
     text += run.waiting().empty() ? "; the best is running" : "; the best is waiting";
@@ -232,74 +298,49 @@ std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, 
   }
   const std::vector<std::string> names = names_in(run, trials);
   table.front().insert(table.front().end(), names.begin(), names.end());
+  if (tune.has_budget()) {
+    table.front().push_back(tune.budget().name());
+  }
+  const auto& recorded = run.spec().experiment().metrics();
+  std::ranges::transform(recorded, std::back_inserter(table.front()), &pb::Metric::name);
   for (const pb::Trial* trial : shown) {
     auto& row = table.emplace_back(std::vector{std::to_string(trial->id()), trial_status(*trial)});
     for (int i = 0; i < tune.metric_size(); ++i) {
-      row.push_back(i < trial->values_size() ? fmt::format("{:.6g}", trial->values(i)) : "");
+      row.push_back(value_as_text(*trial, i));
     }
     const pb::Trial whole = unpacked(*trial);
     for (const std::string& name : names) {
       const pb::Value* value = value_called(whole, name);
       row.push_back(value == nullptr ? "" : brief(*value));
     }
+    if (tune.has_budget()) {
+      row.push_back(fmt::format("{}", trial->budget()));
+    }
+    for (const pb::Metric& metric : recorded) {
+      const auto figure = trial->recorded().find(metric.name());
+      row.push_back(figure == trial->recorded().end() ? "" : fmt::format("{:.6g}", figure->second));
+    }
   }
   return shown.empty()
              ? ""
-             : indent(format_table(table)) + '\n' + (live ? "" : note_on_stopped(tune, trials));
+             : indent(format_table(table)) + '\n' +
+                   (live ? "" : note_on_stopped(tune, trials) + schedule_as_text(tune, trials));
 }
 
 std::string trial_line(const pb::Run& run, const pb::Trial& trial) {
   const pb::Tune& tune = run.spec().experiment().tune();
-  std::string text = fmt::format("trial {} {}", trial.id(), trial_status(trial));
+  std::string text =
+      fmt::format("trial {} {}", trial.id(),
+                  tune.has_budget() && has_value(trial)
+                      ? fmt::format("reached {} {}", tune.budget().name(), trial.budget())
+                      : trial_status(trial));
   for (int i = 0; i < std::min(tune.metric_size(), trial.values_size()); ++i) {
-    text += fmt::format(", {} {:.6g}", tune.metric(i).name(), trial.values(i));
+    text += fmt::format(", {} {}", tune.metric(i).name(), value_as_text(trial, i));
   }
   const std::string why =
       trial.out_of_memory() ? "out of memory" : trial.error().substr(0, trial.error().find('\n'));
   return fmt::format("{} ({}){}", text, params_as_text(unpacked(trial).point()),
                      trial.status() == pb::Run::FAILED ? ": " + why : "");
-}
-
-std::string command_for_trial(const pb::Run& run, const pb::Trial& trial,
-                              const Registry& registry) {
-  const pb::Experiment& experiment = run.spec().experiment();
-  pb::Trial final = unpacked(trial);
-  if (const auto proposer = make_proposer(run.spec(), registry)) {
-    (*proposer)->complete(final, true);
-  }
-  // A folder that is not there has been moved, or is another machine's.
-  std::error_code missing;
-  const bool moves = !std::filesystem::equivalent(run.spec().folder(), ".", missing) &&
-                     path_exists(run.spec().folder());
-  if (experiment.has_train()) {
-    return training_command(run.spec(), final, moves);
-  }
-  final.mutable_args()->MergeFrom(run.spec().best_args());
-  Placeholders values{{"output_dir", "output"}};
-  WordLists lists;
-  add_values(final, conditional_names(experiment.tune()), values, lists);
-  std::vector<std::string> lines;
-  for (const pb::FileEdit& edit : final.edits()) {
-    lines.push_back(fmt::format("# in {}, set {} to {}", edit.file(), edit.key(), edit.json()));
-  }
-  for (const pb::Group& group : groups_of(experiment.job())) {
-    std::map<std::string, std::string> variables(group.env().begin(), group.env().end());
-    variables.insert(experiment.env().begin(), experiment.env().end());
-    for (const auto& [name, text] : std::exchange(variables, {})) {
-      if (const auto value = fill_in_variable(name, text, values, lists)) {
-        variables[name] = *value;
-      }
-    }
-    const pb::Command command = extended(group.command(), final.args());
-    const std::vector<std::string> argv = argv_of(command, values, lists);
-    const bool bare = command.has_shell() && argv.size() == 3 && variables.empty() &&
-                      trim(experiment.setup()).empty() && !moves;
-    const std::string line =
-        bare ? argv.back() : in_environment(variables, experiment.setup(), argv);
-    lines.push_back(moves ? fmt::format("(cd {} && {})", shell_word(run.spec().folder()), line)
-                          : line);
-  }
-  return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
 std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials) {
@@ -310,6 +351,14 @@ std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials)
     text += ',' + csv_field(metric.name(), true);
   }
   for (const std::string& name : names) {
+    text += ',' + csv_field(name, true);
+  }
+  for (int i = 0; tune.repeats() > 1 && i < tune.metric_size(); ++i) {
+    text += ',' + csv_field(tune.metric(i).name() + " spread", true);
+  }
+  text += tune.has_budget() ? fmt::format(",{},parent", csv_field(tune.budget().name(), true)) : "";
+  const std::set<std::string> recorded = recorded_names(trials);
+  for (const std::string& name : recorded) {
     text += ',' + csv_field(name, true);
   }
   text += ",seconds,error\r\n";
@@ -324,6 +373,16 @@ std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials)
       const bool number = value != nullptr && parse_number(value->json());
       text += ',' +
               (value == nullptr ? "" : csv_field(number ? value->json() : value->text(), !number));
+    }
+    for (int i = 0; tune.repeats() > 1 && i < tune.metric_size(); ++i) {
+      text += i < trial.spread_size() ? fmt::format(",{}", trial.spread(i)) : ",";
+    }
+    if (tune.has_budget()) {
+      text += fmt::format(",{},{}", trial.budget(),
+                          trial.has_parent() ? std::to_string(trial.parent()) : "");
+    }
+    for (const std::string& name : recorded) {
+      text += trial.recorded().contains(name) ? fmt::format(",{}", trial.recorded().at(name)) : ",";
     }
     text += fmt::format(",{:.3f},{}\r\n", trial.seconds(), csv_field(trial.error(), true));
   }

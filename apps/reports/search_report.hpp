@@ -25,9 +25,13 @@ std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, 
                          bool live);
 std::string trial_line(const pb::Run& run, const pb::Trial& trial);
 
-/// The shell command with which a user can run that trial's values by hand.
-std::string command_for_trial(const pb::Run& run, const pb::Trial& trial, const Registry& registry);
 
 std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials);
+
+using Figures = google::protobuf::Map<std::string, double>;
+
+/// These two are sorted by name.
+Json figures_as_json(const Figures& figures);
+std::string figures_as_text(const Figures& figures);
 
 }  // namespace troupe

@@ -32,21 +32,28 @@ Result<bool> Trials::update(const pb::Run& run, const TrialPages& pages,
         searched_.emplace_back().set_id(id);
       }
       pb::Trial& trial = searched_[row.index()];
-      const bool was_finished = is_finished(trial);
+      // A whole stage may have passed between two readings.
+      const bool was_finished = is_finished(trial) && trial.budget() == row.trial().budget();
       trial = std::move(*row.mutable_trial());
       trial.set_status(row.status());
-      if (on_end && !was_finished && is_finished(trial)) {
+      if (on_end && !was_finished && is_finished(trial) && trial.source().empty()) {
         on_end(trial);
       }
     }
   }));
   mark_unfinished(run);
+  if (run.spec().experiment().tune().repeats() > 1) {
+    merged_ = merge_repeats(searched_);
+  }
   return changed;
 }
 
 void Trials::take_swept(pb::TrialRecord& row) {
   statuses_[row.index()] = static_cast<char>(row.status());
   failures_.erase(row.index());
+  if (!row.recorded().empty()) {
+    recorded_[row.index()] = row.recorded();
+  }
   if (row.status() == pb::Run::FAILED) {
     failures_[row.index()].Swap(&row);
   }

@@ -135,7 +135,7 @@ TEST_CASE("a bad job or sweep is refused") {
       {"job: {command: x, nodes: {min: 3, max: 2}}", "job.nodes: 'max' is below 'min'"},
       {"job: {command: x, resources: {memory: 2}}", "expected a size such as 512MiB"},
       {"job: {command: x, resources: {memory: 2 gallons}}", "expected a size such as 512MiB"},
-      {"job: {command: x, resources: {gpus: 0.5}}", "expected a whole number, or a kind"},
+      {"job: {command: x, resources: {gpus: 1.5}}", "expected a whole number, a fraction below 1"},
       {"job: {command: x, resources: {gpus: 1, tpus: 1}}", "GPUs or TPUs, not both"},
       {"job: {command: x, resources: {tpus: 3}}", "must be 1, 2, 4 or 8"},
       {"job: {groups: {a: {nodes: 1}}}", "job.groups.a.command: missing"},

@@ -9,11 +9,13 @@
 #include "actors/experiment/sweep.hpp"
 #include "actors/job/job_plan.hpp"
 #include "actors/store/files/folder.hpp"
+#include "tests/support/plain_search.hpp"
 
 namespace troupe::simulation {
 namespace {
 
 constexpr std::string_view nothing_lost = "nothing acknowledged is lost";
+constexpr std::string_view each_stage_once = "each trial is trained to each rung once";
 constexpr std::string_view one_winner = "each search has one winner";
 
 std::string name_of(const pb::AssignmentId& id) {
@@ -60,7 +62,13 @@ Referee::Process& Referee::begin(const pb::StartAssignment& plan,
       broken(one_winner, name_of(id) + " has other values than an earlier one");
     }
   }
-  const auto success = last_success(trial);
+  auto success = last_success(trial);
+  if (plan.trial().budget() > 0 && !id.best()) {
+    check_stage(plan, trial);
+    std::erase_if(success, [&](const Process* one) {
+      return one->plan.trial().budget() < plan.trial().budget();
+    });
+  }
   const auto lapsed = [](const Process* one) { return one->node_lapsed(); };
   if (!elastic &&
       (trial.stored_as_done || (!success.empty() && std::ranges::none_of(success, lapsed)))) {
@@ -68,6 +76,31 @@ Referee::Process& Referee::begin(const pb::StartAssignment& plan,
   }
   trial.processes.push_back(&process);
   return process;
+}
+
+void Referee::check_stage(const pb::StartAssignment& plan, const Trial& trial) {
+  const pb::Trial& stage = plan.trial();
+  if (stage.budget() <= trial.trained) {
+    broken(each_stage_once,
+           fmt::format("{} trains to {} again", name_of(plan.id()), stage.budget()));
+  }
+  if (!stage.has_origin()) {
+    return;
+  }
+  ++recoveries[stage.origin().trial() == stage.id() ? "a trial trains on from its own output"
+                                                    : "a copy of a trial trains on"];
+  // It must go on from a process that really trained to where it begins.
+  const double begins =
+      stage.stages().empty() ? stage.parent_budget() : stage.stages().rbegin()->budget();
+  if (std::ranges::none_of(trials_[{plan.id().run(), {.trial = stage.origin().trial()}}].processes,
+                           [&](const Process* one) {
+                             return one->succeeded &&
+                                    one->plan.id().attempt() == stage.origin().attempt() &&
+                                    one->plan.trial().budget() == begins;
+                           })) {
+    broken(each_stage_once,
+           name_of(plan.id()) + " starts from an output that no attempt has finished");
+  }
 }
 
 void Referee::end(Process& process, const pb::Exit& exit) {
@@ -115,6 +148,9 @@ void Referee::note_stored(const pb::SaveTrials& changes) {
           trial.status() == pb::Run::SUCCEEDED;
       Trial& known = trials_[{run, {.trial = trial.index()}}];
       known.stored = trial;
+      for (const pb::Stage& stage : trial.trial().stages()) {
+        known.trained = std::max(known.trained, stage.budget());
+      }
       if (known.ordered &&
           std::cmp_greater(trial.restarts(),
                            std::ranges::count(known.processes, true, &Process::crashed))) {
@@ -148,7 +184,10 @@ void Referee::check_result(const pb::Run& run) {
     broken(nothing_lost, fmt::format("{} ended with {} of its {} trials", run.id(), count,
                                      run.spec().trial_count()));
   }
-  if (is_search(run.spec())) {
+  if (run.spec().experiment().tune().has_budget()) {
+    check_stages(run);
+    check_trial(run, best_job);
+  } else if (is_search(run.spec())) {
     check_search(run);
     check_trial(run, best_job);
   }
@@ -171,6 +210,36 @@ void Referee::check_trial(const pb::Run& run, JobId job) {
     if (const std::string kept = read_file(log, 4096).value_or(""); kept != process->printed) {
       broken(nothing_lost, fmt::format("the log of {} has\n{}in place of\n{}", name_of(plan.id()),
                                        kept, process->printed));
+    }
+  }
+}
+
+/// Compares the search with one that nothing has disturbed, and that has run one trial at a time.
+void Referee::check_stages(const pb::Run& run) {
+  const pb::Budget& budget = run.spec().experiment().tune().budget();
+  const pb::Trial& winner = run.job().best().trial();
+  const testing::PlainSearch plain = testing::search_plainly(
+      run.spec(), [](const pb::Trial& trial) { return std::vector{true_loss(trial.point())}; });
+  // Halving promotes by the results so far, but the best point is the best at every rung.
+  if (values_of(winner) != values_of(plain.winner) || winner.id() != plain.winner.id()) {
+    broken(one_winner, fmt::format("{} has trial {}, and not trial {}", run.id(), winner.id(),
+                                   plain.winner.id()));
+  }
+  for (const pb::Trial& expected : plain.trials) {
+    const pb::Trial& trial = trials_[{run.id(), {.trial = expected.id()}}].stored.trial();
+    double rung = budget.has_step() ? trial.parent_budget() + budget.step() : 1;
+    for (const pb::Stage& stage : trial.stages()) {
+      if (stage.budget() !=
+          std::exchange(rung, budget.has_step() ? rung + budget.step() : 2 * rung)) {
+        broken(each_stage_once, fmt::format("trial {} of {} has a stage to {}", trial.id(),
+                                            run.id(), stage.budget()));
+      }
+    }
+    if (values_of(trial) != values_of(expected) || trial.stages().empty() ||
+        (budget.has_step() && std::pair(trial.parent(), trial.budget()) !=
+                                  std::pair(expected.parent(), expected.budget()))) {
+      broken(one_winner,
+             fmt::format("trial {} of {} differs from the undisturbed one", trial.id(), run.id()));
     }
   }
 }

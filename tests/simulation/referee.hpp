@@ -52,6 +52,8 @@ private:
   struct Trial {
     /// In the order in which they began.
     std::vector<Process*> processes;
+    /// With a budget: the total of the last stage that is stored as finished.
+    double trained = 0;
     /// Of a job, and not of a service.
     bool ordered = false;
     bool stored_as_done = false;
@@ -64,6 +66,8 @@ private:
   void check_devices(const pb::StartAssignment& plan, bool begins);
   void check_trial(const pb::Run& run, JobId job);
   void check_search(const pb::Run& run);
+  void check_stage(const pb::StartAssignment& plan, const Trial& trial);
+  void check_stages(const pb::Run& run);
 
   std::deque<Process> processes_;
   std::map<std::pair<std::string, JobId>, Trial> trials_;

@@ -171,8 +171,9 @@ private:
   }
 
   void print(int lines_to_come) {
-    const std::string line = fmt::format("epoch {} loss: {}\n", lines_per_program - lines_to_come,
-                                         true_loss(plan_.trial().point()) + lines_to_come);
+    const std::string line = fmt::format(
+        "{} {} loss: {}\n", plan_.trial().budget() > 0 ? "step" : "epoch",
+        lines_per_program - lines_to_come, true_loss(plan_.trial().point()) + lines_to_come);
     log_.add(line);
     program_->printed += line;
     if (metrics_.hear(STDOUT_FILENO, line)) {

@@ -74,7 +74,7 @@ std::string choose_experiment(World& world) {
   if (world.pick(20) == 0) {
     return "job: {command: [killer], resources: {cpus: 0.5}}";
   }
-  switch (world.pick(6)) {
+  switch (world.pick(7)) {
     case 0: {
       const char* strategy = any({"gradient", "snes", "{params: {estimator: ridge}}"});
       return fmt::format(
@@ -90,6 +90,16 @@ std::string choose_experiment(World& world) {
       return job + "[program], nodes: {min: 1, max: 3}}";
     case 3:
       return job + "[program, '{x}']}, tune: {space: {x: [1, 2, 3, 4, 5, 6, 7, 8]}}";
+    case 4:
+      return job + fmt::format(
+                       "[program, '{{x}}', '{{epochs}}', '{{repeat}}']}}, tune: {{space: {{x: "
+                       "{{low: 0, high: 1}}}}, metric: "
+                       "loss, searcher: sobol, run_best: true, repeats: {}, {}{}}}",
+                       any({"1", "1", "2"}),
+                       any({"trials: 6, budget: {name: epochs, max: 4}, scheduler: {type: halving, "
+                            "params: {factor: 2}}",
+                            "trials: 4, budget: {name: epochs, step: 2, max: 6}, scheduler: pbt"}),
+                       any({"", ", parallel: 2"}));
     default: {
       const char* searcher = any({"random", "sobol", "tpe"});
       return job + fmt::format(

@@ -30,7 +30,7 @@ SEED = int(os.environ.get("TROUPE_CHAOS_SEED", "1"))
 LONGEST_FAULT = 7
 # The first is never killed, so that a leak in a node would show. The last shares no disk.
 NODES = ["steady", "plain", "apart"]
-FULL_DISK = re.compile("No space left|disk is full|disk full")
+FULL_DISK = re.compile("No space left|disk is full|disk full|fit on the disk")
 
 WEIGHTS = """
 import hashlib, runpy

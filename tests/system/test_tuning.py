@@ -11,17 +11,9 @@ from pathlib import Path
 
 import pytest
 from harness import EXAMPLES, until, wait_until
+from studies import UNIT, column, search
 
 BOWL = ["awk", 'BEGIN { print "loss:", ({x} - 0.3) ^ 2; print {x} >> "ran" }']
-UNIT = {"x": {"low": 0, "high": 1}}
-
-
-def search(lab, command, tune, top=(), **job):
-    lab.job(command, {"seed": 5, "tune": {"metric": "loss"} | tune} | dict(top), **job)
-
-
-def column(run, key):
-    return [trial[key] for trial in run["tune"]["trials"]]
 
 
 def test_a_best_run_that_could_never_start_is_refused_before_any_trial(lab):

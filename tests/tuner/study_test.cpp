@@ -3,15 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <deque>
 #include <numbers>
 #include <set>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/constraint.hpp"
 #include "actors/experiment/sweep.hpp"
-#include "actors/tuner/constraint.hpp"
 #include "actors/tuner/ranking.hpp"
 #include "messages/tuning.pb.h"
+#include "tests/support/plain_search.hpp"
 #include "tests/support/support.hpp"
 
 namespace troupe::testing {
@@ -37,36 +37,11 @@ Result<Submission> search_of(std::string_view tune, int seed = 0) {
                   seed, tune));
 }
 
-/// With `forgetful`, a new Study is asked each time, as after a restart.
 std::vector<pb::Trial> run_search(std::string_view tune, const Function& function, int seed = 0,
                                   std::size_t parallel = 1, bool forgetful = false) {
-  const pb::RunSpec spec = must(search_of(tune, seed)).request.spec();
-  Study study = must(Study::of(spec, parts()));
-  std::vector<pb::Trial> trials;
-  std::deque<std::size_t> running;
-  for (pb::TunerQuestion question;;) {
-    if (forgetful) {
-      study = must(Study::of(spec, parts()));
-      question.mutable_trials()->Assign(trials.begin(), trials.end());
-    }
-    question.set_wants_trial(true);
-    const pb::TunerAdvice advice = study.advise(std::exchange(question, {}));
-    if (advice.concluded()) {
-      return trials;
-    }
-    for (const pb::Trial& trial : advice.trials()) {
-      running.push_back(trials.size());
-      trials.push_back(trial);
-    }
-    if (running.size() == parallel || advice.exhausted()) {
-      pb::Trial& trial = trials.at(running.at(0));
-      running.pop_front();
-      const Numbers values = function(params_of(trial));
-      trial.mutable_values()->Assign(values.begin(), values.end());
-      trial.set_status(values.empty() ? pb::Run::FAILED : pb::Run::SUCCEEDED);
-      *question.add_trials() = trial;
-    }
-  }
+  const auto values_of = [&](const pb::Trial& trial) { return function(params_of(trial)); };
+  return search_plainly(must(search_of(tune, seed)).request.spec(), values_of, parallel, forgetful)
+      .trials;
 }
 
 json all_params(const std::vector<pb::Trial>& trials) {

@@ -52,7 +52,7 @@ ALLOWED = {
     "experiment/submission/": """experiment/ job/job_plan.hpp node/file_edits.hpp process/
         scheduler/autoscaler/node_group.hpp store/files/ store/input_changes.hpp
         store/kept_split.hpp trainer/corpus.hpp trainer/learner.hpp trainer/strategies/
-        tuner/metrics/ tuner/parallel/ tuner/proposer.hpp""",
+        tuner/budget_scheduler.hpp tuner/metrics/ tuner/parallel/ tuner/proposer.hpp""",
     "coordinator/": f"""{ACTOR} client/ experiment/ job/ net/ scheduler/ scheduler/autoscaler/
         service/hosting.hpp store/ tuner/tuner.hpp""",
     "apps/inlining/": "process/ worker/kernels/noise.hpp",
@@ -63,7 +63,8 @@ ALLOWED = {
         node/own_launch.hpp process/program.hpp tuner/ tuner/parallel/""",
     "apps/cli/": """apps/cli/launch/ apps/dashboard/ apps/inlining/ apps/reports/ client/
         coordinator/ experiment/ experiment/submission/ net/ node/ process/ scheduler/autoscaler/
-        host/ process/python/ runtime/ tasks/ service/ store/run_folders.hpp store/store.hpp
+        host/ process/python/ runtime/ tasks/ service/ store/run_folders.hpp store/run_store.hpp
+        store/store.hpp
         store/files/ trainer/trainer.hpp trainer/optimizers/ trainer/schedules/ trainer/strategies/
         tuner/ worker/ worker/objectives/""",
     "apps/": """apps/cli/ experiment/ experiment/submission/ host/ process/

@@ -61,14 +61,16 @@ bool is_experiment(const Path& file) {
     return false;
   }
   const std::string text = read_file(file, yaml::max_file_size).value_or("");
-  if (!contains_any(text, {"command", "objective"})) {
+  if (!contains_any(text, {"command", "objective", "function"})) {
     return false;
   }
   const auto root = yaml::parse(text, "");
   const auto has = [&](const char* section, const char* key) {
     return root->find(section) != nullptr && root->find(section)->find(key) != nullptr;
   };
-  return root && (has("job", "command") || has("job", "groups") || has("train", "objective")) &&
+  return root &&
+         (has("job", "command") || has("job", "function") || has("job", "groups") ||
+          has("train", "objective")) &&
          std::ranges::all_of(root->children, [](const yaml::Node& child) {
            return pb::Experiment::descriptor()->FindFieldByName(child.key) != nullptr;
          });

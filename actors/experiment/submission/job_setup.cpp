@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include <set>
 #include "actors/base/hash.hpp"
+#include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/experiment/submission/metric_setup.hpp"
 #include "actors/experiment/submission/training_setup.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/job/job_plan.hpp"
@@ -23,11 +27,49 @@ Result<> complete_group(const std::string& key, Group& group) {
   return complete_resources(key + ".resources", *group.mutable_resources(), group.procs_per_node());
 }
 
+/// Gives the job the command that calls its function.
+Result<> complete_function(pb::RunSpec& spec) {
+  pb::Job& job = *spec.mutable_experiment()->mutable_job();
+  if (!job.has_function()) {
+    return job.has_interpreter() || job.has_reuse_process()
+               ? bad_setting(job.has_interpreter() ? "job.interpreter" : "job.reuse_process",
+                             "is for a job with a 'function'")
+               : Result<>();
+  }
+  if (job.has_command() || !job.groups().empty() || job.warm_spares()) {
+    return bad_setting("job.function", "takes the place of 'command', 'groups' and 'warm_spares'");
+  }
+  if (job.reuse_process() && is_scarce(job.resources())) {
+    return bad_setting(
+        "job.reuse_process",
+        "an idle process would hold on to devices or memory that the next job is given");
+  }
+  const bool pickled = !spec.function_file().empty();
+  const std::size_t colon = job.function().rfind(':');
+  const std::string source = pickled ? "-" : job.function().substr(0, colon);
+  if (!pickled && (colon == std::string::npos || source.empty() || job.function().ends_with(':'))) {
+    return bad_setting("job.function",
+                       "expected FILE.py:NAME or MODULE:NAME, such as fit.py:train");
+  }
+  if (source.ends_with(".py") && !path_exists(Path(spec.folder()) / source)) {
+    return bad_setting("job.function", "there is no file {}",
+                       (Path(spec.folder()) / source).string());
+  }
+  const std::string python = job.has_interpreter()
+                                 ? job.interpreter()
+                                 : environment_variable("PYTHON_EXEC").value_or("python3");
+  for (const std::string& word : {python, std::string("-m"), std::string("troupe._function"),
+                                  source, job.function().substr(colon + 1)}) {
+    job.mutable_command()->add_argv(word);
+  }
+  return {};
+}
+
 Result<> complete_groups(pb::Job& job) {
   if (job.has_command() == !job.groups().empty()) {
     return job.has_command()
                ? bad_setting("job.groups", "a job has 'command' or 'groups', not both")
-               : bad_setting("job.command", "missing; add this key");
+               : bad_setting("job.command", "missing; add this key, or 'function'");
   }
   if (job.has_command()) {
     return complete_group("job", job);
@@ -99,6 +141,9 @@ Result<> complete_resources(const std::string& key, pb::Resources& resources,
   if (resources.gpus().count() > 0 && resources.tpus().count() > 0) {
     return bad_setting(key, "ask for GPUs or TPUs, not both");
   }
+  if (resources.tpus().has_share()) {
+    return bad_setting(key + ".tpus", "a TPU chip cannot be shared; ask for a whole number");
+  }
   if (resources.gpus().has_topology()) {
     return bad_setting(key + ".gpus",
                        "is for each process; for several machines, set the job's 'nodes'");
@@ -120,26 +165,42 @@ Result<> complete_resources(const std::string& key, pb::Resources& resources,
   return {};
 }
 
-std::vector<std::string> unused_names(const pb::Experiment& experiment) {
+bool uses_placeholder(const pb::Experiment& experiment, const std::string& name) {
   std::string text;
   for (const pb::Group& group : groups_of(experiment.job())) {
     text += group.SerializeAsString();
   }
-  for (const auto& [name, value] : experiment.env()) {
+  for (const auto& [variable, value] : experiment.env()) {
     text += value;
   }
+  return experiment.job().has_function() || contains(text, '{' + name + '}') ||
+         contains(text, "{--" + name + '}') ||
+         (contains(text, fmt::format("{{{}}}", all_values_name)) &&
+          is_searched(experiment.tune(), name));
+}
+
+bool is_searched(const pb::Tune& tune, const std::string& name) {
+  return std::ranges::count(tune.space(), name, &pb::Dimension::name) > 0 ||
+         (!tune.points().empty() &&
+          std::ranges::count(tune.points(0).values(), name, &pb::Value::name) > 0);
+}
+
+std::vector<std::string> unused_names(const pb::Experiment& experiment) {
+  const pb::Tune& tune = experiment.tune();
   std::vector<std::string> names;
-  for (const pb::Dimension& dimension : experiment.tune().space()) {
+  std::set<std::string> conditions;
+  for (const pb::Dimension& dimension : tune.space()) {
     names.push_back(dimension.name());
     for (const pb::Value& parent : dimension.when().values()) {
-      text += '{' + parent.name() + '}';
+      conditions.insert(parent.name());
     }
   }
-  for (int i = 0;
-       !experiment.tune().points().empty() && i < experiment.tune().points(0).values_size(); ++i) {
-    names.push_back(experiment.tune().points(0).values(i).name());
+  for (int i = 0; !tune.points().empty() && i < tune.points(0).values_size(); ++i) {
+    names.push_back(tune.points(0).values(i).name());
   }
-  std::erase_if(names, [&](const std::string& name) { return contains(text, '{' + name + '}'); });
+  std::erase_if(names, [&](const std::string& name) {
+    return conditions.contains(name) || uses_placeholder(experiment, name);
+  });
   return names;
 }
 
@@ -154,7 +215,8 @@ Result<> complete_job(Submission& submission) {
     submission.warnings.emplace_back(
         "pool.workers has no effect on a job; tune.parallel limits a sweep");
   }
-  TRY(complete_groups(job));
+  TRY(complete_function(spec));
+  TRY(spec.own_loop() ? Result<>() : complete_groups(job));
   TRY(check_fault_tolerance(job, spec.folder()));
   experiment.mutable_after()->MergeFrom(job.after());
   job.clear_after();
@@ -164,6 +226,7 @@ Result<> complete_job(Submission& submission) {
                  TRY(at("job.command", sha256_of_file(Path(spec.folder()) / script))));
     }
   }
+  TRY(complete_recorded_metrics(spec));
   spec.set_trial_count(1);
   if (experiment.has_tune() && !is_search(spec)) {
     spec.set_trial_count(TRY(count_trials(experiment.tune())));

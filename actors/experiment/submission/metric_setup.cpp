@@ -87,6 +87,7 @@ bool is_private(const std::string& path, const pb::RunSpec& spec) {
   const auto in_path = [&](const auto& named) { return is_set_apart_by(path, named.name()); };
   const pb::Tune& tune = experiment.tune();
   return !traits_of(spec).tunes_layouts() &&
+         (tune.repeats() == 1 || is_set_apart_by(path, "repeat")) &&
          std::ranges::all_of(tune.space(),
                              [&](const pb::Dimension& dimension) {
                                return dimension.choices_size() == 1 || in_path(dimension);
@@ -94,9 +95,8 @@ bool is_private(const std::string& path, const pb::RunSpec& spec) {
          (tune.points_size() < 2 || std::ranges::all_of(tune.points(0).values(), in_path));
 }
 
-Result<> check_file(const pb::Metric& metric, const pb::RunSpec& spec) {
+Result<> check_file(const std::string& key, const pb::Metric& metric, const pb::RunSpec& spec) {
   const pb::Experiment& experiment = spec.experiment();
-  const std::string key = "tune.metric.file";
   if (metric.file().empty()) {
     return bad_setting(key, "must not be empty");
   }
@@ -104,13 +104,40 @@ Result<> check_file(const pb::Metric& metric, const pb::RunSpec& spec) {
     return bad_setting(key, "is for a `job`; `train` gives its metrics itself");
   }
   const pb::Tune& tune = experiment.tune();
-  if (tune.parallel() != 1 && (!traits_of(spec).tunes_layouts() || tune.has_parallel()) &&
+  if (experiment.has_tune() && tune.parallel() != 1 &&
+      (!traits_of(spec).tunes_layouts() || tune.has_parallel()) &&
       !is_private(metric.file(), spec) && !metric_file_in_checkpoints(metric, experiment.job())) {
     return bad_setting(key,
                        "trials that run at the same time could read each other's {}. Have the "
                        "command write it below {{output_dir}}, and name it so here; or set "
                        "tune.parallel to 1",
                        quote(metric.file()));
+  }
+  return {};
+}
+
+Result<> check_each(const std::string& key,
+                    const google::protobuf::RepeatedPtrField<pb::Metric>& metrics,
+                    const pb::RunSpec& spec) {
+  std::int64_t ranks = 0;
+  for (const pb::Group& group : groups_of(spec.experiment().job())) {
+    ranks += std::int64_t{group.nodes().min()} * group.procs_per_node();
+  }
+  for (const pb::Metric& metric : metrics) {
+    if (metric.name().empty() || (metric.has_step() && metric.step().empty())) {
+      return bad_setting(key, "a name must not be empty");
+    }
+    if (metric.rank() >= ranks || metric.rank() < -ranks) {
+      return bad_setting(key + ".rank", "the job has {}", count_of(ranks, "rank"));
+    }
+    if (const Result<> sound =
+            metric.has_pattern() ? check_metric_pattern(metric.pattern()) : Result<>();
+        !sound) {
+      return bad_setting(key + ".pattern", "{}", sound.error().message);
+    }
+    if (metric.has_file()) {
+      TRY(check_file(key + ".file", metric, spec));
+    }
   }
   return {};
 }
@@ -133,27 +160,19 @@ Result<> check_metrics(const pb::RunSpec& spec) {
                                 traits_of(spec).needs_metric() || runs_best(tune))) {
     return bad_setting("tune.metric", "missing; add one such as {{name: loss, goal: minimize}}");
   }
-  std::int64_t ranks = 0;
-  for (const pb::Group& group : groups_of(experiment.job())) {
-    ranks += std::int64_t{group.nodes().min()} * group.procs_per_node();
+  return check_each("tune.metric", tune.metric(), spec);
+}
+
+Result<> complete_recorded_metrics(pb::RunSpec& spec) {
+  for (pb::Metric& metric : *spec.mutable_experiment()->mutable_metrics()) {
+    if (std::ranges::count(spec.experiment().tune().metric(), metric.name(), &pb::Metric::name) >
+        0) {
+      return bad_setting("metrics", "{} is in tune.metric already", quote(metric.name()));
+    }
+    metric.set_goal(metric.has_goal() ? metric.goal()
+                                      : known_goal(metric.name()).value_or(pb::Metric::MINIMIZE));
   }
-  for (const pb::Metric& metric : tune.metric()) {
-    if (metric.name().empty() || (metric.has_step() && metric.step().empty())) {
-      return bad_setting("tune.metric", "a name must not be empty");
-    }
-    if (metric.rank() >= ranks || metric.rank() < -ranks) {
-      return bad_setting("tune.metric.rank", "the job has {}", count_of(ranks, "rank"));
-    }
-    if (const Result<> sound =
-            metric.has_pattern() ? check_metric_pattern(metric.pattern()) : Result<>();
-        !sound) {
-      return bad_setting("tune.metric.pattern", "{}", sound.error().message);
-    }
-    if (metric.has_file()) {
-      TRY(check_file(metric, spec));
-    }
-  }
-  return {};
+  return check_each("metrics", spec.experiment().metrics(), spec);
 }
 
 }  // namespace troupe

@@ -11,4 +11,7 @@ void imply_goals(pb::RunSpec& spec, pb::Metric::Goal otherwise);
 /// Checks the metrics of a search. That includes that no trial could read another's file.
 Result<> check_metrics(const pb::RunSpec& spec);
 
+/// The same two, for the experiment's own `metrics`.
+Result<> complete_recorded_metrics(pb::RunSpec& spec);
+
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include "actors/base/text.hpp"
 #include "actors/experiment/command.hpp"
 #include "actors/experiment/run_record.hpp"
+#include "actors/experiment/submission/budget_setup.hpp"
 #include "actors/experiment/submission/job_setup.hpp"
 #include "actors/experiment/submission/metric_setup.hpp"
 #include "actors/experiment/submission/training_setup.hpp"
@@ -26,7 +27,8 @@ void drop(yaml::Node& map, std::initializer_list<std::string_view> keys) {
 
 /// What one trial runs: all but what its job has seen to.
 Result<yaml::Node> training_of(yaml::Node root, const pb::Experiment& experiment) {
-  drop(root, {"tune", "name", "files", "after", "priority", "preemptible", "setup", "env"});
+  drop(root, {"tune", "name", "files", "after", "priority", "preemptible", "setup", "env",
+              "metrics", "passed_env"});
   if (yaml::Node* pool = root.find("pool");
       pool != nullptr && pool->kind == yaml::Node::Kind::map) {
     drop(*pool, {"params", "workers", "idle", "patience"});
@@ -122,6 +124,9 @@ Result<> estimate_with_tool(pb::RunSpec& spec, const pb::HybridParams& params) {
 Result<> complete_hybrid(pb::RunSpec& spec) {
   pb::Tune& tune = *spec.mutable_experiment()->mutable_tune();
   const pb::Job& job = spec.experiment().job();
+  if (tune.has_repeats() || tune.has_budget() || !tune.from().empty()) {
+    return bad_setting("tune.searcher", "takes no repeats, budget or from");
+  }
   if (!tune.space().empty() || !tune.points().empty() || !tune.constraints().empty() ||
       !tune.enqueue().empty()) {
     return bad_setting("tune.searcher",
@@ -189,8 +194,17 @@ Result<> apply_overrides(yaml::Node& root, const yaml::Node& overrides, const st
   for (const yaml::Node& entry : overrides.children) {
     const std::string key = yaml::key_path(prefix, entry.key);
     const std::string top = key.substr(0, key.find('.'));
-    const std::vector<std::string> known{"args", "job",   "train",    "pool",
-                                         "env",  "setup", "priority", "preemptible"};
+    const std::vector<std::string> known{"args",     "job",         "train",
+                                         "pool",     "env",         "setup",
+                                         "priority", "preemptible", "from_checkpoint"};
+    const pb::Tune& tune = spec.experiment().tune();
+    if (tune.has_budget() && (key == tune.budget().name() || key == "train.generations")) {
+      spec.set_best_budget(parse_number(entry.text).value_or(0));
+      if (spec.best_budget() > 0) {
+        continue;
+      }
+      return bad_setting("tune.run_best", "{} must be a number above 0", key);
+    }
     if (std::ranges::count(known, top) == 0) {
       return bad_setting("tune.run_best", "{} cannot be overridden; {}", quote(key),
                          suggest(top, known));
@@ -204,6 +218,11 @@ Result<> apply_overrides(yaml::Node& root, const yaml::Node& overrides, const st
               std::ssize(entry.children)) {
         return bad_setting("tune.run_best.args", "expected a list such as [--epochs=100]");
       }
+    } else if (key == "from_checkpoint") {
+      if (!is_one_of(lower_case(entry.text), {"true", "false"})) {
+        return bad_setting("tune.run_best.from_checkpoint", "expected true or false");
+      }
+      spec.set_best_from_checkpoint(lower_case(entry.text) == "true");
     } else if (entry.kind == yaml::Node::Kind::map && key == top) {
       TRY(apply_overrides(root, entry, key, spec));
     } else {
@@ -224,12 +243,19 @@ Result<> add_best(Submission& submission, yaml::Node root, const Registry& regis
   if (yaml::Node* job = root.find("job")) {
     drop(*job, {"time_limit"});
   }
+  const pb::Tune& tune = spec.experiment().tune();
+  if (tune.has_budget()) {
+    spec.set_best_budget(tune.budget().max());
+    // A winner that has trained in steps owes its result to a schedule, and not to its last values.
+    spec.set_best_from_checkpoint(tune.budget().has_step());
+  }
   TRY(apply_overrides(root, overrides, "", spec));
   Submission best;
   best.uses_other_nodes = submission.uses_other_nodes;
   pb::RunSpec& scratch = *best.request.mutable_spec();
   scratch.set_folder(spec.folder());
   *scratch.mutable_traits() = spec.traits();
+  scratch.set_function_file(spec.function_file());
   *scratch.mutable_experiment() = TRY(read_experiment(root, registry, !is_embedded(spec)));
   if (scratch.experiment().has_train()) {
     TRY(wrap_training(best, root, registry));
@@ -238,7 +264,11 @@ Result<> add_best(Submission& submission, yaml::Node root, const Registry& regis
   if (!spec.best_args().empty()) {
     TRY(check_takes_arguments(scratch.experiment().job(), "tune.run_best.args"));
   }
-  *spec.mutable_best() = scratch.experiment();
+  pb::Experiment& experiment = *spec.mutable_best() = scratch.experiment();
+  // It records what the search has optimised.
+  auto metrics = tune.metric();
+  metrics.MergeFrom(experiment.metrics());
+  *experiment.mutable_metrics() = std::move(metrics);
   return {};
 }
 
@@ -286,10 +316,12 @@ Result<> complete_search(Submission& submission, const yaml::Node& root, const R
   if (traits_of(spec).tunes_layouts()) {
     TRY(complete_hybrid(spec));
   }
+  const std::uint64_t copies = TRY(complete_budget(spec, registry));
   const auto proposer = TRY(make_proposer(spec, registry));
   const auto candidates = proposer->candidates();
-  if (const auto unused = spec.experiment().has_train() ? std::vector<std::string>()
-                                                        : unused_names(spec.experiment());
+  if (const auto unused = spec.experiment().has_train() || spec.own_loop()
+                              ? std::vector<std::string>()
+                              : unused_names(spec.experiment());
       !unused.empty()) {
     return bad_setting(tune.space().empty() ? "tune.points" : "tune.space." + unused.front(),
                        "nothing uses it; write {{{}}} in the command or in `env`", unused.front());
@@ -298,13 +330,23 @@ Result<> complete_search(Submission& submission, const yaml::Node& root, const R
     TRY(check_run_cmd(spec, *proposer, candidates->front()));
   }
   const std::uint64_t size = candidates ? candidates->size() : max_searched + 1;
-  const std::uint64_t trials = tune.has_trials() ? std::min(size, tune.trials()) : size;
-  if (trials > max_searched && (tune.has_trials() || !tune.has_time())) {
+  const std::uint64_t trials =
+      ((tune.has_trials() ? std::min(size, tune.trials()) : size) + copies) * tune.repeats();
+  if (trials > max_searched && (tune.has_trials() || !tune.has_time()) && !spec.own_loop()) {
     return tune.has_trials()
-               ? bad_setting("tune.trials", "a search may have {}", max_searched)
+               ? bad_setting(
+                     "tune.trials", "a search may have {}{}", max_searched,
+                     copies > 0 || tune.has_repeats() ? ", counting repeats and copies" : "")
                : bad_setting("tune.trials", "missing; a space this large needs 'trials' or 'time'");
   }
-  spec.set_trial_count(std::min(trials, max_searched));
+  spec.set_trial_count(spec.own_loop() ? max_searched : std::min(trials, max_searched));
+  if (tune.repeats() > 1 && !spec.experiment().has_train() && !spec.own_loop() &&
+      !uses_placeholder(spec.experiment(), "repeat")) {
+    submission.warnings.emplace_back(
+        "neither the command nor `env` uses {repeat}, so the repeats differ only if the command "
+        "seeds itself by chance");
+  }
+
   return runs_best(tune) ? add_best(submission, root, registry) : Result<>();
 }
 

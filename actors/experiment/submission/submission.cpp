@@ -13,6 +13,7 @@
 #include "actors/experiment/submission/job_setup.hpp"
 #include "actors/experiment/submission/search_setup.hpp"
 #include "actors/experiment/submission/training_setup.hpp"
+#include "actors/experiment/submission/wandb_sweep.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/process/plugins.hpp"
 #include "actors/process/program.hpp"
@@ -80,6 +81,68 @@ Result<> check_settings(const pb::Experiment& experiment) {
     }
   }
   return {};
+}
+
+/// The run comes after those whose output it reads.
+Result<> complete_inputs(Submission& submission) {
+  pb::Experiment& experiment = *submission.request.mutable_spec()->mutable_experiment();
+  for (const auto& [name, run] :
+       std::map<std::string, std::string>(experiment.inputs().begin(), experiment.inputs().end())) {
+    const std::string key = "inputs." + name;
+    TRY(check_name(key, name));
+    if (!experiment.has_job() || experiment.has_train()) {
+      return bad_setting(
+          "inputs", "are for a `job`; use `after`, and name the files in the other run's folder");
+    }
+    if (is_searched(experiment.tune(), name) || name == experiment.tune().budget().name()) {
+      return bad_setting(key, "`tune` has that name too");
+    }
+    if (run == experiment.name()) {
+      return bad_setting(key, "the inputs form a cycle: {0} needs {0}", run);
+    }
+    if (std::ranges::count(experiment.after(), run) == 0) {
+      experiment.add_after(run);
+    }
+  }
+  return {};
+}
+
+Result<> pass_variables(Submission& submission) {
+  for (const std::string& name : submission.request.spec().experiment().passed_env()) {
+    const std::optional<std::string> value = variable_in(current_environment(), name);
+    if (!value) {
+      return bad_setting("env." + name,
+                         "has no value, so it is to be passed on, but it is not set here");
+    }
+    submission.request.add_passed_env(name + '=' + *value);
+  }
+  return {};
+}
+
+/// Moves the names that `env` gives no value to `passed_env`. `env` may also be a list of such
+/// names.
+void separate_passed_names(yaml::Node& root) {
+  using Kind = yaml::Node::Kind;
+  yaml::Node* env = root.find("env");
+  if (env == nullptr || env->children.empty()) {
+    return;
+  }
+  yaml::Node passed{.kind = Kind::list, .where = env->where, .key = "passed_env"};
+  for (yaml::Node& entry : std::exchange(env->children, {})) {
+    if (const std::size_t equals = entry.text.find('=');
+        env->kind == Kind::list && entry.kind == Kind::scalar) {
+      entry.key = entry.text.substr(0, equals);
+      entry.text.erase(0, equals + 1);
+      entry.kind = equals == std::string::npos ? Kind::null : Kind::scalar;
+    }
+    if (entry.kind == Kind::null) {
+      passed.children.push_back({.kind = Kind::scalar, .where = entry.where, .text = entry.key});
+    } else {
+      env->children.push_back(std::move(entry));
+    }
+  }
+  env->kind = Kind::map;
+  root.children.push_back(std::move(passed));
 }
 
 /// Empty outside a repository. That is checked first, since git takes milliseconds to start.
@@ -196,6 +259,11 @@ Result<> complete(Submission& submission, const yaml::Node& root, const Registry
   } else {
     TRY(complete_resources("pool.resources", *experiment.mutable_pool()->mutable_resources(), 1));
   }
+  TRY(complete_inputs(submission));
+  TRY(pass_variables(submission));
+  if (!experiment.has_job() && !experiment.metrics().empty()) {
+    return bad_setting("metrics", "are read from a `job`; a training or an actor reports its own");
+  }
   if (is_search(spec)) {
     TRY(complete_search(submission, root, registry));
   } else if (experiment.has_train()) {
@@ -252,6 +320,12 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
                                           options.file.string()));
   Submission submission;
   pb::RunSpec& spec = *submission.request.mutable_spec();
+  // W&B's agent looks for the program where it is run, which is often not beside the sweep's file.
+  const yaml::Node* program = is_wandb_sweep(root) ? root.find("program") : nullptr;
+  const bool works_here = program != nullptr && path_exists(program->text);
+  if (is_wandb_sweep(root)) {
+    root = TRY(experiment_of_sweep(root, submission.warnings));
+  }
   for (const std::string& assignment : options.private_overrides) {
     TRY(yaml::assign(root, assignment));
     spec.mutable_overrides()->add_from_file(assignment);
@@ -262,7 +336,7 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
   }
   // A pipe, such as /dev/stdin, has no folder of its own.
   spec.set_folder(
-      !options.content && !is_pipe(options.file)
+      !options.content && !is_pipe(options.file) && !works_here
           ? std::filesystem::canonical(std::filesystem::absolute(options.file).parent_path())
           : std::filesystem::current_path());
   if (const yaml::Node* plugins = root.find("plugins")) {
@@ -275,6 +349,16 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
       TRY(read_experiment(root, registry, options.standing));
   spec.set_file(options.file);
   spec.set_workers_on_demand(options.workers_on_demand);
+  spec.set_own_loop(options.own_loop);
+  if (const std::string& function = options.pickled_function; !function.empty()) {
+    spec.set_function_hash(function.substr(0, function.find('\n')));
+    spec.set_function_file(to_hex(sha256({function})));
+    submission.attachments[spec.function_file()] = function;
+  }
+  if (options.own_loop || !options.pickled_function.empty()) {
+    // No file decides its results, which is not the same as not knowing which do.
+    spec.mutable_inputs();
+  }
   if (!experiment.has_name()) {
     experiment.set_name(name_from(options.file));
   }
@@ -296,6 +380,26 @@ Result<Submission> read(const SubmissionOptions& options, Registry& registry) {
 
 }  // namespace
 
+Result<std::pair<std::string, std::vector<std::string>>> read_dependencies(
+    const Path& file, std::span<const std::string> overrides) {
+  yaml::Node root = TRY(yaml::parse(TRY(read_file(file, yaml::max_file_size)), file.string()));
+  for (const std::string& assignment : overrides) {
+    TRY(yaml::assign(root, assignment));
+  }
+  std::vector<std::string> needed;
+  const yaml::Node* job = root.find("job");
+  for (const yaml::Node* listed :
+       std::initializer_list<const yaml::Node*>{root.find("inputs"), root.find("after"),
+                                                job != nullptr ? job->find("after") : nullptr}) {
+    if (listed != nullptr) {
+      needed.push_back(listed->text);
+      std::ranges::transform(listed->children, std::back_inserter(needed), &yaml::Node::text);
+    }
+  }
+  return std::pair(root.find("name") != nullptr ? root.find("name")->text : name_from(file),
+                   needed);
+}
+
 void attach_plugin(pb::Plugin plugin, Submission& submission) {
   pb::RunSpec& spec = *submission.request.mutable_spec();
   add_digest(spec, plugin.name(), sha256({plugin.library()}));
@@ -313,6 +417,7 @@ Result<pb::Experiment> read_experiment(yaml::Node root, const Registry& registry
                                             pool->find("workers")->kind == yaml::Node::Kind::map) {
     pool->find("workers")->key = "machines";
   }
+  separate_passed_names(root);
   pb::Experiment experiment;
   // Create the section, so that its defaults are listed among the settings.
   experiment.mutable_pool()->mutable_resources();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <span>
 #include "actors/base/files.hpp"
 #include "actors/base/yaml.hpp"
 #include "actors/store/files/snapshot.hpp"
@@ -38,10 +39,12 @@ struct SubmissionOptions {
   bool notes_inputs = false;
   /// As in RunSpec.
   bool workers_on_demand = false;
+  bool own_loop = false;
+  /// For `job.function`, as apps/python/troupe/_pickling.py makes it. Its first line is its hash.
+  std::string pickled_function = {};
 };
 
-/// What is too large to be in the request: `OpenRun.start` under "start", and each
-/// plugin's library under its SHA-256.
+/// What is too large to be in the request: see `Submit.attachments`.
 using Attachments = std::map<std::string, std::string>;
 
 struct Submission {
@@ -59,6 +62,10 @@ struct Submission {
 /// before anything starts. Every error is `Fault::bad_input`, and names the file, the line and the
 /// key.
 Result<Submission> read_submission(const SubmissionOptions& options, Registry& registry);
+
+/// The name of the run, and those of the runs that it comes after, without checking anything else.
+Result<std::pair<std::string, std::vector<std::string>>> read_dependencies(
+    const Path& file, std::span<const std::string> overrides);
 
 /// Makes the library part of the run, without loading it.
 void attach_plugin(pb::Plugin plugin, Submission& submission);

@@ -81,6 +81,10 @@ bool BatchPolicy::start(const pb::AllocationGranted& grant) {
   }
   pb::TrialRecord& record = record_of(queue_->front());
   queue_->pop_front();
+  if (record.cancelled()) {
+    set_status(record, pb::Run::CANCELLED);
+    return false;
+  }
   // An attempt that no node has reported since a restart was lost together with the coordinator.
   if (record.started() > record.closed() && !is_embedded(spec_)) {
     record.set_closed(record.started());
@@ -94,6 +98,7 @@ bool BatchPolicy::start(const pb::AllocationGranted& grant) {
     }
   }
   record.set_started(record.started() + 1);
+  renew_readings(spec_.experiment().metrics(), *record.mutable_readings());
   const Allocations allocations = in_rank_order(grant, request_);
   pb::AssignmentId id;
   id.set_run(run_.record().id());
@@ -158,6 +163,13 @@ void BatchPolicy::tick() {
     give_up(fmt::format("it did not get its nodes within {}: {}",
                         format_seconds(job().join_timeout()), run_.pending_reason()));
   }
+  for (auto& [token, attempt] : run_.attempts()) {
+    // An earlier coordinator may have stored the wish, and died before it had given the order.
+    if (record_of(attempt.id().trial()).cancelled() && !attempt.decided()) {
+      attempt.cut_short(Record::STOPPED, "it was cancelled");
+      attempt.give_orders(table_.outbox.orders, false);
+    }
+  }
   if (run_.stopping() || !job().has_hang_timeout()) {
     return;
   }
@@ -179,9 +191,37 @@ void BatchPolicy::revoke(const pb::AllocationRevoked& revoked, Attempt* attempt)
   }
 }
 
+/// The next tick stops its attempt, if it has one.
+Result<> BatchPolicy::cancel_trial(std::uint64_t trial) {
+  if (!spec_.experiment().has_tune()) {
+    return Policy::cancel_trial(trial);
+  }
+  if (trial >= statuses_.size()) {
+    return bad_input("it has {} so far, counted from 0", count_of(statuses_.size(), "trial"));
+  }
+  const auto status = static_cast<pb::Run::Status>(statuses_[trial]);
+  if (status != pb::Run::QUEUED && status != pb::Run::RUNNING) {
+    return bad_input("trial {} is not going on; its status is {}", trial,
+                     lower_case(pb::Run::Status_Name(status)));
+  }
+  pb::TrialRecord& record = record_of(trial);
+  record.set_cancelled(true);
+  if (queue_ && std::erase(*queue_, trial) > 0) {
+    set_status(record, pb::Run::CANCELLED);
+    run_.withdraw_requests();
+  } else {
+    *run_.changes().add_records() = record;
+  }
+  return {};
+}
+
 void BatchPolicy::follow(const Attempt& attempt) {
   pb::TrialRecord& record = record_of(attempt.id().trial());
   note_progress(record, attempt);
+  if (!attempt.id().check()) {
+    take_readings(spec_.experiment().metrics(), spec_.experiment().tune().metric_size(), attempt,
+                  *record.mutable_readings(), keeper_of(record.index()));
+  }
   // Most trials of a sweep report nothing, and so need no context.
   if ((record.has_context() || attempt.leader() != nullptr || attempt.checkpoint()) &&
       follow_attempt(*record.mutable_context(), attempt)) {
@@ -221,7 +261,19 @@ void BatchPolicy::close(const Attempt& attempt) {
   pb::TrialRecord& record = record_of(trial);
   record.set_closed(attempt.id().attempt());
   const Record outcome = judge(record, attempt);
-  settle(record, outcome);
+  const bool ran_its_course =
+      outcome.reason() == Record::SUCCEEDED ||
+      (outcome.reason() == Record::STOPPED && outcome.action() == Record::NONE);
+  if (ran_its_course) {
+    record_results(record, attempt, !attempt.cut());
+  }
+  if (record.cancelled() && !ran_its_course) {
+    record.clear_error();
+    set_status(record, pb::Run::CANCELLED);
+  } else {
+    record.clear_cancelled();
+    settle(record, outcome);
+  }
   waiting_since_ = table_.now;
   const bool again = record.status() == pb::Run::QUEUED;
   release(attempt.id().token(), again && !run_.stopping() && outcome.reason() != Record::PREEMPTED);
@@ -249,6 +301,26 @@ void BatchPolicy::close(const Attempt& attempt) {
   }
   // The run's end waits for this outcome.
   table_.save_is_urgent |= finished();
+}
+
+void BatchPolicy::record_results(pb::TrialRecord& record, const Attempt& attempt, bool complete) {
+  const pb::Experiment& experiment = spec_.experiment();
+  if (const std::string trouble = record_figures(record, experiment, attempt);
+      !trouble.empty() && complete && !std::exchange(told_of_unrecorded_, true)) {
+    notify(record.index(), trouble);
+  }
+  const KeepValue keep = keeper_of(record.index());
+  keep_ends(experiment.metrics(), record.readings(), keep);
+  for (const pb::Metric& metric : experiment.metrics()) {
+    if (experiment.has_tune() && record.recorded().contains(metric.name())) {
+      keep(metric.name(), std::nullopt, record.recorded().at(metric.name()));
+    }
+  }
+  record.clear_readings();
+  if (record.has_trial() && !best_) {
+    record.mutable_trial()->mutable_recorded()->swap(*record.mutable_recorded());
+    record.clear_recorded();
+  }
 }
 
 void BatchPolicy::requeue(std::uint64_t trial) {
@@ -340,6 +412,21 @@ pb::TrialRecord& BatchPolicy::record_of(std::uint64_t trial) {
   pb::TrialRecord& record = records_[trial];
   record.set_index(trial);
   return record;
+}
+
+KeepValue BatchPolicy::keeper_of(std::uint64_t trial) {
+  return [this, trial](const std::string& name, std::optional<double> step, double value) {
+    pb::Scalar& scalar = *run_.changes().add_scalars();
+    if (best_ || spec_.experiment().has_tune()) {
+      job_id(trial).write_to(scalar);
+    }
+    if (step) {
+      scalar.set_step(*step);
+    }
+    scalar.set_time(table_.wall_time);
+    scalar.set_name(name);
+    scalar.set_value(value);
+  };
 }
 
 void BatchPolicy::set_status(pb::TrialRecord& record, pb::Run::Status status) {

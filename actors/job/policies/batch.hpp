@@ -4,6 +4,7 @@
 
 #include "actors/experiment/sweep.hpp"
 #include "actors/job/job_run.hpp"
+#include "actors/job/scoring.hpp"
 
 namespace troupe {
 
@@ -25,6 +26,7 @@ public:
   bool adopt(const pb::AssignmentId& id) override;
   void follow(const Attempt& attempt) override;
   void close(const Attempt& attempt) override;
+  Result<> cancel_trial(std::uint64_t trial) override;
 
   void notify(std::uint64_t trial, const std::string& text) override;
   void describe(pb::Progress& progress) override;
@@ -69,6 +71,8 @@ protected:
   [[nodiscard]] const pb::Job& job() const { return spec_.experiment().job(); }
   [[nodiscard]] JobId job_id(std::uint64_t trial) const { return {best_, trial}; }
   pb::TrialRecord& record_of(std::uint64_t trial);
+  /// Adds rows for that trial to the run's metric files.
+  KeepValue keeper_of(std::uint64_t trial);
 
   JobRun& run_;
   TableState& table_;
@@ -89,6 +93,8 @@ private:
   /// Counts an attempt that was lost without progress. Returns why the trial must fail, or "".
   std::string note_loss(pb::TrialRecord& record, std::uint32_t attempt,
                         const std::string& how) const;
+  /// For an attempt that has ended the trial, or one of its stages.
+  void record_results(pb::TrialRecord& record, const Attempt& attempt, bool complete);
   /// Puts the trial back into the queue, after a pause if it keeps being lost.
   void requeue(std::uint64_t trial);
 
@@ -97,6 +103,7 @@ private:
   Instant waiting_since_;
   std::uint64_t restarts_ = 0;
   unsigned notices_ = 0;
+  bool told_of_unrecorded_ = false;
   /// The checkpoint that each trial's attempt started from, which it may yet read.
   std::map<std::uint64_t, std::string> restored_;
 };

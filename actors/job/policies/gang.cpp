@@ -17,6 +17,8 @@ GangPolicy::GangPolicy(JobRun& run, const pb::RunSpec& spec, pb::TrialRecord rec
 std::unique_ptr<Policy> GangPolicy::for_winner(JobRun& run, pb::TrialRecord record) {
   auto spec = std::make_unique<pb::RunSpec>(run.record().spec());
   spec->mutable_experiment()->Swap(spec->mutable_best());
+  // The winner's readings are those of its trial.
+  record.mutable_trial()->clear_readings();
   auto policy = std::make_unique<GangPolicy>(run, *spec, std::move(record), true);
   policy->own_spec_ = std::move(spec);
   return policy;
@@ -142,8 +144,10 @@ void GangPolicy::add_to(pb::JobResult& result) const {
   const pb::TrialRecord& record = records_.at(0);
   if (best_) {
     (*result.mutable_best() = record).clear_context();
+    result.mutable_best()->clear_readings();
     result.mutable_best()->set_status(static_cast<pb::Run::Status>(statuses_[0]));
   }
+  *result.mutable_recorded() = record.recorded();
   if (record.status() == pb::Run::FAILED) {
     result.set_exit_code(record.exit_code());
   }

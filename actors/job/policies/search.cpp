@@ -6,37 +6,36 @@
 #include "actors/job/diagnosis.hpp"
 #include "actors/job/policies/gang.hpp"
 #include "actors/job/scoring.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
 
-/// How many points of the curve can no longer change.
-int final_points(const pb::Reading& reading) {
-  const bool open = reading.provisional() && !reading.steps().empty() &&
-                    *reading.steps().rbegin() >= reading.position();
-  return reading.steps_size() - (open ? 1 : 0);
-}
-
 bool is_refused(const pb::Reading& reading) { return !reading.refusal().empty(); }
 
 /// Clears what does not carry over into a further attempt.
-void begin_trial(const pb::Tune& tune, pb::Trial& trial) {
+void begin_trial(const pb::Tune& tune, pb::TrialRecord& record) {
+  pb::Trial& trial = *record.mutable_trial();
   trial.clear_values();
   trial.clear_out_of_memory();
   trial.clear_shared_model();
-  for (int i = 0; i < std::min(tune.metric_size(), trial.readings_size()); ++i) {
-    pb::Reading& reading = *trial.mutable_readings(i);
-    // The node sees from the first step whether the trial resumes, and joins the curves if it does.
-    // Without steps that cannot be told.
-    if (is_refused(reading)) {
-      reading.Clear();
-    } else if (tune.metric(i).attempts() == pb::Metric::LATEST &&
-               reading.axis() == pb::Reading::COUNT) {
-      reading.clear_count();
-      reading.clear_skipped();
-    }
-    reading.clear_hint();
+  renew_readings(tune.metric(), *trial.mutable_readings());
+  // Every attempt at a stage starts from the same files, and from nothing else.
+  if (tune.has_budget()) {
+    trial.clear_readings();
+    record.clear_readings();
+    record.clear_context();
   }
+}
+
+double seconds_of(const Attempt& attempt) {
+  double seconds = 0;
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    for (const pb::Exit& exit : assignment.exits()) {
+      seconds = std::max(seconds, exit.seconds());
+    }
+  }
+  return seconds;
 }
 
 }  // namespace
@@ -97,6 +96,7 @@ void SearchPolicy::take_advice(const Result<pb::TunerAdvice>& advice) {
   for (const pb::Trial& trial : advice->trials()) {
     add_trial(trial);
   }
+  free_spent(*advice);
   for (auto& [token, attempt] : run_.attempts()) {
     const pb::AssignmentId& id = attempt.id();
     if (std::ranges::count(advice->stop(), id.trial()) > 0 &&
@@ -127,6 +127,9 @@ void SearchPolicy::add_trial(const pb::Trial& trial) {
   statuses_.resize(std::max<std::size_t>(statuses_.size(), index + 1), pb::Run::QUEUED);
   pb::TrialRecord& record = record_of(index);
   *record.mutable_trial() = trial;
+  // A trial that trains further goes on counting its attempts.
+  record.set_started(std::max(record.started(), trial.attempt()));
+  record.set_closed(std::max(record.closed(), trial.attempt()));
   const bool known = is_finished(trial);
   record.set_error(known ? trial.error() : "");
   set_status(record, known ? static_cast<pb::Run::Status>(trial.status()) : pb::Run::QUEUED);
@@ -141,40 +144,62 @@ void SearchPolicy::add_trial(const pb::Trial& trial) {
   });
 }
 
+void SearchPolicy::free_spent(const pb::TunerAdvice& advice) {
+  if (advice.spent().empty()) {
+    return;
+  }
+  pb::WriteFiles request;
+  request.set_run(run_.record().id());
+  for (const pb::Origin& origin : advice.spent()) {
+    request.add_remove(origin_path(origin));
+  }
+  run_.once_saved(false, [this, request] { table_.outbox.to_artifacts.push_back(request); });
+}
+
 // ---- Trials
+
+/// A point needs all of its repeats, so the others go with it.
+Result<> SearchPolicy::cancel_trial(std::uint64_t trial) {
+  std::vector<std::uint64_t> repeats;
+  for (const std::uint64_t index : unfinished_) {
+    const std::uint64_t first = index - records_.at(index).trial().repeat();
+    if (first <= trial && trial < first + tune().repeats()) {
+      repeats.push_back(index);
+    }
+  }
+  for (const std::uint64_t index : repeats.empty() ? std::vector{trial} : repeats) {
+    TRY(BatchPolicy::cancel_trial(index));
+  }
+  return {};
+}
 
 bool SearchPolicy::start(const pb::AllocationGranted& grant) {
   if (!queue_ || queue_->empty()) {
     return false;
   }
   pb::TrialRecord& record = record_of(queue_->front());
-  if (record.started() == 0 && tune().has_time() && seconds() >= tune().time()) {
+  // The rest of a point's repeats, or of a round, is what gives worth to the work already done.
+  if (record.started() == 0 && tune().has_time() && seconds() >= tune().time() &&
+      tune().repeats() == 1 && !record.trial().has_parent()) {
     queue_->pop_front();
     set_status(record, pb::Run::CANCELLED);
     return false;
   }
-  begin_trial(tune(), *record.mutable_trial());
+  begin_trial(tune(), record);
   return BatchPolicy::start(grant);
 }
 
 void SearchPolicy::follow(const Attempt& attempt) {
   pb::Trial& trial = *record_of(attempt.id().trial()).mutable_trial();
-  std::vector<int> known(trial.readings_size());
-  std::ranges::transform(trial.readings(), known.begin(), final_points);
-  if (take_readings(trial, attempt)) {
-    if (tune().has_early_stop() || std::ranges::any_of(trial.readings(), is_refused)) {
-      untold_.insert(trial.id());
-    }
-    known.resize(trial.readings_size());
-    for (int i = 0; i < std::min(tune().metric_size(), trial.readings_size()); ++i) {
-      const pb::Reading& reading = trial.readings(i);
-      // Reports reach the run's files by themselves, and whole.
-      const int end = reading.reported() ? 0 : final_points(reading);
-      for (int at = known[i] > end ? 0 : known[i]; at < end; ++at) {
-        keep_value(trial.id(), tune().metric(i).name(), reading.values(at))
-            .set_step(reading.steps(at));
-      }
-    }
+  for (const auto& [node, assignment] : attempt.assignments()) {
+    trial.set_out_of_memory(trial.out_of_memory() ||
+                            std::ranges::any_of(assignment.ranks(), &pb::RankState::out_of_memory));
+  }
+  const KeepValue keep = keeper_of(trial.id());
+  if (take_readings(tune().metric(), 0, attempt, *trial.mutable_readings(),
+                    tune().has_budget() ? [](auto&&...) {} : keep) &&
+      (tune().has_early_stop() || std::ranges::any_of(trial.readings(), is_refused))) {
+    untold_.insert(trial.id());
   }
   BatchPolicy::follow(attempt);
 }
@@ -184,11 +209,11 @@ pb::AttemptRecord SearchPolicy::judge(pb::TrialRecord& record, const Attempt& at
   using Outcome = pb::AttemptRecord;
   pb::Trial& trial = *record.mutable_trial();
   Outcome outcome = diagnose(attempt, job());
-  for (const auto& [node, assignment] : attempt.assignments()) {
-    for (const pb::Exit& exit : assignment.exits()) {
-      trial.set_seconds(std::max(trial.seconds(), exit.seconds()));
-    }
+  double seconds = seconds_of(attempt);
+  for (const pb::Stage& stage : trial.stages()) {
+    seconds += stage.seconds();
   }
+  trial.set_seconds(std::max(trial.seconds(), seconds));
   const bool stopped =
       stopped_early_.erase(attempt.id().token()) > 0 && outcome.reason() != Outcome::SUCCEEDED;
   const bool timed = outcome.reason() == Outcome::TIME_LIMIT && trial.has_time_limit() &&
@@ -208,14 +233,17 @@ pb::AttemptRecord SearchPolicy::judge(pb::TrialRecord& record, const Attempt& at
   }
   outcome.Clear();
   const bool doomed = trial.out_of_memory() && traits_of(spec_).tunes_layouts();
-  const std::string trouble = doomed ? "a rank ran out of memory" : score(trial, tune(), stopped);
+  std::string trouble = doomed ? "a rank ran out of memory" : score(trial, tune(), stopped);
+  if (trouble.empty() && tune().has_budget()) {
+    trouble = finish_stage(trial, tune(), attempt.id().attempt(), seconds_of(attempt));
+  }
   trial.set_out_of_memory(trial.out_of_memory() && !trouble.empty());
   if (!trouble.empty()) {
     outcome.set_reason(Outcome::OTHER);
     outcome.set_action(Outcome::ABORT);
     outcome.set_exit_code(1);
     outcome.set_text(trouble);
-  } else if (stopped) {
+  } else if (stopped || trial.budget() < tune().budget().max()) {
     outcome.set_reason(Outcome::STOPPED);
   }
   return outcome;
@@ -243,27 +271,17 @@ void SearchPolicy::set_status(pb::TrialRecord& record, pb::Run::Status status) {
 
 // ---- Results
 
-pb::Scalar& SearchPolicy::keep_value(std::uint64_t trial, const std::string& name, double value) {
-  pb::Scalar& scalar = *run_.changes().add_scalars();
-  scalar.set_trial(trial);
-  scalar.set_time(table_.wall_time);
-  scalar.set_name(name);
-  scalar.set_value(value);
-  return scalar;
-}
-
 void SearchPolicy::keep_results(const pb::Trial& trial) {
   const auto& metrics = tune().metric();
-  for (int i = 0; i < std::min(metrics.size(), trial.readings_size()); ++i) {
-    // A thinned curve still gets its end.
-    if (const pb::Reading& read = trial.readings(i);
-        !read.reported() && read.count() > 0 &&
-        (final_points(read) == 0 || read.last_step() > read.steps(final_points(read) - 1))) {
-      keep_value(trial.id(), metrics[i].name(), *read.recent().rbegin()).set_step(read.last_step());
-    }
-  }
+  const KeepValue keep = keeper_of(trial.id());
+  tune().has_budget() ? void() : keep_ends(metrics, trial.readings(), keep);
   for (int i = 0; i < std::min(metrics.size(), trial.values_size()); ++i) {
-    keep_value(trial.id(), metrics[i].name(), trial.values(i));
+    // With a budget, a curve has a point for each stage, unless the trial has reported its own.
+    if (tune().has_budget() &&
+        (!trial.readings(i).reported() || trial.readings(i).axis() == pb::Reading::COUNT)) {
+      keep(metrics[i].name(), trial.budget(), trial.values(i));
+    }
+    keep(metrics[i].name(), std::nullopt, trial.values(i));
   }
 }
 

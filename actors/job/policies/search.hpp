@@ -15,6 +15,7 @@ public:
   [[nodiscard]] bool finished() const override { return concluded_ && BatchPolicy::finished(); }
   bool start(const pb::AllocationGranted& grant) override;
   void follow(const Attempt& attempt) override;
+  Result<> cancel_trial(std::uint64_t trial) override;
   void take_advice(const Result<pb::TunerAdvice>& advice) override;
   void describe(pb::Progress& progress) override;
   void conclude(pb::Run& run) const override;
@@ -24,9 +25,11 @@ private:
   void set_status(pb::TrialRecord& record, pb::Run::Status status) override;
 
   void add_trial(const pb::Trial& trial);
-  /// Adds a row to the run's metric files.
-  pb::Scalar& keep_value(std::uint64_t trial, const std::string& name, double value);
+  /// Deletes the checkpoints that no stage will start from, once all that says so is stored.
+  void free_spent(const pb::TunerAdvice& advice);
+
   void keep_results(const pb::Trial& trial);
+
   [[nodiscard]] const pb::Tune& tune() const { return spec_.experiment().tune(); }
   /// How long the search has been going, over all of its submissions.
   [[nodiscard]] double seconds() const {

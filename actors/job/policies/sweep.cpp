@@ -40,7 +40,7 @@ void SweepPolicy::conclude(pb::Run& run) const {
     result.set_exit_code(first->exit_code());
   }
   const auto count = [&](pb::Run::Status status) { return trials_with(result, status); };
-  if (count(pb::Run::SUCCEEDED) == statuses_.size()) {
+  if (count(pb::Run::SUCCEEDED) + count(pb::Run::CANCELLED) == statuses_.size()) {
     run.set_status(pb::Run::SUCCEEDED);
     result.set_exit_code(0);
   } else if (const auto stopping = run_.stopping(); stopping && count(pb::Run::QUEUED) > 0) {

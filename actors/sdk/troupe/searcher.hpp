@@ -26,6 +26,11 @@ struct Observation {
   State state = State::running;
   /// Lower is better. Several objectives are combined, with other weights each time.
   double loss = 0;
+  /// With several objectives: each one's own loss.
+  std::vector<double> losses = {};
+  /// The space has changed, and no longer has this point. Its coordinates may lie beyond 0 and 1,
+  /// and one whose choice is gone is NaN.
+  bool outside = false;
 };
 
 /// A search as it stands.

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
 
@@ -99,6 +100,15 @@ std::string saves_path(JobId job) { return fmt::format("checkpoints/{}/memory", 
 
 std::string save_name(const pb::SavedState& save) {
   return fmt::format("{:06}-{:09}", save.attempt(), save.number());
+}
+
+std::string origin_path(const pb::Origin& origin) {
+  return fmt::format("checkpoints/{}/after-attempt-{}", origin.trial(), origin.attempt());
+}
+
+std::string input_path(const pb::PinnedInput& input) {
+  return fmt::format("{}/{}-{:016x}", inputs_folder, input.name(),
+                     fingerprint(fmt::format("{} {}", input.run(), input.submitted())));
 }
 
 std::string mirror_path(JobId job) { return fmt::format("checkpoints/{}/files", job.name()); }

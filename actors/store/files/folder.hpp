@@ -29,7 +29,7 @@ struct LogName {
   friend auto operator<=>(const LogName&, const LogName&) = default;
 };
 
-/// Holds a service's plugins while it runs, each under its SHA-256.
+/// Holds a run's plugins, or its pickled function, while it runs, each under its SHA-256.
 inline constexpr const char* plugins_folder = "plugins";
 
 /// Within a run's folder. Attempt 0 is what a training's objective has printed, in all attempts.
@@ -41,6 +41,13 @@ std::optional<LogName> parse_log_path(const std::string& path);
 std::string saves_path(JobId job);
 std::string save_name(const pb::SavedState& save);
 std::string mirror_path(JobId job);
+/// Where that output is kept while later stages start from it.
+std::string origin_path(const pb::Origin& origin);
+
+/// Holds links to the files of a run's `inputs` while it goes on.
+inline constexpr const char* inputs_folder = "inputs";
+/// Another version of the input gets another path.
+std::string input_path(const pb::PinnedInput& input);
 
 /// With no path.
 pb::FileEntry entry_for(const struct stat& status);

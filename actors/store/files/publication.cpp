@@ -34,12 +34,20 @@ std::uint64_t number_in(const std::string& name) {
 }
 
 /// The latest attempt that has begun. A first attempt leaves no mark.
-std::uint64_t latest_attempt(const Path& trial_folder) {
+std::uint64_t latest_attempt(const Path& trial_folder, const std::string& mark = "begun-") {
   std::uint64_t latest = 0;
-  for (const std::string& name : matching_files(trial_folder, "begun-*")) {
+  for (const std::string& name : matching_files(trial_folder, mark + '*')) {
     latest = std::max(latest, number_in(name));
   }
   return latest;
+}
+
+Result<> move_mark(const Path& trial_folder, const std::string& mark, std::uint64_t from,
+                   std::uint64_t to) {
+  TRY(make_folders(trial_folder));
+  const Path file = trial_folder / (mark + std::to_string(to));
+  return from > 0 ? rename_file(trial_folder / (mark + std::to_string(from)), file)
+                  : write_file(file, {});
 }
 
 Result<pb::Changes> read_changes(const Path& file) {
@@ -242,6 +250,18 @@ Result<> check_whole(const Path& part) {
   return {};
 }
 
+/// A link such as last.ckpt must still lead to its file once the folder has been moved.
+void make_links_relative(const Path& folder) {
+  for (const Path& link : paths_below(folder)) {
+    std::error_code no_link;
+    if (const Path target = fs::read_symlink(link, no_link);
+        target.is_absolute() && is_within(folder, target)) {
+      fs::remove(link);
+      fs::create_symlink(target.lexically_relative(link.parent_path()), link);
+    }
+  }
+}
+
 bool has_stood_still(const Path& path, Duration age) {
   std::vector<Path> paths = paths_below(path);
   paths.push_back(path);
@@ -319,10 +339,59 @@ Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin)
       discard((folder / name / done).parent_path());
     }
   }
-  const Path mark = folder / fmt::format("begun-{}", begin.attempt());
-  TRY(make_folders(folder));
-  return latest > 0 ? rename_file(folder / fmt::format("begun-{}", latest), mark)
-                    : write_file(mark, {});
+  return move_mark(folder, "begun-", latest, begin.attempt());
+}
+
+Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin) {
+  // An attempt may be closed as begun before it is staged, so this has marks of its own.
+  const std::string mark = "staged-";
+  const JobId job = JobId::of(begin);
+  const std::uint64_t latest = latest_attempt(root / incoming_folder(job), mark);
+  if (latest >= begin.attempt()) {
+    return {};
+  }
+  // Whichever begins first, a trial or a copy of it, finds its output still as it was left.
+  const JobId source{.trial = begin.origin().trial()};
+  const Path kept = root / origin_path(begin.origin());
+  if (const Path output = root / "output" / source.name();
+      begin.has_origin() && !path_exists(kept) && path_exists(output) &&
+      latest_attempt(root / incoming_folder(source), mark) <= begin.origin().attempt()) {
+    make_links_relative(output);
+    TRY(make_folders(kept.parent_path()));
+    TRY(rename_file(output, kept));
+    TRY(sync_folder(kept.parent_path()));
+  }
+  remove_tree(root / "output" / job.name());
+  return move_mark(root / incoming_folder(job), mark, latest, begin.attempt());
+}
+
+Result<> link_input(const Path& root, const pb::PinnedInput& input) {
+  const Path target = root / input_path(input);
+  if (path_exists(target)) {
+    return {};
+  }
+  if (!path_exists(input.folder())) {
+    return bad_input("the input {} is the output of {}, which has been removed",
+                     quote(input.name()), input.run());
+  }
+  const Path source = Path(input.folder()) / (input.trains() ? "" : "output");
+  const Path staged = target.string() + ".partial";
+  remove_tree(staged);
+  TRY(make_folders(staged));
+  const auto wanted = [&](const Path& path) {
+    return !input.trains() || path.extension() == ".npy";
+  };
+  std::vector<std::string> left_out;
+  for (const auto& [path, entry] : TRY(list_versions(source, wanted, &left_out))) {
+    TRY(entry.folder() ? make_folders(staged / path)
+                       : link_or_copy(fs::canonical(source / path), staged / path));
+  }
+  // A link that leads out of the output still serves the nodes that see this disk.
+  for (const std::string& path : left_out) {
+    std::error_code no_link;
+    fs::copy_symlink(source / path, staged / path, no_link);
+  }
+  return rename_file(staged, target);
 }
 
 void free_partial_files(const Path& root, bool goes_on, Duration age) {

@@ -28,6 +28,10 @@ std::string recovered_path(const pb::Delivery& delivery);
 /// `root` is the run's folder. Only one of these calls may run on it at a time.
 Result<> take_delivery(const Path& root, const pb::Delivery& delivery);
 Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin);
+/// What `BeginAttempt.stage` asks for.
+Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin);
+/// Gives the run links of its own to the input's files, unless it has them.
+Result<> link_input(const Path& root, const pb::PinnedInput& input);
 /// Deletes the partial files, and what waits under `incoming/`, where nothing has been written for
 /// `age`. Output that has arrived whole is kept. The latest attempts of a run that goes on are left
 /// alone.

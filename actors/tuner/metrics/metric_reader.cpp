@@ -58,7 +58,7 @@ MetricReader::MetricReader(const pb::StartAssignment& plan, std::uint32_t rank, 
     if (rank != (metric.rank() < 0 ? plan.world_size() : 0) + metric.rank()) {
       continue;
     }
-    const auto& earlier = plan.trial().readings();
+    const auto& earlier = plan.readings();
     metrics_.push_back({metric, i,
                         ReadingBuilder(metric, i < earlier.size() ? earlier[i] : pb::Reading()),
                         LogParser(metric), std::nullopt, ""});

@@ -5,7 +5,10 @@
 #include <limits>
 #include <numeric>
 
+#include <deque>
+#include <functional>
 #include "actors/tuner/searchers/gaussian_process.hpp"
+#include "actors/tuner/searchers/hypervolume.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 
@@ -55,22 +58,13 @@ Warped warp(std::vector<double> losses, double strength) {
   return warped;
 }
 
-/// Its logarithm, which still has a slope where it is too small to represent.
-double log_expected_improvement(const GaussianProcess::Prediction& prediction, double best) {
-  const double z = (best - prediction.mean) / prediction.deviation;
-  const double log_density = -z * z / 2 - std::log(2 * std::numbers::pi) / 2;
-  return std::log(prediction.deviation) +
-         (z > -6 ? std::log(std::exp(log_density) + z * std::erfc(-z / std::numbers::sqrt2) / 2)
-                 : log_density - std::log(z * z + 3));
-}
-
 /// Looks for the position with the greatest promise.
 class AcquisitionSearch {
 public:
-  AcquisitionSearch(const Search& search, const GaussianProcess& model, double best)
+  /// `log_gain` says how much a trial at a position is expected to improve on the others.
+  AcquisitionSearch(const Search& search, std::function<double(const Position&)> log_gain)
       : search_(search),
-        model_(model),
-        best_(best),
+        log_gain_(std::move(log_gain)),
         rng_(search.seed(), Rng::Use::model, search.history().size()),
         has_failures_(std::ranges::count(search.history(), Observation::State::failed,
                                          &Observation::state) > 0) {}
@@ -109,10 +103,8 @@ private:
   };
 
   Candidate rate(Position position, double reach) {
-    const double promise =
-        search_.admit(position)
-            ? log_expected_improvement(model_.predict(position), best_) + log_feasibility(position)
-            : -std::numeric_limits<double>::infinity();
+    const double promise = search_.admit(position) ? log_gain_(position) + log_feasibility(position)
+                                                   : -std::numeric_limits<double>::infinity();
     return {std::move(position), promise, reach};
   }
 
@@ -186,8 +178,7 @@ private:
   }
 
   const Search& search_;
-  const GaussianProcess& model_;
-  double best_;
+  std::function<double(const Position&)> log_gain_;
   Rng rng_;
   bool has_failures_;
 };
@@ -198,51 +189,150 @@ public:
 
   [[nodiscard]] bool needs_metric() const override { return true; }
 
-  /// The memo holds the model's settings and then its warp, which the next fit starts from.
   std::optional<Position> suggest(const Search& search, std::vector<double>& memo) override {
     const std::vector<const Observation*> scored = best_first(search);
     if (search.history().size() < startup_ || scored.size() < 3) {
       return sobol_point(search);
     }
-    std::vector<const Position*> positions;
-    std::vector<double> losses;
-    for (const Observation* trial : scored) {
-      positions.push_back(&trial->position);
-      losses.push_back(trial->loss);
+    return scored.front()->losses.empty() ? improve_best(search, scored, memo)
+                                          : improve_front(search, scored, memo);
+  }
+
+private:
+  using Trials = std::vector<const Observation*>;
+
+  static std::vector<const Position*> positions_of(const Trials& trials) {
+    std::vector<const Position*> positions(trials.size());
+    std::ranges::transform(trials, positions.begin(),
+                           [](const auto* one) { return &one->position; });
+    return positions;
+  }
+
+  /// Fits the model on from its earlier `settings`, if it has any. While fits are cheap they start
+  /// afresh now and then, which gets them out of a poor optimum.
+  static void refit(GaussianProcess& model, GaussianProcess::Settings& settings,
+                    const Search& search, std::size_t scored) {
+    const bool afresh = settings.empty() || (scored < 60 && search.history().size() % 8 == 0);
+    if (afresh) {
+      settings = GaussianProcess::default_settings(search.axes().size());
     }
-    GaussianProcess::Settings settings = GaussianProcess::default_settings(search.axes().size());
-    // While they are cheap, fits start afresh, which gets them out of a poor optimum.
-    const bool warm = memo.size() == settings.size() + 1;
-    const bool afresh = !warm || (scored.size() < 60 && search.history().size() % 8 == 0);
-    const double strength = warm ? memo.back() : 0;
-    if (!afresh) {
-      settings.assign(memo.begin(), memo.end() - 1);
-    }
-    const std::vector<double> values = warp(losses, strength).values;
-    GaussianProcess model(search.axes(), positions, values);
     model.fit(settings, afresh ? 20 : 3);
-    memo = settings;
+  }
+
+  /// The latest trials that are running or have failed.
+  static Trials unscored(const Search& search) {
+    Trials trials;
+    for (std::size_t i = search.history().size(); i-- > 0 && trials.size() < most_believed;) {
+      if (search.history()[i].state != Observation::State::scored) {
+        trials.push_back(&search.history()[i]);
+      }
+    }
+    return trials;
+  }
+
+  /// The memo holds the model's settings and then its warp, which the next fit starts from.
+  static std::optional<Position> improve_best(const Search& search, const Trials& scored,
+                                              std::vector<double>& memo) {
+    std::vector<const Position*> positions = positions_of(scored);
+    std::vector<double> losses(scored.size());
+    std::ranges::transform(scored, losses.begin(), &Observation::loss);
+    const bool warm =
+        memo.size() == GaussianProcess::default_settings(search.axes().size()).size() + 1;
+    const std::vector<double> values = warp(losses, warm ? memo.back() : 0).values;
+    memo.resize(warm ? memo.size() - 1 : 0);
+    GaussianProcess model(search.axes(), positions, values);
+    refit(model, memo, search, scored.size());
     memo.push_back(std::ranges::max(warps, {}, [&](double other) {
       const Warped warped = warp(losses, other);
       return model.evidence_for(warped.values) + warped.stretch;
     }));
 
-    double best = model.predict(*positions.front()).mean;
-    std::size_t believed = 0;
-    for (std::size_t i = search.history().size(); i-- > 0 && believed < most_believed;) {
-      if (const Observation& trial = search.history()[i];
-          trial.state != Observation::State::scored) {
-        const bool running = trial.state == Observation::State::running;
-        best = running ? std::min(best, model.predict(trial.position).mean) : best;
-        model.believe(trial.position);
-        ++believed;
-      }
+    const auto leader = std::ranges::find(scored, false, &Observation::outside);
+    double best = model.predict((leader == scored.end() ? scored.back() : *leader)->position).mean;
+    for (const Observation* trial : unscored(search)) {
+      const bool running = trial->state == Observation::State::running;
+      best = running ? std::min(best, model.predict(trial->position).mean) : best;
+      model.believe(trial->position);
     }
     positions.resize(std::min<std::size_t>(positions.size(), 8));
-    return AcquisitionSearch(search, model, best).find(positions);
+    return AcquisitionSearch(search,
+                             [&](const Position& position) {
+                               return log_expected_improvement(model.predict(position), best);
+                             })
+        .find(positions);
   }
 
-private:
+  /// Each objective has a model, and the memo has the settings of one after the other.
+  static std::optional<Position> improve_front(const Search& search, const Trials& scored,
+                                               std::vector<double>& memo) {
+    const std::vector<const Position*> positions = positions_of(scored);
+    const std::size_t objectives = scored.front()->losses.size();
+    const auto size = std::ssize(GaussianProcess::default_settings(search.axes().size()));
+    const std::vector<double> earlier = std::exchange(memo, {});
+    std::deque<GaussianProcess> models;
+    for (std::size_t objective = 0; objective < objectives; ++objective) {
+      std::vector<double> losses(scored.size());
+      std::ranges::transform(scored, losses.begin(),
+                             [&](const auto* one) { return one->losses[objective]; });
+      GaussianProcess::Settings settings;
+      if (earlier.size() == objectives * size) {
+        settings.assign(earlier.begin() + std::ssize(memo),
+                        earlier.begin() + std::ssize(memo) + size);
+      }
+      refit(models.emplace_back(search.axes(), positions, warp(losses, 0).values), settings, search,
+            scored.size());
+      memo.insert(memo.end(), settings.begin(), settings.end());
+    }
+    // The front is of the models' means, so that a lucky value does not close its part of it.
+    std::vector<Losses> known;
+    std::vector<const Position*> places;
+    Trials trials = unscored(search);
+    trials.insert(trials.begin(), scored.begin(), scored.end());
+    for (const Observation* trial : trials) {
+      Losses means;
+      for (GaussianProcess& model : models) {
+        means.push_back(model.predict(trial->position).mean);
+        trial->state == Observation::State::scored ? void() : model.believe(trial->position);
+      }
+      if (trial->state != Observation::State::failed && (!trial->outside || known.empty())) {
+        known.push_back(std::move(means));
+        places.push_back(&trial->position);
+      }
+    }
+    std::vector<Losses> front;
+    std::vector<const Position*> leaders;
+    for (const std::size_t index : order_of_merit(known)) {
+      if (std::ranges::none_of(
+              front, [&](const Losses& other) { return dominates(other, known[index]); })) {
+        front.push_back(known[index]);
+        leaders.push_back(places[index]);
+      }
+    }
+    std::ranges::rotate(leaders,
+                        leaders.begin() + std::ssize(search.history()) % std::ssize(leaders));
+    const OpenRegion region(front, reference_for(front));
+    return AcquisitionSearch(search,
+                             [&](const Position& position) {
+                               std::vector<GaussianProcess::Prediction> losses(objectives);
+                               std::ranges::transform(
+                                   models, losses.begin(),
+                                   [&](const auto& model) { return model.predict(position); });
+                               return region.log_expected_gain(losses);
+                             })
+        .find(leaders);
+  }
+
+  /// A little beyond the front's worst losses, so that it can grow at its ends. The losses have a
+  /// deviation of 1.
+  static Losses reference_for(std::span<const Losses> front) {
+    Losses reference(front.front().size(), -HUGE_VAL);
+    for (const Losses& point : front) {
+      std::ranges::transform(point, reference, reference.begin(),
+                             [](double loss, double worst) { return std::max(loss + 1, worst); });
+    }
+    return reference;
+  }
+
   /// If there are too many: the better half of what fits, and an even sample of the rest.
   static std::vector<const Observation*> best_first(const Search& search) {
     std::vector<const Observation*> scored;

@@ -13,7 +13,7 @@ namespace troupe {
 /// distributions differ between its makers, so they are not used.
 class Rng {
 public:
-  enum class Use : std::uint8_t { model, chance, guess, shift, weights, importance };
+  enum class Use : std::uint8_t { model, chance, guess, shift, weights, importance, evolution };
 
   Rng(std::uint64_t seed, Use use, std::size_t number) {
     const auto bits = draw(seed, Stream::search, static_cast<std::uint32_t>(use),

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <numeric>
+#include "actors/tuner/searchers/fronts.hpp"
 #include "actors/tuner/searchers/rng.hpp"
 #include "actors/tuner/searchers/searchers.hpp"
 
@@ -14,6 +16,7 @@ constexpr int candidates = 24;
 constexpr std::size_t most_good = 25;
 /// How much of a choice's kernel is spread over all choices.
 constexpr double choice_spread = 0.3;
+constexpr double blend = 0.15;
 
 /// A mixture with a kernel at each of some trials, and a uniform one.
 class Density {
@@ -121,9 +124,7 @@ public:
       return sobol_point(search);
     }
     const auto split = static_cast<std::ptrdiff_t>(std::min(most_good, (scored.size() + 9) / 10));
-    std::ranges::partial_sort(scored, scored.begin() + split, {}, [](const Observation* trial) {
-      return std::pair(trial->loss, trial);
-    });
+    scored.front()->losses.empty() ? sort_best(scored, split) : sort_by_fronts(scored);
     std::vector<const Position*> good;
     for (const Observation* trial : scored) {
       (std::ssize(good) < split ? good : bad).push_back(&trial->position);
@@ -148,6 +149,35 @@ public:
   }
 
 private:
+  static void sort_best(std::vector<const Observation*>& trials, std::ptrdiff_t count) {
+    std::ranges::partial_sort(trials, trials.begin() + count, {}, [](const Observation* trial) {
+      return std::pair(trial->loss, trial);
+    });
+  }
+
+  static void sort_by_fronts(std::vector<const Observation*>& trials) {
+    std::vector<Losses> losses(trials.size());
+    std::ranges::transform(trials, losses.begin(), &Observation::losses);
+    // Each loss gets a little of the others. A trial that is barely the best in one, and bad in the
+    // rest, would otherwise stay on the front for good.
+    for (std::size_t objective = 0; objective < losses.front().size(); ++objective) {
+      std::vector<double> sorted(losses.size());
+      std::ranges::transform(losses, sorted.begin(),
+                             [&](const Losses& one) { return one[objective]; });
+      std::ranges::sort(sorted);
+      const double scale = sorted[sorted.size() * 3 / 4] - sorted.front();
+      for (Losses& one : losses) {
+        one[objective] /= scale > 0 ? scale : 1;
+      }
+    }
+    for (Losses& one : losses) {
+      const double sum = std::accumulate(one.begin(), one.end(), 0.0);
+      std::ranges::transform(one, one.begin(), [&](double loss) { return loss + blend * sum; });
+    }
+    std::ranges::transform(order_of_merit(losses), trials.begin(),
+                           [unsorted = trials](std::size_t index) { return unsorted[index]; });
+  }
+
   std::size_t startup_;
 };
 

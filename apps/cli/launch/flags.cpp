@@ -56,6 +56,7 @@ constexpr std::array own_flags{
     Flag{"preload", "MODULE,...", "More for those to import"},
     Flag{"checkpoint-dir", "DIR", "Copied off the node, and restored on others"},
     Flag{"resume", "", "Goes on from the checkpoint of the last launch of this name"},
+    Flag{"metrics", "NAME,...", "Figures to read from rank 0's output, and to record"},
     Flag{"hang-timeout", "TIME", "Restarts the ranks after so long without progress"},
     Flag{"node-check", "", "Tests the nodes in pairs before training"},
     Flag{"node-unit", "N", "The number of nodes is a multiple of this [1]"},

@@ -396,6 +396,9 @@ Result<LaunchPlan> plan_launch(const LaunchFlags& flags) {
   plan.experiment.kind = Node::Kind::map;
   plan.experiment.where = job.where;
   plan.experiment.children.push_back(std::move(job));
+  if (flags.has("metrics")) {
+    put_list(plan.experiment, "metrics", "--metrics", split(flags.get("metrics"), ','));
+  }
   if (flags.has("name")) {
     put(plan.experiment, "name", "--name", flags.get("name"));
   }

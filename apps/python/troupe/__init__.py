@@ -6,6 +6,7 @@ Every job can import this without installing it. Only tasks and actors need clou
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from . import _node
@@ -23,16 +24,18 @@ if TYPE_CHECKING:
     from ._objects import cancel, get, put, wait
     from ._references import DynamicObjectRefGenerator, ObjectRef, ObjectRefGenerator
     from ._session import init, is_initialized, shutdown
+    from ._studies import Results, Study, Trial, tune
     from .actor import get_actor, kill, method
     from .runtime_context import get_gpu_ids, get_runtime_context
 
 __version__ = "0.1.0"
 __all__ = [
-    "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Run", "RunError",
-    "Shard", "Shards", "actor", "available_resources", "cancel", "cluster_resources", "exceptions",
-    "get", "get_actor", "get_gpu_ids", "get_runtime_context", "init", "is_initialized", "kill",
-    "load", "load_parts", "method", "nodes", "put", "remote", "report", "runtime_context",
-    "runtime_env", "save", "shutdown", "spawn", "submit", "util", "wait",
+    "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Results", "Run",
+    "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources", "cancel",
+    "cluster_resources", "exceptions", "get", "get_actor", "get_gpu_ids", "get_runtime_context",
+    "init", "is_initialized", "kill", "load", "load_parts", "method", "nodes", "put", "remote",
+    "report", "runtime_context", "runtime_env", "save", "shutdown", "spawn", "submit", "tune",
+    "util", "wait",
 ]  # fmt: skip
 
 # These are imported on first use, so that a job which only reports pays nothing for them.
@@ -44,6 +47,7 @@ _HOMES = {
     "_objects": ("cancel", "get", "put", "wait"),
     "_references": ("DynamicObjectRefGenerator", "ObjectRef", "ObjectRefGenerator"),
     "_session": ("init", "is_initialized", "shutdown"),
+    "_studies": ("Results", "Study", "Trial", "tune"),
     "actor": ("get_actor", "kill", "method"),
     "runtime_context": ("get_gpu_ids", "get_runtime_context"),
 }
@@ -53,14 +57,16 @@ _RAY_LIBRARIES = ("air", "dag", "data", "llm", "rllib", "serve", "train", "tune"
 def _find(name: str) -> Any:
     if name == "cloudpickle":
         return importlib.import_module(name)
+    # To a program that was written for Ray, `tune` is Ray's library.
+    if name in _RAY_LIBRARIES and (name != "tune" or sys.modules.get("ray") is sys.modules[__name__]):
+        raise AttributeError(f"Troupe has no {name!r}: it has Ray Core, and none of Ray's libraries")
     for home, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
             return globals()[name]
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
-    lack = ": it has Ray Core, and none of Ray's libraries" if name in _RAY_LIBRARIES else ""
-    raise AttributeError(f"Troupe has no {name!r}{lack}")
+    raise AttributeError(f"Troupe has no {name!r}")
 
 
 if not TYPE_CHECKING:

@@ -83,6 +83,11 @@ class Channel:
     def close(self) -> None:
         self._end.close()
 
+    def hang_up(self) -> None:
+        """Closes it for the processes that have inherited it too."""
+        self._end.shutdown(_socket.SHUT_RDWR)
+        self.close()
+
     def _read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:

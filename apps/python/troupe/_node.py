@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat, SupportsInt
 
 from ._channel import Channel
@@ -62,3 +63,36 @@ def report(step: SupportsInt | None = None, **metrics: SupportsFloat) -> None:
     at = {} if step is None else {"step": max(0, int(step))}
     for start in range(0, max(1, len(values)), _NAMES_PER_MESSAGE):
         _tell(metrics=dict(values[start : start + _NAMES_PER_MESSAGE]), **at)
+
+
+def report_result(figures: Mapping[str, float]) -> None:
+    """What a function has returned."""
+    values = [(name, repr(value)) for name, value in figures.items()]
+    for start in range(0, len(values), _NAMES_PER_MESSAGE):
+        _tell(metrics=dict(values[start : start + _NAMES_PER_MESSAGE]), returned=True)
+
+
+def figures_of(result: Any, metrics: Sequence[str]) -> dict[str, float]:
+    """A trial's result by name. It may be a number, a sequence with one for each metric, or a dict."""
+    if result is None:
+        return {}
+    if isinstance(result, Mapping):
+        figures = {}
+        for name, value in result.items():
+            # Whatever else it holds, such as a model, is no figure.
+            if hasattr(value, "__float__"):
+                with contextlib.suppress(TypeError, ValueError, RuntimeError):
+                    figures[str(name)] = float(value)
+        return figures
+    values = (
+        list(result)
+        if isinstance(result, (tuple, list)) or getattr(result, "ndim", 0)
+        else [result]
+    )
+    names = metrics or ["value"]
+    if len(values) > len(names) or not all(hasattr(value, "__float__") for value in values):
+        raise TypeError(
+            f"a trial's result must be a dict, or a number for each of {list(names)}, "
+            f"and not {result!r:.200}"
+        )
+    return dict(zip(names, map(float, values)))

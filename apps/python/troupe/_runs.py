@@ -72,7 +72,7 @@ class Run:
             time.sleep(interval)
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """For what `json` does not know: numpy's and PyTorch's numbers and arrays, paths and ranges."""
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -100,7 +100,7 @@ def submit(
     if isinstance(experiment, Mapping):
         keys = {"name": "experiment", **experiment, **keys}
     run = Run("/dev/null" if isinstance(experiment, Mapping) else os.fspath(experiment), **where)
-    overrides = [f"{key}={json.dumps(value, default=_as_json)}" for key, value in keys.items()]
+    overrides = [f"{key}={json.dumps(value, default=as_json)}" for key, value in keys.items()]
     # Through a pipe, since `env` and `setup` may hold secrets and anyone can list command lines.
     flags = ["--detach", "--set-from=/dev/stdin", *["--fresh"] * fresh]
     run.name = run._ask("run", *flags, stdin=json.dumps(overrides))["id"]

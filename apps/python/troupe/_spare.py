@@ -50,6 +50,8 @@ class Request(NamedTuple):
     folder: str
     arguments: list[str]
     variables: dict[str, str]
+    # For a function: what to call it with, as JSON.
+    call: str
 
 
 def receive(keeper: Channel) -> Request:
@@ -59,7 +61,21 @@ def receive(keeper: Channel) -> Request:
         os._exit(0)
     variables = {name: os_text(value) for name, value in request["variables"].items()}
     arguments = [os_text(word) for word in request["arguments"]]
-    return Request(streams, os_text(request["folder"]), arguments, variables)
+    return Request(
+        streams, os_text(request["folder"]), arguments, variables, request.get("call", "")
+    )
+
+
+def set_by_setup(first: Request) -> list[str]:
+    """The variables that `setup` has changed since the first request, and that are to stay so."""
+    return [name for name, value in first.variables.items() if os.environ.get(name) != value]
+
+
+def close_streams() -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nothing, stream)
+    os.close(nothing)
 
 
 def set_first_path(arguments: list[str]) -> None:
@@ -195,17 +211,11 @@ def warm_up(modules: list[str]) -> None:
 def serve(keeper: Channel) -> Request:
     """Returns in a rank, and never in the spare."""
     keeper_id = os.getppid()
-    nothing = os.open(os.devnull, os.O_RDWR)
-    for stream in range(3):
-        os.dup2(nothing, stream)
-    os.close(nothing)
-    set_by_setup = None
+    close_streams()
+    kept = None
     while True:
         request = receive(keeper)
-        if set_by_setup is None:
-            set_by_setup = [
-                name for name, value in request.variables.items() if os.environ.get(name) != value
-            ]
+        kept = set_by_setup(request) if kept is None else kept
         child = os.fork()
         if child == 0:
             if os.fork() != 0:
@@ -220,7 +230,7 @@ def serve(keeper: Channel) -> Request:
     for target, stream in enumerate(request.streams):
         os.dup2(stream, target)
         os.close(stream)
-    for name in set_by_setup:
+    for name in kept:
         request.variables.pop(name, None)
     while os.getppid() != keeper_id:
         os.kill(keeper_id, 0)

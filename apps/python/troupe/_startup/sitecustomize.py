@@ -4,6 +4,8 @@ torchrun serves PyTorch's store at MASTER_PORT before any rank starts, and some 
 it before `init_process_group`, or never call that. Under Troupe rank 0 serves the store. This makes
 it begin when it first connects. Using PyTorch's own server suits every release of its protocol.
 
+In a trial of a W&B sweep, it also adapts `wandb` once the script has imported that.
+
 It imports nothing slow, and leaves `sys.path` as it would have been.
 """
 
@@ -50,6 +52,29 @@ class Watcher:
         return None
 
 
+class WandbWatcher:
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name != "wandb":
+            return None
+        import importlib.machinery
+
+        from troupe._wandb import adapt
+
+        # It stays in place, since libraries look for a package before they import it.
+        spec: Any = importlib.machinery.PathFinder.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: Any) -> None:
+            execute(module)
+            if hasattr(module, "init"):
+                adapt(module)
+
+        spec.loader.exec_module = execute_and_adapt
+        return spec  # type: ignore[no-any-return]
+
+
 def run_the_hidden_one() -> None:
     """The installation or the user may have a module of this name too."""
     sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
@@ -64,4 +89,6 @@ def run_the_hidden_one() -> None:
 
 
 sys.meta_path.insert(0, Watcher())
+if "TROUPE_WANDB_CONFIG" in os.environ:
+    sys.meta_path.insert(0, WandbWatcher())
 run_the_hidden_one()

@@ -1,4 +1,4 @@
-#include "actors/tuner/constraint.hpp"
+#include "actors/experiment/constraint.hpp"
 
 #include <algorithm>
 #include <array>

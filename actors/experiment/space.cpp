@@ -1,9 +1,10 @@
-#include "actors/tuner/space.hpp"
+#include "actors/experiment/space.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include <fmt/format.h>
 #include "actors/base/text.hpp"
 #include "actors/experiment/sweep.hpp"
 
@@ -232,6 +233,83 @@ Result<Position> Space::position_of(const pb::Point& point) const {
     position[axis] = TRY(coordinate_of(axis, value));
   }
   return position;
+}
+
+Position Space::locate(const pb::Point& point) const {
+  Position position(axes_.size(), std::numeric_limits<double>::quiet_NaN());
+  for (const pb::Value& value : point.values()) {
+    const Result<std::size_t> axis = axis_called(value.name());
+    if (!axis) {
+      continue;
+    }
+    const pb::Dimension& dimension = dimensions_[*axis];
+    const std::optional<double> number = parse_number(value.json());
+    if (const Result<double> coordinate = coordinate_of(*axis, value)) {
+      position[*axis] = *coordinate;
+    } else if (number && dimension.choices().empty() && dimension.low() < dimension.high()) {
+      // What lies further out than the range is wide says no more than that.
+      const double beyond =
+          dimension.log() && *number <= 0 ? -1 : coordinate_of_number(dimension, *number);
+      position[*axis] = std::clamp(beyond, -1.0, 2.0);
+    }
+  }
+  return position;
+}
+
+bool Space::contains(const pb::Point& point) const {
+  const Result<Position> position = position_of(point);
+  if (!position) {
+    return false;
+  }
+  Position snapped = *position;
+  const auto is_absent = [](double coordinate) { return std::isnan(coordinate); };
+  return snap(snapped) == nullptr &&
+         std::ranges::equal(*position, snapped, {}, is_absent, is_absent);
+}
+
+double Space::perturbed(std::size_t axis, double coordinate, bool up) const {
+  const pb::Dimension& dimension = dimensions_[axis];
+  const auto levels = static_cast<double>(axes_[axis].levels);
+  if (!axes_[axis].ordered) {
+    return coordinate;
+  }
+  const double number = parse_number(value_at(axis, coordinate).json()).value_or(0);
+  if (levels == 0) {
+    // No factor would move 0.
+    const double step =
+        number == 0 ? (dimension.high() - dimension.low()) / 10 : std::abs(number) / 5;
+    return std::clamp(coordinate_of_number(dimension, number + (up ? step : -step)), 0.0, 1.0);
+  }
+  const double places = dimension.choices().empty()
+                            ? std::max(1.0, std::round(std::abs(number) / 5 / step_of(dimension)))
+                            : 1;
+  const double level = static_cast<double>(level_at(axis, coordinate)) + (up ? places : -places);
+  return coordinate_of_level(axis, static_cast<std::uint64_t>(std::clamp(level, 0.0, levels - 1)));
+}
+
+std::string point_key(const pb::Point& point) {
+  std::set<std::string> pairs;
+  for (const pb::Value& value : point.values()) {
+    const std::optional<double> number = parse_number(value.json());
+    // Larger whole numbers, such as seeds, differ in digits that a double lacks.
+    const bool exact = number && std::abs(*number) < most_levels;
+    pairs.insert(
+        fmt::format("{}={}", value.name(), exact ? fmt::format("{}", *number) : value.json()));
+  }
+  return fmt::format("{}", fmt::join(pairs, "\n"));
+}
+
+Result<std::function<bool(const pb::Point&)>> membership_of(const pb::Tune& tune) {
+  if (tune.points().empty()) {
+    Space checked = TRY(Space::of(tune));
+    return [space = std::move(checked)](const pb::Point& point) { return space.contains(point); };
+  }
+  std::set<std::string> keys;
+  for (const pb::Point& point : tune.points()) {
+    keys.insert(point_key(point));
+  }
+  return
+      [keys = std::move(keys)](const pb::Point& point) { return keys.contains(point_key(point)); };
 }
 
 }  // namespace troupe

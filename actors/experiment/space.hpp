@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "actors/tuner/constraint.hpp"
+#include <functional>
+#include "actors/experiment/constraint.hpp"
 #include "messages/experiment.pb.h"
 #include "troupe/searcher.hpp"
 
@@ -27,6 +28,14 @@ public:
   [[nodiscard]] pb::Point point_at(const Position& position) const;
   /// With NaN for each name that the point lacks.
   [[nodiscard]] Result<Position> position_of(const pb::Point& point) const;
+  /// The same for a point of an earlier space, as `Observation::outside` describes it.
+  [[nodiscard]] Position locate(const pb::Point& point) const;
+  /// Whether the space could propose this very point.
+  [[nodiscard]] bool contains(const pb::Point& point) const;
+
+  /// The coordinate of a value that is a fifth larger or smaller, within its range. A whole or
+  /// stepped number moves at least one step, and a choice in order one place. Other choices stay.
+  [[nodiscard]] double perturbed(std::size_t axis, double coordinate, bool up) const;
 
 private:
   struct Condition {
@@ -47,5 +56,11 @@ private:
   std::vector<std::vector<Condition>> conditions_;
   std::vector<Constraint> constraints_;
 };
+
+/// Is equal for equal points, however their numbers are spelled and their names ordered.
+std::string point_key(const pb::Point& point);
+
+/// Says whether a search's space, or its list of `points`, has a point.
+Result<std::function<bool(const pb::Point&)>> membership_of(const pb::Tune& tune);
 
 }  // namespace troupe

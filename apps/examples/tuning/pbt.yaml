@@ -1,0 +1,12 @@
+seed: 1
+job:
+  function: digits.py:train
+tune:
+  space:
+    lr: {low: 1e-3, high: 1, log: true}
+    momentum: {low: 0.1, high: 0.95}
+    decay: {low: 1e-6, high: 1e-1, log: true}
+    hidden: {low: 8, high: 128, type: int, log: true}
+  metric: accuracy
+  budget: {name: epochs, step: 3, max: 27}
+  scheduler: {type: pbt, params: {population: 8, fixed: hidden}}

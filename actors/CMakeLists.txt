@@ -28,7 +28,7 @@ troupe_embed_files(troupe_process python_files ${PROJECT_SOURCE_DIR}/apps/python
                    ${PROJECT_SOURCE_DIR}/apps/python/troupe/util/*.py
                    ${PROJECT_SOURCE_DIR}/apps/python/troupe/_startup/*.py)
 
-troupe_library(troupe_store store store/files USES troupe_experiment troupe_runtime SQLiteCpp)
+troupe_library(troupe_store store store/files USES troupe_objects SQLiteCpp)
 troupe_library(troupe_scheduler scheduler scheduler/autoscaler USES troupe_process)
 troupe_library(troupe_job job job/policies USES troupe_process troupe_store)
 troupe_library(troupe_client client HOT USES troupe_store)

@@ -194,8 +194,8 @@ using ActorHost = PoolMember::extend<
 
 /// Deals out evaluations.
 using BatchOwner = caf::typed_actor<
-    // Returns the next piece of a copy of the model.
-    Answers<pb::Chunk, pb::Fetch>,
+    // Returns a copy of the model, or says which object holds it.
+    Answers<pb::ModelState, pb::Fetch>,
     // The rewards of one batch. They are no reply, since no deadline would fit every batch.
     On<pb::BatchResult>>;
 

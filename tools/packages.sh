@@ -24,6 +24,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     busybox-static etcd-server mariadb-server-core munge openssh-client openssh-server python3-torch
     slurm-wlm slurmdbd prometheus "${browser_packages[@]}"
   )
+  control_environment=(python=3.12 gymnasium=1.2 mujoco-python imageio packaging)
   simulation_leaks=$root/tests/simulation/known_leaks.txt
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }

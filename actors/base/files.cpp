@@ -115,6 +115,19 @@ Result<std::string> read_range(const Path& path, std::uint64_t offset, std::size
   return bytes;
 }
 
+Result<> read_exactly_at(const Fd& file, std::uint64_t offset, std::span<std::byte> out) {
+  while (!out.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(::pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset)));
+    if (count <= 0) {
+      return count < 0 ? system_failure("cannot read") : fail("the file is cut short");
+    }
+    offset += static_cast<std::uint64_t>(count);
+    out = out.subspan(static_cast<std::size_t>(count));
+  }
+  return {};
+}
+
 bool write_all(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(fd, bytes.data(), bytes.size());

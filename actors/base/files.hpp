@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <optional>
+#include <span>
 #include "troupe/error.hpp"
 #include "troupe/workplace.hpp"
 
@@ -47,6 +48,9 @@ Result<std::string> read_file(const Path& path, std::size_t limit);
 
 /// Reads `size` bytes from `offset`, or fewer where the file ends.
 Result<std::string> read_range(const Path& path, std::uint64_t offset, std::size_t size);
+
+/// Fills `out` from that place in the file.
+Result<> read_exactly_at(const Fd& file, std::uint64_t offset, std::span<std::byte> out);
 
 /// Returns false, with errno set, unless every byte was written.
 bool write_all(int fd, std::string_view bytes);

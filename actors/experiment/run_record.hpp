@@ -5,6 +5,9 @@
 
 namespace troupe {
 
+/// The most that `train.generations` can be. A run with a budget of steps has this by default.
+inline constexpr std::uint64_t unlimited_generations = 4'000'000'000;
+
 inline bool is_active(const pb::Run& run) {
   return run.status() == pb::Run::QUEUED || run.status() == pb::Run::RUNNING;
 }

@@ -161,8 +161,11 @@ Result<double> Space::coordinate_of(std::size_t axis, const pb::Value& value) co
       return std::clamp(coordinate, 0.0, 1.0);
     }
   } else {
-    const auto choice =
-        std::ranges::find_if(choices, [&](const auto& one) { return same(one, value); });
+    // The choices may have both 1 and 1.0, which a function tells apart.
+    auto choice = std::ranges::find(choices, value.json(), &pb::Value::json);
+    if (choice == choices.end()) {
+      choice = std::ranges::find_if(choices, [&](const auto& one) { return same(one, value); });
+    }
     const double level = choices.empty()
                              ? std::round((number - dimension.low()) / step_of(dimension))
                              : static_cast<double>(choice - choices.begin());

@@ -304,7 +304,9 @@ Result<> AssignmentWork::check_origin(const ArtifactCalls& saves) {
                 plan_.trial().origin().trial());
   }
   notes_.warn(
-      "a trial has left nothing in {output_dir} to resume from, so it trains from the start");
+      !plan_.trial().source().empty()
+          ? "a trial from tune.from has no output here to resume from, so it trains from the start"
+          : "a trial has left nothing in {output_dir} to resume from, so it trains from the start");
   return {};
 }
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "actors/base/hash.hpp"
 #include "actors/directory/letters.hpp"
 #include "actors/net/frames.hpp"
 #include "actors/net/sockets.hpp"
@@ -162,6 +163,21 @@ Result<std::optional<ObjectCache::Content>> get_content(int socket, std::uint64_
   }
   return ObjectCache::Content{reply.size(), std::move(*reply.mutable_bytes()),
                               received.empty() ? Fd() : std::move(received[0])};
+}
+
+std::uint64_t objects_key(const pb::ProcessId& process) {
+  return fingerprint(fmt::format("{} {}", process.run(), process.attempt()));
+}
+
+Result<Fd> open_object(const std::string& store, const pb::ProcessId& owner, std::uint64_t object) {
+  const Result<Fd> socket = connect_locally(store);
+  if (!socket || !send_message(socket->get(), pb::LocalCall())) {
+    return store_is_gone();
+  }
+  std::optional<ObjectCache::Content> content =
+      TRY(get_content(socket->get(), objects_key(owner), object));
+  return content && content->file ? Result<Fd>(std::move(content->file))
+                                  : fail("the object is gone");
 }
 
 Result<View> map_object(const Fd& file, std::uint64_t size) {

@@ -8,6 +8,7 @@
 
 #include "actors/objects/object_cache.hpp"
 #include "messages/actors.pb.h"
+#include "messages/wire.pb.h"
 #include "troupe/object.hpp"
 
 namespace troupe {
@@ -41,6 +42,12 @@ std::unique_ptr<NodeObjects> open_node_objects(std::string socket, pb::StoreRequ
 /// Asks the store at the end of a local socket for an object.
 Result<std::optional<ObjectCache::Content>> get_content(int socket, std::uint64_t run,
                                                         std::uint64_t object);
+
+/// What stands for an attempt of a run in requests to a store.
+std::uint64_t objects_key(const pb::ProcessId& process);
+
+/// For a process that is no part of the run: a large object in a store on this machine.
+Result<Fd> open_object(const std::string& store, const pb::ProcessId& owner, std::uint64_t object);
 
 Result<View> map_object(const Fd& file, std::uint64_t size);
 

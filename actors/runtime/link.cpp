@@ -65,6 +65,9 @@ void Link::receive(std::span<const char> bytes) {
     header_is_next_ = header.payload_len == 0;
     consume(&network_, frame_.data(), frame_.size());
     frame_.clear();
+    if (frame_.capacity() > 2 * max_frame_size) {
+      frame_.shrink_to_fit();
+    }
     if (frame_size_ > frame_limit()) {
       spdlog::warn("dropped a peer that announced a frame of {}; the limit is {}",
                    format_bytes(frame_size_), format_bytes(frame_limit()));

@@ -17,7 +17,7 @@ class Link : public caf::io::scribe {
 public:
   /// Several times the largest honest message. Anything larger travels in chunks.
   static constexpr std::size_t max_frame_size = std::size_t{16} << 20;
-  /// A trainer sends whole checkpoints to the coordinator on its own machine.
+  /// A trainer gets the whole checkpoint that it resumes from the coordinator on its own machine.
   static constexpr std::size_t max_local_frame_size = std::size_t{2} << 30;
 
   /// `peer_node` is empty on a local socket.

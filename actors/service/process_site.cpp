@@ -62,14 +62,17 @@ void ProcessSite::dial(const pb::PeerAddress& peer, Answer<caf::actor> then) {
 NodeObjects& ProcessSite::objects() {
   std::call_once(opening_objects_, [this] {
     pb::StoreRequest join;
-    join.set_run(fingerprint(fmt::format("{} {}", setup_.id().run(), setup_.id().attempt())));
+    join.set_run(objects_key(setup_.id()));
     join.set_host(setup_.address());
     *join.mutable_coordinator() = coordinator_port();
     const Path scratch = environment_variable("TMPDIR").value_or("/tmp");
-    objects_ =
-        open_node_objects(setup_.object_store().empty() ? start_object_server(scratch).value_or("")
-                                                        : setup_.object_store(),
-                          join);
+    // A trainer's checkpoints pass through its store, which therefore must not end before it does.
+    const bool is_trainer =
+        setup_.id().number() == 0 && setup_.run().spec().experiment().has_train();
+    objects_ = open_node_objects(is_trainer || setup_.object_store().empty()
+                                     ? start_object_server(scratch).value_or("")
+                                     : setup_.object_store(),
+                                 join);
   });
   return *objects_;
 }

@@ -368,9 +368,10 @@ private:
       admission.add_warnings(fmt::format(
           "{} {}:\n{}{}", latest.id(), accepted ? "goes on, although" : "is not extended, because",
           changes_as_text(changes),
-          not_extended && could_go_on ? "\nWith --accept-changes it would have been. To build on "
-                                        "its trials now, name it in tune.from."
-                                      : ""));
+          not_extended && could_go_on && submit.on_change() != pb::Submit::ACCEPT
+              ? "\nWith --accept-changes it would have been. To build on "
+                "its trials now, name it in tune.from."
+              : ""));
     }
   }
 

@@ -15,14 +15,15 @@
 #include "actors/experiment/sweep.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/files/tf_record.hpp"
+#include "actors/store/table_rows.hpp"
 #include "messages/tensorboard.pb.h"
 
 namespace troupe {
 namespace {
 
 constexpr std::string_view training_columns =
-    "generation,time,seconds,evaluations,reward,reward_min,reward_max,lr,failed\n";
-constexpr std::string_view validation_columns = "generation,validation\n";
+    "generation,time,seconds,evaluations,reward,reward_min,reward_max,lr,failed";
+constexpr std::string_view validation_columns = "generation,validation";
 
 /// The store's thread and the artifact store's both write a job's files.
 std::mutex& job_files_mutex() {
@@ -64,22 +65,6 @@ private:
   std::string records_;
 };
 
-/// An empty file first gets the `header`.
-Result<> append(const Path& file, std::string_view header, std::string_view text) {
-  if (text.empty()) {
-    return {};
-  }
-  const Fd out = TRY(open_file(file, O_WRONLY | O_CREAT | O_APPEND));
-  const off_t size = ::lseek(out.get(), 0, SEEK_END);
-  if ((size == 0 && !write_all(out.get(), header)) || !write_all(out.get(), text)) {
-    const Failure failure = system_failure("cannot write " + file.string());
-    // A full disk must not leave half a record for the next one to follow.
-    std::ignore = ::ftruncate(out.get(), size);
-    return failure;
-  }
-  return {};
-}
-
 Result<> append_events(const Path& folder, Events& events, double first_step) {
   constexpr std::string_view prefix = "events.out.tfevents.";
   std::vector<std::string> files = matching_files(folder, std::string(prefix) + "*.troupe");
@@ -97,8 +82,8 @@ Result<> append_events(const Path& folder, Events& events, double first_step) {
     event.clear_file_version();
     event.mutable_session_log()->set_status(1);
   }
-  return append(folder / (files.empty() ? std::string(prefix) + "0.troupe" : files.back()),
-                opening.records(), events.records());
+  return append_records(folder / (files.empty() ? std::string(prefix) + "0.troupe" : files.back()),
+                        opening.records(), events.records());
 }
 
 /// Cuts off a torn line, and the rows whose first field is beyond `last`.
@@ -178,21 +163,33 @@ Result<> begin_metric_files(const pb::Run& run) {
 Result<> append_metrics(const Path& folder, const pb::SaveProgress& progress) {
   static const std::array<std::string, 5> tags{"reward/mean", "reward/min", "reward/max", "lr",
                                                "reward/validation"};
-  std::string rows;
-  std::string validations;
+  TableRows generations(folder / "metrics.csv", training_columns);
+  TableRows validations(folder / "validation.csv", validation_columns);
   Events events;
+  const auto add_figures = [&](TableRows& table, const auto& row, const std::string& prefix) {
+    for (const pb::Figure& figure : row.figures()) {
+      table.add_figure(prefix + figure.name(), figure.value());
+      events.add(prefix + figure.name(), figure.value());
+    }
+  };
   auto mark = progress.validations().begin();
-  const auto validate_until = [&](std::uint64_t generations) {
-    for (; mark != progress.validations().end() && mark->generations() <= generations; ++mark) {
+  const auto validate_until = [&](std::uint64_t last) {
+    for (; mark != progress.validations().end() && mark->generations() <= last; ++mark) {
       if (mark->has_reward()) {
-        validations += fmt::format("{},{}\n", mark->generations(), mark->reward());
+        validations.add_row() += fmt::format("{},{}", mark->generations(), mark->reward());
         events.begin(wall_time(), static_cast<double>(mark->generations()));
         events.add(tags[4], mark->reward());
+        if (mark->steps() > 0 ||
+            std::ranges::count(mark->figures(), "steps", &pb::Figure::name) > 0) {
+          validations.add_figure("steps", static_cast<double>(mark->steps()));
+        }
+        add_figures(validations, *mark, "validation_");
       }
     }
   };
   for (const pb::GenerationMetrics& row : progress.metrics()) {
     validate_until(row.generation());
+    std::string& rows = generations.add_row();
     const auto out = std::back_inserter(rows);
     fmt::format_to(out, FMT_COMPILE("{},{},{},{},"), row.generation() + 1,
                    std::round(row.time() * 1e3) / 1e3, std::round(row.seconds() * 1e6) / 1e6,
@@ -211,11 +208,16 @@ Result<> append_metrics(const Path& folder, const pb::SaveProgress& progress) {
       fmt::format_to(out, FMT_COMPILE("{}"), row.lr());
       events.add(tags[3], row.lr());
     }
-    fmt::format_to(out, FMT_COMPILE(",{}\n"), row.failed());
+    fmt::format_to(out, FMT_COMPILE(",{}"), row.failed());
+    if (row.steps() > 0) {
+      generations.add_figure("steps", static_cast<double>(row.steps()));
+      events.add("steps", static_cast<double>(row.steps()));
+    }
+    add_figures(generations, row, "");
   }
   validate_until(UINT64_MAX);
-  TRY(append(folder / "metrics.csv", training_columns, rows));
-  TRY(append(folder / "validation.csv", validation_columns, validations));
+  TRY(generations.write());
+  TRY(validations.write());
   return append_events(
       folder, events,
       progress.metrics().empty() ? -1 : static_cast<double>(progress.metrics(0).generation() + 1));
@@ -237,7 +239,7 @@ Result<> append_metrics(const Path& folder,
     }
   }
   const std::scoped_lock lock(job_files_mutex());
-  TRY(append(folder / "metrics.csv", scalar_columns, rows));
+  TRY(append_records(folder / "metrics.csv", scalar_columns, rows));
   return events.records().empty() ? Result<>() : append_events(folder, events, -1);
 }
 
@@ -264,7 +266,7 @@ Result<> append_reports(const Path& folder, const pb::FilePiece& piece) {
                      size > 0 ? size : scalar_columns.size()}));
   // Events first: after a kill between the two, they come twice rather than not at all.
   TRY(append_report_events(folder, rows));
-  return append(table, scalar_columns, rows);
+  return append_records(table, scalar_columns, rows);
 }
 
 }  // namespace troupe

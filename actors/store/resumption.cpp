@@ -47,6 +47,10 @@ bool raised(const std::string& key, const pb::RunSpec& before, const pb::RunSpec
     return was.stop().has_time() &&
            (!now.stop().has_time() || now.stop().time() > was.stop().time());
   }
+  if (key == "train.stop.steps") {
+    return was.stop().has_steps() &&
+           (!now.stop().has_steps() || now.stop().steps() > was.stop().steps());
+  }
   return key == "train.generations" && now.generations() > was.generations();
 }
 
@@ -147,6 +151,23 @@ std::map<std::string, std::string> changed_settings(const pb::RunSpec& before,
   return changes;
 }
 
+/// Those that `inputs` names.
+std::vector<std::string> changed_runs(const pb::RunSpec& before, const pb::RunSpec& after) {
+  std::vector<std::string> changes;
+  for (const pb::PinnedInput& input : after.pinned_inputs()) {
+    const auto old =
+        std::ranges::find(before.pinned_inputs(), input.name(), &pb::PinnedInput::name);
+    if (old != before.pinned_inputs().end() && old->run() != input.run()) {
+      changes.push_back(
+          fmt::format("the input {} was {} and is now {}", input.name(), old->run(), input.run()));
+    } else if (old != before.pinned_inputs().end() && old->submitted() != input.submitted()) {
+      changes.push_back(
+          fmt::format("the input {} has changed, as {} has run again", input.name(), input.run()));
+    }
+  }
+  return changes;
+}
+
 std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& after) {
   const pb::RunSpec& before = run.spec();
   std::vector<std::string> changes;
@@ -176,17 +197,7 @@ std::vector<std::string> changed_files(const pb::Run& run, const pb::RunSpec& af
   if (!before.function_hash().empty() && before.function_hash() != after.function_hash()) {
     changes.emplace_back("the function changed, or something that it refers to");
   }
-  for (const pb::PinnedInput& input : after.pinned_inputs()) {
-    const auto old =
-        std::ranges::find(before.pinned_inputs(), input.name(), &pb::PinnedInput::name);
-    if (old != before.pinned_inputs().end() && old->run() != input.run()) {
-      changes.push_back(
-          fmt::format("the input {} was {} and is now {}", input.name(), old->run(), input.run()));
-    } else if (old != before.pinned_inputs().end() && old->submitted() != input.submitted()) {
-      changes.push_back(
-          fmt::format("the input {} has changed, as {} has run again", input.name(), input.run()));
-    }
-  }
+  std::ranges::move(changed_runs(before, after), std::back_inserter(changes));
   if (before.corpus_sha256() != after.corpus_sha256()) {
     changes.emplace_back("the items of the corpus changed");
   }
@@ -289,8 +300,8 @@ bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after) {
 
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after) {
   return raised("train.generations", before, after) || raised("train.stop.time", before, after) ||
-         raised("tune.trials", before, after) || raised("tune.time", before, after) ||
-         raised("tune.budget.max", before, after);
+         raised("train.stop.steps", before, after) || raised("tune.trials", before, after) ||
+         raised("tune.time", before, after) || raised("tune.budget.max", before, after);
 }
 
 bool changes_best(const pb::RunSpec& before, const pb::RunSpec& after) {
@@ -329,6 +340,11 @@ bool is_done_already(const pb::Run& latest, const pb::Submit& submit, const Regi
 bool needs_new_version(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
   if (submit.on_change() == pb::Submit::FRESH ||
       latest.spec().experiment().has_job() != submit.spec().experiment().has_job()) {
+    return true;
+  }
+  // What a finished run has made is of its old inputs, whatever else the user accepts.
+  if (latest.status() == pb::Run::SUCCEEDED &&
+      !changed_runs(latest.spec(), submit.spec()).empty()) {
     return true;
   }
   if (submit.continues() || submit.retry_failed() || latest.spec().own_loop() ||

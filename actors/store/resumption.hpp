@@ -32,7 +32,7 @@ bool keep_defaults(const pb::RunSpec& before, pb::RunSpec& after);
 /// Whether `after` asks a run that has succeeded for more: a larger budget, or another `run_best`.
 bool asks_for_more(const pb::RunSpec& before, const pb::RunSpec& after);
 
-/// Whether `after` allows more generations or more time.
+/// Whether `after` allows more generations, steps or time.
 bool raises_budget(const pb::RunSpec& before, const pb::RunSpec& after);
 
 /// Whether it is a search whose trials keep their meaning in another space.

@@ -1,5 +1,7 @@
 #include "actors/store/store.hpp"
 
+#include "actors/base/stored_model.hpp"
+#include "actors/objects/store_client.hpp"
 #include "actors/runtime/actor.hpp"
 
 namespace troupe {
@@ -7,6 +9,17 @@ namespace {
 
 /// Each request looks too, but an idle coordinator must not sit on a deleted database.
 constexpr Duration between_looks_for_damage = 5s;
+
+Result<> fetch_model(pb::SaveProgress& save) {
+  if (!save.checkpoint().model().has_stored()) {
+    return {};
+  }
+  pb::ModelState& model = *save.mutable_checkpoint()->mutable_model();
+  const Result<> read =
+      open_object(model.stored().store(), save.main(), model.stored().object())
+          .and_then([&](const Fd& object) { return read_stored_model(object, model); });
+  return read ? read : fail("cannot take the trainer's checkpoint: {}", read.error().message);
+}
 
 /// Runs each request on the disk's thread, in the order of arrival.
 class StoreActor final : public Actor<Store> {
@@ -50,7 +63,9 @@ private:
         },
         [this](pb::SaveProgress& request) {
           return on_disk<pb::Saved>(
-              [save = std::move(request)](RunStore& runs) { return runs.save(save); });
+              [save = std::make_shared<pb::SaveProgress>(std::move(request))](RunStore& runs) {
+                return fetch_model(*save).and_then([&] { return runs.save(*save); });
+              });
         },
         [this](const pb::CloseRun& request) {
           return change([request](RunStore& runs) { return runs.close(request.run()); });

@@ -106,6 +106,9 @@ std::string_view BestTracker::stop_reason() const {
       (validates_ ? validation.reward() : totals_.reward()) >= stop.reward()) {
     return "stop.reward";
   }
+  if (stop.has_steps() && totals_.steps() >= stop.steps()) {
+    return "stop.steps";
+  }
   if (totals_.generations() >= train_.generations()) {
     return "generations";
   }
@@ -130,6 +133,7 @@ bool BestTracker::beats_best(double reward) const {
 void BestTracker::set_mark(pb::Mark& mark, std::optional<double> reward) const {
   mark.Clear();
   mark.set_generations(totals_.generations());
+  mark.set_steps(totals_.steps());
   if (reward) {
     mark.set_reward(*reward);
   }

@@ -1,11 +1,10 @@
 #include "actors/trainer/learner.hpp"
 
-#include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
+#include "actors/host/access.hpp"
 #include "actors/process/workplace.hpp"
 #include "actors/trainer/publisher.hpp"
-#include "troupe/objective.hpp"
 
 namespace troupe {
 namespace {
@@ -43,10 +42,12 @@ Result<std::unique_ptr<Schedule>> make_schedule(const Registry& registry, const 
 }
 
 Learner::Learner(const Registry& registry, pb::WorkerParams params,
-                 std::unique_ptr<Schedule> schedule, std::shared_ptr<ActorPool> pool)
+                 std::unique_ptr<Schedule> schedule, std::shared_ptr<ActorPool> pool,
+                 std::shared_ptr<HostAccess> host)
     : registry_(registry),
       params_(std::move(params)),
       pool_(std::move(pool)),
+      host_(std::move(host)),
       schedule_(std::move(schedule)) {
   workplace_.pool = pool_.get();
   workplace_.print = [this](std::string_view text) {
@@ -56,12 +57,7 @@ Learner::Learner(const Registry& registry, pb::WorkerParams params,
 
 Result<Learner::Stepped> Learner::load(pb::Checkpoint checkpoint) {
   const pb::Experiment& experiment = params_.experiment();
-  if (checkpoint.model().parameters().empty()) {
-    const auto objective = TRY(registry_.make<Objective>(experiment.train().objective()));
-    std::vector<float> initial(objective->dimension());
-    objective->initialize(experiment.seed(), initial);
-    checkpoint.mutable_model()->set_parameters(std::string(bytes_of(initial)));
-  }
+
   model_ = std::make_unique<Model>(
       TRY(Model::restore(registry_, experiment, std::move(*checkpoint.mutable_model()))));
   step_size_ = model_->base_step_size();
@@ -98,19 +94,30 @@ Result<Learner::Stepped> Learner::step(pb::Update update, double mean_reward, St
   return describe(std::move(update), state);
 }
 
-Result<> Learner::save(pb::Checkpoint& checkpoint) {
+Result<Hold> Learner::save(pb::Checkpoint& checkpoint) {
   if (schedule_) {
     checkpoint.set_schedule_type(identity_of(params_.experiment().train().lr_schedule()));
     checkpoint.set_schedule_state(TRY(from_schedule([&] { return schedule_->save(); })));
   }
-  model_->save(*checkpoint.mutable_model());
-  return {};
+  ModelCopy copy = TRY(model_copy());
+  *checkpoint.mutable_model() = std::move(copy.state);
+  return std::move(copy.object);
 }
 
-pb::ModelState Learner::model_copy() const {
-  pb::ModelState state;
-  model_->save(state);
-  return state;
+Result<ModelCopy> Learner::model_copy() const {
+  ModelCopy copy;
+  if (!host_ || model_->parameters().values->size() <= max_inline_dimension) {
+    model_->save(copy.state);
+    return copy;
+  }
+  const Fd file = TRY(memory_file("troupe-model"));
+  TRY(model_->save(copy.state, file));
+  pb::StoredModel& stored = *copy.state.mutable_stored();
+  copy.object = TRY(host_->put_file(
+      file, stored.parameters_size() + stored.optimizer_size() + stored.strategy_size()));
+  stored.set_object(*copy.object);
+  stored.set_store(host_->site().objects().name());
+  return copy;
 }
 
 Learner::Stepped Learner::describe(std::optional<pb::Update> update, State state) {

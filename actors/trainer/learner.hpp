@@ -4,10 +4,13 @@
 #include <optional>
 #include <string>
 
+#include "actors/trainer/model_copies.hpp"
 #include "actors/worker/kernels/model.hpp"
 #include "troupe/schedule.hpp"
 
 namespace troupe {
+
+class HostAccess;
 
 /// The experiment's schedule, attached to its optimizer, or null if it has none.
 Result<std::unique_ptr<Schedule>> make_schedule(const Registry& registry, const pb::Train& train,
@@ -35,16 +38,21 @@ public:
     bool has_others = true;
   };
 
+  /// Up to this many parameters travel within messages, and more in an object.
+  static constexpr std::size_t max_inline_dimension = 65'536;
+
+  /// `host` is null where there are no objects, as in a simulation.
   Learner(const Registry& registry, pb::WorkerParams params, std::unique_ptr<Schedule> schedule,
-          std::shared_ptr<ActorPool> pool);
+          std::shared_ptr<ActorPool> pool, std::shared_ptr<HostAccess> host);
 
   /// Without parameters in `checkpoint`, the objective chooses where to start.
   Result<Stepped> load(pb::Checkpoint checkpoint);
   /// Applies the update at the scheduled step size, then advances the schedule.
   Result<Stepped> step(pb::Update update, double mean_reward, State state);
 
-  Result<> save(pb::Checkpoint& checkpoint);
-  [[nodiscard]] pb::ModelState model_copy() const;
+  /// The checkpoint is of use only while what this returns is held.
+  Result<Hold> save(pb::Checkpoint& checkpoint);
+  [[nodiscard]] Result<ModelCopy> model_copy() const;
 
   void cancel() { workplace_.cancellation.request(); }
 
@@ -55,6 +63,7 @@ private:
   const Registry& registry_;
   pb::WorkerParams params_;
   std::shared_ptr<ActorPool> pool_;
+  std::shared_ptr<HostAccess> host_;
   std::string output_;
   Workplace workplace_;
   std::unique_ptr<Schedule> schedule_;

@@ -1,55 +1,44 @@
 #pragma once
 
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
-#include "actors/runtime/transfer.hpp"
-#include "actors/trainer/publisher.hpp"
+#include "actors/directory/letters.hpp"
+#include "actors/runtime/promise.hpp"
+#include "messages/state.pb.h"
+#include "troupe/time.hpp"
 
 namespace troupe {
 
-/// Serves the serialised model to workers that have no replica yet. All who ask share one copy.
+/// The model at one version. If it is large, it lies in an object, which this keeps alive.
+struct ModelCopy {
+  pb::ModelState state;
+  Hold object = {};
+};
+
+/// Serves the model to workers that have no replica yet. Those that ask together share one copy.
 class ModelCopies {
 public:
-  struct ModelCopy {
-    std::uint64_t version;
-    std::string bytes;
-  };
-
-  /// Messages that are joined parse as one, so the parameters can go first and be freed.
-  static ModelCopy serialise(pb::ModelState state) {
-    ModelCopy model_copy{state.version(), {}};
-    model_copy.bytes.reserve(state.ByteSizeLong());
-    {
-      pb::ModelState parameters;
-      parameters.mutable_parameters()->swap(*state.mutable_parameters());
-      parameters.AppendToString(&model_copy.bytes);
-    }
-    state.AppendToString(&model_copy.bytes);
-    return model_copy;
-  }
-
   /// Returns true if the caller must now make a copy of the model, and pass it to `supply`.
-  bool serve(std::uint64_t offset, Answer<pb::Chunk> answer, const Publisher& publisher,
-             Instant now) {
-    used_ = now;
-    if (kept_ && publisher.can_update_from(kept_->version)) {
-      answer(cut_chunk(kept_->bytes, offset, kept_->version));
+  bool serve(Answer<pb::ModelState> answer, std::uint64_t version, Instant now) {
+    // Each update since the copy is one that the worker must repeat before it can begin.
+    if (kept_ && kept_->state.version() + 1 >= version) {
+      used_ = now;
+      answer(kept_->state);
       return false;
     }
-    askers_.emplace_back(offset, std::move(answer));
+    kept_.reset();
+    askers_.push_back(std::move(answer));
     return askers_.size() == 1;
   }
 
-  void supply(Result<ModelCopy> made) {
-    for (const auto& [offset, answer] : std::exchange(askers_, {})) {
-      answer(made.map([start = offset](const ModelCopy& model_copy) {
-        return cut_chunk(model_copy.bytes, start, model_copy.version);
-      }));
+  void supply(Result<ModelCopy> made, Instant now) {
+    for (const auto& answer : std::exchange(askers_, {})) {
+      answer(made.map([](const ModelCopy& copy) { return copy.state; }));
     }
     if (made) {
+      used_ = now;
       kept_ = std::move(*made);
     }
   }
@@ -61,11 +50,12 @@ public:
   }
 
 private:
-  static constexpr Duration lifetime = 30s;
+  /// For a worker to take a reference of its own to the object.
+  static constexpr Duration lifetime = 5s;
 
   std::optional<ModelCopy> kept_;
   Instant used_;
-  std::vector<std::pair<std::uint64_t, Answer<pb::Chunk>>> askers_;
+  std::vector<Answer<pb::ModelState>> askers_;
 };
 
 }  // namespace troupe

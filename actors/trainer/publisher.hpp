@@ -24,6 +24,9 @@ public:
 
   [[nodiscard]] const Parameters& parameters() const { return parameters_; }
 
+  /// Lets go of the parameters while the next ones are made.
+  void withdraw() { parameters_.values.reset(); }
+
   void add_neighbour(std::uint64_t worker) { neighbours_.insert(worker); }
   /// How many workers are in this process.
   [[nodiscard]] std::size_t neighbours() const { return neighbours_.size(); }
@@ -33,10 +36,10 @@ public:
   /// Fills in the parameters of a batch whose worker is set.
   void describe(pb::Batch& batch) const;
 
+private:
   /// Whether the updates since `version` are still at hand.
   [[nodiscard]] bool can_update_from(std::uint64_t version) const;
 
-private:
   Parameters parameters_;
   std::uint64_t fingerprint_ = 0;
   std::deque<pb::Update> updates_;

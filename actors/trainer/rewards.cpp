@@ -116,6 +116,24 @@ void Survivors::shape(pb::Train::Shaping shaping) {
   }
 }
 
+std::vector<std::size_t> Survivors::top(std::size_t count) const {
+  std::vector<std::size_t> kept(directions.size());
+  std::iota(kept.begin(), kept.end(), 0);
+  if (count > 0 && count < kept.size()) {
+    const std::size_t width = values.size() / directions.size();
+    std::ranges::stable_sort(kept, std::greater(), [&](std::size_t i) {
+      return std::ranges::max(std::span(values).subspan(i * width, width));
+    });
+    kept.resize(count);
+  }
+  return kept;
+}
+
+float saturated(double value) {
+  constexpr auto largest = static_cast<double>(std::numeric_limits<float>::max());
+  return static_cast<float>(std::clamp(value, -largest, largest));
+}
+
 bool enough_survive(std::span<const double> rewards, bool antithetic) {
   const std::size_t directions = rewards.size() / (antithetic ? 2 : 1);
   std::size_t survivors = 0;

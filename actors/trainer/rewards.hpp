@@ -15,6 +15,8 @@ struct Survivors {
   Survivors(std::span<const double> rewards, bool antithetic);
 
   void shape(pb::Train::Shaping shaping);
+  /// The places in `directions` of the `count` that have the greatest reward. 0 keeps all.
+  [[nodiscard]] std::vector<std::size_t> top(std::size_t count) const;
 
   std::vector<std::size_t> directions;
   /// Their rewards: two for each if they are antithetic.
@@ -31,6 +33,9 @@ inline bool earns_score(std::size_t succeeded, std::size_t all) {
 
 /// Of values that may be as large as a double can be.
 double mean_of(std::span<const double> values);
+
+/// The nearest float that is finite.
+float saturated(double value);
 
 /// Gives the greatest value the first of `weights`, and so on. Equal values share theirs equally.
 std::vector<double> weights_by_rank(std::span<const double> values,

@@ -1,6 +1,7 @@
 #include "actors/trainer/round.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace troupe {
 
@@ -13,6 +14,25 @@ Round Round::of(Purpose purpose, std::vector<Evaluation> evaluations, const Corp
     }
   }
   return round;
+}
+
+void Round::note_figures(const pb::BatchResult& result, std::uint32_t first) {
+  // An evaluation that was dealt twice counts once.
+  for (const pb::EvaluationFigure& figure : result.figures()) {
+    figures.try_emplace({first + figure.offset(), figure.name()}, figure.value());
+  }
+}
+
+std::map<std::string, Round::Sum> Round::sum_figures(std::span<const double> values) const {
+  std::map<std::string, Sum> sums;
+  for (const auto& [key, value] : figures) {
+    if (const auto& [evaluation, name] = key;
+        evaluation < values.size() && !std::isnan(values[evaluation])) {
+      sums[name].total += value;
+      ++sums[name].count;
+    }
+  }
+  return sums;
 }
 
 void Round::describe(pb::Batch& batch, const Corpus& corpus) const {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include <span>
+#include <string>
 #include "actors/trainer/corpus.hpp"
 #include "messages/wire.pb.h"
 
@@ -33,6 +35,17 @@ struct Round {
   /// Adds the evaluations to a batch whose range is set.
   void describe(pb::Batch& batch, const Corpus& corpus) const;
 
+  /// Takes a result's figures. `first` is the first evaluation of its batch.
+  void note_figures(const pb::BatchResult& result, std::uint32_t first);
+
+  struct Sum {
+    double total = 0;
+    std::size_t count = 0;
+  };
+
+  /// By name, over the evaluations whose value is not NaN.
+  [[nodiscard]] std::map<std::string, Sum> sum_figures(std::span<const double> values) const;
+
   Purpose purpose = Purpose::report;
   std::uint32_t size = 0;
   std::vector<Evaluation> evaluations = {};
@@ -42,6 +55,7 @@ struct Round {
   // By evaluation, as results come in.
   std::map<std::uint32_t, Moments> observed = {};
   std::map<std::uint32_t, Error> failures = {};
+  std::map<std::pair<std::uint32_t, std::string>, double> figures = {};
 };
 
 }  // namespace troupe

@@ -10,6 +10,7 @@
 #include "actors/runtime/spawner.hpp"
 #include "actors/trainer/learner.hpp"
 #include "actors/trainer/model_copies.hpp"
+#include "actors/trainer/publisher.hpp"
 #include "actors/trainer/training_loop.hpp"
 #include "actors/trainer/worker_shares.hpp"
 #include "troupe/objective.hpp"
@@ -73,8 +74,8 @@ private:
           take(dispatcher_.remove_worker(down, now()));
         },
         [this](const pb::BatchResult& result) { take_result(result); },
-        [this](const pb::Fetch& request) -> Later<pb::Chunk> {
-          serve_model_copy(request.offset(), answer_later<pb::Chunk>());
+        [this](const pb::Fetch& request) -> Later<pb::ModelState> {
+          serve_model_copy(request.worker(), answer_later<pb::ModelState>());
           return {};
         },
         [this](const pb::PoolFailed& failed) { end({pb::Run::FAILED, failed.reason()}); },
@@ -124,7 +125,7 @@ private:
     const TrainingLoop::Subject subject{objective->has_report(), objective->observation_size(),
                                         objective->layout()};
     loop_ = std::make_unique<TrainingLoop>(run_, subject);
-    const bool light = TRY(registry.make<Strategy>(train_.strategy()))->traits().light;
+    traits_ = TRY(registry.make<Strategy>(train_.strategy()))->traits();
     auto schedule = TRY(make_schedule(registry, train_));
     std::shared_ptr<UserPool> pool;
     const bool blocks = schedule && schedule->blocks();
@@ -134,12 +135,13 @@ private:
     }
     // Nothing is known about how long a plugin's code takes.
     const std::size_t dimension = run_.spec().dimension();
-    if (!light || blocks || !run_.spec().plugins().empty() ||
+    if (!traits_.light || blocks || !run_.spec().plugins().empty() ||
         dimension > Publisher::max_sent_whole ||
         dimension * train_.population() / 2 > max_inline_work) {
       thread_ = make_executor("update");
     }
-    learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), pool);
+    learner_ = std::make_shared<Learner>(registry, work_, std::move(schedule), pool,
+                                         services().host.lock());
     ask<pb::Checkpoint>(
         host_, until_answered,
         [this, subject](Result<pb::Checkpoint> checkpoint) {
@@ -172,7 +174,7 @@ private:
       return false;
     }
     keep_output(stepped->output);
-    if (const auto& update = stepped->update) {
+    if (const auto& update = stepped->update; update && traits_.uses_optimizer) {
       loop_->note_rate(update->lr());
     }
     services().shared_parameters.publish(work_.training(), stepped->parameters);
@@ -255,6 +257,7 @@ private:
       end({pb::Run::FAILED, update.error().text()});
     } else if (std::optional<pb::Update>& lesson = *update) {
       phase_ = Phase::computing;
+      withdraw_parameters();
       const bool only_neighbours = !workers_.empty() && publisher_.neighbours() == workers_.size();
       const Learner::State state{publisher_.neighbours(), !only_neighbours};
       with_learner(
@@ -267,6 +270,17 @@ private:
           });
     } else {
       begin_round();
+    }
+  }
+
+  /// With nobody else holding them, the learner can update large parameters in place.
+  void withdraw_parameters() {
+    if (run_.spec().dimension() > Publisher::max_sent_whole) {
+      // A worker in this process that is still behind finds a later version, and gives up its
+      // batch.
+      services().shared_parameters.publish(work_.training(),
+                                           {publisher_.parameters().version + 1, nullptr});
+      publisher_.withdraw();
     }
   }
 
@@ -298,14 +312,16 @@ private:
     }
   }
 
-  void serve_model_copy(std::uint64_t offset, Answer<pb::Chunk> answer) {
-    using ModelCopy = ModelCopies::ModelCopy;
-    if (model_copies_.serve(offset, std::move(answer), publisher_, now())) {
+  void serve_model_copy(std::uint64_t worker, Answer<pb::ModelState> answer) {
+    if (const auto host = services().host.lock();
+        host && run_.spec().dimension() > Learner::max_inline_dimension) {
+      // A worker starts its actor host, which it needs for objects, when a first letter comes.
+      host->hand_in({HostRequest::Send{worker, {}, nullptr}});
+    }
+    if (model_copies_.serve(std::move(answer), publisher_.parameters().version, now())) {
       with_learner(
-          [](const Learner& learner) -> Result<ModelCopy> {
-            return ModelCopies::serialise(learner.model_copy());
-          },
-          [this](Result<ModelCopy> made) { model_copies_.supply(std::move(made)); });
+          [](const Learner& learner) { return learner.model_copy(); },
+          [this](Result<ModelCopy> made) { model_copies_.supply(std::move(made), now()); });
     }
   }
 
@@ -340,20 +356,25 @@ private:
       loop_->save(*request.mutable_checkpoint());
     }
     saved_revision_ = loop_->revision();
+    using Filled = std::pair<pb::SaveProgress, Hold>;
     with_learner(
         [request = std::move(request),
-         best = loop_->best()](Learner& learner) mutable -> Result<pb::SaveProgress> {
+         best = loop_->best()](Learner& learner) mutable -> Result<Filled> {
+          Hold model;
           if (request.has_checkpoint()) {
-            TRY(learner.save(*request.mutable_checkpoint()));
+            model = TRY(learner.save(*request.mutable_checkpoint()));
             if (best) {
               *request.mutable_checkpoint()->mutable_best() = best->policy();
             }
           }
-          return std::move(request);
+          return Filled(std::move(request), std::move(model));
         },
-        [this, then = std::move(then)](Result<pb::SaveProgress> filled) {
+        [this, then = std::move(then)](Result<Filled> filled) {
           if (filled) {
-            ask<pb::Saved>(host_, until_answered, then, std::move(*filled));
+            ask<pb::Saved>(
+                host_, until_answered,
+                [then, model = filled->second](Result<pb::Saved> saved) { then(std::move(saved)); },
+                std::move(filled->first));
           } else {
             then(Failure(filled.error()));
           }
@@ -438,6 +459,7 @@ private:
   /// Hears of the workers, for a schedule that runs on one.
   PoolUser schedule_pool_;
   std::unique_ptr<Executor> thread_;
+  Strategy::Traits traits_;
   bool model_is_sound_ = false;
 
   std::map<std::uint64_t, Worker> workers_;

@@ -28,6 +28,16 @@ constexpr std::size_t max_listed_bytes = std::size_t{8} << 20;
 
 bool failed(double value) { return std::isnan(value); }
 
+void set_means(const std::map<std::string, Round::Sum>& sums,
+               google::protobuf::RepeatedPtrField<pb::Figure>& figures) {
+  figures.Clear();
+  for (const auto& [name, sum] : sums) {
+    pb::Figure& figure = *figures.Add();
+    figure.set_name(name);
+    figure.set_value(sum.total / static_cast<double>(sum.count));
+  }
+}
+
 }  // namespace
 
 TrainingLoop::TrainingLoop(const pb::Run& run, Subject subject)
@@ -124,6 +134,11 @@ Result<std::optional<Round>> TrainingLoop::plan() {
         before_barren_ ? totals_.generations() - before_barren_->totals().generations() : 0;
     if (!corpus_.empty() && (corpus_.training().empty() || barren >= max_barren_generations)) {
       return fail("{}", failures_.verdict());
+    }
+    if (train_.stop().has_steps() && totals_.has_reward() && totals_.steps() == 0) {
+      return fail(
+          "train.stop.steps is set, but the objective counts no steps; have it return a figure "
+          "named 'steps'");
     }
     return plan_generation();
   } else if (totals_.generations() > 0 && !has_learnt(totals_)) {
@@ -233,6 +248,7 @@ void TrainingLoop::note_result(const pb::BatchResult& result, std::uint32_t firs
   if (!result.report().empty()) {
     *result_.mutable_report() = result.report();
   }
+  round_.note_figures(result, first);
   for (const pb::Observations& seen : result.observations()) {
     if (seen.count() > 0) {
       round_.observed.try_emplace(first, moments_from(seen));
@@ -277,8 +293,12 @@ Result<> TrainingLoop::note_news(Dispatcher::News news) {
 Result<std::optional<pb::Update>> TrainingLoop::conclude(std::span<const double> values) {
   round_concluded_ = true;
   switch (round_.purpose) {
-    case Purpose::generation:
-      return conclude_generation(values);
+    case Purpose::generation: {
+      std::optional<pb::Update> update = conclude_generation(values);
+      // The learner may then change them in place.
+      parameters_.values.reset();
+      return update;
+    }
     case Purpose::baselines:
       TRY(conclude_baselines(values));
       break;
@@ -351,6 +371,13 @@ std::optional<pb::Update> TrainingLoop::conclude_generation(std::span<const doub
   totals_.set_generations(totals_.generations() + 1);
   totals_.set_evaluations(totals_.evaluations() + rewards.size());
   metrics.set_evaluations(totals_.evaluations());
+  auto sums = round_.sum_figures(values);
+  if (const auto steps = sums.extract("steps")) {
+    totals_.set_steps(totals_.steps() + std::llround(steps.mapped().total));
+  }
+  metrics.set_steps(totals_.steps());
+  set_means(sums, *metrics.mutable_figures());
+  *totals_.mutable_figures() = metrics.figures();
   metrics.set_time(wall_time());
   totals_.set_failed_evaluations(totals_.failed_evaluations() + metrics.failed());
   totals_.set_skipped_generations(totals_.skipped_generations() + (usable ? 0 : 1));
@@ -419,6 +446,7 @@ void TrainingLoop::conclude_validation(std::span<const double> values) {
                                    count_of(totals_.generations(), "generation")));
   }
   best_tracker_.note_validation(reward, parameters_, observations_);
+  set_means(round_.sum_figures(values), *totals_.mutable_validation()->mutable_figures());
   *unsaved_.add_validations() = totals_.validation();
   ++revision_;
 }
@@ -428,6 +456,7 @@ Result<> TrainingLoop::conclude_scoring(std::span<const double> values) {
   if (!round_has_success_) {
     return fail("{}", failures_.verdict());
   }
+  set_means(round_.sum_figures(values), *totals_.mutable_figures());
   const Survivors survivors(values, false);
   const Corpus::Items items = scored_items();
   totals_.set_evaluations(corpus_.empty() ? values.size() : items.size());

@@ -21,6 +21,11 @@ bool was_stopped(const pb::Trial& trial) {
   return trial.status() == pb::Run::STOPPED && has_value(trial) && !trial.outside();
 }
 
+bool may_win_within(const pb::Budget& budget, const pb::Trial& trial) {
+  const bool overtrained = !trial.source().empty() && trial.budget() > budget.max();
+  return has_value(trial) && trial.status() != pb::Run::FAILED && !trial.outside() && !overtrained;
+}
+
 /// From 0 to 1. Equal values get equal places, and NaN stays.
 std::vector<double> places_of(std::vector<double> values) {
   std::vector<double> sorted = values;
@@ -137,11 +142,12 @@ std::vector<const pb::Trial*> rank_trials(const pb::Tune& tune, std::span<const 
   if (tune.metric().empty() || std::ranges::any_of(trials, spoils_the_search)) {
     return {};
   }
-  const bool stopped_count = tune.has_budget() || tune.metric(0).take() == pb::Metric::BEST ||
-                             std::ranges::none_of(trials, is_complete);
+  const bool stopped_count =
+      tune.metric(0).take() == pb::Metric::BEST || std::ranges::none_of(trials, is_complete);
   std::vector<std::tuple<double, Losses, const pb::Trial*>> scored;
   for (const pb::Trial& trial : trials) {
-    if (is_complete(trial) || (stopped_count && was_stopped(trial))) {
+    if (tune.has_budget() ? may_win_within(tune.budget(), trial)
+                          : is_complete(trial) || (stopped_count && was_stopped(trial))) {
       scored.emplace_back(-trial.budget(), losses_of(tune, trial.values()), &trial);
     }
   }

@@ -17,6 +17,36 @@ constexpr std::size_t max_output_per_batch = std::size_t{64} << 10;
 /// Past this, a batch reports what it has and gives the rest back, which bounds a result's size.
 constexpr int max_failures_per_batch = 32;
 constexpr std::size_t max_observed_per_batch = std::size_t{1} << 16;
+constexpr int max_figures_per_batch = 8192;
+constexpr std::size_t max_figure_names = 100;
+constexpr std::size_t max_figure_name_size = 100;
+
+/// `known` holds the names that have passed, and gains this one.
+Result<> check_figure(const Figure& figure, std::set<std::string>& known) {
+  const std::string& name = figure.name;
+  if (name == "steps" && !(figure.value >= 0 && figure.value < 1e15)) {
+    return fail("the figure 'steps' is {}, and must be a count", figure.value);
+  }
+  if (known.contains(name)) {
+    return {};
+  }
+  if (name.empty() || name.size() > max_figure_name_size ||
+      std::ranges::any_of(name, [](unsigned char c) { return c < ' '; })) {
+    return fail("the figure {} needs a name of 1 to {} bytes, on one line", quote(name),
+                max_figure_name_size);
+  }
+  if (is_one_of(name, {"generation", "time", "seconds", "evaluations", "reward", "reward_min",
+                       "reward_max", "lr", "failed", "validation"})) {
+    return fail("the run's metrics have a column {} already; give the figure another name",
+                quote(name));
+  }
+  if (known.size() >= max_figure_names) {
+    return fail("the objective has returned figures under more than {} names, such as {}",
+                max_figure_names, quote(name));
+  }
+  known.insert(name);
+  return {};
+}
 
 /// The unperturbed parameters, as the only candidate.
 class Center final : public Candidates {
@@ -116,14 +146,9 @@ pb::BatchResult Evaluator::decline(const pb::Batch& batch) {
   return result;
 }
 
-Result<> Evaluator::load_model_copy(std::string model_copy) {
-  pb::ModelState state;
-  if (!state.ParseFromString(model_copy)) {
-    return fail("the snapshot of the parameters is damaged");
-  }
-  // Each of the three may be gigabytes.
-  std::string().swap(model_copy);
-  replica_ = TRY(Model::restore(registry_, params_.experiment(), std::move(state)));
+Result<> Evaluator::load_model_copy(pb::ModelState copy, const Fd& object) {
+  replica_.reset();
+  replica_ = TRY(Model::restore(registry_, params_.experiment(), std::move(copy), object));
   return {};
 }
 
@@ -184,6 +209,7 @@ void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
       // How far it got is chance, and its next try will see it all.
       result.mutable_observations()->rbegin()->Clear();
     }
+    take_figures(result);
     for (const Result<double>& reward : rewards_) {
       add_reward(result, reward);
     }
@@ -191,6 +217,7 @@ void Evaluator::score(const pb::Batch& batch, const Parameters& parameters,
     // After a crash or a timeout, other workers need not wait while this one recovers.
     if (result.failures_size() >= max_failures_per_batch ||
         done * observation_size >= max_observed_per_batch ||
+        result.figures_size() >= max_figures_per_batch ||
         (!rewards_.back() && rewards_.back().error().fault == Fault::lost)) {
       return;
     }
@@ -201,6 +228,8 @@ Result<> Evaluator::attempt(const pb::Batch& batch, const Parameters& parameters
                             std::size_t index) {
   const Population::Generation generation{parameters, params_.experiment().seed(),
                                           batch.generation()};
+  objective_->set_validating(!batch.evaluations().empty() &&
+                             batch.evaluations(static_cast<int>(index)).has_center_seed());
   if (batch.evaluations().empty()) {
     // Observations are told apart by evaluation, so that their sum does not depend on the batches.
     const std::size_t count = objective_->observation_size() > 0 ? 1 : batch.count() - index;
@@ -247,8 +276,26 @@ Result<> Evaluator::take_observations(pb::BatchResult& result) {
   return {};
 }
 
+void Evaluator::take_figures(pb::BatchResult& result) {
+  for (auto& [candidate, figure] : objective_->take_figures()) {
+    if (candidate >= rewards_.size() || !rewards_[candidate]) {
+      continue;
+    }
+    if (Result<> fit = check_figure(figure, figure_names_); !fit) {
+      rewards_[candidate] = Failure(std::move(fit.error()));
+    } else if (std::isfinite(figure.value)) {
+      pb::EvaluationFigure& sent = *result.add_figures();
+      sent.set_offset(static_cast<std::uint32_t>(result.rewards_size() + candidate));
+      sent.set_name(std::move(figure.name));
+      sent.set_value(figure.value);
+    }
+  }
+}
+
 void Evaluator::report(std::span<const float> parameters, pb::BatchResult& result) {
+  objective_->set_validating(true);
   const auto figures = without_throwing([&] { return objective_->report(parameters); });
+  objective_->take_figures();
   if (!figures) {
     add_failure(result, figures.error());
     return;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include <set>
 #include "actors/worker/kernels/model.hpp"
 #include "troupe/objective.hpp"
 
@@ -21,7 +22,8 @@ public:
 
   /// Returns nothing if it cannot reach the batch's parameters without a copy of the model.
   std::optional<pb::BatchResult> evaluate(const pb::Batch& batch);
-  Result<> load_model_copy(std::string model_copy);
+  /// `object` is for a copy that is `stored`.
+  Result<> load_model_copy(pb::ModelState copy, const Fd& object = {});
 
   /// A result that gives the whole batch back to the trainer.
   [[nodiscard]] pb::BatchResult decline(const pb::Batch& batch);
@@ -41,6 +43,8 @@ private:
   Result<> perform(const pb::Evaluation& evaluation, const Population::Generation& generation);
   /// Moves what the last evaluation observed into the result.
   Result<> take_observations(pb::BatchResult& result);
+  /// The same for the figures of the evaluations in `rewards_`, which fail if theirs are unfit.
+  void take_figures(pb::BatchResult& result);
   void report(std::span<const float> parameters, pb::BatchResult& result);
   void keep_output(std::string_view text);
 
@@ -56,6 +60,7 @@ private:
   std::optional<Model> replica_;
   Rewards rewards_;
   std::vector<float> candidate_;
+  std::set<std::string> figure_names_;
 };
 
 }  // namespace troupe

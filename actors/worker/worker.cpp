@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "actors/host/actor_host.hpp"
+#include "actors/runtime/actor.hpp"
 #include "actors/runtime/spawner.hpp"
-#include "actors/runtime/transfer.hpp"
 #include "actors/worker/evaluator.hpp"
 
 namespace troupe {
@@ -15,6 +15,7 @@ namespace {
 /// Enough to answer a repeat of any batch that the trainer can still be waiting for.
 constexpr std::size_t results_kept = 2;
 constexpr Duration output_interval = 500ms;
+constexpr int most_fetches = 3;
 
 class WorkerActor final : public Actor<Worker> {
 public:
@@ -47,17 +48,16 @@ private:
           }
           return {};
         },
-        // A trainer's schedule may be one of the user's actors.
-        [this](pb::Envelope& envelope) {
-          host_ = host_ ? host_ : spawn_actor_host(services(), {})->handle();
-          delegate(host_, std::move(envelope));
-        },
+        // A trainer's schedule may be one of the user's actors, and a large model is an object.
+        [this](pb::Envelope& envelope) { delegate(host()->handle(), std::move(envelope)); },
         [this](pb::Batch& batch, BatchOwner& owner) { accept(std::move(batch), std::move(owner)); },
     };
   }
 
   void release() override {
-    send_exit(std::exchange(host_, nullptr), caf::exit_reason::user_shutdown);
+    if (const auto host = std::exchange(host_, nullptr)) {
+      send_exit(host->handle(), caf::exit_reason::user_shutdown);
+    }
     evaluator_->cancel();
     if (thread_) {
       // Ending the objective waits for its processes, so that too happens on its thread.
@@ -118,32 +118,50 @@ private:
         });
   }
 
-  void fetch_model_copy() {
-    download(*this, jobs_.front().owner, [this](Result<std::string> model_copy) {
-      if (model_copy) {
-        load_model_copy(std::move(*model_copy));
-      } else {
-        quit(to_caf(
-            {Fault::unreachable, "cannot fetch the parameters: " + model_copy.error().message}));
-      }
-    });
+  const std::shared_ptr<HostAccess>& host() {
+    return host_ = host_ ? host_ : spawn_actor_host(services(), {});
+  }
+
+  void fetch_model_copy(int tries = 1) {
+    pb::Fetch request;
+    request.set_worker(jobs_.front().batch->worker());
+    ask<pb::ModelState>(
+        jobs_.front().owner, {.deadline = 20s, .tries = 6},
+        [this, tries](Result<pb::ModelState> copy) {
+          copy ? load_model_copy(std::move(*copy), tries) : give_up_fetching(copy.error());
+        },
+        std::move(request));
+  }
+
+  void give_up_fetching(const Error& error) {
+    quit(to_caf({Fault::unreachable, "cannot fetch the parameters: " + error.message}));
   }
 
   /// The copy of the model may be newer or older than the batch. Declining tells the trainer its
   /// version, so that the next batch brings the updates from there.
-  void load_model_copy(std::string model_copy) {
+  void load_model_copy(pb::ModelState copy, int tries) {
+    const std::shared_ptr<HostAccess> objects = copy.has_stored() ? host() : nullptr;
     offload(
         *thread_,
-        [evaluator = evaluator_, batch = jobs_.front().batch,
-         model_copy = std::move(model_copy)]() mutable -> Result<pb::BatchResult> {
-          TRY(evaluator->load_model_copy(std::move(model_copy)));
+        [evaluator = evaluator_, batch = jobs_.front().batch, objects,
+         copy = std::move(copy)]() mutable -> Result<pb::BatchResult> {
+          Hold hold;
+          Fd object;
+          if (objects) {
+            // Until the list of workers comes, the host does not know its way to the directory.
+            TRY(objects->wait_for_workers(1, 1min));
+            hold = objects->acquire(copy.stored().object());
+            object = TRY(objects->get_file(*hold)).file;
+          }
+          TRY(evaluator->load_model_copy(std::move(copy), object));
           return evaluator->decline(*batch);
         },
-        [this](Result<pb::BatchResult> result) {
+        [this, tries](Result<pb::BatchResult> result) {
           if (result) {
             deliver(std::move(*result));
           } else {
-            quit(to_caf(result.error()));
+            // The trainer may have let go of the object before this worker came for it.
+            tries < most_fetches ? fetch_model_copy(tries + 1) : give_up_fetching(result.error());
           }
         });
   }
@@ -162,7 +180,7 @@ private:
 
   std::shared_ptr<Evaluator> evaluator_;
   std::unique_ptr<Executor> thread_;
-  ActorHost host_;
+  std::shared_ptr<HostAccess> host_;
   std::optional<Result<pb::Prepared>> prepared_;
   Answer<pb::Prepared> tell_prepared_;
   /// The first is being evaluated.

@@ -21,9 +21,11 @@ Registry builtin_parts() {
   register_test_functions(registry);
   register_cartpole(registry);
   register_python_objective(registry);
+  register_gymnasium_objective(registry);
   register_command_objective(registry);
   register_inlining_objective(registry);
   register_gradient_strategy(registry);
+  register_ars(registry);
   register_snes(registry);
   register_cma_es(registry);
   register_optimizers(registry);

@@ -3,6 +3,7 @@
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
 #include "apps/cli/commands.hpp"
+#include "apps/inlining/build.hpp"
 #include "apps/inlining/compiler.hpp"
 #include "apps/inlining/extraction.hpp"
 
@@ -36,9 +37,14 @@ Result<int> extract_corpus(Process& process, const CorpusOptions& options) {
     console.say(fmt::format("warning: added -Oz to {} without optimisation; build with it too",
                             count_of(extraction.given_oz, "command")));
   }
+  if (!extraction.dropped_flags.empty()) {
+    console.say(fmt::format("warning: left out these flags, which clang does not take: {}",
+                            fmt::join(extraction.dropped_flags, " ")));
+  }
   console.print_result(
       {{"corpus", std::filesystem::absolute(options.output).string()},
        {"modules", extraction.modules},
+       {"dropped_flags", extraction.dropped_flags},
        {"skipped", skipped}},
       fmt::format("{} in {}{}\n", count_of(extraction.modules.size(), "module"), options.output,
                   skipped.empty() ? "" : fmt::format("; {} skipped", skipped.size())));
@@ -53,16 +59,7 @@ Result<int> compile_with_policy(Process& process, const CompileOptions& options)
   std::vector<std::string> command = options.command;
   inlining::drop_launchers(command);
   inlining::SavedPolicy saved = TRY(as_bad_input(inlining::SavedPolicy::read(options.policy)));
-  Workplace workplace;
-  workplace.folder = ".";
-  workplace.environment = current_environment();
-  inlining::Compiler compiler(workplace);
-  TRY(as_bad_input(compiler.probe(command.front(), saved.shape)));
-
-  compiler.program().share_streams();
-  inlining::Policy policy(saved.shape, saved.parameters, saved.normalizer);
-  TRY(compiler.run(command, policy, Instant::max()));
-  const ExitStatus& status = compiler.program().status();
+  const ExitStatus status = TRY(inlining::compile_with_policy(command, saved, options.policy));
   if (status.signal != 0) {
     process.console().say(fmt::format("error: {} {}", command.front(), status.describe()));
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
 
 namespace troupe {
 namespace {
@@ -19,10 +20,13 @@ constexpr std::size_t narrowest_bar = 8;
 void ProgressDisplay::show(const pb::Progress& progress, Instant now) {
   add_sample(progress, now);
   const std::uint64_t done = progress.totals().generations();
-  const std::string text = fmt::format("{}/{}{}", done, generations_, figures(progress));
+  const std::string text = fmt::format(
+      "{}{}{}", done, generations_ == unlimited_generations ? "" : fmt::format("/{}", generations_),
+      figures(progress));
   if (const auto columns = console_.columns()) {
     const std::size_t room = std::min(widest_bar, *columns - std::min(*columns, text.size() + 4));
-    const std::size_t filled = room * std::min(done, generations_) / generations_;
+    const auto filled =
+        static_cast<std::size_t>(static_cast<double>(room) * share(progress.totals()));
     const std::string bar =
         room < narrowest_bar ? "" : fmt::format("[{:#<{}}{:.<{}}] ", "", filled, "", room - filled);
     console_.set_status((bar + text).substr(0, *columns - 1));
@@ -51,9 +55,20 @@ void ProgressDisplay::add_sample(const pb::Progress& progress, Instant now) {
   }
 }
 
+double ProgressDisplay::share(const pb::TrainTotals& totals) const {
+  const auto part = [](std::uint64_t done, std::uint64_t all) {
+    return all == 0 ? 0 : std::min(1.0, static_cast<double>(done) / static_cast<double>(all));
+  };
+  return std::max(part(totals.generations(), generations_), part(totals.steps(), steps_));
+}
+
 std::string ProgressDisplay::figures(const pb::Progress& progress) const {
   const pb::TrainTotals& totals = progress.totals();
   std::string text;
+  if (totals.steps() > 0) {
+    text +=
+        fmt::format("  step {}{}", totals.steps(), steps_ == 0 ? "" : fmt::format("/{}", steps_));
+  }
   if (totals.has_reward()) {
     text += fmt::format("  reward {:.5g}", totals.reward());
   }
@@ -67,8 +82,7 @@ std::string ProgressDisplay::figures(const pb::Progress& progress) const {
       seconds > 0) {
     const double rate =
         static_cast<double>(samples_.back().generations - samples_.front().generations) / seconds;
-    const auto left =
-        static_cast<double>(generations_ - std::min(generations_, totals.generations()));
+    const double left = static_cast<double>(totals.generations()) * (1 / share(totals) - 1);
     text += fmt::format("  {} evals/s  {} left", format_rate(rate * population_),
                         format_seconds(std::ceil(left / rate)));
   }

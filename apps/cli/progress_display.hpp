@@ -14,7 +14,10 @@ namespace troupe {
 class ProgressDisplay {
 public:
   ProgressDisplay(Console& console, const pb::Train& train)
-      : console_(console), generations_(train.generations()), population_(train.population()) {}
+      : console_(console),
+        generations_(train.generations()),
+        steps_(train.stop().steps()),
+        population_(train.population()) {}
 
   void show(const pb::Progress& progress, Instant now);
 
@@ -25,10 +28,14 @@ private:
   };
 
   void add_sample(const pb::Progress& progress, Instant now);
+  /// How much of the run is done, from 0 to 1, by the budget that is nearer its end.
+  [[nodiscard]] double share(const pb::TrainTotals& totals) const;
   [[nodiscard]] std::string figures(const pb::Progress& progress) const;
 
   Console& console_;
   std::uint64_t generations_;
+  /// 0 if the run has no budget of steps.
+  std::uint64_t steps_;
   std::uint32_t population_;
   /// When the count of generations changed, over the last few seconds.
   std::deque<Sample> samples_;

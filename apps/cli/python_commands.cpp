@@ -141,14 +141,21 @@ Result<int> join_for_script(Process& process, const nlohmann::json& request,
   TRY(process.start());
   ProcessSite site(process.runtime(), std::move(setup));
   std::string& name = *submission.request.mutable_spec()->mutable_experiment()->mutable_name();
+  constexpr int most_tries = 3;
   Result<> submitted = site.submit(submission.request, submission.attachments);
-  const bool taken =
-      !submitted && submitted.error().fault != Fault::unreachable && site.find_service(name);
-  if (taken && !request.at("shared")) {
-    name += "-" + to_hex(random_bytes(3));
-    submitted = site.submit(submission.request, submission.attachments);
+  // The run that has the name may be ending, and be gone by the time that it is looked for.
+  for (int tries = 1; !submitted && submitted.error().fault != Fault::unreachable; ++tries) {
+    const bool goes_on = site.find_service(name).has_value();
+    if (goes_on && request.at("shared")) {
+      submitted = {};
+    } else if (tries < most_tries && (goes_on || submitted.error().fault == Fault::rejected)) {
+      name += request.at("shared") ? "" : "-" + to_hex(random_bytes(3));
+      submitted = site.submit(submission.request, submission.attachments);
+    } else {
+      break;
+    }
   }
-  TRY(taken && request.at("shared") ? Result<>() : submitted);
+  TRY(submitted);
   const auto agent = TRY(PythonAgent::open(TRY(site.visit(name)), request.at("socket"), hello));
   agent->relay([&, next_look = Instant()]() mutable {
     return Clock::now() > next_look &&

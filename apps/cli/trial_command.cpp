@@ -27,6 +27,13 @@ nlohmann::json report_of(const pb::TrainResult& result) {
     }
   };
   add("generations", true, static_cast<double>(totals.generations()));
+  add("steps", totals.steps() > 0, static_cast<double>(totals.steps()));
+  for (const pb::Figure& figure : totals.figures()) {
+    add(figure.name(), true, figure.value());
+  }
+  for (const pb::Figure& figure : totals.validation().figures()) {
+    add("validation_" + figure.name(), true, figure.value());
+  }
   add("reward", totals.has_reward(), totals.reward());
   add("validation", totals.validation().has_reward(), totals.validation().reward());
   add("best", totals.best().has_reward(), totals.best().reward());

@@ -55,6 +55,7 @@ void add_run(Families& out, const pb::Run& run) {
   const Families::Labels labels{{"run", run.id()}};
   if (const pb::TrainTotals& totals = run.train().totals(); run.has_train()) {
     out.add("generations_total", "Generations completed.", labels, totals.generations());
+    out.add("steps_total", "Steps of the environment, in training.", labels, totals.steps());
     out.add("evaluations_total", "Evaluations completed.", labels, totals.evaluations());
     out.add("failed_evaluations_total", "Evaluations that failed.", labels,
             totals.failed_evaluations());

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include <set>
 #include "actors/base/files.hpp"
+#include "apps/inlining/modules.hpp"
 
 namespace troupe::inlining {
 
@@ -27,11 +29,18 @@ struct Extraction {
   std::vector<Skipped> skipped;
   /// How many entries asked for no optimisation, and were given -Oz.
   std::size_t given_oz = 0;
+  /// The flags of other compilers that clang has refused, and that were left out.
+  std::set<std::string> dropped_flags;
 };
 
 /// Compiles each entry once more, with its bitcode embedded, and writes those as a corpus. The
 /// project's own build is not touched. `progress` gets the entries done and their number.
 Result<Extraction> extract_corpus(const ExtractionOptions& options,
                                   const std::function<void(std::size_t, std::size_t)>& progress);
+
+/// Writes the table that sharing.hpp describes, for a corpus that lacks it. That compiles each
+/// module once, and passes over those that fail or take longer than `limit`.
+Result<> count_shared_functions(const CorpusDescription& corpus, const std::string& clang,
+                                const Workplace& workplace, Duration limit);
 
 }  // namespace troupe::inlining

@@ -1,12 +1,16 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cmath>
+#include <map>
 #include "actors/base/hash.hpp"
 #include "actors/process/losses.hpp"
 #include "apps/inlining/compiler.hpp"
 #include "apps/inlining/elf.hpp"
+#include "apps/inlining/extraction.hpp"
 #include "apps/inlining/modules.hpp"
 #include "apps/inlining/objective.hpp"
+#include "apps/inlining/sharing.hpp"
 #include "messages/parts.pb.h"
 #include "troupe/objective.hpp"
 
@@ -19,7 +23,10 @@ constexpr std::size_t max_file_size = std::size_t{2} << 30;
 /// The limit for compiling one module, unless train.timeout is set.
 constexpr Duration compile_limit = 5min;
 
-/// The size of a module's object file, when a policy makes the inliner's decisions.
+/// In training, each byte by which a module's machine code grows costs so many more.
+constexpr double growth_penalty = 2;
+
+/// A module's part of the linked program's size, when a policy makes the inliner's decisions.
 class InliningObjective final : public Objective {
 public:
   explicit InliningObjective(pb::InliningParams params)
@@ -38,12 +45,28 @@ public:
     shape_.initialize(seed, parameters);
   }
 
+  /// Corpora from other tools do not say which functions their modules share.
+  [[nodiscard]] Result<Survey> survey(
+      const Path& folder,
+      const std::function<Result<const Workplace*>()>& workplace) const override {
+    const auto corpus = CorpusDescription::read(folder / params_.corpus());
+    if (corpus && !inlining::Sharing::read(*corpus)) {
+      const Workplace& place = *TRY(workplace());
+      TRY(inlining::count_shared_functions(*corpus, params_.clang(), place,
+                                           place.timeout.value_or(compile_limit)));
+    }
+    return Survey();
+  }
+
   /// A module that cannot be read is listed too, so that the run names it when it sets it aside.
   [[nodiscard]] Result<std::vector<Item>> corpus(const Path& folder) const override {
     const auto corpus = CorpusDescription::read(folder / params_.corpus());
     if (!corpus) {
       return bad_setting("corpus", "{}", corpus.error().message);
     }
+    // Each module's cost depends on the others through this.
+    const std::uint64_t sharing = fingerprint(
+        read_file(corpus->folder / inlining::Sharing::file_name, max_file_size).value_or(""));
     std::vector<Item> items;
     for (const std::string& module : corpus->modules) {
       const auto content = [&](const char* suffix) {
@@ -53,8 +76,8 @@ public:
       const std::string rest =
           fmt::format("{}{}{}", fmt::join(corpus->global_command, " "), content(".cmd"),
                       corpus->has_thinlto ? content(".thinlto.bc") : "");
-      items.push_back(
-          {module, static_cast<double>(bitcode.size()), fingerprint(bitcode) + fingerprint(rest)});
+      items.push_back({module, static_cast<double>(bitcode.size()),
+                       fingerprint(bitcode) + fingerprint(rest) + sharing});
     }
     return items;
   }
@@ -63,23 +86,61 @@ public:
     workplace_ = &workplace;
     corpus_ = TRY(CorpusDescription::read(workplace.folder / params_.corpus()));
     compiler_ = std::make_unique<inlining::Compiler>(workplace);
-    return compiler_->probe(params_.clang(), shape_);
+    TRY(compiler_->probe(params_.clang(), shape_));
+    sharing_ = inlining::Sharing::read(corpus_);
+    return {};
   }
 
   Result<double> cost(std::span<const float> x, const std::string& module,
                       std::uint32_t /*seed*/) override {
+    const Sizes ours = TRY(sizes_under(x, module, normalizer()));
+    if (!stock_.contains(module)) {
+      // Whether this worker has seen the module is chance, so the run must not learn from this.
+      Normalizer unrecorded;
+      stock_.emplace(module, TRY(sizes_under(std::vector<float>(dimension()), module, unrecorded)));
+    }
+    const Sizes& stock = stock_.at(module);
+    // As `troupe cc` would choose.
+    const inlining::CodeSize& shipped = ours.lone.beats(stock.lone) ? ours.share : stock.share;
+    return validating()
+               ? chosen_size(shipped)
+               : chosen_size(ours.share) +
+                     growth_penalty *
+                         std::max(0.0, std::round(ours.share.executable - stock.share.executable));
+  }
+
+  Result<double> baseline(const std::string& module) override {
+    const Sizes stock = TRY(sizes_under(std::vector<float>(dimension()), module, normalizer()));
+    stock_.emplace(module, stock);
+    return chosen_size(stock.share);
+  }
+
+private:
+  struct Sizes {
+    inlining::CodeSize share;
+    inlining::LoneSize lone;
+  };
+
+  [[nodiscard]] double chosen_size(const inlining::CodeSize& size) const {
+    return std::round(params_.size() == pb::InliningParams::TEXT ? size.text : size.executable);
+  }
+
+  Result<Sizes> sizes_under(std::span<const float> x, const std::string& module,
+                            Normalizer& observer) {
     const Path object = TRY(compiler_->program().scratch_folder()) / "module.o";
     ::unlink(object.c_str());
     std::vector<std::string> argv = TRY(corpus_.command(module, object));
     argv.insert(argv.begin(), params_.clang());
-    inlining::Policy policy(shape_, x, normalizer());
+    inlining::Policy policy(shape_, x, observer);
     TRY(compile(std::move(argv), policy));
-    const inlining::CodeSize size = TRY(inlining::measure(TRY(read_file(object, max_file_size))));
-    return static_cast<double>(params_.size() == pb::InliningParams::TEXT ? size.text
-                                                                          : size.executable);
+    const inlining::ObjectSize size = TRY(inlining::measure(TRY(read_file(object, max_file_size))));
+    if (!sharing_) {
+      return fail("{} is missing or out of date; submit the run from a machine where {} works",
+                  inlining::Sharing::file_name, params_.clang());
+    }
+    return Sizes{sharing_->share_of(size), inlining::LoneSize(size)};
   }
 
-private:
   Result<> compile(std::vector<std::string> argv, inlining::Policy& policy) {
     Program& program = compiler_->program();
     const Duration limit = workplace_->timeout.value_or(compile_limit);
@@ -110,6 +171,9 @@ private:
   inlining::Shape shape_;
   const Workplace* workplace_ = nullptr;
   CorpusDescription corpus_;
+  std::optional<inlining::Sharing> sharing_;
+  /// Under the stock inliner, by module.
+  std::map<std::string, Sizes> stock_;
   std::unique_ptr<inlining::Compiler> compiler_;
 };
 

@@ -46,8 +46,23 @@ Json record_of(const pb::Run& run) {
           {"places", places}};
 }
 
+Json named_values(const google::protobuf::RepeatedPtrField<pb::Figure>& figures) {
+  Json named = Json::object();
+  for (const pb::Figure& figure : figures) {
+    named[figure.name()] = figure.value();
+  }
+  return named;
+}
+
 Json mark_as_json(const pb::Mark& mark) {
-  return {{"generations", mark.generations()}, {"reward", reward_of(mark)}};
+  Json json{{"generations", mark.generations()}, {"reward", reward_of(mark)}};
+  if (mark.steps() > 0) {
+    json["steps"] = mark.steps();
+  }
+  if (!mark.figures().empty()) {
+    json["figures"] = named_values(mark.figures());
+  }
+  return json;
 }
 
 std::string split_of(const pb::Scoring& scoring) {
@@ -165,8 +180,11 @@ std::string note_on(const pb::Run& run) {
   if (run.spec().has_scoring()) {
     note = count_of(run.train().totals().evaluations(), "evaluation");
   } else if (experiment.has_train() && !experiment.has_tune()) {
-    note = fmt::format("generation {}/{}", run.train().totals().generations(),
-                       experiment.train().generations());
+    const pb::Train& train = experiment.train();
+    const pb::TrainTotals& totals = run.train().totals();
+    note = train.generations() == unlimited_generations && train.stop().has_steps()
+               ? fmt::format("step {}/{}", totals.steps(), train.stop().steps())
+               : fmt::format("generation {}/{}", totals.generations(), train.generations());
   }
   const std::string error =
       experiment.has_tune() ? "" : run.error().substr(0, run.error().find('\n'));
@@ -211,12 +229,10 @@ Json run_as_json(const pb::Run& run) {
     return json;
   }
   const pb::TrainResult& train = run.train();
-  Json report = Json::object();
-  for (const pb::Figure& figure : train.report()) {
-    report[figure.name()] = figure.value();
-  }
+  const Json report = named_values(train.report());
   if (run.spec().has_scoring()) {
     json["evaluate"] = scoring_as_json(run, report);
+    json["evaluate"]["figures"] = named_values(train.totals().figures());
     return json;
   }
   Json best;
@@ -236,12 +252,14 @@ Json run_as_json(const pb::Run& run) {
   json["train"] = {
       {"generations", train.totals().generations()},
       {"evaluations", train.totals().evaluations()},
+      {"steps", train.totals().steps()},
       {"failed_evaluations", train.totals().failed_evaluations()},
       {"skipped_generations", train.totals().skipped_generations()},
       {"seconds", train.seconds()},
       {"reward", reward_of(train.totals())},
       {"parameters_file", text_or_null(train.parameters_file())},
       {"parameters_sha256", text_or_null(train.parameters_sha256())},
+      {"figures", named_values(train.totals().figures())},
       {"report", report},
       {"stopped_by", text_or_null(train.stopped_by())},
       {"validation",
@@ -313,6 +331,9 @@ std::string run_as_text(const pb::Run& run, const Trials& trials, std::uint64_t 
                                  count_of(totals.evaluations(), "evaluation"));
   if (totals.failed_evaluations() > 0) {
     text += fmt::format(" ({} failed)", totals.failed_evaluations());
+  }
+  if (totals.steps() > 0) {
+    text += ", " + count_of(totals.steps(), "step");
   }
   if (new_evaluations > 0 && train.seconds() > 0) {
     text += fmt::format("; {} at {} evaluations/s", format_seconds(train.seconds()),

@@ -287,7 +287,8 @@ std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, 
   shown.resize(std::min(shown.size(), rows));
   const bool unranked = shown.empty();
   for (const pb::Trial& trial : trials) {
-    if (live ? trial.status() == pb::Run::RUNNING && shown.size() < 2 * rows
+    if (live ? trial.status() == pb::Run::RUNNING && shown.size() < 2 * rows &&
+                   std::ranges::count(shown, &trial) == 0
              : unranked && shown.size() < rows) {
       shown.push_back(&trial);
     }

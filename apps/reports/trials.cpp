@@ -10,6 +10,17 @@ namespace {
 
 constexpr std::size_t max_failures_listed = 100;
 
+/// A trial that is part of the way through a stage stands where its last stage ended.
+void show_finished_stage(pb::Trial& trial, const pb::Run& run) {
+  const bool went_with_run =
+      trial.status() == pb::Run::CANCELLED && run.status() == pb::Run::CANCELLED;
+  if ((!is_finished(trial) || went_with_run) && !trial.stages().empty()) {
+    const pb::Stage& last = *trial.stages().rbegin();
+    *trial.mutable_values() = last.values();
+    trial.set_budget(last.budget());
+  }
+}
+
 }  // namespace
 
 Result<bool> Trials::update(const pb::Run& run, const TrialPages& pages,
@@ -42,8 +53,12 @@ Result<bool> Trials::update(const pb::Run& run, const TrialPages& pages,
     }
   }));
   mark_unfinished(run);
-  if (run.spec().experiment().tune().repeats() > 1) {
+  if (const pb::Tune& tune = run.spec().experiment().tune();
+      tune.repeats() > 1 || tune.has_budget()) {
     merged_ = merge_repeats(searched_);
+  }
+  for (pb::Trial& trial : merged_) {
+    show_finished_stage(trial, run);
   }
   return changed;
 }

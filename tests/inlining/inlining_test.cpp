@@ -91,7 +91,7 @@ TEST_CASE("a policy file keeps its layout and its statistics exactly, and no par
 
 TEST_CASE("an ELF file that is cut short is refused") {
   const std::string file = must(read_file("/bin/true", std::size_t{1} << 30));
-  const inlining::CodeSize size = must(inlining::measure(file));
+  const inlining::CodeSize size = must(inlining::measure(file)).own;
   CHECK(size.executable > 0);
   CHECK(size.text > size.executable);
   for (std::size_t length = 0; length < file.size(); length += 1 + length / 8) {

@@ -202,3 +202,37 @@ def test_the_examples_learn_the_digits(lab, torch, example):
     shutil.copytree(EXAMPLES / "tuning", lab.folder, dirs_exist_ok=True)
     run = lab.run(file=f"{example}.yaml", settings={"tune.trials": 12, "tune.budget.max": 9})
     assert run["tune"]["best"]["value"] > 0.88
+
+
+def test_an_interrupted_population_ranks_its_members_by_their_finished_stages(lab):
+    budgeted(lab, PBT | {"parallel": 1})
+    lab.write("hold-3", "")
+    running = lab.start_run()
+    wait_until(lambda: any(one.endswith(" 3") for one in lab.lines("epochs")), "the second round")
+    running.send(signal.SIGINT)
+    running.popen.wait()
+    run = lab.start("status", "test").finish()
+    assert run["tune"]["best"]["params"]["x"] == min(values_of(run)[:4], key=lambda x: abs(x - 0.3))
+    assert column(run, "budget")[:4] == [2] * 4
+
+
+@pytest.mark.parametrize("source", ["short", "short.csv"])
+def test_imported_trials_keep_their_budgets_and_are_trained_further(lab, source):
+    short = {"name": "short", "tune.budget.max": 2, "tune.enqueue": "[{x: 0.3}]", "seed": 9}
+    budgeted(lab, HALVING | {"parallel": 1})
+    lab.run(settings=short)
+    lab.write("short.csv", "x,loss,epochs\n0.3,0,2\n0.9,0.36,1\n")
+    best = lab.run(settings={"tune.from": source})["tune"]["best"]
+    assert (best["params"], [stage["budget"] for stage in best["stages"]]) == (
+        {"x": 0.3},
+        [2, 3, 9],
+    )
+    assert len(state_of(lab, best["id"], "troupe-runs/test")) == 9
+
+
+def test_an_imported_trial_of_another_or_no_budget_cannot_win(lab):
+    budgeted(lab, HALVING | {"from": ["long.csv", "bare.csv"]})
+    lab.write("long.csv", "x,loss,epochs\n0.31,-1,27\n")
+    lab.write("bare.csv", "x,loss\n0.32,-1\n")
+    assert "from" not in lab.run()["tune"]["best"]
+    assert lab.stderr.count("cannot win") == 2

@@ -52,14 +52,16 @@ def test_each_call_is_as_in_a_fresh_process(lab):
         import random, numpy as np
         random.seed(1)
         seen, rng, file = [], np.random.default_rng(), open("fit.py", "rb", buffering=0)
+        old, own, seeded = np.random.RandomState(), random.Random(), random.Random(2)
+        fixed = np.random.RandomState(3)
         def f(x):
             seen.append(x)
-            print(len(seen), random.random(), file.read(6), file=open("same", "a"))
-            print(np.random.rand(), rng.random(), sep="\\n", file=open("other", "a"))
+            print(len(seen), random.random(), seeded.random(), fixed.rand(), file.read(6), file=open("same", "a"))
+            print(np.random.rand(), rng.random(), old.rand(), own.random(), sep="\\n", file=open("other", "a"))
             return x
     """
     tuned(lab, source)
-    assert (len(set(lab.lines("same"))), len(set(lab.lines("other")))) == (1, 8)
+    assert (len(set(lab.lines("same"))), len(set(lab.lines("other")))) == (1, 16)
     tuned(lab, source, reuse_process=True)
     assert [line[0] for line in lab.lines("same")[4:]] == list("1234")
 
@@ -272,6 +274,7 @@ def test_a_wandb_sweep_runs_its_script_as_it_is(lab, conda_python):
         "import sys, wandb\n"
         "wandb.init(config={'epochs': 100, 'flip': None, 'own': 0.5}, settings={'console': 'off'})\n"
         "print(*sys.argv[1:], file=open('calls', 'a'))\n"
+        "wandb.define_metric('val/*', summary='min')\n"
         "for epoch in range(wandb.config.epochs):\n"
         "    wandb.log({'epoch': epoch, 'val/acc': wandb.config.own * epoch + wandb.config.flip})\n"
         "wandb.summary['test'] = 7\n",
@@ -280,6 +283,7 @@ def test_a_wandb_sweep_runs_its_script_as_it_is(lab, conda_python):
     lab.write("configs/sweep.yaml", SWEEP.format(method="grid", more=""))
     run = lab.run(file="configs/sweep.yaml")
     assert (column(run, "value"), run["tune"]["best"]["recorded"]["test"]) == ([1.5, 0.5], 7)
+    assert run["tune"]["best"]["recorded"]["val/acc.min"] == 1
     assert sorted(lab.lines("calls")) == ["--epochs=2 --flip=False", "--epochs=2 --flip=True"]
     assert len(list(lab.folder.glob("wandb/offline-run-*"))) == 2
 
@@ -305,3 +309,38 @@ command: ["${env}", sh, "${program}", "${args_json}", "${args_no_boolean_flags}"
     assert ["--flip --whole=" in line for line in lab.lines("calls")] == values_of(run, "flip")
     lab.write("sweep.yaml", SWEEP.format(method="bayes", more="  x: {distribution: beta}"))
     assert "sweep.yaml:9: parameters.x" in lab.run(file="sweep.yaml", status=2)["error"]
+
+
+def test_a_generators_returned_value_is_its_result_and_1_is_not_1_0(lab):
+    source = """
+        def f(x):
+            yield 5
+            return float(type(x) is float)
+    """
+    assert column(tuned(lab, source, {"space": {"x": [1, 1.0]}}), "value") == [0, 1]
+
+
+def test_what_a_script_sets_in_its_own_modules_goes_along(lab):
+    lab.write("settings.py", "import time\nTARGET, BEGAN = 1, time.time()\nclass Scale: by = 1")
+    source = """
+        import numpy as np, settings
+        settings.TARGET, settings.Scale.by = 3, 10
+        seeded, unseeded = np.random.default_rng(1), np.random.default_rng()
+        def fit(x):
+            return abs(x - settings.TARGET) * settings.Scale.by + "".count("a")
+        def go(trials):
+            found = troupe.tune(fit, {"x": (1, 3)}, searcher="tpe", trials=trials, verbose=False)
+            print(found.status["id"])
+            return found
+        go(2)
+        count = "a global that only shares its name with a method"
+        print(sorted(one["value"] for one in go(3)))
+        settings.TARGET = 2
+        print(go(4).best_params)
+        draw = lambda x: {"value": seeded.random(), "other": unseeded.random()}
+        drawn = troupe.tune(draw, {"x": [1, 2]})
+        print([len({one[key] for one in drawn}) for key in ("value", "other")])
+    """
+    assert run_script(lab, source) == [
+        "fit@1", "fit@1", "[0.0, 10.0, 20.0]", "fit@2", "{'x': 2}", "[1, 2]",
+    ]  # fmt: skip

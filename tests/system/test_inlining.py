@@ -46,6 +46,7 @@ add_executable(small ${sources})
 target_compile_options(small PRIVATE -Oz -Wall -Werror)
 target_compile_definitions(small PRIVATE "GREETING=\\"it's a b\\"")
 """
+SHARED_BYTES = 30
 MODULES = ["app/main", "lib/no calls", "lib/sums", "lib/words"]
 
 
@@ -131,10 +132,14 @@ def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment)
     policy = result["train"]["parameters_file"]
     text, executable = (scores(lab, policy, size) for size in ("text", "executable"))
     stock = objects_of(project / "build")
-    for name, built in build_with(policy, project, lab.folder / "build").items():
-        assert (text[name]["baseline"], executable[name]["baseline"]) == sizes(stock[name])
-        assert (text[name]["cost"], executable[name]["cost"]) == sizes(built)
-    assert text["lib/words"]["cost"] != text["lib/words"]["baseline"]
+    built = build_with(policy, project, lab.folder / "build")
+    # The modules share next to nothing, so their sizes are their objects'.
+    for name in MODULES:
+        for key, objects in [("baseline", stock), ("cost", built)]:
+            scored = (text[name][key], executable[name][key])
+            assert scored == pytest.approx(sizes(objects[name]), abs=SHARED_BYTES)
+        assert all(ours <= theirs for ours, theirs in zip(sizes(built[name]), sizes(stock[name])))
+    assert any(item["cost"] < item["baseline"] for item in text.values())
     outputs = {call(build / "build/small", "a", "b", "a") for build in (project, lab.folder)}
     assert len(outputs) == 1
     assert outputs.pop().startswith("it's a b 3 ")
@@ -306,9 +311,23 @@ def test_extraction_from_another_build_system(lab):
     for name in ("a.c", "a.cpp", "arm.c", "broken.c"):
         lab.write(name, SOURCES["lib/sums.c"] + ("}" if name == "broken.c" else ""))
     lab.write("start.s", "nop\n")
-    lab.write("flags", "-Os")
+    lab.write("flags", "-Os -fno-ipa-sra -fcf-protection=gcc-only")
     commands = {
-        "a.c": ["ccache", "gcc", "-O2", "-flto", "-MD", "-MF", "a.d", "-c", "a.c", "-o", "a.o"],
+        "a.c": [
+            "ccache",
+            "gcc",
+            "-O2",
+            "-fconserve-stack",
+            "-mindirect-branch=thunk",
+            "-flto",
+            "-MD",
+            "-MF",
+            "a.d",
+            "-c",
+            "a.c",
+            "-o",
+            "a.o",
+        ],
         "a.cpp": ["g++", "-c", "a.cpp"],
         "arm.c": ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "@flags", "-c", "arm.c"],
         "broken.c": ["cc", "-Os", "-c", "broken.c"],
@@ -323,6 +342,9 @@ def test_extraction_from_another_build_system(lab):
         "start.s",
     ]
     assert "added -Oz to 1 command" in lab.stderr
+    assert result["dropped_flags"] == [
+        "-fcf-protection=gcc-only", "-fconserve-stack", "-fno-ipa-sra", "-mindirect-branch=thunk",
+    ]  # fmt: skip
     assert not list(lab.folder.glob("*.[od]"))
     assert b"thumbv7em" in (lab.folder / "corpus/arm.cmd").read_bytes()
     lab.experiment("llvm_inlining", {"corpus": "corpus"}, generations=1, population=2)
@@ -330,3 +352,50 @@ def test_extraction_from_another_build_system(lab):
 
     lab.write("compile_commands.json", "{}")
     assert "not a compilation database" in lab.start("corpus", "extract").finish(2)["error"]
+
+
+def biased(lab, experiment, bias):
+    """A policy that inlines everything, or nothing."""
+    experiment(generations=1, optimizer={"params": {"lr": 0}})
+    with open(lab.run()["train"]["parameters_file"], "rb") as file:
+        parameters, note = np.load(file), np.load(file)
+    parameters[0] = bias
+    with open(lab.folder / "my policy.npy", "wb") as file:
+        np.save(file, parameters)
+        np.save(file, note)
+    return lab.folder / "my policy.npy"
+
+
+def test_a_module_that_grows_gets_the_stock_object_and_a_new_policy_rebuilds(
+    lab, project, experiment
+):
+    policy = biased(lab, experiment, -100)
+    built, stock = build_with(policy, project, lab.folder / "build"), objects_of(project / "build")
+    for name in ("app/main", "lib/words"):
+        assert built[name].read_bytes() == stock[name].read_bytes()
+    assert "no work to do" in call("ninja", "-n", "-C", lab.folder / "build")
+    policy.touch()
+    assert "words.cpp.o" in call("ninja", "-n", "-C", lab.folder / "build")
+
+
+@pytest.mark.parametrize("extracted_here", [True, False])
+def test_an_inline_function_that_modules_share_counts_once(lab, extracted_here):
+    entries = []
+    for name in "abc":
+        body = "".join(f"use(x * {n});" for n in range(50))
+        source = f"void use(int); [[gnu::noinline]] inline void all(int x) {{ {body} }}"
+        lab.write(f"{name}.cpp", f"{source} void {name}(int x) {{ all(x); all(x + 1); }}")
+        words = ["clang++-19", "-Oz", "-c", f"{name}.cpp"]
+        call(*words, cwd=lab.folder)
+        entries.append({"directory": ".", "file": f"{name}.cpp", "arguments": words})
+    lab.write("compile_commands.json", json.dumps(entries))
+    lab.start("corpus", "extract").finish()
+    if not extracted_here:
+        (lab.folder / "corpus/shared_functions.json").unlink()
+    lab.experiment("llvm_inlining", {"corpus": "corpus"})
+    np.save(lab.folder / "zeros.npy", np.zeros(14))
+    scored = sum(item["baseline"] for item in scores(lab, "zeros.npy", "executable").values())
+    call("ld", "-r", "a.o", "b.o", "c.o", "-o", "linked.o", cwd=lab.folder)
+    # The linker adds a few bytes of padding.
+    assert scored == pytest.approx(sizes(lab.folder / "linked.o")[1], abs=8)
+    assert scored < 2 * sizes(lab.folder / "a.o")[1]

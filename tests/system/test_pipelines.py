@@ -107,3 +107,13 @@ def test_a_variable_is_passed_on_by_name_and_kept_in_no_record(lab, coordinator)
     source = "def f(x, seed):\n    return float(len(os.environ['TOKEN']))"
     lab.python(source, top={"env": ["TOKEN"], "pool": {"workers": 1}})
     assert lab.run(*coordinator.flags)["train"]["reward"] == 9
+
+
+def test_a_finished_search_starts_over_on_a_new_input_even_with_accept_changes(lab):
+    steps(lab)
+    tune = {"space": {"x": {"low": 1, "high": 2, "type": "int"}}, "searcher": "tpe", "trials": 2}
+    search(lab, "echo loss: $(({x} * $(cat {data}/d/n)))", tune, {"inputs": {"data": "prepare"}})
+    lab.start("run", "prepare.json", "test.json").finish()
+    lab.write("prepare.json", (lab.folder / "prepare.json").read_text().replace("21", "5"))
+    run = lab.start("run", "prepare.json", "test.json", "--accept-changes").finish()["runs"][1]
+    assert (run["id"], run["tune"]["best"]["value"]) == ("test@2", 5)

@@ -141,6 +141,7 @@ def test_evaluate_scores_a_policy_while_its_training_runs(lab, gate):
     flags = ["--set", "train.objective.params.function=bowl.py:f", "--episodes", 7]
     scored = lab.start("evaluate", "test.json", "--policy", "policy.npy", *flags).finish()
     assert scored["evaluate"] == {
+        "figures": {},
         "reward": -1250,
         "evaluations": 7,
         "failed_evaluations": 0,

@@ -17,12 +17,12 @@ constexpr double failed = std::numeric_limits<double>::quiet_NaN();
 struct ListedDirections : Directions {
   explicit ListedDirections(std::vector<Doubles> listed) : rows(std::move(listed)) {}
 
-  void combine(std::uint64_t /*generation*/, std::span<const float> weights,
+  void combine(std::uint64_t /*generation*/, std::span<const float> weights, std::size_t offset,
                std::span<float> out) const override {
     std::ranges::fill(out, 0.0F);
     for (std::size_t k = 0; k < weights.size(); ++k) {
       for (std::size_t i = 0; i < out.size(); ++i) {
-        out[i] += weights[k] * static_cast<float>(rows[k][i]);
+        out[i] += weights[k] * static_cast<float>(rows[k][offset + i]);
       }
     }
   }

@@ -1,6 +1,5 @@
 #include "actors/worker/evaluator.hpp"
 
-#include "actors/trainer/model_copies.hpp"
 #include "actors/trainer/publisher.hpp"
 #include "tests/support/plain_training.hpp"
 
@@ -33,7 +32,7 @@ struct Replication {
   void send_model_copy() {
     pb::ModelState state;
     model.save(state);
-    must(worker.load_model_copy(ModelCopies::serialise(state).bytes));
+    must(worker.load_model_copy(state));
     publisher.note_replica(worker.decline({}));
   }
 

@@ -123,7 +123,7 @@ TEST_CASE("a pair mirrors one perturbation, which the update finds again") {
   population.fill(2, 4000, piece);
   CHECK(std::ranges::equal(piece, std::span(plus).subspan(4000, 200)));
   std::vector<float> combined(dimension);
-  NoiseDirections(1).combine(5, std::vector<float>{0, 1, 0, 0, 0}, combined);
+  NoiseDirections(1).combine(5, std::vector<float>{0, 1, 0, 0, 0}, 0, combined);
   CHECK(combined == plus);
 }
 

@@ -71,10 +71,10 @@ ROWS = [
     python("memory, idle after a task", "MiB", "memory", 5),
     training("rastrigin", "threads", "numpy", 5),
     training("rastrigin", "threads", "Ray", 20),
-    training("rastrigin", "threads", BARE, 0.7),
+    training("rastrigin", "threads", BARE, 0.75),
     training("rastrigin", "processes", "Ray", 8),
     training("sphere", "threads", "Ray", 2),
-    training("sphere", "threads", BARE, 0.7),
+    training("sphere", "threads", BARE, 0.75),
     training("cartpole", "processes", "Ray", 50),
     Row(
         "`python` of 1 ms, `processes`",

@@ -169,30 +169,57 @@ def many_workers(cluster: Cluster) -> Iterator[Figure]:
         wait_until(lambda: not running_as("worker-process", node))
 
 
+def snapshots_mib(pid: int) -> float:
+    """Of the copies of a model that it holds in shared memory, which its own size leaves out."""
+    sizes = {}
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if "troupe-model" in os.readlink(descriptor):
+                status = descriptor.stat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values()) / 2**20
+
+
 def many_parameters(cluster: Cluster) -> Iterator[Figure]:
     nodes = [cluster.add_node("early", 1)]
     objective = {"type": "sphere", "params": {"dimension": PARAMETERS}}
     train = {"objective": objective, "population": 8, "generations": 10**6, "optimizer": "sgd"}
     generations = cluster.submit("large", {"pool": {"workers": 2}, "train": train})
-    wait_until(lambda: len(generations()) >= 3)
-    nodes.append(cluster.add_node("late", 1))
+    (trainer,) = running_as("main-process", cluster.coordinator)
+    snapshots = [0.0]
+
+    def has_made(count: int) -> bool:
+        snapshots.append(snapshots_mib(trainer))
+        return len(generations()) >= count
+
+    def pace_from(first: int) -> float:
+        times = [float(row["time"]) for row in generations()[first:]]
+        return statistics.median(b - a for a, b in itertools.pairwise(times))
 
     def both_have_worked() -> bool:
+        snapshots.append(snapshots_mib(trainer))
         workers = cluster.ask("status", "large")["train"]["workers"]
         return len([worker for worker in workers if worker["evaluations"] > 0]) == len(nodes)
 
-    name = f"{PARAMETERS // 10**6} million parameters"
-    yield Figure(f"{name}: until a late joiner's first result, s", wait_until(both_have_worked))
+    wait_until(lambda: has_made(8))
+    before = pace_from(0)
+    nodes.append(cluster.add_node("late", 1))
+    seconds = wait_until(both_have_worked)
     joined = len(generations())
-    wait_until(lambda: len(generations()) >= joined + 8)
-    times = [float(row["time"]) for row in generations()[joined:]]
-    pace = statistics.median(b - a for a, b in itertools.pairwise(times))
-    yield Figure(f"{name}: a generation of 8, s", pace)
+    wait_until(lambda: has_made(joined + 8))
     copy = 4 * PARAMETERS / 2**20
+    program = str(cluster.troupe.parent / "tools/benchmarks/bare_stream")
+    with running(program, "127.0.0.1") as sender:
+        gibibyte = float(subprocess.check_output([program, "127.0.0.1", read_line(sender).strip()]))
+    name = f"{PARAMETERS // 10**6} million parameters"
+    yield Figure(f"{name}: a generation of 8 with one worker, s", before)
+    yield Figure(f"{name}: the same with two, s", pace_from(joined))
+    limit = round(2 * before + gibibyte * copy / 1024, 2)
+    yield Figure(f"{name}: until a late joiner's first result, s", seconds, at_most=limit)
     workers = max(memory_mib(pid) for node in nodes for pid in running_as("worker-process", node))
-    yield Figure(f"{name}: a worker's peak memory, in copies", workers / copy)
-    (trainer,) = running_as("main-process", cluster.coordinator)
-    yield Figure(f"{name}: the trainer's", memory_mib(trainer) / copy)
+    yield Figure(f"{name}: a worker's peak memory, in copies", workers / copy, at_most=2.5)
+    held = memory_mib(trainer) + max(snapshots)
+    yield Figure(f"{name}: the trainer's, with its snapshots", held / copy, at_most=4)
     yield Figure(f"{name}: the coordinator's", memory_mib(cluster.coordinator.pid) / copy)
 
 

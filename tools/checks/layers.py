@@ -18,7 +18,7 @@ ALLOWED = {
     "runtime/": "interfaces.hpp net/",
     "process/": "experiment/ net/ process/python/channel.hpp",
     "process/python/": "net/ process/",
-    "store/": f"{ACTOR} experiment/ store/files/",
+    "store/": f"{ACTOR} experiment/ objects/store_client.hpp store/files/",
     "store/files/": "experiment/",
     "scheduler/": f"{ACTOR} experiment/ process/device_claims.hpp",
     "scheduler/autoscaler/": f"{ACTOR} experiment/ net/ process/",
@@ -35,7 +35,8 @@ ALLOWED = {
     "worker/kernels/": "runtime/shared_parameters.hpp",
     "worker/kernels/table/": "worker/kernels/",
     "worker/objectives/": "experiment/ process/ process/python/ worker/kernels/",
-    "trainer/": f"{ACTOR} client/ experiment/ host/ process/ trainer/strategies/ worker/kernels/",
+    "trainer/": f"""{ACTOR} client/ directory/letters.hpp experiment/ host/ process/
+        trainer/strategies/ worker/kernels/""",
     "trainer/optimizers/": "worker/kernels/",
     "trainer/schedules/": "process/python/",
     "trainer/strategies/": "trainer/rewards.hpp worker/kernels/",

@@ -101,7 +101,7 @@ std::string some_of(const std::vector<std::string>& items) {
 bool is_bookkeeping(const std::string& column) {
   const std::string name = lower_case(column);
   return is_one_of(name, {"", "number", "trial", "id", "state", "status", "seconds", "duration",
-                          "error", "parent", "name"}) ||
+                          "error", "name"}) ||
          name.ends_with(" spread") || name.starts_with("datetime_") ||
          name.starts_with("unnamed: ") || contains(name, "_attrs_");
 }
@@ -143,6 +143,11 @@ public:
       }
       trial.set_status(is_one_of(state, {"pruned", "stopped"}) ? pb::Run::STOPPED
                                                                : pb::Run::SUCCEEDED);
+      trial.set_budget(columns.budget ? TRY(table.number(row, *columns.budget)).value_or(0) : 0);
+      // A copy owes its value to its parent's values too.
+      if (columns.parent && !row.cells[*columns.parent].empty()) {
+        trial.clear_values();
+      }
       add(std::move(trial), file, fmt::format("line {}", row.line));
     }
     return conclude(file);
@@ -176,7 +181,10 @@ public:
                          : place < old.values_size() ? old.values(place)
                                                      : NAN);
       }
-      trial.set_status(old.status());
+      trial.set_status(is_finished(old) ? old.status() : pb::Run::STOPPED);
+      if (earlier.run.spec().experiment().tune().budget().name() == tune_.budget().name()) {
+        trial.set_budget(old.budget());
+      }
       add(std::move(trial), earlier.run.id(), fmt::format("trial {}", old.id()));
     }
     return conclude(earlier.run.id());
@@ -189,6 +197,8 @@ private:
     std::vector<std::size_t> names;
     std::vector<std::size_t> metrics;
     std::optional<std::size_t> state;
+    std::optional<std::size_t> budget;
+    std::optional<std::size_t> parent;
   };
 
   /// The header may lie below a title, and is known by a name of the space.
@@ -234,6 +244,10 @@ private:
                       tune_.metric_size() == 1 ? "value" : name}));
     }
     columns.state = find({"state", "status"});
+    columns.parent = find({"parent"});
+    if (const std::string& name = tune_.budget().name(); tune_.has_budget()) {
+      columns.budget = find({name, "params_" + name, "user_attrs_" + name, "config/" + name});
+    }
     std::erase_if(unused, is_bookkeeping);
     if (const auto name = std::ranges::find_if(
             unused, [](const std::string& one) { return one.starts_with("params_"); });
@@ -272,20 +286,36 @@ private:
         by_point_.try_emplace(point_key(trial.point()), rows_.records_size(), 0);
     auto& [index, count] = entry->second;
     pb::TrialRecord& row = first ? *rows_.add_records() : *rows_.mutable_records(index);
-    if (!first && trial.status() == row.status()) {
+    if (tune_.has_budget()) {
+      trial.set_status(trial.budget() < tune_.budget().max() ? pb::Run::STOPPED
+                                                             : pb::Run::SUCCEEDED);
+    }
+    if (!first && trial.status() == row.status() && trial.budget() == row.trial().budget()) {
       ++count;
       for (int i = 0; i < trial.values_size(); ++i) {
         row.mutable_trial()->set_values(
             i, std::lerp(row.trial().values(i), trial.values(i), 1.0 / count));
       }
-    } else if (first || trial.status() == pb::Run::SUCCEEDED) {
+    } else if (first || (tune_.has_budget() ? trial.budget() > row.trial().budget()
+                                            : trial.status() == pb::Run::SUCCEEDED)) {
       count = 1;
       trial.set_source(source);
       trial.set_outside(!is_member_(trial.point()));
-      trial.set_budget(trial.status() == pb::Run::SUCCEEDED ? tune_.budget().max() : 0);
+      if (tune_.has_budget() && (trial.budget() <= 0 || trial.budget() > tune_.budget().max())) {
+        unlike_.push_back(where);
+      }
       trial.outside() ? outside_.push_back(where) : void();
       row.set_status(static_cast<pb::Run::Status>(trial.status()));
       *row.mutable_trial() = std::move(trial);
+    }
+    // With a stage it stands on a rung, and may be promoted. A point with repeats needs a row for
+    // each.
+    if (pb::Trial& kept = *row.mutable_trial();
+        kept.budget() > 0 && tune_.has_budget() && tune_.repeats() == 1) {
+      kept.clear_stages();
+      pb::Stage& stage = *kept.add_stages();
+      stage.set_budget(kept.budget());
+      *stage.mutable_values() = kept.values();
     }
   }
 
@@ -300,6 +330,13 @@ private:
     if (!outside_.empty()) {
       warn(source, "these lie outside the space, so they inform the search but cannot win: " +
                        some_of(std::exchange(outside_, {})));
+    }
+    if (!unlike_.empty()) {
+      warn(source,
+           fmt::format(
+               "these do not say how many {} they trained for, or trained for more than {}, so "
+               "they inform the search but cannot win: {}",
+               tune_.budget().name(), tune_.budget().max(), some_of(std::exchange(unlike_, {}))));
     }
     return std::cmp_less(rows_.records_size(), max_searched)
                ? Result<>()
@@ -321,6 +358,7 @@ private:
   std::size_t taken_ = 0;
   std::vector<std::string> valueless_;
   std::vector<std::string> outside_;
+  std::vector<std::string> unlike_;
 };
 
 }  // namespace

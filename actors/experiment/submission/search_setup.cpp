@@ -281,6 +281,7 @@ Result<> wrap_training(Submission& submission, const yaml::Node& root, const Reg
   Submission checked = submission;
   TRY(complete_training(checked, registry, std::nullopt));
   *spec.mutable_files() = checked.request.spec().files();
+  submission.warnings = checked.warnings;
 
   pb::Job& job = *experiment.mutable_job();
   for (const char* word : {"{troupe}", "trial", "--dir={output_dir}"}) {

@@ -8,6 +8,8 @@
 #include "actors/base/hash.hpp"
 #include "actors/base/policy_file.hpp"
 #include "actors/base/text.hpp"
+#include "actors/experiment/run_record.hpp"
+#include "actors/process/workplace.hpp"
 #include "actors/store/kept_split.hpp"
 #include "actors/trainer/corpus.hpp"
 #include "actors/trainer/learner.hpp"
@@ -42,6 +44,9 @@ public:
       return bad_setting("train.sigma", "is too small for float32; use at least 1e-30");
     }
     TRY(at("train.optimizer", registry_.make<Optimizer>(train_.optimizer())));
+    if (train_.stop().has_steps() && !train_.has_generations()) {
+      train_.set_generations(unlimited_generations);
+    }
     TRY(add_objective());
     TRY(add_strategy());
     TRY(add_corpus());
@@ -60,7 +65,27 @@ public:
   }
 
 private:
+  Result<> survey_objective() {
+    Workplace workplace;
+    const auto furnished = [&]() -> Result<const Workplace*> {
+      pb::WorkerParams params;
+      *params.mutable_experiment() = spec_.experiment();
+      params.set_folder(spec_.folder());
+      TRY(furnish(workplace, params));
+      return &workplace;
+    };
+    const auto objective = TRY(registry_.make<Objective>(train_.objective()));
+    Survey survey =
+        TRY(without_throwing([&] { return objective->survey(spec_.folder(), furnished); }));
+    if (!survey.params.empty()) {
+      train_.mutable_objective()->set_params(std::move(survey.params));
+    }
+    std::ranges::move(survey.warnings, std::back_inserter(submission_.warnings));
+    return {};
+  }
+
   Result<> add_objective() {
+    TRY(at("train.objective", survey_objective()));
     objective_ = TRY(at("train.objective", registry_.make<Objective>(train_.objective())));
     spec_.set_dimension(objective_->dimension());
     if (spec_.dimension() == 0 || spec_.dimension() > max_dimension) {

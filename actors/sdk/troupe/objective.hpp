@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <utility>
 #include "troupe/error.hpp"
 #include "troupe/normalizer.hpp"
 #include "troupe/time.hpp"
@@ -45,6 +46,13 @@ struct Item {
   std::uint64_t revision = 0;
 };
 
+/// What an objective has found out when its run was submitted.
+struct Survey {
+  /// Its params, serialised, with the findings filled in. Empty: they stay as they are.
+  std::string params = {};
+  std::vector<std::string> warnings = {};
+};
+
 /// The function that training maximises. Constructing one is cheap and happens on every node that
 /// needs its description; only workers call `prepare` and what follows it, from one thread.
 class Objective {
@@ -52,6 +60,14 @@ public:
   static constexpr std::string_view kind = "objective";
 
   virtual ~Objective() = default;
+
+  /// Called before all else, and only where the run is submitted, so it may take a while. Asking
+  /// for the workplace runs the experiment's `setup` there.
+  [[nodiscard]] virtual Result<Survey> survey(
+      const Path& /*folder*/,
+      const std::function<Result<const Workplace*>()>& /*workplace*/) const {
+    return Survey();
+  }
 
   [[nodiscard]] virtual std::size_t dimension() const = 0;
   /// Chooses where training starts unless the experiment does; `parameters` arrives as zeros.
@@ -96,7 +112,22 @@ public:
   /// Holds the run's statistics during each evaluation.
   Normalizer& normalizer() { return normalizer_; }
 
+  /// Whether the parameters are being judged rather than trained: in a validation, in `troupe
+  /// evaluate` or in the report.
+  [[nodiscard]] bool validating() const { return validating_; }
+  /// Adds a figure to the evaluation under way, which within `evaluate` is that of `candidate`. The
+  /// run records each figure's mean, and adds up the one that is named "steps".
+  void add_figure(std::string name, double value, std::size_t candidate = 0) {
+    figures_.emplace_back(candidate, Figure{std::move(name), value});
+  }
+
+  // The worker calls these around evaluations.
+  void set_validating(bool validating) { validating_ = validating; }
+  std::vector<std::pair<std::size_t, Figure>> take_figures() { return std::exchange(figures_, {}); }
+
 private:
+  bool validating_ = false;
+  std::vector<std::pair<std::size_t, Figure>> figures_;
   Normalizer normalizer_;
   std::vector<float> candidate_;
 };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include <algorithm>
 #include "actors/base/floats.hpp"
 #include "actors/base/portable_math.hpp"
 #include "actors/worker/kernels/kernels.hpp"
@@ -19,13 +20,31 @@ template <std::size_t count>
 class Averaging : public Optimizer {
 public:
   /// The count as 8 bytes, then the averages as float32.
-  [[nodiscard]] std::string save() const final {
-    std::string state(reinterpret_cast<const char*>(&steps_), sizeof steps_);
-    state.reserve(sizeof steps_ + count * bytes_of(averages_[0]).size());
+  [[nodiscard]] std::vector<std::string_view> state_in_place() const final {
+    std::vector<std::string_view> pieces{{reinterpret_cast<const char*>(&steps_), sizeof steps_}};
     for (const std::vector<float>& values : averages_) {
-      state += bytes_of(values);
+      pieces.push_back(bytes_of(values));
+    }
+    return pieces;
+  }
+
+  [[nodiscard]] std::string save() const final {
+    std::string state;
+    state.reserve(sizeof steps_ + count * bytes_of(averages_[0]).size());
+    for (const std::string_view piece : state_in_place()) {
+      state += piece;
     }
     return state;
+  }
+
+  void step(std::span<float> parameters, std::span<const float> gradient,
+            const StepSize& size) final {
+    step_in_pieces(
+        parameters,
+        [gradient](std::size_t offset, std::span<float> out) {
+          std::ranges::copy(gradient.subspan(offset, out.size()), out.begin());
+        },
+        size);
   }
 
   void restore(std::string_view state) final {
@@ -46,9 +65,26 @@ protected:
     return averages_[index].data();
   }
 
-  std::size_t threads_ = 1;
+  void forget_averages() { averages_ = {}; }
+
+  /// Calls `apply(offset, gradient, block)` for each block of the parameters. A block's gradient is
+  /// used while it is still in the cache.
+  template <class Apply>
+  void for_each_block(std::span<float> parameters, const GradientSource& source,
+                      const Apply& apply) const {
+    in_shares(threads_, parameters, [&](std::size_t offset, std::span<float> share) {
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the source fills it.
+      alignas(64) std::array<float, noise::block_size> gradient;
+      for (std::size_t start = 0; start < share.size(); start += gradient.size()) {
+        const std::size_t size = std::min(gradient.size(), share.size() - start);
+        source(offset + start, std::span(gradient).first(size));
+        apply(offset + start, gradient.data(), share.subspan(start, size));
+      }
+    });
+  }
 
 private:
+  std::size_t threads_ = 1;
   std::uint64_t steps_ = 0;
   std::array<std::vector<float>, count> averages_;
 };
@@ -60,16 +96,20 @@ public:
 
   [[nodiscard]] StepSize base() const override { return {params_.lr()}; }
 
-  void step(std::span<float> parameters, std::span<const float> gradient,
-            const StepSize& size) override {
+  void step_in_pieces(std::span<float> parameters, const GradientSource& source,
+                      const StepSize& size) override {
     count_step();
     const kernels::MomentumStep factors{.rate = static_cast<float>(size.lr),
                                         .momentum = static_cast<float>(params_.momentum()),
                                         .gain = static_cast<float>(1 - params_.momentum())};
-    float* velocity = average(0, parameters.size());
-    in_shares(threads_, parameters, [&](std::size_t offset, std::span<float> share) {
-      kernels::momentum_step(factors, gradient.data() + offset, velocity + offset, share);
-    });
+    // Without momentum the velocity is the gradient itself, and need not be kept.
+    const bool kept = params_.momentum() > 0;
+    kept ? void() : forget_averages();
+    float* velocity = average(0, kept ? parameters.size() : 0);
+    for_each_block(
+        parameters, source, [&](std::size_t offset, float* gradient, std::span<float> block) {
+          kernels::momentum_step(factors, gradient, kept ? velocity + offset : gradient, block);
+        });
   }
 
 private:
@@ -82,8 +122,8 @@ public:
 
   [[nodiscard]] StepSize base() const override { return {params_.lr(), params_.beta1()}; }
 
-  void step(std::span<float> parameters, std::span<const float> gradient,
-            const StepSize& size) override {
+  void step_in_pieces(std::span<float> parameters, const GradientSource& source,
+                      const StepSize& size) override {
     const double beta1 = size.momentum.value_or(params_.beta1());
     const std::uint64_t steps = count_step();
     const double correction = std::sqrt(1 - portable::power(params_.beta2(), steps)) /
@@ -96,9 +136,10 @@ public:
                                     .epsilon = static_cast<float>(params_.epsilon())};
     float* first = average(0, parameters.size());
     float* second = average(1, parameters.size());
-    in_shares(threads_, parameters, [&](std::size_t offset, std::span<float> share) {
-      kernels::adam_step(factors, gradient.data() + offset, first + offset, second + offset, share);
-    });
+    for_each_block(parameters, source,
+                   [&](std::size_t offset, const float* gradient, std::span<float> block) {
+                     kernels::adam_step(factors, gradient, first + offset, second + offset, block);
+                   });
   }
 
 private:

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <optional>
 
@@ -20,11 +19,6 @@ using Params = pb::GradientParams;
 // Regressions and trust regions hold a generation's perturbations as a matrix.
 constexpr std::size_t max_matrix_size = 16'000'000;
 constexpr std::size_t max_regression_rank = 1000;
-
-float saturated(double value) {
-  constexpr auto largest = static_cast<double>(std::numeric_limits<float>::max());
-  return static_cast<float>(std::clamp(value, -largest, largest));
-}
 
 Result<> validate(const Params& params) {
   const bool penalised = params.estimator() == Params::RIDGE || params.estimator() == Params::LASSO;
@@ -64,11 +58,7 @@ public:
 
   [[nodiscard]] Result<> check(std::size_t dimension, std::size_t population) const override {
     const std::size_t directions = population / width();
-    if (population % width() != 0) {
-      return bad_setting("population",
-                         "must be even, as evaluations come in antithetic pairs; try {}",
-                         population + 1);
-    }
+    TRY(antithetic() ? check_pairs(population) : Result<>());
     if (regresses() && directions < 2) {
       return bad_setting("population", "must be at least 4 for a regression over pairs");
     }
@@ -93,7 +83,8 @@ public:
              std::string_view saved) override {
     sigma_ = train.sigma();
     shaping_ = train.shaping();
-    gradient_.resize(center.size());
+    dimension_ = center.size();
+    gradient_.resize(traits().light ? 0 : dimension_);
     pb::GradientState state;
     state.ParseFromArray(saved.data(), static_cast<int>(saved.size()));
     if (params_.scale_by_initial()) {
@@ -122,10 +113,11 @@ public:
     Survivors survivors(generation.rewards, antithetic());
     const double reward = mean_of(survivors.values);
     survivors.shape(shaping_);
+    const GradientSource average = regresses() ? nullptr : monte_carlo(generation, survivors);
     if (regresses()) {
       regress(generation, survivors);
-    } else {
-      average(generation, survivors);
+    } else if (trust_region_) {
+      average(0, gradient_);
     }
     if (trust_region_) {
       trust_region_->step(
@@ -143,7 +135,11 @@ public:
           static_cast<float>(std::max(0.0, 1 - generation.step_size.lr * params_.weight_decay()));
       std::ranges::for_each(center, [kept](float& value) { value *= kept; });
     }
-    generation.optimizer.step(center, gradient_, generation.step_size);
+    if (regresses()) {
+      generation.optimizer.step(center, gradient_, generation.step_size);
+    } else {
+      generation.optimizer.step_in_pieces(center, average, generation.step_size);
+    }
   }
 
   [[nodiscard]] std::string save() const override {
@@ -172,29 +168,25 @@ private:
     return found;
   }
 
-  /// The Monte Carlo estimate.
-  void average(const Generation& generation, const Survivors& survivors) {
-    std::vector<std::size_t> kept(survivors.directions.size());
-    std::iota(kept.begin(), kept.end(), 0);
-    double boost = 1;
-    if (params_.top_directions() > 0 && params_.top_directions() < kept.size()) {
-      std::ranges::stable_sort(kept, std::greater(), [&](std::size_t i) {
-        return std::ranges::max(std::span(survivors.values).subspan(i * width(), width()));
-      });
-      kept.resize(params_.top_directions());
-      // ml-compiler-opt doubles a gradient from selected pairs.
-      boost = antithetic() ? 2 : 1;
-    }
+  [[nodiscard]] GradientSource monte_carlo(const Generation& generation,
+                                           const Survivors& survivors) const {
+    const std::vector<std::size_t> kept = survivors.top(params_.top_directions());
+    // ml-compiler-opt doubles a gradient from selected pairs.
+    const double boost = antithetic() && kept.size() < survivors.directions.size() ? 2 : 1;
     const std::vector<double> rise = rises(survivors);
     const double divisor = static_cast<double>(kept.size()) * sigma_ / boost;
     std::vector<float> weights(generation.rewards.size() / width());
     for (const std::size_t i : kept) {
       weights[survivors.directions[i]] = saturated(rise[i] / divisor);
     }
-    generation.directions.combine(generation.number, weights, gradient_);
-    if (scale_) {
-      std::ranges::transform(gradient_, *scale_, gradient_.begin(), std::multiplies());
-    }
+    return [this, &generation, weights = std::move(weights)](std::size_t offset,
+                                                             std::span<float> out) {
+      generation.directions.combine(generation.number, weights, offset, out);
+      if (scale_) {
+        std::ranges::transform(out, std::span(*scale_).subspan(offset), out.begin(),
+                               std::multiplies());
+      }
+    };
   }
 
   void regress(const Generation& generation, const Survivors& survivors) {
@@ -208,7 +200,7 @@ private:
 
   [[nodiscard]] Matrix perturbations(const Directions& directions, std::uint64_t generation,
                                      std::span<const std::size_t> indices) const {
-    Matrix matrix(indices.size(), gradient_.size());
+    Matrix matrix(indices.size(), dimension_);
     for (std::size_t i = 0; i < indices.size(); ++i) {
       const std::span<double> row = matrix.row(i);
       directions.read(generation, indices[i], row);
@@ -241,6 +233,8 @@ private:
   std::vector<float> initial_;
   std::shared_ptr<const std::vector<float>> scale_;
   std::optional<TrustRegion> trust_region_;
+  std::size_t dimension_ = 0;
+  /// Only for a regression or a trust region.
   std::vector<float> gradient_;
 };
 

@@ -69,13 +69,13 @@ void NoiseDirections::read(std::uint64_t generation, std::size_t index,
 }
 
 void NoiseDirections::combine(std::uint64_t generation, std::span<const float> weights,
-                              std::span<float> out) const {
-  in_shares(threads_, out, [&](std::size_t offset, std::span<float> share) {
+                              std::size_t offset, std::span<float> out) const {
+  in_shares(threads_, out, [&](std::size_t before, std::span<float> share) {
     std::vector<noise::Term> terms(weights.size());
     for (std::size_t start = 0; start < share.size(); start += noise::block_size) {
       for (std::size_t index = 0; index < weights.size(); ++index) {
         terms[index] = noise::block(seed_, Stream::perturbation, generation, index,
-                                    (offset + start) / noise::block_size, weights[index]);
+                                    (offset + before + start) / noise::block_size, weights[index]);
       }
       kernels::sum_terms(terms,
                          share.subspan(start, std::min(noise::block_size, share.size() - start)));

@@ -47,8 +47,9 @@ class Directions {
 public:
   virtual ~Directions() = default;
 
-  /// The sum, over a generation's directions, of each times its weight.
-  virtual void combine(std::uint64_t generation, std::span<const float> weights,
+  /// The sum, over a generation's directions, of each times its weight. It writes the coordinates
+  /// from `offset` on, which starts a block of the noise.
+  virtual void combine(std::uint64_t generation, std::span<const float> weights, std::size_t offset,
                        std::span<float> out) const = 0;
   virtual void read(std::uint64_t generation, std::size_t index, std::span<double> out) const = 0;
 };
@@ -58,7 +59,7 @@ public:
   explicit NoiseDirections(std::uint64_t seed, std::size_t threads = 1)
       : seed_(seed), threads_(threads) {}
 
-  void combine(std::uint64_t generation, std::span<const float> weights,
+  void combine(std::uint64_t generation, std::span<const float> weights, std::size_t offset,
                std::span<float> out) const override;
   void read(std::uint64_t generation, std::size_t index, std::span<double> out) const override;
 

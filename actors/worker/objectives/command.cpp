@@ -4,6 +4,7 @@
 #include <array>
 #include <csignal>
 
+#include <nlohmann/json.hpp>
 #include "actors/base/floats.hpp"
 #include "actors/base/npy.hpp"
 #include "actors/base/policy_file.hpp"
@@ -78,6 +79,7 @@ private:
 
   Result<double> evaluate_with(const pb::Command& command, std::span<const float> x,
                                Placeholders values) {
+    values["validating"] = validating() ? "true" : "false";
     if (const Result<> written = write_inputs(x, values); !written) {
       // This machine's trouble, not the candidate's: another worker may do better.
       return fail(Fault::lost, "{}", written.error().message);
@@ -137,11 +139,31 @@ private:
     if (const auto reward = parse_number(line)) {
       return *reward;
     }
+    if (const auto named = nlohmann::json::parse(line, nullptr, false); named.is_object()) {
+      return take_figures_from(named);
+    }
     return Failure(Error{
         Fault::failed,
         line.empty() ? "the command printed nothing; its last line must be the reward"
                      : fmt::format("the command's last line is not a number: {}", quote(line)),
         program_->crash_report()});
+  }
+
+  /// Returns the reward or the cost among them.
+  Result<double> take_figures_from(const nlohmann::json& named) {
+    const char* key = params_.items().empty() ? "reward" : "cost";
+    for (const auto& [name, value] : named.items()) {
+      if (!value.is_number() && !value.is_boolean()) {
+        return fail("{} in the command's last line is not a number", quote(name));
+      }
+      if (name != key) {
+        add_figure(name,
+                   value.is_boolean() ? static_cast<double>(value == true) : value.get<double>());
+      }
+    }
+    return named.value(key, nlohmann::json()).is_number()
+               ? Result<double>(named[key].get<double>())
+               : fail("the command's last line has no {}", quote(key));
   }
 
   /// A shell reports a child's death by signal as status 128 plus the signal's number.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._functions import remote
     from ._native import spawn
     from ._objects import cancel, get, put, wait
+    from ._policy import Policy
     from ._references import DynamicObjectRefGenerator, ObjectRef, ObjectRefGenerator
     from ._session import init, is_initialized, shutdown
     from ._studies import Results, Study, Trial, tune
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Results", "Run",
-    "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources", "cancel",
+    "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Policy", "Results",
+    "Run", "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources", "cancel",
     "cluster_resources", "exceptions", "get", "get_actor", "get_gpu_ids", "get_runtime_context",
     "init", "is_initialized", "kill", "load", "load_parts", "method", "nodes", "put", "remote",
     "report", "runtime_context", "runtime_env", "save", "shutdown", "spawn", "submit", "tune",
@@ -45,6 +46,7 @@ _HOMES = {
     "_functions": ("remote",),
     "_native": ("spawn",),
     "_objects": ("cancel", "get", "put", "wait"),
+    "_policy": ("Policy",),
     "_references": ("DynamicObjectRefGenerator", "ObjectRef", "ObjectRefGenerator"),
     "_session": ("init", "is_initialized", "shutdown"),
     "_studies": ("Results", "Study", "Trial", "tune"),
@@ -58,8 +60,12 @@ def _find(name: str) -> Any:
     if name == "cloudpickle":
         return importlib.import_module(name)
     # To a program that was written for Ray, `tune` is Ray's library.
-    if name in _RAY_LIBRARIES and (name != "tune" or sys.modules.get("ray") is sys.modules[__name__]):
-        raise AttributeError(f"Troupe has no {name!r}: it has Ray Core, and none of Ray's libraries")
+    if name in _RAY_LIBRARIES and (
+        name != "tune" or sys.modules.get("ray") is sys.modules[__name__]
+    ):
+        raise AttributeError(
+            f"Troupe has no {name!r}: it has Ray Core, and none of Ray's libraries"
+        )
     for home, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)

@@ -17,7 +17,6 @@ import importlib.util
 import inspect
 import json
 import os
-import random
 import shutil
 import sys
 import threading
@@ -25,7 +24,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn
 
-from . import _node, _spare
+from . import _generators, _node, _spare
 from ._channel import Channel, os_text
 from ._spare import Request
 
@@ -75,6 +74,11 @@ class Caller:
         folders = {name: os_text(path) for name, path in call.get("folders", {}).items()}
         folders |= call.get("paths", {})
         takes, first = self.takes, next(iter(self.takes), "")
+        if list(takes) == ["trial"] and "trial" not in values:
+            sys.exit(
+                "troupe: the function takes `trial`, as under Optuna. Here the space is declared "
+                f"apart, and the function takes its values: def f({', '.join(values)})"
+            )
         if len(takes) == 1 and first in _WHOLE and first not in values:
             if takes[first].kind is not inspect.Parameter.VAR_KEYWORD:
                 return {first: values | folders}
@@ -96,9 +100,14 @@ class Caller:
         """Each with whether it is the returned one. A generator yields as it goes."""
         result = self.function(**self.keywords(call))
         if inspect.isgenerator(result):
-            yield from ((one, False) for one in result)
-        else:
-            yield result, True
+            try:
+                while True:
+                    yield next(result), False
+            except StopIteration as end:
+                result = end.value
+            if result is None:
+                return
+        yield result, True
 
     def run(self, call: Mapping[str, Any]) -> int:
         """Returns the exit status that a script would have had."""
@@ -128,56 +137,24 @@ def print_own_part(error: BaseException) -> None:
     traceback.print_exception(type(error), error, trace)
 
 
-@contextlib.contextmanager
-def noting_seeds() -> Iterator[list[object]]:
-    """Python seeds `random` anew in each fork, which must not undo the import's own seed."""
-    seeds: list[object] = []
-    plain = random.seed
-
-    def seed(*given: Any, **named: Any) -> None:
-        seeds.extend(one for one in (*given[:1], named.get("a")) if one is not None)
-        plain(*given, **named)
-
-    vars(random)["seed"] = seed
-    try:
-        yield seeds
-    finally:
-        vars(random)["seed"] = plain
-
-
 class ImportedState:
     """What a fork must renew, to be as if it had just imported the function itself."""
 
-    def __init__(self, function: Any, random_is_seeded: bool) -> None:
-        self.random = random.getstate() if random_is_seeded else None
+    def __init__(self, generators: _generators.Seeding) -> None:
+        self.generators = generators
         # Forks share the position in each file that is open.
         self.positions = {}
         for descriptor in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
                 self.positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
-        self.unseeded: list[Any] = []
-        if numpy := sys.modules.get("numpy.random"):
-            named = getattr(function, "__globals__", {}).values()
-            bits = [one.bit_generator for one in named if isinstance(one, numpy.Generator)]
-            # The system gives 128 bits of entropy, where people choose small seeds.
-            self.unseeded = [
-                one
-                for one in [*bits, numpy.mtrand._rand._bit_generator]
-                if isinstance(entropy := getattr(one._seed_seq, "entropy", 0), int)
-                and entropy >> 64
-            ]
+        generators.settle()
 
     def renew(self) -> None:
-        if self.random:
-            random.setstate(self.random)
+        self.generators.renew()
         for descriptor, position in self.positions.items():
             if descriptor > _spare.CHANNEL:
                 with contextlib.suppress(OSError):
                     os.lseek(descriptor, position, os.SEEK_SET)
-        for bits in self.unseeded:
-            bits.state = type(bits)().state
-        if (torch := sys.modules.get("torch")) and torch.initial_seed() >> 32:
-            torch.default_generator.seed()
 
 
 def obstacle_to_forking(variables_read: set[str]) -> str:
@@ -234,7 +211,7 @@ def serve_in_fork(
     os._exit(status)
 
 
-def load(source: str, name: str) -> tuple[Any, bool]:
+def load(source: str, name: str, generators: _generators.Seeding) -> tuple[Any, bool]:
     """Returns the function, and whether its calls are to share this process."""
     node = _node.channel()
     answer, descriptors = _node.ask(node, "function") if node else ({"error": "it has no node"}, [])
@@ -248,7 +225,8 @@ def load(source: str, name: str) -> tuple[Any, bool]:
         if source == "-":
             from ._pickling import load_function
 
-            return load_function(file, scratch), answer["reuse"]
+            function, generators.known = load_function(file, scratch)
+            return function, answer["reuse"]
     if answer["in_a_copy"]:
         # This call's copy of `files` ends with it, but the modules are to serve later calls too.
         sys.path[0] = shutil.copytree(".", f"{scratch}/files", symlinks=True)
@@ -258,9 +236,9 @@ def load(source: str, name: str) -> tuple[Any, bool]:
 
 def serve(source: str, name: str, arguments: list[str]) -> None:
     keeper = Channel.inherited()
-    with _spare.noting_variables() as read, noting_seeds() as seeds:
-        function, reuse = load(source, name)
-    caller, state = Caller(function, arguments), ImportedState(function, bool(seeds))
+    with _spare.noting_variables() as read, _generators.Seeding() as generators:
+        function, reuse = load(source, name, generators)
+    caller, state = Caller(function, arguments), ImportedState(generators)
     obstacle = obstacle_to_forking(read) if not reuse or read & _OF_ONE_CALL else ""
     first: Request | None = _spare.receive(keeper)
     kept = _spare.set_by_setup(first) if first else []

@@ -58,6 +58,8 @@ def announce() -> None:
 
 def report(step: SupportsInt | None = None, **metrics: SupportsFloat) -> None:
     """Says that training has finished `step`, counted over all restarts, with these results."""
+    if isinstance(step, Mapping):
+        raise TypeError("report takes its metrics as keywords; for a dict, write report(**metrics)")
     # As text, since JSON has no NaN.
     values = [(name, repr(float(value))) for name, value in metrics.items()]
     at = {} if step is None else {"step": max(0, int(step))}

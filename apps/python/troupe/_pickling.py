@@ -5,15 +5,22 @@ The file has a line with that hash, a pickle of the function's surroundings, and
 
 from __future__ import annotations
 
+import contextlib
+import dis
+import functools
 import hashlib
+import importlib
+import json
 import os
 import pickle
+import subprocess
 import sys
+import tempfile
 import types
 from collections.abc import Callable
 from typing import IO, Any
 
-from . import _modules
+from . import _generators, _modules
 
 _VERSION = "{}.{}".format(*sys.version_info)
 
@@ -28,7 +35,8 @@ class _Hashing:
 
 def _names_in(code: types.CodeType) -> set[str]:
     inner = [_names_in(one) for one in code.co_consts if isinstance(one, types.CodeType)]
-    return set(code.co_names).union(*inner)
+    uses = dis.get_instructions(code)
+    return {use.argval for use in uses if use.opname in ("LOAD_GLOBAL", "LOAD_NAME")}.union(*inner)
 
 
 class _Fingerprint(pickle._Pickler):
@@ -88,23 +96,106 @@ class _Fingerprint(pickle._Pickler):
             self.sink.write(type(obj).__name__.encode())
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
+def _own_modules() -> dict[str, str]:
+    """The script's own that it has imported, with their files."""
+    own = tuple(os.path.join(folder, "") for folder in _modules.own_folders())
+    files = {name: vars(one).get("__file__") for name, one in sorted(sys.modules.items()) if one}
+    return {
+        name: file
+        for name, file in files.items()
+        if file and file.startswith(own) and name not in ("__main__", "__mp_main__")
+        and name.partition(".")[0] != __package__
+    }  # fmt: skip
+
+
+def _settings_of(modules: list[str]) -> dict[str, Any]:
+    """Their globals, and their classes' attributes, as `module:name` and `module:Class.name`."""
+    found = {}
+    for module in modules:
+        for name, value in vars(sys.modules[module]).items():
+            if not name.startswith("__") and not isinstance(value, types.ModuleType):
+                found[f"{module}:{name}"] = value
+            if isinstance(value, type) and value.__module__ == module:
+                members = vars(value).items()
+                found |= {f"{module}:{name}.{key}": one for key, one in members if key[0] != "_"}
+    return found
+
+
+def _hashes_of(settings: dict[str, Any]) -> dict[str, str]:
+    hashes = {}
+    for key, value in settings.items():
+        pickler = _Fingerprint()
+        pickler.dump(value)
+        hashes[key] = pickler.sink.digest.hexdigest()
+    return hashes
+
+
+def print_fresh_hashes() -> None:
+    """What `_hashes_when_fresh` runs."""
+    sys.path[:], modules, descriptor = json.load(sys.stdin)
+    for module in modules:
+        with contextlib.suppress(Exception, SystemExit):
+            importlib.import_module(module)
+    imported = [module for module in modules if module in sys.modules]
+    with open(descriptor, "w") as answer:
+        json.dump([imported, _hashes_of(_settings_of(imported))], answer)
+    os._exit(0)
+
+
+def _hashes_when_fresh(modules: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The modules that another process can import, and their settings just after it has."""
+    home = os.path.dirname(os.path.dirname(__file__))
+    code = (
+        f"import sys; sys.path.insert(0, {home!r}); from {__name__} import *; print_fresh_hashes()"
+    )
+    with tempfile.TemporaryFile("w+") as answer:
+        subprocess.run(
+            [sys.executable, "-c", code], input=json.dumps([sys.path, modules, answer.fileno()]).encode(),
+            pass_fds=[answer.fileno()], capture_output=True, check=False,
+        )  # fmt: skip
+        answer.seek(0)
+        imported, hashes = json.loads(answer.read() or "[[], {}]")
+    return imported, hashes
+
+
+def _changed_settings() -> dict[str, Any]:
+    """What the script has set in its own modules, which a trial would lose by importing them."""
+    modules, fresh = _hashes_when_fresh(list(_own_modules()))
+    settings = _settings_of(modules)
+    changed = [key for key, now in _hashes_of(settings).items() if now != fresh.get(key)]
+    # Some differ with each import, such as the time or a generator with no seed.
+    again = _hashes_when_fresh(modules)[1] if fresh.keys() & changed else {}
+    return {key: settings[key] for key in changed if fresh.get(key) == again.get(key)}
+
+
+def _apply_settings(settings: dict[str, Any]) -> None:
+    for key, value in settings.items():
+        module, _, path = key.partition(":")
+        *parents, name = path.split(".")
+        setattr(functools.reduce(getattr, parents, importlib.import_module(module)), name, value)
+
+
+def fingerprint(function: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
+    """With the settings that must go along."""
     pickler = _Fingerprint()
     pickler.dump(function)
-    for name in sorted(sys.modules) if pickler.uses_own_modules else ():
-        file = vars(sys.modules[name]).get("__file__") if sys.modules[name] else None
-        if name not in ("__main__", "__mp_main__") and file and file.startswith(pickler.own):
-            with open(file, "rb") as source:
-                pickler.sink.write(source.read())
-    return pickler.sink.digest.hexdigest()
+    if not pickler.uses_own_modules:
+        return pickler.sink.digest.hexdigest(), {}
+    for file in _own_modules().values():
+        with open(file, "rb") as source:
+            pickler.sink.write(source.read())
+    settings = _changed_settings()
+    pickler.dump(sorted(settings.items()))
+    return pickler.sink.digest.hexdigest(), settings
 
 
 def dump_function(function: Callable[..., Any], file: IO[bytes], *, with_modules: bool) -> None:
     """`with_modules` is for nodes that may not share this disk."""
     import cloudpickle
 
+    digest, settings = fingerprint(function)
     try:
-        pickled = cloudpickle.dumps(function)
+        pickled = cloudpickle.dumps((function, settings, _generators.numpy_generators()))
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"the function, or something that it refers to, cannot be pickled: {error}"
@@ -116,10 +207,11 @@ def dump_function(function: Callable[..., Any], file: IO[bytes], *, with_modules
         "own_path": _modules.own_folders(),
         "modules": _modules.collect({}) if with_modules else {},
     }
-    file.writelines([fingerprint(function).encode(), b"\n", pickle.dumps(surroundings, 4), pickled])
+    file.writelines([digest.encode(), b"\n", pickle.dumps(surroundings, 4), pickled])
 
 
-def load_function(file: IO[bytes], scratch: str) -> Any:
+def load_function(file: IO[bytes], scratch: str) -> tuple[Any, list[tuple[Any, bool]]]:
+    """With the generators that the script had."""
     file.readline()
     surroundings = pickle.load(file)
     if surroundings["version"] != _VERSION:
@@ -133,4 +225,6 @@ def load_function(file: IO[bytes], scratch: str) -> Any:
     copies = [_modules.place_of(scratch, 0, folder) for folder in path]
     here = [copy if os.path.isdir(copy) else folder for copy, folder in zip(copies, path)]
     sys.path[:] = dict.fromkeys([*here, *sys.path])
-    return pickle.load(file)
+    function, settings, generators = pickle.load(file)
+    _apply_settings(settings)
+    return function, generators

@@ -90,8 +90,10 @@ class Results(list[dict[str, Any]]):
         self.best = best and _record_of(best, tune)
         self.best_params = best and best["params"]
         self.best_value = best and best["value"]
-        #: The winner's output folder.
-        self.best_dir = best and os.path.join(status["job"]["output_dir"], str(best["id"]))
+        #: The winner's output folder, unless it comes from `from_` and has not run here.
+        self.best_dir = None
+        if best and ("from" not in best or len(best.get("stages", ())) > 1):
+            self.best_dir = os.path.join(status["job"]["output_dir"], str(best["id"]))
         #: With several metrics, the records that no other beats in all.
         self.pareto = [_record_of(trial, tune) for trial in tune.get("pareto", ())]
         #: With a budget, the stages that led to the winner.
@@ -107,13 +109,14 @@ def _relay(
         encoding="utf-8", errors="replace", pass_fds=[function], start_new_session=True,
     ) as run:  # fmt: skip
         assert run.stdin and run.stderr
-        last = ""
+        last, warns = "", False
         try:
             with contextlib.suppress(BrokenPipeError), run.stdin:
                 run.stdin.write(experiment)
             for last in run.stderr:
-                if verbose or last.startswith("warning:"):
-                    print(last, end="", file=sys.stderr, flush=True)
+                warns = last.startswith("warning:") or (warns and last.startswith((" ", "With ")))
+                if verbose or warns:
+                    print(_in_python_terms(last), end="", file=sys.stderr, flush=True)
         except BaseException:
             run.send_signal(signal.SIGINT)
             run.stderr.read()

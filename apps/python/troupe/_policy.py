@@ -1,0 +1,112 @@
+"""The policies that the `gymnasium` objective trains. They need numpy, and not gymnasium.
+
+A policy's `spaces` has its numbers of `inputs` and `outputs`, and says what they stand for:
+
+    "observations": {"box": size} | {"discrete": [first, count]} | {"parts": [[key, space], ...]}
+    "actions": {"discrete": [first, count]} | {"box": shape, "dtype": name, "low": [], "high": []}
+
+A bound that is infinite is null.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy
+
+_LAYOUT = "gymnasium "
+
+
+def flattener(space: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """Turns an observation into a vector of float32. A discrete one has a 1 in its place."""
+    if "box" in space:
+        return lambda observation: numpy.asarray(observation, "f4").ravel()
+    if "parts" in space:
+        parts = [(key, flattener(part)) for key, part in space["parts"]]
+        return lambda whole: numpy.concatenate([flatten(whole[key]) for key, flatten in parts])
+    first, count = space["discrete"]
+    values = numpy.arange(first, first + count)
+    return lambda observation: (values == observation).astype("f4")
+
+
+def chooser(space: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """Turns outputs into an action. Those from -1 to 1 span a box's range, if it has both ends."""
+    if "discrete" in space:
+        first = space["discrete"][0]
+        return lambda outputs: first + int(outputs.argmax())
+    shape, dtype = space["box"], space["dtype"]
+    low = numpy.array([-numpy.inf if end is None else end for end in space["low"]], dtype)
+    high = numpy.array([numpy.inf if end is None else end for end in space["high"]], dtype)
+    bounded = numpy.isfinite(low) & numpy.isfinite(high)
+    # Environments write the largest float for a bound that they do not have.
+    bounded[bounded] = high[bounded].astype("f8") / 2 - low[bounded].astype("f8") / 2 < 1e30
+    lows, highs = numpy.where(bounded, low, -1), numpy.where(bounded, high, 1)
+    middle, half = (highs / 2 + lows / 2).astype(dtype), (highs / 2 - lows / 2).astype(dtype)
+    return lambda outputs: numpy.minimum(numpy.maximum(middle + half * outputs, low), high).reshape(
+        shape
+    )
+
+
+class Network:
+    """Layers with a ReLU between them. Each has its weights by rows, and then any biases."""
+
+    def __init__(self, description: Mapping[str, Any], parameters: Any) -> None:
+        spaces = description["spaces"]
+        sizes = [spaces["inputs"], *description["hidden"], spaces["outputs"]]
+        self.layers = []
+        for inputs, outputs in zip(sizes, sizes[1:]):
+            weights, parameters = numpy.split(parameters, [inputs * outputs])
+            biases, parameters = numpy.split(parameters, [outputs * description["bias"]])
+            self.layers.append((weights.reshape(outputs, inputs), biases if len(biases) else None))
+
+    def __call__(self, values: Any) -> Any:
+        for depth, (weights, biases) in enumerate(self.layers):
+            # Not a matrix product, whose last bits would depend on the processor.
+            values = numpy.add.reduce(weights * (numpy.maximum(values, 0) if depth else values), 1)
+            if biases is not None:
+                values += biases
+        return values
+
+
+class Policy:
+    """A saved policy, as a function from an observation to an action.
+
+    policy = troupe.Policy("best.npy")
+    observation, reward, ended, cut_short, _ = env.step(policy(observation))
+    """
+
+    def __init__(self, file: str | os.PathLike[str]) -> None:
+        with open(file, "rb") as stream:
+            #: The vector that training has found.
+            self.parameters = numpy.load(stream)
+            note = json.loads(numpy.load(stream).item()) if stream.peek(1) else {}
+        if not note.get("layout", "").startswith(_LAYOUT):
+            raise ValueError(
+                f"{file} does not describe a policy. troupe.Policy takes a file that the `gymnasium` "
+                "objective has saved, as it is; for any other, numpy.load gives the parameters"
+            )
+        description = json.loads(note["layout"][len(_LAYOUT) :])
+        self._inputs = description["spaces"]["inputs"]
+        self._flatten = flattener(description["spaces"]["observations"])
+        self._network = Network(description, self.parameters)
+        self._choose = chooser(description["spaces"]["actions"])
+        seen = note.get(
+            "observations", {"mean": [0] * self._inputs, "deviation": [1] * self._inputs}
+        )
+        self._shift = numpy.array(seen["mean"], "f4")
+        self._factor = numpy.array([1 / one if one > 0 else 0 for one in seen["deviation"]], "f4")
+
+    @classmethod
+    def load(cls, file: str | os.PathLike[str]) -> Policy:
+        return cls(file)
+
+    def __call__(self, observation: Any) -> Any:
+        values = self._flatten(observation)
+        if len(values) != self._inputs:
+            raise ValueError(
+                f"the policy takes one observation of {self._inputs} values, and this has {len(values)}"
+            )
+        return self._choose(self._network((values - self._shift) * self._factor))

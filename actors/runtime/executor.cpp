@@ -16,7 +16,18 @@ namespace {
 // thread whose jobs have been arriving quickly polls this long before it sleeps.
 constexpr Duration poll_time = 200us;
 
+// A yield is a system call, which slows the other thread of a core and notices a job late.
+constexpr int spins_per_yield = 256;
+
 thread_local caf::execution_unit* this_threads_unit = nullptr;
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
 
 class JobQueue {
 public:
@@ -32,7 +43,12 @@ public:
   std::function<void()> pop() {
     const Instant start = Clock::now();
     while (polling_ && !has_jobs_ && Clock::now() - start < poll_time) {
-      std::this_thread::yield();
+      for (int spin = 0; spin < spins_per_yield && !has_jobs_; ++spin) {
+        relax();
+      }
+      if (!has_jobs_) {
+        std::this_thread::yield();
+      }
     }
     std::unique_lock lock(mutex_);
     arrived_.wait(lock, [this] { return !jobs_.empty(); });

@@ -45,13 +45,13 @@ class Figure(NamedTuple):
         )
 
 
-def wait_until(condition: Callable[[], object]) -> float:
+def wait_until(condition: Callable[[], object], pause: float = 0.25) -> float:
     """Returns the seconds that it took."""
     start = time.monotonic()
     while not condition():
         if time.monotonic() - start > 600:
             raise TimeoutError("the cluster has made no progress for ten minutes")
-        time.sleep(0.25)
+        time.sleep(pause)
     return time.monotonic() - start
 
 
@@ -204,7 +204,7 @@ def many_parameters(cluster: Cluster) -> Iterator[Figure]:
     wait_until(lambda: has_made(8))
     before = pace_from(0)
     nodes.append(cluster.add_node("late", 1))
-    seconds = wait_until(both_have_worked)
+    seconds = wait_until(both_have_worked, pause=0.1)
     joined = len(generations())
     wait_until(lambda: has_made(joined + 8))
     copy = 4 * PARAMETERS / 2**20

@@ -197,6 +197,7 @@ def test_list_shows_parts_with_their_defaults(lab):
         "objective",
         "optimizer",
         "pool",
+        "scheduler",
         "searcher",
         "strategy",
     }

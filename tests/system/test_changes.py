@@ -172,7 +172,7 @@ def test_code_that_python_reaches_counts_but_not_its_neighbours(lab, lines, modu
     search(lab, RUN, 1, name="a/test")
     put(lab, {f"a/{edited}": "K = 22", "other/b.py": "B = 1", "plot.py": "B = 1"})
     assert search(lab, RUN, 2, name="a/test")["id"] == "test@2"
-    assert f"because:\n  the file {edited} changed\nStarting" in lab.stderr
+    assert f"because:\n  the file {edited} changed\nWith --accept" in lab.stderr
 
 
 def test_data_that_nothing_names_counts_but_not_what_lies_around_it(lab):
@@ -184,7 +184,7 @@ def test_data_that_nothing_names_counts_but_not_what_lies_around_it(lab):
     assert search(lab, command, 2)["id"] == "test@1", lab.stderr
     lab.write("data/set/val.bin", "2" * 300_000)
     assert search(lab, command, 3)["id"] == "test@2"
-    assert "because:\n  the file data/set/val.bin changed\nStarting" in lab.stderr
+    assert "because:\n  the file data/set/val.bin changed\nWith --accept" in lab.stderr
 
 
 @pytest.mark.parametrize(
@@ -267,7 +267,7 @@ def test_data_and_environments_beside_the_source_are_not_read(lab):
     assert time.monotonic() - began < 30
     put(lab, {"env/b.py": "B = 1", "src/model/a.py": "A = 1"})
     search(lab, command, 2)
-    assert "because:\n  the file src/model/a.py changed\nStarting" in lab.stderr
+    assert "because:\n  the file src/model/a.py changed\nWith --accept" in lab.stderr
 
 
 def test_a_large_folder_of_files_is_named_as_a_whole(lab):

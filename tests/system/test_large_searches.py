@@ -176,7 +176,8 @@ def test_a_coordinator_opens_one_that_the_first_release_stored(lab):
     tune = coordinator.ask("best", "root/searched@1")["tune"]
     assert tune["trials"][:3] == before["status"]["tune"]["trials"]
     assert [trial["params"] for trial in tune["trials"][3:]] == [{"pad": PAD}] * (TRIALS - 3)
-    assert (tune["best"]["id"], tune["run_best"]) == (0, {"trial": 0, "status": "succeeded"})
+    assert tune["best"]["id"] == 0
+    assert tune["run_best"] == {"trial": 0, "status": "succeeded", "value": None, "values": {}}
     assert coordinator.ask("rm", "root/searched@1") == {"removed": "root/searched@1"}
 
 

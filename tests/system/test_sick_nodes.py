@@ -209,7 +209,7 @@ def test_a_node_runs_no_more_than_its_descriptors_allow(lab, coordinator):
     sweep = {"tune": {"space": {"x": {"low": 1, "high": 64, "type": "int"}}}}
     coordinator.submit("test", f"echo {{x}} | tee -a started; {until('go')}", sweep)
     lab.await_lines("started", 13)
-    wait_until(lambda: "descriptors" in coordinator.ask("status", "test")["waiting"], "a reason")
+    wait_until(lambda: "descriptors" in str(coordinator.ask("status", "test")["waiting"]), "why")
     lab.write("go", "")
     coordinator.ask("wait", "test")
     assert [log["attempt"] for log in coordinator.ask("logs", "test")["logs"]] == [1] * 64

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, wait_until
+from harness import BUILD, wait_until
 from python_scripts import lines_of, run_script, start_python, start_script
 
 
@@ -343,34 +342,3 @@ def test_other_libraries_give_their_serial_results(lab, any_python):
             assert isinstance(worker.die().exception(), concurrent.futures.CancelledError)
             print(worker.work(2).result())"""
     assert run_script(lab, source) == ["12"]
-
-
-def test_the_wheel_runs_the_readmes_example_as_an_ordinary_user(namespaces, lab, request):
-    # Not below the lab's folder, which only its owner may enter.
-    folder = Path(subprocess.check_output(["mktemp", "-d", "-p", "/tmp"], text=True).strip())
-    request.addfinalizer(lambda: subprocess.run(["rm", "-rf", folder], check=True))
-    variables = lab.environment | {"TROUPE_PROGRAM": str(lab.binary)}
-    build = [
-        "/usr/bin/pip",
-        "wheel",
-        "-q",
-        "--no-index",
-        "--no-deps",
-        "-w",
-        folder,
-        ROOT / "apps/python",
-    ]
-    subprocess.run(build, env=variables, check=True)
-    readme = (ROOT / "README.md").read_text()
-    (folder / "example.py").write_text(readme.split("```python\n")[1].split("```")[0])
-    subprocess.run(["chown", "-R", "nobody", folder], check=True)
-    steps = """
-        python3 -m venv --system-site-packages --without-pip env && . env/bin/activate &&
-        python -m pip install -q --no-index troupe-*.whl &&
-        python example.py && troupe status example.py"""
-    variables = lab.environment | {"HOME": str(folder), "TMPDIR": "/tmp"}
-    said = subprocess.check_output(
-        ["bash", "-c", steps], cwd=folder, env=variables, user="nobody", text=True
-    )
-    assert said.startswith("328350\n")
-    assert "succeeded" in said

@@ -2,13 +2,12 @@ troupe_library(troupe_inlining inlining COLD USES troupe_kernels troupe_process)
 troupe_library(troupe_reports reports COLD USES troupe_coordinator)
 
 troupe_library(troupe_dashboard dashboard HOT
-  ALONE dashboard/log_pages.cpp dashboard/server.cpp
-  USES troupe_reports prometheus::core)
+  ALONE dashboard/server.cpp
+  USES troupe_reports prometheus::core re2::re2)
 target_link_libraries(troupe_dashboard PRIVATE httplib::httplib)
 # As Debian builds cpp-httplib. They change the layout of its classes.
 set_source_files_properties(dashboard/server.cpp PROPERTIES COMPILE_DEFINITIONS
   "CPPHTTPLIB_BROTLI_SUPPORT;CPPHTTPLIB_OPENSSL_SUPPORT;CPPHTTPLIB_ZLIB_SUPPORT")
-troupe_vectorise(dashboard/log_pages.cpp)
 troupe_embed_files(troupe_dashboard dashboard_assets dashboard/web/* ${CHART_JS})
 
 troupe_library(troupe_commands cli cli/launch COLD USES troupe_dashboard troupe_inlining troupe_tasks)

@@ -60,8 +60,9 @@ public:
     drain.add_option("NODE", node_name_, "As `troupe nodes` lists it")->required();
     drain.add_flag("--undo", undo_, "Give it work again");
     add_record_commands();
-    CLI::App& dashboard = add("dashboard", "Show a folder's runs in a browser",
-                              [this] { return show_dashboard(process_, shown_folder_, http_); });
+    CLI::App& dashboard =
+        add("dashboard", "Show the runs of a folder or of a --coordinator in a browser",
+            [this] { return show_dashboard(process_, endpoint_, shown_folder_, http_); });
     dashboard.add_option("DIR", shown_folder_, "A run's or a coordinator's --dir [troupe-runs]");
     add_http(dashboard, http_, "Where to serve it [127.0.0.1:7471]");
     add_service();
@@ -173,9 +174,12 @@ private:
                                 auto command) -> CLI::App& {
       CLI::App& added =
           add(name, description, [this, command] { return command(process_, endpoint_, record_); });
+      const char* several = is_one_of(name, {"report"})
+                                ? "A run's name or id; or several, to compare them"
+                                : "Names, ids, or patterns such as 'sweep-*'";
       CLI::Option* run =
-          is_one_of(name, {"cancel", "rm"})
-              ? added.add_option("RUN", record_.runs, "Names, ids, or patterns such as 'sweep-*'")
+          is_one_of(name, {"cancel", "rm", "report"})
+              ? added.add_option("RUN", record_.runs, several)
               : added.add_option("RUN", record_.run, "The run's name, or USER/NAME@N");
       run->required(!is_one_of(name, {"status", "actors", "rm"}));
       added.add_option("--dir", record_.folder, "Where an embedded run lives [troupe-runs/NAME]")
@@ -203,8 +207,8 @@ private:
     logs.add_option("-n,--tail", record_.logs.tail, "Only the last N lines of each log")
         ->type_name("N")
         ->check(CLI::Range(0, 1'000'000'000).description(""));
-    add_one("report", "Write a run as one HTML file that needs nothing else", write_report)
-        .add_option("-o,--output", record_.output, "[NAME@N.html]")
+    add_one("report", "Write a run, or a comparison, as one HTML file", write_report)
+        .add_option("-o,--output", record_.output, "[NAME@N.html, or comparison.html]")
         ->type_name("FILE");
     add_one("wait", "Wait for a run to end, and exit as `troupe run` would have", wait_for_run);
     add_one("cancel", "Stop runs; the same `troupe run` resumes one", cancel_runs)
@@ -436,9 +440,8 @@ private:
   }
 
   Process& process_;
-  CLI::App app_{
-      "Troupe trains on threads, processes or a cluster, and gives the same answer on each.",
-      "troupe"};
+  CLI::App app_{"Troupe runs actors, tasks, jobs and searches, on one machine or on a cluster.",
+                "troupe"};
   std::vector<std::string> names_;
   std::function<Result<int>()> command_;
   EndpointOptions endpoint_;
@@ -454,7 +457,7 @@ private:
   RecordOptions record_;
   ServiceOptions service_;
   std::string bundle_ = "troupe-bundle.tar.gz";
-  std::string shown_folder_ = "troupe-runs";
+  std::string shown_folder_;
   HttpOptions http_;
   std::string node_name_;
   bool undo_ = false;

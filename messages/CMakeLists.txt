@@ -1,8 +1,8 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names actors cluster context experiment jobs keeper parts pools python schedules schema sdk service state strategies
-          tensorboard trials tuning wire)
+set(names activity actors cluster context experiment jobs keeper parts pools python schedules schema sdk service state
+          strategies tensorboard trials tuning wire)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM protos PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM names PREPEND ${generated}/messages/ OUTPUT_VARIABLE stems)

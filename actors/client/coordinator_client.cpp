@@ -20,6 +20,7 @@ Result<> note_local_socket(const Path& coordinator_folder, const std::string& na
 }
 
 void CoordinatorClient::use(const caf::actor& reached) {
+  const std::scoped_lock lock(mutex_);
   coordinator_ = caf::actor_cast<Coordinator>(reached);
   client_ = spawn_client(runtime_.services(), reached,
                          [&inbox = inbox_](Event event) { inbox.push(std::move(event)); });

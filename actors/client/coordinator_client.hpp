@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include <mutex>
 #include "actors/client/client.hpp"
 #include "actors/net/cluster_key.hpp"
 #include "actors/runtime/runtime.hpp"
@@ -26,7 +27,7 @@ public:
   /// descriptors of a coordinator, and `connect` fails instead.
   void yield_to_nodes() { yields_to_nodes_ = true; }
 
-  // Each of these three may be called again once the link is down.
+  // Each of these three may be called again once the link is down, even while other threads `call`.
 
   Result<> connect(const Address& address, const ClusterKey& key);
   /// To the coordinator on this machine that keeps its state in `folder`.
@@ -34,7 +35,10 @@ public:
   /// The same, for one in this process.
   void use(const Coordinator& own, const Path& folder);
 
-  [[nodiscard]] const Coordinator& coordinator() const { return coordinator_; }
+  [[nodiscard]] Coordinator coordinator() const {
+    const std::scoped_lock lock(mutex_);
+    return coordinator_;
+  }
   /// The actor that stands for this process on the present link.
   [[nodiscard]] const Client& handle() const { return client_; }
   /// How this process reached the coordinator.
@@ -42,7 +46,7 @@ public:
 
   template <class Reply, class... Request>
   Result<Reply> call(RetryPolicy policy, const Request&... request) {
-    Result<Reply> reply = runtime_.call<Reply>(coordinator_, policy, request...);
+    Result<Reply> reply = runtime_.call<Reply>(coordinator(), policy, request...);
     if (!reply && reply.error().fault == Fault::unreachable) {
       reply.error().message = "no answer from the coordinator: " + reply.error().message;
     }
@@ -67,6 +71,7 @@ private:
 
   Runtime& runtime_;
   Inbox& inbox_;
+  mutable std::mutex mutex_;
   Coordinator coordinator_;
   Client client_;
   pb::Connect link_;

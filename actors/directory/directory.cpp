@@ -59,6 +59,7 @@ void Directory::take_about_actor(HostId from, Parcel& parcel) {
     started->news.set_started(true);
     started->spec.clear_requests();
     started->news.set_host(from);
+    started->last_place = hosts_[from];
     announce(*started);
   } else if (Entry* changed = find(letter.commit().life(), from)) {
     commit(*changed, parcel);
@@ -196,7 +197,7 @@ void Directory::tick() {
     pb::ActorNews& news = ends_[late.key()];
     news.set_actor(late.key());
     *news.mutable_end() = as_trouble({Fault::failed, "it ended long ago, or is another run's"});
-    order_of_ends_.push_back(late.key());
+    forgotten_.emplace_back().set_id(late.key());
     take_about(late.key(), late.mapped().from, late.mapped().parcel);
   }
 }
@@ -269,35 +270,64 @@ void Directory::remove_host(HostId host) {
 
 // ---- Showing them
 
+pb::ActorList::Entry Directory::describe(const Entry& entry) const {
+  constexpr std::size_t longest_reason = 500;
+  pb::ActorList::Entry row;
+  row.set_id(entry.spec.id());
+  row.set_parent(entry.spec.parent());
+  row.set_name(entry.spec.name());
+  row.set_type(entry.spec.type());
+  const auto host = hosts_.find(entry.resides_at.value_or(guest_bit));
+  if (host != hosts_.end() || entry.news.has_end()) {
+    const HostInfo& place = host != hosts_.end() ? host->second : entry.last_place;
+    row.set_node(place.node);
+    row.set_pid(place.pid);
+  }
+  if (entry.news.has_end()) {
+    row.set_state(entry.news.failed() ? "failed" : "ended");
+    row.set_end(entry.news.end().message().substr(0, longest_reason));
+  } else if (entry.news.has_host()) {
+    row.set_state("running");
+  } else {
+    row.set_state(entry.news.started() ? "restarting"
+                                       : (entry.resides_at ? "starting" : "pending"));
+  }
+  row.set_restarts(entry.news.incarnation());
+  row.set_queued(entry.queued);
+  return row;
+}
+
 pb::ActorList Directory::list(ActorId after) const {
   constexpr int page_size = 5000;
   pb::ActorList list;
   for (auto found = actors_.upper_bound(after); found != actors_.end() && !list.more(); ++found) {
-    const Entry& entry = found->second;
-    if (entry.spec.hidden()) {
-      continue;
+    if (!found->second.spec.hidden()) {
+      *list.add_actors() = describe(found->second);
+      list.set_more(list.actors_size() == page_size);
     }
-    pb::ActorList::Entry& row = *list.add_actors();
-    row.set_id(found->first);
-    row.set_name(entry.spec.name());
-    row.set_type(entry.spec.type());
-    if (const auto host = hosts_.find(entry.resides_at.value_or(guest_bit)); host != hosts_.end()) {
-      row.set_node(host->second.node);
-      row.set_pid(host->second.pid);
-    }
-    if (entry.news.has_end()) {
-      row.set_state(entry.news.failed() ? "failed" : "ended");
-    } else if (entry.news.has_host()) {
-      row.set_state("running");
-    } else {
-      row.set_state(entry.news.started() ? "restarting"
-                                         : (entry.resides_at ? "starting" : "pending"));
-    }
-    row.set_restarts(entry.news.incarnation());
-    row.set_queued(entry.queued);
-    list.set_more(list.actors_size() == page_size);
   }
   return list;
+}
+
+void Directory::add_actors_to(pb::Activity& activity) const {
+  constexpr int most_actors = 25'000;
+  const auto add = [&](const auto& make_row) {
+    if (activity.actors_size() < most_actors) {
+      *activity.add_actors() = make_row();
+    } else {
+      activity.set_actors_left_out(activity.actors_left_out() + 1);
+    }
+  };
+  for (const auto& known : actors_) {
+    if (!known.second.spec.hidden()) {
+      add([&] { return describe(known.second); });
+    }
+  }
+  for (auto row = forgotten_.rbegin(); row != forgotten_.rend(); ++row) {
+    if (!row->type().empty()) {
+      add([&] { return *row; });
+    }
+  }
 }
 
 pb::ActorTotals Directory::totals() const {

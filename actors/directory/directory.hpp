@@ -13,6 +13,7 @@
 #include "actors/directory/object_table.hpp"
 #include "actors/directory/wait_graph.hpp"
 #include "actors/directory/worker_table.hpp"
+#include "messages/activity.pb.h"
 
 namespace troupe {
 
@@ -48,9 +49,16 @@ public:
   /// Whether some host may still have an actor.
   [[nodiscard]] bool has_residents() const { return residents_ > 0; }
   [[nodiscard]] pb::ActorList list(ActorId after) const;
+  /// Those that it knows, and the latest that it has forgotten.
+  void add_actors_to(pb::Activity& activity) const;
   [[nodiscard]] pb::ActorTotals totals() const;
 
 private:
+  struct HostInfo {
+    std::string node;
+    std::uint32_t pid = 0;
+  };
+
   struct Entry {
     /// With its latest state.
     pb::ActorSpec spec;
@@ -66,6 +74,8 @@ private:
     WorkerTable::Position position;
     /// From the order to create it until it is known to be destroyed.
     std::optional<HostId> resides_at;
+    /// Where it last took calls.
+    HostInfo last_place;
     /// When it has been restarted for a crash that it may have caused.
     std::vector<Instant> charges;
     std::uint32_t queued = 0;
@@ -90,11 +100,6 @@ private:
     Instant since;
   };
 
-  struct HostInfo {
-    std::string node;
-    std::uint32_t pid = 0;
-  };
-
   void take_about_actor(HostId from, Parcel& parcel);
   void spawn(HostId from, Parcel& parcel);
   /// These three letters may name an actor that the directory has not heard of yet.
@@ -104,6 +109,8 @@ private:
   void find_name(HostId from, const pb::Letter& letter);
   void take_waiting(HostId from, const pb::Waiting& waiting);
   void note_relay(HostId one, HostId other);
+
+  [[nodiscard]] pb::ActorList::Entry describe(const Entry& entry) const;
 
   void greet(HostId host);
   void remove_host(HostId host);
@@ -138,7 +145,8 @@ private:
   std::multimap<ActorId, Early> early_;
   /// How the latest actors to be forgotten had ended.
   std::map<ActorId, pb::ActorNews> ends_;
-  std::deque<ActorId> order_of_ends_;
+  /// The same actors, oldest first. Those that are not to be shown have no type.
+  std::deque<pb::ActorList::Entry> forgotten_;
   /// The hosts that have been written to, and so know of the directory.
   std::map<HostId, HostInfo> hosts_;
   /// Without the workers.

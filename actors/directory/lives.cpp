@@ -253,12 +253,15 @@ void Directory::forget_if_done(ActorId actor) {
   // Its owner may yet ask for its saved state.
   if (Entry* entry = find(actor); entry != nullptr && entry->news.has_end() && !entry->resides_at &&
                                   !entry->owner && !storing_.contains(actor)) {
+    forgotten_.push_back(describe(*entry));
+    if (entry->spec.hidden()) {
+      forgotten_.back().clear_type();
+    }
     ends_[actor] = std::move(entry->news);
-    order_of_ends_.push_back(actor);
     actors_.erase(actor);
   }
-  for (; order_of_ends_.size() > ends_remembered; order_of_ends_.pop_front()) {
-    ends_.erase(order_of_ends_.front());
+  for (; forgotten_.size() > ends_remembered; forgotten_.pop_front()) {
+    ends_.erase(forgotten_.front().id());
   }
 }
 

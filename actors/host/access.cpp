@@ -143,6 +143,16 @@ pb::ActorList HostAccess::python_actors() {
   return python_actors_;
 }
 
+void HostAccess::show_python_activity(pb::Activity activity) {
+  const std::scoped_lock lock(mutex_);
+  python_activity_ = std::move(activity);
+}
+
+pb::Activity HostAccess::python_activity() {
+  const std::scoped_lock lock(mutex_);
+  return python_activity_;
+}
+
 void HostAccess::close() {
   const std::scoped_lock lock(mutex_);
   closed_ = true;

@@ -10,6 +10,7 @@
 
 #include "actors/host/request.hpp"
 #include "actors/host/site.hpp"
+#include "messages/activity.pb.h"
 
 namespace troupe {
 
@@ -115,6 +116,9 @@ public:
   /// They are listed and counted with the directory's own.
   void show_python_actors(pb::ActorList actors);
   pb::ActorList python_actors();
+  /// It is stored with that of the C++ actors.
+  void show_python_activity(pb::Activity activity);
+  pb::Activity python_activity();
 
 private:
   Hold announce(ObjectId object, std::uint64_t size, pb::PeerAddress store, const Holds& inner);
@@ -133,6 +137,7 @@ private:
   PythonListener python_listener_;
   std::vector<std::pair<HostId, Parcel>> python_letters_;
   pb::ActorList python_actors_;
+  pb::Activity python_activity_;
   std::map<std::uint64_t, std::string> deadlocks_;
   std::map<ActorId, std::weak_ptr<Callee>> callees_;
   /// The size at which to look for those that have expired.

@@ -364,7 +364,12 @@ private:
             }};
   }
 
-  void report() {
+  void report(bool at_the_end = false) {
+    if (at_the_end || service_->wants_activity()) {
+      pb::Activity activity = access_->python_activity();
+      directory_->add_actors_to(activity);
+      service_->keep_activity(std::move(activity));
+    }
     service_->report(directory_->totals(), access_->python_actors(), access_->roster().size());
   }
 
@@ -379,7 +384,7 @@ private:
       directory().end_all();
       settle();
     } else if (finishing.ended_all && (overdue || !directory_->has_residents())) {
-      report();
+      report(true);
       if (service_->all_reported()) {
         const auto failure = std::ranges::find_if(
             unheard_, [](const auto& one) { return !one.first || !one.first->heard; });

@@ -1,6 +1,5 @@
 #include "actors/node/device_discovery.hpp"
 
-#include <dlfcn.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -11,65 +10,43 @@
 #include "actors/base/system_files.hpp"
 #include "actors/base/text.hpp"
 #include "actors/experiment/resources.hpp"
+#include "actors/node/nvml.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::string_view google_vendor = "0x1ae0";
 
-/// NVIDIA's management library, which comes with the driver.
-class Nvml {
-public:
-  /// Returns why it cannot be used, or nothing if it can.
-  std::string open() {
-    library_ = ::dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (library_ == nullptr) {
-      return ::dlerror();
-    }
-    const int code = call("nvmlInit_v2");
-    return code == 0 ? "" : fmt::format("nvmlInit gave error {}; try nvidia-smi", code);
+/// Of a GPU or of a slice.
+FoundDevice describe_nvidia(const Nvml& nvml, void* device) {
+  constexpr unsigned size = 96;
+  std::array<char, size + 1> name{};
+  std::array<char, size + 1> uuid{};
+  if (nvml.call("nvmlDeviceGetName", device, name.data(), size) != 0 ||
+      nvml.call("nvmlDeviceGetUUID", device, uuid.data(), size) != 0) {
+    return {};
   }
+  const std::string kind = kind_name(name.data());
+  return {kind.starts_with("nvidia") ? kind : "nvidia-" + kind, uuid.data(), uuid.data()};
+}
 
-  /// Returns 0 on success. An old driver lacks some functions.
-  template <class... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, name));
-    return function == nullptr ? -1 : function(arguments...);
+void add_slices(const Nvml& nvml, void* device, FoundDevice& gpu) {
+  unsigned mode = 0;
+  unsigned pending_mode = 0;
+  unsigned places = 0;
+  gpu.partitioned =
+      nvml.call("nvmlDeviceGetMigMode", device, &mode, &pending_mode) == 0 && mode != 0;
+  if (gpu.partitioned) {
+    nvml.call("nvmlDeviceGetMaxMigDeviceCount", device, &places);
   }
-
-  /// Of a GPU or of a slice.
-  [[nodiscard]] FoundDevice describe(void* device) const {
-    constexpr unsigned size = 96;
-    std::array<char, size + 1> name{};
-    std::array<char, size + 1> uuid{};
-    if (call("nvmlDeviceGetName", device, name.data(), size) != 0 ||
-        call("nvmlDeviceGetUUID", device, uuid.data(), size) != 0) {
-      return {};
-    }
-    const std::string kind = kind_name(name.data());
-    return {kind.starts_with("nvidia") ? kind : "nvidia-" + kind, uuid.data(), uuid.data()};
-  }
-
-  void add_slices(void* device, FoundDevice& gpu) const {
-    unsigned mode = 0;
-    unsigned pending_mode = 0;
-    unsigned places = 0;
-    gpu.partitioned = call("nvmlDeviceGetMigMode", device, &mode, &pending_mode) == 0 && mode != 0;
-    if (gpu.partitioned) {
-      call("nvmlDeviceGetMaxMigDeviceCount", device, &places);
-    }
-    // Any of the places may be empty.
-    for (unsigned place = 0; place < std::min(places, max_devices_per_node); ++place) {
-      if (void* slice = nullptr;
-          call("nvmlDeviceGetMigDeviceHandleByIndex", device, place, &slice) == 0) {
-        gpu.slices.push_back(describe(slice));
-      }
+  // Any of the places may be empty.
+  for (unsigned place = 0; place < std::min(places, max_devices_per_node); ++place) {
+    if (void* slice = nullptr;
+        nvml.call("nvmlDeviceGetMigDeviceHandleByIndex", device, place, &slice) == 0) {
+      gpu.slices.push_back(describe_nvidia(nvml, slice));
     }
   }
-
-private:
-  void* library_ = nullptr;
-};
+}
 
 /// The entries of a folder whose names are `prefix` and a number, in the order of those numbers.
 std::vector<Path> numbered(const Path& folder, const std::string& prefix) {
@@ -117,8 +94,8 @@ std::string tpu_version() {
 }  // namespace
 
 FoundDevices find_nvidia_gpus() {
-  Nvml nvml;
-  if (const std::string trouble = nvml.open(); !trouble.empty()) {
+  const Nvml nvml;
+  if (const std::string& trouble = nvml.trouble(); !trouble.empty()) {
     if (path_exists(system_root() / "dev/nvidiactl")) {
       spdlog::warn("this machine has NVIDIA's driver, but its GPUs cannot be listed: {}", trouble);
     }
@@ -129,11 +106,10 @@ FoundDevices find_nvidia_gpus() {
   FoundDevices found(std::min(count, max_devices_per_node));
   for (unsigned index = 0; index < found.size(); ++index) {
     if (void* device = nullptr; nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &device) == 0) {
-      found[index] = nvml.describe(device);
-      nvml.add_slices(device, found[index]);
+      found[index] = describe_nvidia(nvml, device);
+      add_slices(nvml, device, found[index]);
     }
   }
-  nvml.call("nvmlShutdown");
   return found;
 }
 

@@ -1,4 +1,5 @@
 #include "actors/node/machine_watch.hpp"
+#include "actors/node/use_meter.hpp"
 
 namespace troupe {
 namespace {
@@ -24,6 +25,28 @@ void MachineWatch::check() {
       [this](const Result<pb::NodeHealth>& found) { take_finding(found.value_or(health_)); });
 }
 
+void MachineWatch::measure(const pb::NodeInfo& node, bool idle) {
+  if (measuring_ || (std::exchange(was_idle_, idle) && idle)) {
+    return;
+  }
+  measuring_ = true;
+  measurer_ = measurer_ ? std::move(measurer_) : agent_.make_thread();
+  agent_.offload(
+      *measurer_,
+      [launcher = launcher_, node, idle] {
+        pb::NodeHealth found;
+        *found.mutable_use() = launcher->measure_use(node, idle);
+        return found;
+      },
+      [this, node](const Result<pb::NodeHealth>& found) {
+        measuring_ = false;
+        if (found && differs_visibly(found->use(), health_.use(), node)) {
+          *health_.mutable_use() = found->use();
+          agent_.on_news();
+        }
+      });
+}
+
 void MachineWatch::suspect() {
   suspected_ = true;
   check();
@@ -34,7 +57,8 @@ void MachineWatch::take_finding(const pb::NodeHealth& found) {
   // The free space changes all the time.
   const auto [less, more] = std::minmax({found.disk(), health_.disk()});
   if (found.trouble() != health_.trouble() || more - less > more / 20) {
-    health_ = found;
+    health_.set_trouble(found.trouble());
+    health_.set_disk(found.disk());
     agent_.on_news();
   }
   if (suspected_) {

@@ -4,9 +4,8 @@
 
 namespace troupe {
 
-/// Checks a node's health, and clears what its assignments have left. The disk
-/// may be slow or may hang, so both happen on threads of their own. It lives
-/// inside the node agent.
+/// Checks a node's health and use, and clears what its assignments have left. A disk or a driver
+/// may be slow or may hang, so each happens on a thread of its own. It lives inside the node agent.
 class MachineWatch {
 public:
   static constexpr Duration interval = 2s;
@@ -27,6 +26,8 @@ public:
   [[nodiscard]] const pb::NodeHealth& health() const { return health_; }
   /// Call this once in each interval.
   void check();
+  /// The same, unless nobody can list this node.
+  void measure(const pb::NodeInfo& node, bool idle);
   /// Troupe has failed to start or to run a process here, so the next check is
   /// thorough.
   void suspect();
@@ -44,11 +45,14 @@ private:
   /// the checks.
   std::unique_ptr<Executor> checker_;
   std::unique_ptr<Executor> clearer_;
+  std::unique_ptr<Executor> measurer_;
 
   pb::NodeHealth health_;
   /// Of the check that is under way.
   std::optional<Instant> began_;
   bool suspected_ = false;
+  bool measuring_ = false;
+  bool was_idle_ = true;
   /// How many are under way or waiting.
   int clearings_ = 0;
   Instant last_clearing_;

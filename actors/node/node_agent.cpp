@@ -435,6 +435,11 @@ private:
 
   void keep_up() {
     machine_->check();
+    if (!node_.local()) {
+      machine_->measure(node_, std::ranges::none_of(assignments_, [](const auto& entry) {
+                          return entry.second.running();
+                        }));
+    }
     if (machine_->clearing_is_due()) {
       clear_leftovers();
     }

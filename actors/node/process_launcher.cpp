@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "actors/node/assignment_work.hpp"
+#include "actors/node/use_meter.hpp"
 
 namespace troupe {
 namespace {
@@ -49,6 +50,14 @@ public:
 
   void clear_leftovers(const Path& store, const ArtifactCalls& coordinator) override {
     upkeep_->clear_leftovers(store, coordinator);
+  }
+
+  pb::NodeUse measure_use(const pb::NodeInfo& node, bool idle) override {
+    if (idle) {
+      meter_.reset();
+      return {};
+    }
+    return (meter_ ? *meter_ : meter_.emplace()).measure(node);
   }
 
   std::shared_ptr<LocalAssignment> prepare(pb::StartAssignment plan, const NodeAddresses& where,
@@ -111,6 +120,7 @@ private:
   std::shared_ptr<NodeDirectory> directory_;
   std::shared_ptr<NodeUpkeep> upkeep_ = std::make_shared<NodeUpkeep>(directory_);
   const Registry& registry_;
+  std::optional<UseMeter> meter_;
   std::function<std::unique_ptr<Executor>()> make_thread_;
   std::mutex mutex_;
   std::deque<std::shared_ptr<Slot>> idle_;

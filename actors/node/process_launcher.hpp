@@ -55,6 +55,9 @@ public:
   virtual pb::NodeHealth check_health(bool thorough) = 0;
   virtual void clear_leftovers(const Path& /*store*/, const ArtifactCalls& /*coordinator*/) {}
 
+  /// As UseMeter's, and from one thread only. It lets go of the drivers when the node is `idle`.
+  virtual pb::NodeUse measure_use(const pb::NodeInfo& /*node*/, bool /*idle*/) { return {}; }
+
   /// `wake_agent` asks for the assignment's notes to be reported now.
   virtual std::shared_ptr<LocalAssignment> prepare(pb::StartAssignment plan,
                                                    const NodeAddresses& where,

@@ -29,8 +29,8 @@ std::optional<std::uint64_t> memory_kills_in(const Path& cgroup) {
   return std::nullopt;
 }
 
-/// The processes' memory that the kernel cannot reclaim. `proportional` counts shared pages once,
-/// and is slower.
+}  // namespace
+
 std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) {
   std::uint64_t kibibytes = 0;
   for (const pid_t pid : processes) {
@@ -44,8 +44,6 @@ std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional) 
   }
   return kibibytes << 10;
 }
-
-}  // namespace
 
 Path claim_memory_cgroup() {
   const std::vector<Path> cgroups = own_cgroups("memory");

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <vector>
 #include "actors/base/files.hpp"
 
 namespace troupe {
@@ -16,6 +17,10 @@ std::uint64_t usable_memory();
 /// How many processes of this one's cgroup the kernel has killed for want of memory. Only where no
 /// cgroup counts them is it the whole machine's number, which includes other users' processes.
 std::uint64_t memory_kills_nearby();
+
+/// The processes' memory that the kernel cannot reclaim. `proportional` counts shared pages once,
+/// and is slower.
+std::uint64_t memory_of(const std::vector<pid_t>& processes, bool proportional);
 
 /// What one process uses, without the files and the shared memory that it maps.
 std::uint64_t private_memory_of(pid_t process);

@@ -19,6 +19,8 @@ enum StatField : std::uint8_t {
   stat_parent = 2,
   stat_session = 4,
   stat_flags = 7,
+  /// The first of four: its own ticks as a user and in the kernel, and then its children's.
+  stat_ticks = 12,
   stat_threads = 18,
   stat_start = 20
 };
@@ -83,6 +85,17 @@ std::vector<pid_t> descendants_of(pid_t ancestor) {
     found.insert(found.end(), children.begin(), children.end());
   }
   return found;
+}
+
+double cpu_seconds_of(const std::vector<pid_t>& processes) {
+  double ticks = 0;
+  for (const pid_t process : processes) {
+    const std::vector<std::string> stat = stat_of(process);
+    for (std::size_t field = 0; field < 4 && !stat.empty(); ++field) {
+      ticks += parse_number(stat[stat_ticks + field]).value_or(0);
+    }
+  }
+  return ticks / static_cast<double>(::sysconf(_SC_CLK_TCK));
 }
 
 std::string mark_of_keeper(pid_t keeper) {

@@ -11,6 +11,9 @@ std::vector<pid_t> children_of(pid_t parent);
 /// Parents come before their children.
 std::vector<pid_t> descendants_of(pid_t ancestor);
 
+/// The CPU time of these processes, and of the children that they have waited for.
+double cpu_seconds_of(const std::vector<pid_t>& processes);
+
 /// The NAME=VALUE that a keeper adds to its programs' environments.
 std::string mark_of_keeper(pid_t keeper);
 /// Kills what is left of a dead keeper's tree, and returns once it is gone. That is every process

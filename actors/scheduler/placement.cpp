@@ -64,6 +64,10 @@ std::vector<Token> Placement::set_draining(const std::string& id, bool draining)
 bool Placement::set_health(const std::string& id, const pb::NodeHealth& health) {
   Node& node = nodes_.at(id);
   const bool changed = node.info.trouble() != health.trouble();
+  *node.info.mutable_use() = health.use();
+  if (!changed && (health.disk() == 0 || health.disk() == node.info.disk())) {
+    return false;
+  }
   node.info.set_trouble(health.trouble());
   node.info.set_disk(health.disk() > 0 ? health.disk() : node.info.disk());
   if (node.reserved_by != nullptr) {
@@ -81,6 +85,21 @@ pb::NodeInfo Placement::describe_node(const std::string& id) const {
   info.set_memory_allocated(leased.memory);
   for (int device = 0; device < info.devices_size(); ++device) {
     info.add_devices_allocated(leased.share_of(device) > 0);
+  }
+  std::map<std::string_view, Capacity> by_run;
+  for (const auto& [token, room] : node.grants) {
+    by_run[grants_.at(token).run] += room;
+  }
+  for (const auto& [run, room] : by_run) {
+    pb::Holding& holding = *info.add_holdings();
+    holding.set_run(std::string(run));
+    holding.set_cpus(static_cast<double>(room.cpus) / 1000);
+    holding.set_memory(room.memory);
+    for (int device = 0; device < info.devices_size(); ++device) {
+      if (room.share_of(device) > 0) {
+        holding.add_devices(device);
+      }
+    }
   }
   return info;
 }

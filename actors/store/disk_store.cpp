@@ -190,6 +190,11 @@ public:
     if (!progress.scalars().empty()) {
       TRY(append_metrics(folder, progress.scalars()));
     }
+    if (!progress.activity().empty()) {
+      const Path staged = (folder / activity_file).concat(partial_suffix);
+      TRY(write_file(staged, {progress.activity()}));
+      TRY(rename_file(staged, folder / activity_file));
+    }
     if (!progress.output().empty()) {
       TRY(append_output(folder / "output.log", progress.output()));
     }

@@ -27,11 +27,11 @@ void TaskTable::note_lost(RefId id, ObjectId object) {
 void TaskTable::rebuild(RefId id, Value& value) {
   const TaskPtr task = value.task;
   value.state = Value::State::pending;
-  if (task && task->stage != Task::Stage::done) {
+  if (task && task->stage() != Task::Stage::done) {
     return;
   }
   if (task) {
-    task->stage = Task::Stage::waiting;
+    task->enter(Task::Stage::waiting);
     if (may_retry(*task)) {
       std::ranges::for_each(task->inputs, [this](RefId input) { values_.hold(input); });
       tasks_.emplace(task->id, task);
@@ -40,7 +40,7 @@ void TaskTable::rebuild(RefId id, Value& value) {
       }
       return rebuilding_.push_back(task);
     }
-    task->stage = Task::Stage::done;
+    task->enter(Task::Stage::done);
   }
   const std::string why = task ? task->definition->name + ", which made it, has no retries left"
                                : "it was put or generated, or its task may not run again";
@@ -51,7 +51,7 @@ void TaskTable::rebuild(RefId id, Value& value) {
 /// An actor that runs one call at a time cannot repeat one while a later call waits for its result.
 void TaskTable::abandon_stuck_calls() {
   std::erase_if(repeated_calls_,
-                [](const TaskPtr& call) { return call->stage == Task::Stage::done; });
+                [](const TaskPtr& call) { return call->stage() == Task::Stage::done; });
   for (const TaskPtr& call : repeated_calls_) {
     const auto actor = actors_.find(call->definition->actor);
     if (actor == actors_.end() || !actor->second.started ||
@@ -61,7 +61,7 @@ void TaskTable::abandon_stuck_calls() {
     Process& worker = processes_.at(actor->second.worker);
     if (!worker.tasks.empty() && worker.tasks.front() != call && waits_for(worker, call)) {
       call->cancelled = true;
-      call->stage == Task::Stage::running ? send(worker, {Op::cancel, call->id}) : void();
+      call->stage() == Task::Stage::running ? send(worker, {Op::cancel, call->id}) : void();
       finish(call, {{lost_record(call->definition->name +
                                  " made it, and a later call of that actor waits for it")}});
     }

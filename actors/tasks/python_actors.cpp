@@ -56,7 +56,7 @@ void TaskTable::queue_call(const TaskPtr& call) {
     actor.calls.push_back(call);
   } else {
     std::deque<TaskPtr>& calls = held->second;
-    for (; !calls.empty() && calls.front()->stage != Task::Stage::waiting; calls.pop_front()) {
+    for (; !calls.empty() && calls.front()->stage() != Task::Stage::waiting; calls.pop_front()) {
       actor.calls.push_back(std::move(calls.front()));
     }
     if (calls.empty()) {
@@ -74,7 +74,7 @@ void TaskTable::feed(PythonActor& actor) {
   // A concurrent actor's calls may wait for later ones, so it must be sent them all.
   const std::size_t most = actor.creation->definition->ordered ? most_sent_calls : SIZE_MAX;
   for (; !actor.calls.empty() && worker.tasks.size() < most; actor.calls.pop_front()) {
-    if (actor.calls.front()->stage == Task::Stage::queued) {
+    if (actor.calls.front()->stage() == Task::Stage::queued) {
       run_on(worker, actor.calls.front());
     }
   }
@@ -98,6 +98,7 @@ void TaskTable::note_created(const TaskPtr& creation, const Record& result) {
   if (raised == Raised::unschedulable) {
     found->second.end = error_record(raised, text);
   }
+  found->second.failed = true;
   end_actor(creation->id, "it could not be made: " + text, false);
 }
 
@@ -119,6 +120,7 @@ void TaskTable::end_actor(RefId id, const std::string& why, bool at_once) {
   PythonActor& actor = found->second;
   const TaskPtr creation = actor.creation;
   const Definition& definition = *creation->definition;
+  remember_end(actor, why);
   if (actor.end.empty()) {
     actor.end = error_record(Raised::actor_died, fmt::format("{} has ended: {}",
                                                              the_actor(definition.actor_name.empty()
@@ -164,30 +166,51 @@ void TaskTable::end_children_of(PythonActor& actor) {
   std::ranges::copy(std::exchange(actor.children, {}), std::back_inserter(orphans_));
 }
 
+pb::ActorList::Entry TaskTable::describe(const PythonActor& actor) const {
+  const Task& creation = *actor.creation;
+  pb::ActorList::Entry row;
+  row.set_id(creation.id);
+  row.set_parent(creation.definition->detached ? 0 : creation.ancestor);
+  row.set_python(true);
+  row.set_name(creation.definition->actor_name);
+  row.set_type(creation.definition->name);
+  row.set_restarts(actor.restarts);
+  std::size_t queued = actor.calls.size();
+  if (const auto worker = processes_.find(actor.worker); worker != processes_.end()) {
+    row.set_node(agents_.at(worker->second.host));
+    row.set_pid(worker->second.pid);
+    queued += std::max<std::size_t>(worker->second.tasks.size(), 1) - 1;
+  }
+  row.set_queued(static_cast<std::uint32_t>(queued));
+  const char* beginning = actor.worker == 0 ? "pending" : "starting";
+  row.set_state(actor.started ? "running" : (row.restarts() > 0 ? "restarting" : beginning));
+  return row;
+}
+
 pb::ActorList TaskTable::actors() const {
   pb::ActorList list;
   for (const auto& [id, actor] : actors_) {
-    const Definition& definition = *actor.creation->definition;
     // The directory lists the C++ ones.
-    if (!definition.native.empty() || !actor.end.empty()) {
-      continue;
+    if (actor.creation->definition->native.empty() && actor.end.empty()) {
+      *list.add_actors() = describe(actor);
     }
-    pb::ActorList::Entry& row = *list.add_actors();
-    row.set_id(id);
-    row.set_name(definition.actor_name);
-    row.set_type(definition.name);
-    row.set_restarts(actor.restarts);
-    std::size_t queued = actor.calls.size();
-    if (const auto worker = processes_.find(actor.worker); worker != processes_.end()) {
-      row.set_node(agents_.at(worker->second.host));
-      row.set_pid(worker->second.pid);
-      queued += std::max<std::size_t>(worker->second.tasks.size(), 1) - 1;
-    }
-    row.set_queued(static_cast<std::uint32_t>(queued));
-    const char* beginning = actor.worker == 0 ? "pending" : "starting";
-    row.set_state(actor.started ? "running" : (row.restarts() > 0 ? "restarting" : beginning));
   }
   return list;
+}
+
+void TaskTable::remember_end(const PythonActor& actor, const std::string& why) {
+  constexpr std::size_t longest_reason = 2000;
+  if (actor.creation->definition->native.empty()) {
+    pb::ActorList::Entry row = describe(actor);
+    if (row.pid() == 0) {
+      row.set_node(actor.last_node);
+      row.set_pid(actor.last_pid);
+    }
+    row.set_state(actor.failed ? "failed" : "ended");
+    row.set_queued(0);
+    row.set_end(why.substr(why.size() - std::min(why.size(), longest_reason)));
+    history_.note_ended_actor(std::move(row));
+  }
 }
 
 }  // namespace troupe

@@ -30,6 +30,7 @@ TaskTable::TaskTable(Setup setup)
 void TaskTable::set_time(Instant now) {
   now_ = now;
   shares_.set_time(now);
+  history_.begin_at(now);
 }
 
 void TaskTable::set_nodes(std::vector<NodeOffer> nodes) {
@@ -320,6 +321,10 @@ void TaskTable::remove_process(ProcessNumber number, Loss loss) {
     idle_.erase(process.kind);
   }
   release_grant(process);
+  if (!process.tasks.empty() && loss.kind != Loss::Kind::false_start) {
+    const Task& task = *process.tasks.front();
+    history_.note_try(in_history(process), task, now_, !task.cancelled);
+  }
   process.actor != 0 ? lose_actor(process, loss) : lose_tasks(process, loss);
   if (const auto script = scripts_.find(number);
       script != scripts_.end() && !script->second.ended) {
@@ -434,6 +439,24 @@ std::optional<Result<>> TaskTable::outcome() const {
   }
   const std::string& failure = scripts_.begin()->second.failure;
   return failure.empty() ? Result<>() : fail("{}", failure);
+}
+
+TaskHistory::Worker TaskTable::in_history(const Process& worker) const {
+  const auto agent = agents_.find(worker.host);
+  return {worker.number, agent == agents_.end() ? std::string_view() : agent->second, worker.pid,
+          worker.concurrent};
+}
+
+pb::Activity TaskTable::activity() const {
+  pb::Activity activity;
+  *activity.mutable_actors() = std::move(*actors().mutable_actors());
+  activity.MergeFrom(history_.activity());
+  for (const auto& [number, process] : processes_) {
+    if (!process.tasks.empty()) {
+      history_.add_unfinished(activity, in_history(process), process.tasks);
+    }
+  }
+  return activity;
 }
 
 std::map<std::string, std::size_t> TaskTable::census() const {

@@ -66,7 +66,7 @@ std::string TaskTable::describe_loss(const Task& task, const Process& worker, co
 }
 
 void TaskTable::run_again(const TaskPtr& task) {
-  task->stage = Task::Stage::waiting;
+  task->enter(Task::Stage::waiting);
   if (task->setbacks > 1) {
     const Duration rest = first_rest * (1 << std::min(task->setbacks - 2, 10U));
     resting_.emplace(now_ + std::min(rest, longest_rest), task);
@@ -98,6 +98,8 @@ void TaskTable::lose_tasks(Process& worker, const Loss& loss) {
 bool TaskTable::restart(PythonActor& actor, const Process& worker, Loss loss, bool in_call) {
   const TaskPtr creation = actor.creation;
   actor.worker = 0;
+  actor.last_node = agents_[worker.host];
+  actor.last_pid = worker.pid;
   if (std::exchange(actor.started, false) && now_ - actor.started_at > steady_life) {
     creation->note_progress();
   }
@@ -106,8 +108,9 @@ bool TaskTable::restart(PythonActor& actor, const Process& worker, Loss loss, bo
   }
   // Then it is the call that may have cost the node, and the actor can go on without it.
   loss.kind = in_call && loss.kind == Loss::Kind::node ? Loss::Kind::crash : loss.kind;
-  creation->stage = Task::Stage::waiting;
+  creation->enter(Task::Stage::waiting);
   if (!survives(*creation, worker, loss)) {
+    actor.failed = true;
     end_actor(creation->id, describe_loss(*creation, worker, loss), true);
     return false;
   }
@@ -133,7 +136,7 @@ void TaskTable::lose_actor(Process& worker, const Loss& loss) {
       finish(call, {{actor == nullptr ? error_record(Raised::actor_died, "the actor has ended")
                                       : actor->end}});
     } else if (call->definition->retries != 0 && (waited || survives(*call, worker, loss))) {
-      call->stage = Task::Stage::queued;
+      call->enter(Task::Stage::queued);
       actor->calls.push_front(call);
     } else {
       fail_task(call, Raised::actor_died,

@@ -5,9 +5,11 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "actors/directory/letters.hpp"
 #include "actors/tasks/frames.hpp"
 #include "actors/tasks/share_table.hpp"
+#include "troupe/time.hpp"
 
 namespace troupe {
 
@@ -20,6 +22,26 @@ struct Record {
   Hold stored = {};
 };
 
+enum class TaskStage : std::uint8_t { waiting, queued, running, done };
+
+/// Counts the tasks of all definitions that have one name.
+struct FunctionTally {
+  [[nodiscard]] std::uint64_t at(TaskStage stage) const {
+    return by_stage.at(static_cast<std::size_t>(stage));
+  }
+  std::uint64_t& at(TaskStage stage) { return by_stage.at(static_cast<std::size_t>(stage)); }
+
+  std::int32_t index = 0;
+  std::array<std::uint64_t, 4> by_stage = {};
+  // The rest is as in pb::FunctionActivity.
+  std::uint64_t succeeded = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t cancelled = 0;
+  std::uint64_t tries = 0;
+  Duration time = Duration::zero();
+  std::vector<std::pair<std::string, std::uint64_t>> errors = {};
+};
+
 /// A function, a class or a method, with the options that it is called with.
 struct Definition {
   enum class Kind : std::uint8_t { function, actor, method };
@@ -27,6 +49,7 @@ struct Definition {
   RefId id = 0;
   Kind kind = Kind::function;
   std::string name;
+  FunctionTally* tally = nullptr;
   /// The script whose modules and variables it needs.
   ProcessNumber script = 0;
   Demand demand;
@@ -55,7 +78,7 @@ struct Definition {
 };
 
 struct Task {
-  enum class Stage : std::uint8_t { waiting, queued, running, done };
+  using Stage = TaskStage;
 
   RefId id = 0;
   std::shared_ptr<Definition> definition;
@@ -72,6 +95,8 @@ struct Task {
   RefId ancestor = 0;
   /// Counts all tasks in the order of submission.
   std::uint64_t order = 0;
+  /// When a worker was last sent it.
+  Instant sent;
   std::uint32_t results = 1;
   std::uint32_t dependencies = 0;
   /// How many of those have no value yet.
@@ -85,7 +110,6 @@ struct Task {
   std::uint32_t items = 0;
   /// How many values keep it, to be rebuilt from.
   std::uint32_t heirs = 0;
-  Stage stage = Stage::waiting;
   bool cancelled = false;
   /// It descends from a detached actor, and so outlives its script.
   bool lasting = false;
@@ -96,6 +120,18 @@ struct Task {
     setbacks = 0;
     lost_nodes.clear();
   }
+
+  /// It is `done` until it is submitted.
+  [[nodiscard]] Stage stage() const { return stage_; }
+
+  void enter(Stage next) {
+    definition->tally->at(stage_) -= stage_ == Stage::done ? 0 : 1;
+    definition->tally->at(next) += next == Stage::done ? 0 : 1;
+    stage_ = next;
+  }
+
+private:
+  Stage stage_ = Stage::done;
 };
 
 using TaskPtr = std::shared_ptr<Task>;

@@ -31,7 +31,7 @@ std::uint64_t memory_of(const Grant& grant) {
 }  // namespace
 
 TaskPtr TaskTable::Queue::front() {
-  while (size > 0 && by_depth.begin()->second.front()->stage != Task::Stage::queued) {
+  while (size > 0 && by_depth.begin()->second.front()->stage() != Task::Stage::queued) {
     pop();
   }
   return size == 0 ? nullptr : by_depth.begin()->second.front();
@@ -46,10 +46,10 @@ void TaskTable::Queue::pop() {
 }
 
 void TaskTable::enqueue(const TaskPtr& task, bool first) {
-  if (task->stage == Task::Stage::done) {
+  if (task->stage() == Task::Stage::done) {
     return;
   }
-  task->stage = Task::Stage::queued;
+  task->enter(Task::Stage::queued);
   const Definition& definition = *task->definition;
   if (definition.kind == Definition::Kind::method) {
     return queue_call(task);
@@ -203,6 +203,7 @@ TaskTable::Process& TaskTable::worker_for(const Task& task, Grant grant) {
   worker.kind = std::move(kind);
   if (for_actor) {
     worker.actor = task.id;
+    worker.concurrent = !definition.ordered;
     actors_.at(task.id).worker = worker.number;
   }
   const Json start{{"number", worker.number},
@@ -241,7 +242,8 @@ void TaskTable::run_on(Process& worker, const TaskPtr& task) {
     worker.since = now_;
     worker.name = definition.kind == Definition::Kind::method ? worker.name : definition.name;
   }
-  task->stage = Task::Stage::running;
+  task->enter(Task::Stage::running);
+  task->sent = now_;
   task->worker = worker.number;
   worker.tasks.push_back(task);
 }

@@ -15,6 +15,7 @@ namespace {
 
 constexpr Duration manager_tick = 100ms;
 constexpr Duration between_node_lists = 1s;
+constexpr Duration between_activities = 1s;
 constexpr Duration first_script_limit = 1min;
 /// While a worker has a long queue, its results gather for this long. Waking for each of them would
 /// cost more than the calls do.
@@ -90,6 +91,13 @@ public:
 
   Result<> run() {
     const Instant start = Clock::now();
+    table_.set_time(start);
+    const auto show_activity = [this, began = wall_time()] {
+      pb::Activity activity = table_.activity();
+      activity.set_began(began);
+      host_->show_python_activity(std::move(activity));
+    };
+    Instant next_activity = start + between_activities / 2;
     if (!spec_.local()) {
       follow_nodes();
     }
@@ -103,6 +111,10 @@ public:
         next_tick = Clock::now() + manager_tick;
         table_.tick();
         host_->show_python_actors(table_.actors());
+        if (Clock::now() >= next_activity) {
+          next_activity = Clock::now() + between_activities;
+          show_activity();
+        }
         if (!table_.has_had_script() && Clock::now() - start > first_script_limit) {
           return fail("the script that has started this run did not connect to it");
         }
@@ -110,6 +122,7 @@ public:
       send(table_.settle());
       if (const std::optional<Result<>> outcome = table_.outcome()) {
         host_->show_python_actors({});
+        show_activity();
         return *outcome;
       }
       if (table_.is_streaming()) {

@@ -17,6 +17,7 @@ void TaskTable::define(Process& process, const Frame& frame) {
   const auto definition = std::make_shared<Definition>();
   definition->id = frame.a;
   definition->name = options.at("name");
+  definition->tally = &history_.tally_for(definition->name);
   definition->script = process.script;
   definition->retries = options.value("retries", std::int64_t{0});
   definition->actor = options.value("method_of", RefId{0});
@@ -71,6 +72,7 @@ void TaskTable::submit(Process& process, const Frame& frame) {
     throw std::invalid_argument("a call that takes its own result");
   }
   std::ranges::for_each(task->inputs, [this](RefId input) { values_.hold(input); });
+  task->enter(Task::Stage::waiting);
   task->caller = process.number;
   task->order = ++last_task_;
   const auto actor = actors_.find(process.actor);
@@ -101,10 +103,10 @@ void TaskTable::submit(Process& process, const Frame& frame) {
 }
 
 void TaskTable::await_inputs(const TaskPtr& task) {
-  if (task->stage == Task::Stage::done) {
+  if (task->stage() == Task::Stage::done) {
     return;
   }
-  task->stage = Task::Stage::waiting;
+  task->enter(Task::Stage::waiting);
   for (const RefId input : std::span(task->inputs).first(task->dependencies)) {
     Value& value = *values_.find(input);
     if (value.state == Value::State::freed) {
@@ -121,7 +123,7 @@ void TaskTable::await_inputs(const TaskPtr& task) {
 }
 
 void TaskTable::advance(const TaskPtr& task) {
-  if (task->stage != Task::Stage::waiting) {
+  if (task->stage() != Task::Stage::waiting) {
     return;
   }
   for (const RefId input : std::span(task->inputs).first(task->dependencies)) {
@@ -148,6 +150,9 @@ void TaskTable::take_result(Process& worker, const Frame& frame) {
   if (!task) {
     return;
   }
+  const Raised raised = header_of(records.back().bytes).raised;
+  history_.note_try(in_history(worker), *task, now_,
+                    raised != Raised::nothing && raised != Raised::cancelled);
   const auto actor = actors_.find(worker.actor);
   if (actor != actors_.end() && actor->second.end.empty() && worker.state) {
     keep_state(actor->second, std::exchange(worker.state, std::nullopt));
@@ -186,7 +191,7 @@ void TaskTable::take_item(Process& worker, const Frame& frame) {
 
 bool TaskTable::may_retry(Task& task) const {
   const std::int64_t limit = task.definition->retries;
-  const bool allowed = !task.cancelled && task.stage != Task::Stage::done &&
+  const bool allowed = !task.cancelled && task.stage() != Task::Stage::done &&
                        (limit < 0 || task.retries < limit) &&
                        (task.lasting || !scripts_.at(task.definition->script).ended);
   task.retries += allowed ? 1 : 0;
@@ -200,10 +205,12 @@ void TaskTable::fail_task(const TaskPtr& task, Raised raised, const std::string&
 }
 
 void TaskTable::finish(const TaskPtr& task, std::vector<Record> records) {
-  const Task::Stage stage = std::exchange(task->stage, Task::Stage::done);
+  const Task::Stage stage = task->stage();
   if (stage == Task::Stage::done) {
     return;
   }
+  task->enter(Task::Stage::done);
+  history_.note_end(*task, records.back().bytes);
   const bool one_each = records.size() == task->value_count();
   // An actor that keeps its state would have the call in it twice.
   const auto actor = actors_.find(task->definition->actor);
@@ -309,7 +316,7 @@ void TaskTable::cancel(RefId id, bool force, bool recursive) {
     if (recursive) {
       std::ranges::copy(std::exchange(task->children, {}), std::back_inserter(pending));
     }
-    if (task->stage != Task::Stage::running) {
+    if (task->stage() != Task::Stage::running) {
       fail_task(task, Raised::cancelled, "");
     } else if (Process& worker = processes_.at(task->worker);
                force && worker.actor == 0 && worker.tasks.front() == task) {

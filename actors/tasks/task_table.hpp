@@ -8,6 +8,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "actors/tasks/task_history.hpp"
 #include "actors/tasks/value_table.hpp"
 
 namespace troupe {
@@ -57,6 +58,7 @@ public:
   /// Whether some worker has a long queue, so that its results are worth taking in batches.
   [[nodiscard]] bool is_streaming() const { return streaming_; }
   [[nodiscard]] pb::ActorList actors() const;
+  [[nodiscard]] pb::Activity activity() const;
   [[nodiscard]] std::uint64_t tasks_done() const { return tasks_done_; }
   /// How many things of each kind it remembers. All are 0 once nothing is referred to or idle.
   [[nodiscard]] std::map<std::string, std::size_t> census() const;
@@ -112,6 +114,8 @@ private:
     std::uint32_t limited_calls = 0;
     /// When its first task began, or else when it became idle or was told to end.
     Instant since;
+    /// Its actor runs several calls at once.
+    bool concurrent = false;
     bool blocked = false;
     bool leaving = false;
     /// It has said that it cannot begin.
@@ -157,6 +161,11 @@ private:
     std::deque<TaskPtr> calls;
     /// What its callers get, once it is gone for good.
     std::string end;
+    /// It could not be made, or has crashed once too often.
+    bool failed = false;
+    /// Of the latest process that it has lost.
+    std::string last_node;
+    std::uint32_t last_pid = 0;
   };
 
   struct Group {
@@ -199,6 +208,7 @@ private:
   Value& add_value(Process& process, RefId id);
   void hold(Process& process, RefId id);
   void drop(Process& process, RefId id);
+  [[nodiscard]] TaskHistory::Worker in_history(const Process& worker) const;
 
   // ---- Tasks
   void define(Process& process, const Frame& frame);
@@ -244,6 +254,8 @@ private:
   void keep_state(PythonActor& actor, std::optional<Record> state);
   void end_actor(RefId id, const std::string& why, bool at_once);
   void end_children_of(PythonActor& actor);
+  [[nodiscard]] pb::ActorList::Entry describe(const PythonActor& actor) const;
+  void remember_end(const PythonActor& actor, const std::string& why);
 
   // ---- Setbacks
   void lose_tasks(Process& worker, const Loss& loss);
@@ -280,6 +292,7 @@ private:
   std::function<void(std::string_view)> print_;
   std::function<void(std::uint64_t, Holds)> secure_;
   Instant now_;
+  TaskHistory history_;
   ValueTable values_;
   ShareTable shares_;
   std::map<HostId, pb::PythonMail> mail_;

@@ -32,10 +32,7 @@ Result<int> run_coordinator(Process& process, const EndpointOptions& endpoint,
   const Endpoint opened =
       TRY(open_port(process.coordinator(), CoordinatorKind::standing,
                     {options.listen, options.advertise}, folder, endpoint.key_file));
-  const std::string link = TRY(
-      start_dashboard(process, options.http, coordinator_archive(client, true), &client, folder));
-  // Its runs go on, so no page need wait for their end.
-  process.before_exit(nullptr);
+  const std::string link = TRY(serve_coordinator(process, options.http, client, folder));
   TRY(process.coordinator().open(true));
   keep_local_node(process, folder);
   process.console().print_result(

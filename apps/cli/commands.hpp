@@ -154,11 +154,13 @@ Result<int> remove_runs(Process& process, const EndpointOptions& endpoint,
                         const RecordOptions& options);
 Result<int> write_report(Process& process, const EndpointOptions& endpoint,
                          const RecordOptions& options);
-Result<int> show_dashboard(Process& process, const std::string& folder, HttpOptions options);
-/// If --http asks for one. Returns its link, or "".
-Result<std::string> start_dashboard(Process& process, const HttpOptions& options,
-                                    std::unique_ptr<Archive> archive, CoordinatorClient* client,
-                                    const Path& folder);
+Result<int> show_dashboard(Process& process, const EndpointOptions& endpoint,
+                           const std::string& folder, HttpOptions options);
+/// These two serve one if --http asks for that. The first returns its link, or "".
+Result<std::string> serve_coordinator(Process& process, const HttpOptions& options,
+                                      CoordinatorClient& client, const Path& folder);
+Result<> serve_embedded_run(Process& process, const HttpOptions& options, CoordinatorClient& client,
+                            const Path& folder);
 /// The embedded runs in ./troupe-runs.
 std::unique_ptr<Archive> nearby_runs(Process& process);
 

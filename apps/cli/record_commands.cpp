@@ -17,10 +17,10 @@
 #include "apps/dashboard/report.hpp"
 #include "apps/reports/archive.hpp"
 #include "apps/reports/job_report.hpp"
+#include "apps/reports/rerun_command.hpp"
 #include "apps/reports/run_report.hpp"
 #include "apps/reports/search_report.hpp"
 #include "apps/reports/table.hpp"
-#include "apps/reports/rerun_command.hpp"
 
 namespace troupe {
 namespace {
@@ -111,7 +111,7 @@ Result<int> show_actors(Process& process, const EndpointOptions& endpoint,
                       std::to_string(actor.restarts()), std::to_string(actor.queued())});
     });
     // A run that has ended meanwhile has none.
-    if (!listed && is_active(TRY(records->find(run.id())))) {
+    if (!listed && is_active(TRY(records->find(records->key_of(run))))) {
       return Failure(listed.error());
     }
   }
@@ -208,15 +208,24 @@ Result<int> show_logs(Process& process, const EndpointOptions& endpoint,
 Result<int> write_report(Process& process, const EndpointOptions& endpoint,
                          const RecordOptions& options) {
   Records records(process, endpoint);
-  TRY(records.open(options));
-  const std::string id = TRY(records->find(options.run)).id();
-  const Path file =
-      options.output.empty() ? id.substr(id.rfind('/') + 1) + ".html" : options.output;
-  TRY(write_file(file, {TRY(report_page(Api(records.take(), nullptr, process.registry()), id))}));
+  RecordOptions first = options;
+  first.run = options.runs.front();
+  TRY(records.open(first));
+  std::vector<std::string> ids;
+  std::vector<std::string> keys;
+  for (const std::string& name : options.runs) {
+    const pb::Run run = TRY(records->find(name));
+    ids.push_back(run.id());
+    keys.push_back(records->key_of(run));
+  }
+  const bool one = ids.size() == 1;
+  const std::string stem = one ? ids[0].substr(ids[0].rfind('/') + 1) : "comparison";
+  const Path file = options.output.empty() ? stem + ".html" : options.output;
+  TRY(write_file(file, {TRY(report_page(Api(records.take(), nullptr, process.registry()), keys))}));
   process.console().print_result(
-      {{"id", id}, {"file", std::filesystem::absolute(file).string()}},
-      fmt::format("Wrote {}. It has the run's command, and the ends of its logs.\n",
-                  file.string()));
+      {{"id", ids[0]}, {"ids", ids}, {"file", std::filesystem::absolute(file).string()}},
+      fmt::format("Wrote {}. It has {}, and the ends of {} logs.\n", file.string(),
+                  one ? "the run's command" : "the runs' commands", one ? "its" : "their"));
   return 0;
 }
 

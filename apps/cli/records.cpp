@@ -72,7 +72,7 @@ Result<std::optional<Signal>> Records::follow(pb::Run& run,
     if (const auto signal = process_.inbox().pause(busy.value_or(false) ? 0s : follow_interval)) {
       return signal;
     }
-    const auto latest = busy.and_then([&](bool) { return archive_->find(run.id()); });
+    const auto latest = busy.and_then([&](bool) { return archive_->find(archive_->key_of(run)); });
     if (latest) {
       run = *latest;
     } else if (latest.error().fault != Fault::unreachable) {
@@ -86,17 +86,17 @@ Result<std::optional<Signal>> Records::follow(pb::Run& run,
 Result<std::optional<Signal>> Records::cancel(pb::Run& run) {
   // Somebody may resume the run while the link is down, and that is not what was to be cancelled.
   for (const double submitted = run.submitted(); is_active(run) && run.submitted() == submitted;) {
-    Result<pb::Run> latest = archive_->cancel(run.id());
+    Result<pb::Run> latest = archive_->cancel(archive_->key_of(run));
     if (!latest && latest.error().fault == Fault::bad_input) {
       // It has most likely ended meanwhile.
-      Result<pb::Run> found = archive_->find(run.id());
+      Result<pb::Run> found = archive_->find(archive_->key_of(run));
       latest = found && is_active(*found) ? std::move(latest) : std::move(found);
     }
     while (!latest && latest.error().fault == Fault::unreachable && !is_embedded(run.spec())) {
       if (auto signal = TRY(reconnect())) {
         return signal;
       }
-      latest = archive_->find(run.id());
+      latest = archive_->find(archive_->key_of(run));
     }
     run = TRY(std::move(latest));
   }

@@ -37,8 +37,7 @@ Result<> embed_coordinator(Process& process, CoordinatorClient& client,
                            const pb::RunSpec& spec) {
   const Path folder = folder_for(options, spec);
   TRY(process.become_coordinator(folder, TRY(parse_lease(options.lease))));
-  TRY(start_dashboard(process, options.http, folder_archive({folder}, process.registry()), &client,
-                      folder));
+  TRY(serve_embedded_run(process, options.http, client, folder));
   if (spec.local() || !spec.experiment().has_job()) {
     // Looking for devices can take seconds.
     pb::NodeInfo info = competes_for_this_machine(spec) || spec.experiment().has_actor() ||

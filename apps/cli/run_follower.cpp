@@ -144,8 +144,11 @@ private:
     apply_progress(progress, run_);
     hooks_.on_progress(run_);
     const pb::Experiment& experiment = run_.spec().experiment();
+    // An embedded run first waits for those that it comes after, even if they have all ended.
+    const bool is_over =
+        embedded() && !run_.spec().after().empty() && told_waiting_.empty() && !held_back_;
     if ((progress.queued() || progress.job().has_best()) && !progress.waiting().empty() &&
-        std::exchange(told_waiting_, progress.waiting()) != progress.waiting()) {
+        std::exchange(told_waiting_, progress.waiting()) != progress.waiting() && !is_over) {
       say("waiting: " + progress.waiting());
     }
     if (progress.has_totals() && !options_.scoring && !hooks_.quiet) {

@@ -4,14 +4,15 @@
 
 #include <charconv>
 
+#include "actors/base/hash.hpp"
 #include "actors/base/text.hpp"
 #include "actors/client/coordinator_client.hpp"
-#include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
 #include "actors/tuner/ranking.hpp"
+#include "apps/dashboard/activity.hpp"
 #include "apps/dashboard/log_pages.hpp"
 #include "apps/dashboard/prometheus.hpp"
-#include "apps/dashboard/series.hpp"
+#include "apps/dashboard/run_facts.hpp"
 #include "apps/reports/log_reader.hpp"
 #include "apps/reports/node_report.hpp"
 #include "apps/reports/run_report.hpp"
@@ -20,8 +21,8 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view runs_prefix = "runs/";
-constexpr std::array<std::string_view, 5> parts_of_run{"metrics", "importance", "settings", "logs",
-                                                       "log"};
+constexpr std::array<std::string_view, 7> parts_of_run{
+    "metrics", "importance", "settings", "results", "activity", "logs", "log"};
 
 std::string word_in(const Api::Query& query, const std::string& name) {
   const auto found = query.find(name);
@@ -49,16 +50,17 @@ Result<std::optional<JobId>> job_in(const Api::Query& query) {
   return trial ? std::optional(JobId{.trial = *trial}) : std::nullopt;
 }
 
-/// Variables and set-up lines may hold secrets, and a pod's template both.
-Json public_settings(const pb::Run& run, const Registry& registry) {
-  Json settings = Json::object();
-  for (const auto& [key, value] : list_settings(run.spec().experiment(), registry)) {
-    if (!key.starts_with("env.") && key.find(".env.") == std::string::npos && key != "setup" &&
-        !key.starts_with("pool.params") && key != "tune.run_best" && key != "tune.points") {
-      settings[key] = Json::parse(value, nullptr, false);
+Result<MetricSelection> selection_in(const Api::Query& query) {
+  const std::vector<std::string> trials = split(word_in(query, "trials"), ',');
+  MetricSelection selection{{trials.begin(), trials.end()}};
+  for (const auto& [name, bound] : {std::pair{"from", &selection.from}, {"to", &selection.to}}) {
+    const std::string word = word_in(query, name);
+    *bound = word.empty() ? *bound : parse_number(word).value_or(NAN);
+    if (std::isnan(*bound)) {
+      return bad_input("{} must be a step, not {}", name, quote(word));
     }
   }
-  return settings;
+  return selection;
 }
 
 Result<Json> logs_of(const ArtifactCalls& artifacts, const pb::Run& run, const Api::Query& query) {
@@ -80,6 +82,9 @@ Result<Json> read_log(const ArtifactCalls& artifacts, const pb::Run& run, const 
           TRY(number_in(query, "attempt")).value_or(run.spec().experiment().has_job() ? 1 : 0)),
       static_cast<std::uint32_t>(TRY(number_in(query, "rank")).value_or(0))};
   const RunFile log{artifacts, run.id(), log_path(name)};
+  if (const auto middle = TRY(number_in(query, "around"))) {
+    return log_around(log, *middle);
+  }
   const auto offset = TRY(number_in(query, "offset"));
   const std::string wanted = word_in(query, "find");
   return wanted.empty() ? log_page(log, offset) : search_log(log, wanted, offset.value_or(0));
@@ -92,7 +97,7 @@ Result<std::string> Api::get(const std::string& path, const Query& query) const 
     return json_text(nodes_as_json(TRY(nodes())));
   }
   if (path == "runs") {
-    return list_runs(query.contains("brief")).map(json_text);
+    return list_runs(query).map(json_text);
   }
   if (!path.starts_with(runs_prefix)) {
     return fail(Fault::rejected, "there is no /api/{}", path);
@@ -113,12 +118,19 @@ Result<std::string> Api::post(const std::string& path) const {
   }
   const pb::Run run =
       TRY(find(path.substr(runs_prefix.size(), path.size() - runs_prefix.size() - action.size())));
-  return whole(TRY(archive_->cancel(run.id())));
+  return whole(TRY(archive_->cancel(archive_->key_of(run))));
 }
 
 Result<std::string> Api::whole(pb::Run run) const {
   const Trials trials = TRY(archive_->load(run));
-  return whole_run_as_json(run, trials);
+  return whole_run_as_json(run, trials, with_key(Json::object(), run));
+}
+
+Json Api::with_key(Json json, const pb::Run& run) const {
+  if (const std::string key = archive_->key_of(run); key != run.id()) {
+    json["key"] = key;
+  }
+  return json;
 }
 
 Result<std::string> Api::metrics() const {
@@ -136,24 +148,75 @@ Result<pb::NodeList> Api::nodes() const {
   return client_ == nullptr ? pb::NodeList() : client_->list_nodes();
 }
 
-Result<Json> Api::list_runs(bool brief) const {
-  if (!brief) {
-    return runs_as_json(TRY(archive_->list()));
+Result<Json> Api::list_runs(const Query& query) const {
+  std::vector<pb::Run> runs = TRY(archive_->list());
+  if (!query.contains("brief") && !query.contains("table")) {
+    return runs_as_json(runs);
   }
-  Json runs = Json::array();
-  for (const pb::Run& run : TRY(archive_->list())) {
-    runs.push_back(run_in_brief(run));
+  Json rows = Json::array();
+  for (const pb::Run& run : runs) {
+    rows.push_back(with_key(run_in_brief(run), run));
   }
-  return Json{{"runs", std::move(runs)}};
+  Json table{{"runs", std::move(rows)}};
+  if (query.contains("table")) {
+    add_facts(table, std::move(runs));
+  }
+  return table;
+}
+
+void Api::add_facts(Json& table, std::vector<pb::Run> runs) const {
+  Json shared = Json::object();
+  Json& rows = table["runs"];
+  const std::scoped_lock lock(facts_mutex_);
+  const auto earlier = std::exchange(facts_, {});
+  std::vector<std::shared_ptr<const Json>> all;
+  // For each setting: a value of it, and how many runs have that.
+  std::map<std::string, std::pair<Json, std::size_t>> agreement;
+  for (pb::Run& run : runs) {
+    // As JSON, since Protobuf serialises a record's maps in any order.
+    const std::uint64_t record = fingerprint(json_text(run_as_json(run)));
+    const auto known = earlier.find(record);
+    if (known == earlier.end()) {
+      // A search that cannot be read, as it was removed just now, has no results.
+      const Trials trials =
+          is_search(run.spec()) ? archive_->load(run).value_or(Trials()) : Trials();
+      Json facts = settings_of(run, registry_);
+      facts["results"] = results_of(run, trials);
+      all.push_back(std::make_shared<Json>(std::move(facts)));
+    } else {
+      all.push_back(known->second);
+    }
+    facts_[record] = all.back();
+    for (const auto& setting : all.back()->at("settings").items()) {
+      auto& [value, count] = agreement.try_emplace(setting.key(), setting.value(), 0).first->second;
+      count += value == setting.value() ? 1 : 0;
+    }
+  }
+  for (std::size_t row = 0; row < all.size(); ++row) {
+    rows[row]["results"] = all[row]->at("results");
+    Json& settings = rows[row]["settings"] = Json::object();
+    for (const auto& setting : all[row]->at("settings").items()) {
+      if (agreement.at(setting.key()).second < all.size()) {
+        settings[setting.key()] = setting.value();
+      } else if (row == 0) {
+        shared[setting.key()] = setting.value();
+      }
+    }
+  }
+  table["shared_settings"] = std::move(shared);
 }
 
 Result<Json> Api::part_of(pb::Run run, const std::string& part, const Query& query) const {
   const ArtifactCalls artifacts = archive_->files_of(run);
   if (part == "metrics") {
-    const std::vector<std::string> trials = split(word_in(query, "trials"), ',');
-    return Json{{"series", TRY(trials.empty() ? series_of_run(artifacts, run)
-                                              : series_of_trials(artifacts, run,
-                                                                 {trials.begin(), trials.end()}))}};
+    return Json{{"series", TRY(series_.read(artifacts, run, TRY(selection_in(query))))}};
+  }
+  if (part == "activity") {
+    return activity_of(artifacts, run);
+  }
+  if (part == "results") {
+    const Trials trials = TRY(archive_->load(run));
+    return Json{{"results", results_of(run, trials)}};
   }
   if (part == "importance") {
     const Trials trials = TRY(archive_->load(run));
@@ -165,7 +228,7 @@ Result<Json> Api::part_of(pb::Run run, const std::string& part, const Query& que
   }
   if (part == "settings") {
     TRY(archive_->complete(run));
-    return Json{{"settings", public_settings(run, registry_)}};
+    return settings_of(run, registry_);
   }
   return part == "logs" ? logs_of(artifacts, run, query) : read_log(artifacts, run, query);
 }

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include <mutex>
+#include "apps/dashboard/series.hpp"
 #include "apps/reports/archive.hpp"
 #include "apps/reports/console.hpp"
 
@@ -27,13 +29,20 @@ private:
   [[nodiscard]] Result<pb::Run> find(const std::string& name) const;
   [[nodiscard]] Result<std::string> whole(pb::Run run) const;
   [[nodiscard]] Result<pb::NodeList> nodes() const;
-  [[nodiscard]] Result<Json> list_runs(bool brief) const;
+  [[nodiscard]] Result<Json> list_runs(const Query& query) const;
+  [[nodiscard]] Json with_key(Json json, const pb::Run& run) const;
+  /// Adds each run's results and settings. A setting in which all agree is given once.
+  void add_facts(Json& table, std::vector<pb::Run> runs) const;
   [[nodiscard]] Result<Json> part_of(pb::Run run, const std::string& part,
                                      const Query& query) const;
 
   std::unique_ptr<Archive> archive_;
   CoordinatorClient* client_;
   const Registry& registry_;
+  mutable SeriesReader series_;
+  /// The facts of each run in the latest table, by a fingerprint of its record.
+  mutable std::map<std::uint64_t, std::shared_ptr<const Json>> facts_;
+  mutable std::mutex facts_mutex_;
 };
 
 }  // namespace troupe

@@ -3,181 +3,140 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdint>
-#include <map>
-
-#include "actors/base/csv.hpp"
-#include "actors/base/text.hpp"
-#include "actors/experiment/scalar_rows.hpp"
-#include "actors/experiment/sweep.hpp"
+#include <atomic>
 
 namespace troupe {
-namespace {
 
-constexpr std::size_t most_points = 800;
+struct SeriesReader::Kept {
+  explicit Kept(MetricScan empty) : scan(std::move(empty)) {}
 
-using TakeLine = std::function<void(std::string_view)>;
-
-void take_whole_lines(std::string_view text, const TakeLine& take) {
-  for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;
-       text.remove_prefix(end + 1)) {
-    take(text.substr(0, end));
-  }
-}
-
-Result<> read_all_lines(const RunFile& file, const TakeLine& take) {
-  for (std::uint64_t offset = 0, size = file.size(); offset < size;) {
-    const pb::Chunk chunk = TRY(file.read(offset));
-    take_whole_lines(chunk.data(), take);
-    const std::size_t whole = chunk.data().rfind('\n') + 1;
-    offset = whole == 0 ? size : offset + whole;
-  }
-  return {};
-}
-
-/// Those of evenly spaced blocks, the first and the last included.
-Result<> read_some_lines(const RunFile& file, std::uint64_t block, const TakeLine& take) {
-  const std::uint64_t size = file.size();
-  if (size <= most_points * block) {
-    return read_all_lines(file, take);
-  }
-  for (std::uint64_t i = 0; i < most_points; ++i) {
-    const pb::Chunk chunk = TRY(file.read((size - block) * i / (most_points - 1), block));
-    const std::string_view text = chunk.data();
-    take_whole_lines(text.substr(i == 0 ? 0 : text.find('\n') + 1), take);
-  }
-  return {};
-}
-
-struct Series {
-  /// A step that is not beyond the last means that training went back there.
-  void add(double step, double value) {
-    while (!points.empty() && points.back().first >= step) {
-      points.pop_back();
-    }
-    points.emplace_back(step, value);
-  }
-
-  void thin() {
-    if (const std::size_t count = points.size(); count > most_points) {
-      for (std::size_t i = 0; i < most_points; ++i) {
-        points[i] = points[(count - 1) * i / (most_points - 1)];
-      }
-      points.resize(most_points);
-    }
-  }
-
-  std::vector<std::pair<double, double>> points;
+  std::mutex mutex;
+  MetricScan scan;
+  std::atomic<std::size_t> points = 0;
+  std::uint64_t last_use = 0;
 };
 
-/// By trial, which may be "", and name.
-using Collection = std::map<std::pair<std::string, std::string>, Series>;
+namespace {
 
-Json collection_as_json(Collection collection) {
-  Json list = Json::array();
-  for (auto& [key, series] : collection) {
-    series.thin();
-    Json steps = Json::array();
-    Json values = Json::array();
-    for (const auto& [step, value] : series.points) {
-      steps.push_back(step);
-      values.push_back(value);
+using ChartPoints = std::vector<MetricCurve::Point>;
+
+Json series_as_json(const std::string& trial, const std::string& name, const ChartPoints& points,
+                    bool with_times) {
+  const Json number = Json::parse(trial, nullptr, false);
+  const Json word = trial.empty() ? Json() : Json(trial);
+  const auto list_of = [&](double MetricCurve::Point::* field) {
+    Json list = Json::array();
+    for (const MetricCurve::Point& point : points) {
+      list.push_back(point.*field);
     }
-    const Json number = Json::parse(key.first, nullptr, false);
-    list.push_back({{"name", key.second},
-                    {"trial", number.is_number()  ? number
-                              : key.first.empty() ? Json()
-                                                  : Json(key.first)},
-                    {"steps", std::move(steps)},
-                    {"values", std::move(values)}});
+    return list;
+  };
+  Json series{{"name", name},
+              {"trial", number.is_number() ? number : word},
+              {"steps", list_of(&MetricCurve::Point::step)},
+              {"values", list_of(&MetricCurve::Point::value)}};
+  if (with_times) {
+    series["times"] = list_of(&MetricCurve::Point::time);
   }
-  return list;
-}
-
-/// For a file with the step in its first column, and a series in each other.
-Result<> collect_columns(const RunFile& file, Collection& collection) {
-  std::vector<std::string> names;
-  return read_some_lines(file, 384, [&](std::string_view line) {
-    const std::vector<std::string> fields = csv_cells(line);
-    const auto step = parse_number(fields.front());
-    names = names.empty() ? fields : names;
-    for (std::size_t i = 1; step && i < std::min(names.size(), fields.size()); ++i) {
-      if (const auto value = parse_number(fields[i])) {
-        collection[{"", names[i]}].add(*step, *value);
-      }
+  if (std::ranges::any_of(points, [](const MetricCurve::Point& point) { return point.weight > 1; })) {
+    series["means"] = list_of(&MetricCurve::Point::mean);
+  }
+  for (const MetricCurve::Point& point : points) {
+    if (!std::isfinite(point.value)) {
+      series["not_finite"] = std::isnan(point.value) ? "NaN" : "infinite";
     }
-  });
-}
-
-void collect_row(std::string_view line, Collection& collection) {
-  if (const std::optional<pb::Scalar> row = scalar_in_row(line); row && row->has_step()) {
-    collection[{row->has_trial() ? JobId::of(*row).name() : "", row->name()}].add(row->step(),
-                                                                                  row->value());
   }
+  return series;
 }
 
-/// Ranks mostly report alike, and a chart for each would swamp the page.
-void keep_lowest_rank(Collection& collection) {
-  std::uint32_t lowest = UINT32_MAX;
-  for (const auto& [key, series] : collection) {
-    lowest = std::min(lowest, rank_in_name(key.second));
-  }
-  std::erase_if(collection,
-                [lowest](const auto& entry) { return rank_in_name(entry.first.second) > lowest; });
-}
-
-void add_throughput(Collection& collection) {
+/// From the totals of both, at the steps that both have kept.
+ChartPoints throughput(const ChartPoints& seconds, const ChartPoints& evaluations) {
   constexpr std::size_t most_rates = 200;
-  const auto& seconds = collection[{"", "seconds"}].points;
-  const auto& evaluations = collection[{"", "evaluations"}].points;
-  const std::size_t count = std::min(seconds.size(), evaluations.size());
-  const std::size_t stride = 1 + count / most_rates;
-  for (std::size_t i = stride; i < count; i += stride) {
-    if (const double time = seconds[i].second - seconds[i - stride].second; time > 0) {
-      collection[{"", "evaluations_per_second"}].add(
-          seconds[i].first, (evaluations[i].second - evaluations[i - stride].second) / time);
+  const std::size_t stride = 1 + seconds.size() / most_rates;
+  ChartPoints rates;
+  std::optional<std::pair<double, double>> before;
+  for (std::size_t i = 0; i < seconds.size(); i += stride) {
+    const double step = seconds[i].step;
+    const double total = seconds[i].value;
+    const auto count = std::ranges::lower_bound(evaluations, step, {}, &MetricCurve::Point::step);
+    if (count == evaluations.end() || count->step != step) {
+      continue;
+    }
+    if (before && total > before->first) {
+      rates.push_back({step, 0, (count->value - before->second) / (total - before->first)});
+    }
+    before.emplace(total, count->value);
+  }
+  return rates;
+}
+
+void add_series(Json& list, const MetricScan& scan, bool with_times) {
+  for (const auto& [job, trial] : scan.trials()) {
+    const auto add = [&, &its_job = job](const std::string& name, const ChartPoints& points) {
+      points.empty() ? void() : list.push_back(series_as_json(its_job, name, points, with_times));
+    };
+    for (const auto& [name, curve] : trial.curves) {
+      add(name, curve.for_chart());
+    }
+    if (!with_times && trial.curves.contains("seconds") && trial.curves.contains("evaluations")) {
+      add("evaluations_per_second", throughput(trial.curves.at("seconds").for_chart(),
+                                               trial.curves.at("evaluations").for_chart()));
     }
   }
 }
 
 }  // namespace
 
-Result<Json> series_of_run(const ArtifactCalls& artifacts, const pb::Run& run) {
-  Collection collection;
-  // Around `train`, the winner is a training run in its output folder.
-  const std::string folder =
-      run.spec().experiment().has_job() && run.spec().experiment().has_train()
-          ? "output/best/train@1/"
-          : "";
-  const RunFile file{artifacts, run.id(), folder + "metrics.csv"};
-  if (!run.spec().experiment().has_train()) {
-    TRY(read_some_lines(file, 1024, [&](std::string_view line) {
-      if (line.starts_with(',') || line.starts_with("best,")) {
-        collect_row(line, collection);
-      }
-    }));
-    keep_lowest_rank(collection);
-  } else {
-    TRY(collect_columns(file, collection));
-    TRY(collect_columns({artifacts, run.id(), folder + "validation.csv"}, collection));
-    add_throughput(collection);
-    std::erase_if(collection, [](const auto& entry) {
-      return entry.second.points.empty() || entry.first.second == "time";
-    });
+std::shared_ptr<SeriesReader::Kept> SeriesReader::scan_for(const Key& key,
+                                                           MetricScan::Layout layout) {
+  constexpr std::size_t most_scans = 256;
+  constexpr std::size_t most_points = 2'000'000;
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Kept>& slot = scans_[key];
+  if (!slot) {
+    slot = std::make_shared<Kept>(MetricScan(layout, std::get<MetricSelection>(key)));
   }
-  return collection_as_json(std::move(collection));
+  std::shared_ptr<Kept> wanted = slot;
+  wanted->last_use = ++uses_;
+  std::size_t points = 0;
+  for (const auto& [other, kept] : scans_) {
+    points += kept->points;
+  }
+  while (scans_.size() > 1 && (scans_.size() > most_scans || points > most_points)) {
+    const auto oldest = std::ranges::min_element(
+        scans_, {}, [](const auto& entry) { return entry.second->last_use; });
+    points -= std::min<std::size_t>(points, oldest->second->points);
+    scans_.erase(oldest);
+  }
+  return wanted;
 }
 
-Result<Json> series_of_trials(const ArtifactCalls& artifacts, const pb::Run& run,
-                              const std::set<std::string, std::less<>>& trials) {
-  Collection collection;
-  TRY(read_all_lines({artifacts, run.id(), "metrics.csv"}, [&](std::string_view line) {
-    if (trials.contains(line.substr(0, line.find(',')))) {
-      collect_row(line, collection);
-    }
-  }));
-  keep_lowest_rank(collection);
-  return collection_as_json(std::move(collection));
+Result<Json> SeriesReader::read(const ArtifactCalls& artifacts, const pb::Run& run,
+                                const MetricSelection& selection) {
+  const pb::Experiment& experiment = run.spec().experiment();
+  const bool of_training = experiment.has_train() && selection.trials.empty();
+  // Around `train`, the winner is a training run in its output folder.
+  const std::string folder = of_training && experiment.has_job() ? "output/best/train@1/" : "";
+  std::vector paths{folder + "metrics.csv"};
+  if (of_training) {
+    paths.push_back(folder + "validation.csv");
+  }
+  Json list = Json::array();
+  for (const std::string& path : paths) {
+    const auto kept =
+        scan_for({run.folder(), run.submitted(), path, selection},
+                 of_training ? MetricScan::Layout::columns : MetricScan::Layout::rows);
+    const std::scoped_lock lock(kept->mutex);
+    TRY(kept->scan.catch_up({artifacts, run.id(), path}));
+    kept->points = kept->scan.points();
+    add_series(list, kept->scan, !of_training);
+  }
+  // Both of a training's files have this, and the first has it for every generation.
+  const auto is_steps = [](const Json& series) { return series["name"] == "steps"; };
+  if (of_training && std::count_if(list.begin(), list.end(), is_steps) > 1) {
+    list.erase(std::find_if(list.rbegin(), list.rend(), is_steps).base() - 1);
+  }
+  return list;
 }
 
 }  // namespace troupe

@@ -18,6 +18,8 @@
 #include "actors/net/descriptors.hpp"
 #include "apps/dashboard/api.hpp"
 #include "apps/dashboard/assets.hpp"
+#include "apps/dashboard/audience.hpp"
+#include "apps/dashboard/report.hpp"
 #include "troupe/time.hpp"
 
 namespace troupe {
@@ -82,31 +84,55 @@ int http_status(Fault fault) {
   }
 }
 
-/// Who is there when the process is about to end.
-struct Audience {
-  void linger() const {
-    constexpr Duration page_pause = 2500ms;
-    constexpr Duration one_refresh = 500ms;
-    const Instant start = Clock::now();
-    const auto waits = [&] {
-      const Instant last = last_look.load();
-      return answering > 0 || Clock::now() - last < (last < start ? page_pause : one_refresh);
-    };
-    for (bool more = waits(); more && Clock::now() - start < 2 * page_pause;) {
-      more = waits();
-      // Once more, for the last answer to be written.
-      std::this_thread::sleep_for(50ms);
-    }
+/// What those who have the token can ask for.
+struct Routes {
+  [[nodiscard]] Result<std::string> answer(const Request& request, bool reads) const {
+    audience->begin_answer();
+    Result<std::string> body = without_throwing([&] { return choose(request, reads); });
+    audience->end_answer();
+    return body;
   }
 
-  std::atomic<int> answering = 0;
-  std::atomic<Instant> last_look = Clock::now() - 1h;
+  [[nodiscard]] Result<std::string> choose(const Request& request, bool reads) const {
+    constexpr std::string_view prefix = "/api/";
+    if (reads && request.path == "/metrics") {
+      return api->metrics();
+    }
+    if (!request.path.starts_with(prefix)) {
+      return fail(Fault::rejected, "there is no {}", quote(request.path));
+    }
+    const std::string path = request.path.substr(prefix.size());
+    if (path == "end") {
+      return json_text(about_the_end(request.get_param_value("page"), reads));
+    }
+    if (path == "report" && reads) {
+      std::vector<std::string> keys;
+      for (std::size_t i = 0; i < request.get_param_value_count("run"); ++i) {
+        keys.push_back(request.get_param_value("run", i));
+      }
+      return json_text({{"page", TRY(report_page(*api, keys))}});
+    }
+    return reads ? api->get(path, request.params) : api->post(path);
+  }
+
+  /// A page waits with GET, and leaves with POST.
+  [[nodiscard]] Json about_the_end(const std::string& page, bool waits) const {
+    if (afterwards.empty()) {
+      return {{"ends", false}};
+    }
+    waits ? void() : audience->leave(page);
+    return {{"ends", true}, {"ended", waits && audience->await_end(page)}, {"command", afterwards}};
+  }
+
+  std::shared_ptr<const Api> api;
+  std::shared_ptr<Audience> audience;
+  std::string afterwards;
 };
 
 class AccessGuard {
 public:
-  AccessGuard(std::shared_ptr<const Api> api, std::string token, std::set<std::string> hosts)
-      : api_(std::move(api)), token_(std::move(token)), hosts_(std::move(hosts)) {}
+  AccessGuard(Routes routes, std::string token, std::set<std::string> hosts)
+      : routes_(std::move(routes)), token_(std::move(token)), hosts_(std::move(hosts)) {}
 
   void answer(const Request& request, Response& response) const {
     const std::string host = request.get_header_value("Host");
@@ -134,7 +160,7 @@ public:
       response.set_header("WWW-Authenticate", "Bearer");
       refuse(response, 401,
              "this needs the token of dashboard.token, as `Authorization: Bearer TOKEN`");
-    } else if (auto body = without_throwing([&] { return route(request, reads); })) {
+    } else if (auto body = routes_.answer(request, reads)) {
       reply(response, 200, std::move(*body),
             request.path == "/metrics" ? "text/plain; version=0.0.4" : "application/json");
     } else {
@@ -152,20 +178,7 @@ private:
     return given.size() == token_.size() &&
            ::CRYPTO_memcmp(given.data(), token_.data(), given.size()) == 0;
   }
-
-  [[nodiscard]] Result<std::string> route(const Request& request, bool reads) const {
-    constexpr std::string_view prefix = "/api/";
-    if (reads && request.path == "/metrics") {
-      return api_->metrics();
-    }
-    if (!request.path.starts_with(prefix)) {
-      return fail(Fault::rejected, "there is no {}", quote(request.path));
-    }
-    const std::string path = request.path.substr(prefix.size());
-    return reads ? api_->get(path, request.params) : api_->post(path);
-  }
-
-  std::shared_ptr<const Api> api_;
+  Routes routes_;
   std::string token_;
   std::set<std::string> hosts_;
 };
@@ -191,8 +204,7 @@ private:
   std::atomic<std::size_t> open_ = 0;
 };
 
-void configure(httplib::Server& server, AccessGuard guard,
-               const std::shared_ptr<Audience>& audience) {
+void configure(httplib::Server& server, AccessGuard guard) {
   // The library's default would let a second server take the same port.
   server.set_socket_options([](int socket) {
     const int on = 1;
@@ -208,20 +220,15 @@ void configure(httplib::Server& server, AccessGuard guard,
                               {"Cache-Control", "no-store"}});
   // Before any body is read, since no route takes one.
   server.set_pre_routing_handler(
-      [guard = std::move(guard), audience](const Request& request, Response& response) {
+      [guard = std::move(guard)](const Request& request, Response& response) {
         if (request.ranges.empty()) {
-          ++audience->answering;
           const Instant began = Clock::now();
-          guard.answer(request, response);
-          if (response.status == 200 && request.has_header("Referer")) {
-            audience->last_look = Clock::now();
-          }
-          // Each of the server's threads would otherwise keep the memory of its largest answer,
+          guard.answer(request, response);  // Each of the server's threads would otherwise keep the
+                                            // memory of its largest answer,
           // which is tens of MiB for a large search.
-          if (Clock::now() - began > slow_answer) {
+          if (Clock::now() - began > slow_answer && request.path != "/api/end") {
             std::ignore = ::malloc_trim(0);
           }
-          --audience->answering;
         } else {
           response.status = 416;
         }
@@ -232,7 +239,7 @@ void configure(httplib::Server& server, AccessGuard guard,
 }  // namespace
 
 Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
-                                  const Path& folder) {
+                                  const Path& folder, const std::string& afterwards) {
   Address address = TRY(http_address(options.address));
   const std::string token = TRY(token_in(folder));
   std::set<std::string> hosts{"localhost", lower_case(host_name()), lower_case(address.host)};
@@ -241,7 +248,7 @@ Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOpti
   }
   const auto server = std::make_shared<httplib::Server>();
   const auto audience = std::make_shared<Audience>();
-  configure(*server, AccessGuard(std::move(api), token, std::move(hosts)), audience);
+  configure(*server, AccessGuard({std::move(api), audience, afterwards}, token, std::move(hosts)));
   const int port = address.port == 0
                        ? server->bind_to_any_port(address.host)
                        : (server->bind_to_port(address.host, address.port) ? address.port : -1);

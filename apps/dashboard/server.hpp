@@ -20,13 +20,14 @@ struct HttpOptions {
 struct Dashboard {
   /// It holds the token.
   std::string link;
-  /// Waits a few seconds at most, so that a page that is open sees how things ended.
+  /// Waits until the pages that are open have seen how things ended.
   std::function<void()> linger;
 };
 
 /// Serves until the process ends, on threads of its own. The token is kept in `folder`, if that can
-/// be written.
+/// be written. If the process ends with its run, `afterwards` is the command that shows the run
+/// then.
 Result<Dashboard> serve_dashboard(std::shared_ptr<const Api> api, const HttpOptions& options,
-                                  const Path& folder);
+                                  const Path& folder, const std::string& afterwards);
 
 }  // namespace troupe

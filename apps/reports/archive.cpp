@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -13,6 +12,7 @@
 #include "actors/client/coordinator_client.hpp"
 #include "actors/experiment/run_record.hpp"
 #include "actors/store/artifact_files.hpp"
+#include "actors/store/checkpoints.hpp"
 #include "actors/store/files/folder.hpp"
 #include "actors/store/run_folders.hpp"
 #include "actors/store/run_store.hpp"
@@ -97,36 +97,75 @@ private:
   bool own_;
 };
 
+std::vector<Path> stores_at(const Path& folder) {
+  std::vector<Path> stores;
+  for (const char* pattern : {"state.db", "*/state.db", "../state.db"}) {
+    for (const std::string& file :
+         stores.empty() ? matching_files(folder, pattern) : std::vector<std::string>()) {
+      stores.push_back((folder / file).lexically_normal().parent_path());
+    }
+  }
+  return stores;
+}
+
+/// A run's record is stored when it begins and when it ends. This adds what a run that was cut off
+/// had stored since, in its checkpoint or in the rows of its trials.
+Result<> add_stored_progress(RunStore& store, pb::Run& run) {
+  if (!run.spec().experiment().has_job()) {
+    if (const auto checkpoint = peek_at_checkpoint(run.folder());
+        checkpoint && checkpoint->has_totals()) {
+      *run.mutable_train()->mutable_totals() = checkpoint->totals();
+    }
+    return {};
+  }
+  pb::ListTrials request;
+  request.set_run(run.id());
+  request.set_whole(!run.spec().experiment().has_tune());
+  std::string statuses;
+  TRY(for_each_trial(std::bind_front(&RunStore::list_trials, &store), request,
+                     [&](const pb::TrialRecord& row) {
+                       const bool cut_off = row.status() == pb::Run::RUNNING;
+                       statuses += static_cast<char>(cut_off ? pb::Run::INTERRUPTED : row.status());
+                       if (request.whole()) {
+                         *run.mutable_job()->mutable_context() = row.context();
+                         run.mutable_job()->set_restarts(row.restarts());
+                       }
+                     }));
+  count_statuses(statuses, *run.mutable_job());
+  return {};
+}
+
 class FolderArchive final : public Archive {
 public:
-  FolderArchive(std::vector<Path> stores, const Registry& registry,
-                std::vector<pb::Run> others = {})
-      : stores_(std::move(stores)), registry_(registry), others_(std::move(others)) {}
+  FolderArchive(std::vector<Path> stores, const Registry& registry)
+      : stores_(std::move(stores)), registry_(registry) {}
+  /// It looks for the stores at `root` each time.
+  FolderArchive(Path root, const Registry& registry, std::vector<pb::Run> others)
+      : root_(std::move(root)), registry_(registry), others_(std::move(others)) {}
 
-  Result<std::vector<pb::Run>> list() override {
-    std::vector<pb::Run> runs = others_;
-    for (const Path& store : stores_) {
-      std::ranges::move(read_summaries(store), std::back_inserter(runs));
-    }
-    std::ranges::sort(runs, std::greater(), &pb::Run::submitted);
-    return runs;
+  Result<std::vector<pb::Run>> list() override { return runs_in(stores()); }
+
+  [[nodiscard]] std::string key_of(const pb::Run& run) const override {
+    const Path store = store_of(run);
+    const bool has_neighbours = root_ ? store.parent_path() == *root_ : stores_.size() > 1;
+    return has_neighbours ? fmt::format("{}/{}", store.filename().string(), run.id()) : run.id();
   }
 
   Result<pb::Run> find(const std::string& name) override {
-    std::vector<std::string> names;
-    std::vector<pb::Run> runs = TRY(list());
-    std::erase_if(runs, [&](const pb::Run& run) {
-      return folders_.contains(run.id()) && folders_.at(run.id()) != run.folder();
+    std::vector<Path> stores = this->stores();
+    // A key names its store, so the others need not be read.
+    const auto named = std::ranges::find_if(stores, [&](const Path& store) {
+      return name.starts_with(store.filename().string() + '/');
     });
+    std::vector<pb::Run> runs = runs_in(named == stores.end() ? stores : std::vector{*named});
+    std::vector<std::string> names;
     for (pb::Run& run : runs) {
       if (run.id() == name && std::ranges::count(runs, name, &pb::Run::id) > 1) {
         return bad_input("several folders hold a run {}; choose one, as with --dir {}", name,
                          shell_word(store_of(run).string()));
       }
-      if (run.id() == name || names.emplace_back(run.spec().experiment().name()) == name) {
-        if (std::ranges::count(runs, run.id(), &pb::Run::id) > 1) {
-          folders_[run.id()] = run.folder();
-        }
+      if (run.id() == name || key_of(run) == name ||
+          names.emplace_back(run.spec().experiment().name()) == name) {
         return std::move(run);
       }
     }
@@ -146,8 +185,8 @@ public:
     const pb::Run whole =
         TRY(in_database(run, [&](RunStore& store) { return store.list(request); })).runs(0);
     *run.mutable_spec() = whole.spec();
-    if (run.has_train()) {
-      *run.mutable_train() = whole.train();
+    if (!whole.train().items().empty()) {
+      *run.mutable_train()->mutable_items() = whole.train().items();
     }
     return {};
   }
@@ -170,7 +209,7 @@ public:
     TRY(write_file(cancel_request_of(run), {}));
     while (is_active(run)) {
       std::this_thread::sleep_for(50ms);
-      run = TRY(find(run.id()));
+      run = TRY(find(key_of(run)));
     }
     return run;
   }
@@ -198,6 +237,17 @@ public:
   }
 
 private:
+  [[nodiscard]] std::vector<Path> stores() const { return root_ ? stores_at(*root_) : stores_; }
+
+  [[nodiscard]] std::vector<pb::Run> runs_in(const std::vector<Path>& stores) const {
+    std::vector<pb::Run> runs = others_;
+    for (const Path& store : stores) {
+      std::ranges::move(read_summaries(store), std::back_inserter(runs));
+    }
+    std::ranges::sort(runs, std::greater(), &pb::Run::submitted);
+    return runs;
+  }
+
   /// The database is held only for the call, so that a run or a coordinator can start again.
   template <class Read>
   std::invoke_result_t<Read, RunStore&> in_database(const pb::Run& run, const Read& read) {
@@ -206,13 +256,12 @@ private:
   }
 
   std::mutex database_mutex_;
+  std::optional<Path> root_;
   std::vector<Path> stores_;
   std::set<Path> removed_from_;
   const Registry& registry_;
   /// Of a standing coordinator that has stopped.
   std::vector<pb::Run> others_;
-  /// Copied folders can hold one id twice. Once a name has led to one of those, the id means that.
-  std::map<std::string, std::string> folders_;
 };
 
 }  // namespace
@@ -236,32 +285,31 @@ std::unique_ptr<Archive> coordinator_archive(CoordinatorClient& client, bool own
 }
 
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry) {
-  const Path folder = std::filesystem::weakly_canonical(std::filesystem::absolute(given));
-  std::vector<Path> stores;
-  for (const char* pattern : {"state.db", "*/state.db", "../state.db"}) {
-    for (const std::string& file :
-         stores.empty() ? matching_files(folder, pattern) : std::vector<std::string>()) {
-      stores.push_back((folder / file).lexically_normal().parent_path());
-    }
+  const Path folder =
+      normal_folder(std::filesystem::weakly_canonical(std::filesystem::absolute(given)));
+  if (path_exists(folder) && !std::filesystem::is_directory(folder)) {
+    return bad_input("{} is no folder; name a run's or a coordinator's --dir", given.string());
   }
-  if (stores.empty()) {
-    return bad_input("{} holds no runs; start one, or name a run's or a coordinator's --dir",
-                     given.string());
-  }
+  const std::vector<Path> stores = stores_at(folder);
   std::vector<pb::Run> standing;
   if (stores.size() == 1 && path_exists(stores.front() / "runs")) {
-    const auto store = TRY(open_disk_store(
-        stores.front(), registry, "a running coordinator has a dashboard of its own: --http"));
+    const auto store = TRY(
+        open_disk_store(stores.front(), registry,
+                        "to watch a running coordinator, use --coordinator, or its own --http"));
     standing = TRY(store->with_repairs([](RunStore& runs) {
       return all_pages([&](const pb::ListRuns& request) { return runs.list(request); });
     }));
     std::erase_if(standing, [](const pb::Run& run) { return is_embedded(run.spec()); });
     for (pb::Run& run : standing) {
       run.set_folder(TRY(run_folder(stores.front(), run.id())));
-      run.set_status(is_active(run) ? pb::Run::INTERRUPTED : run.status());
+      if (is_active(run) || run.status() == pb::Run::INTERRUPTED) {
+        run.set_status(pb::Run::INTERRUPTED);
+        run.clear_waiting();
+        TRY(add_stored_progress(*store, run));
+      }
     }
   }
-  return std::make_unique<FolderArchive>(std::move(stores), registry, std::move(standing));
+  return std::make_unique<FolderArchive>(folder, registry, std::move(standing));
 }
 
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry) {

@@ -22,6 +22,8 @@ public:
   virtual Result<std::vector<pb::Run>> list() = 0;
   /// A brief record. A name means the user's latest run of that name.
   virtual Result<pb::Run> find(const std::string& name) = 0;
+  /// A name for `find` that means this run alone. Several folders may hold the same id.
+  [[nodiscard]] virtual std::string key_of(const pb::Run& run) const { return run.id(); }
   /// Replaces a brief record with the whole one.
   virtual Result<> complete(pb::Run& run) = 0;
   virtual TrialPages trials_of(const pb::Run& run) = 0;
@@ -42,7 +44,8 @@ TrialPages trials_at(CoordinatorClient& client);
 
 /// If the coordinator is this process's `own`, files are read without troubling it.
 std::unique_ptr<Archive> coordinator_archive(CoordinatorClient& client, bool own = false);
-/// `given` may be a store, a folder of stores, or one run's folder within a store.
+/// `given` may be a store, a folder of stores, or one run's folder within a store. Stores that come
+/// to be there later count too.
 Result<std::unique_ptr<Archive>> archive_in(const Path& given, const Registry& registry);
 std::unique_ptr<Archive> folder_archive(std::vector<Path> stores, const Registry& registry);
 

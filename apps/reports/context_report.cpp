@@ -29,6 +29,13 @@ Json action_as_json(Record::Action action) {
   return action == Record::NONE ? Json() : Json(lower_case(Record::Action_Name(action)));
 }
 
+/// What followed from an attempt. Nothing did from the last one of a run that was stopped.
+Record::Action action_after(const Record& record, const pb::Run& run) {
+  const bool is_last = &record == &*run.job().context().history().rbegin();
+  const bool goes_on = is_active(run) || !is_last || record.action() == Record::ABORT;
+  return goes_on ? record.action() : Record::NONE;
+}
+
 Json members_as_json(const Record& record) {
   Json members = Json::array();
   for (const pb::Member& member : record.members()) {
@@ -38,7 +45,7 @@ Json members_as_json(const Record& record) {
   return members;
 }
 
-Json attempt_as_json(const Record& record) {
+Json attempt_as_json(const Record& record, const pb::Run& run) {
   const auto when = [](bool known, const auto& value) { return known ? Json(value) : Json(); };
   const bool ended = record.ended() > 0;
   return {{"attempt", record.attempt()},
@@ -47,7 +54,7 @@ Json attempt_as_json(const Record& record) {
           {"ended", when(ended, record.ended())},
           {"step", when(record.has_step(), record.step())},
           {"reason", when(ended, reason_of(record))},
-          {"action", action_as_json(record.action())},
+          {"action", action_as_json(action_after(record, run))},
           {"rank", when(record.has_rank(), record.rank())},
           {"node", when(record.has_rank(), record.node())},
           {"exit_code", when(record.has_exit_code(), record.exit_code())},
@@ -55,19 +62,20 @@ Json attempt_as_json(const Record& record) {
           {"seconds_lost", record.seconds_lost()}};
 }
 
-std::string history_table(const pb::JobContext& context) {
+std::string history_table(const pb::Run& run) {
   std::vector<std::vector<std::string>> rows{
       {"ATTEMPT", "NODES", "TIME", "STEP", "ENDED", "LOST", "THEN", ""}};
-  for (const Record& record : context.history()) {
+  for (const Record& record : run.job().context().history()) {
     const bool ended = record.ended() > 0;
+    const Record::Action action = action_after(record, run);
     rows.push_back({std::to_string(record.attempt()), std::to_string(record.members_size()),
                     ended ? format_seconds(record.ended() - record.started()) : "",
                     record.has_step() ? std::to_string(record.step()) : "",
                     ended ? replace_all(reason_of(record), "_", " ") : "",
                     record.seconds_lost() > 0 ? format_seconds(record.seconds_lost()) : "",
-                    record.action() == Record::NONE
+                    action == Record::NONE
                         ? ""
-                        : replace_all(lower_case(Record::Action_Name(record.action())), "_", " "),
+                        : replace_all(lower_case(Record::Action_Name(action)), "_", " "),
                     record.text().substr(0, record.text().find('\n'))});
   }
   return indent(format_table(rows)) + '\n';
@@ -104,7 +112,7 @@ Json context_as_json(const pb::Run& run) {
   const pb::JobContext& context = run.job().context();
   Json attempts = Json::array();
   for (const Record& record : context.history()) {
-    attempts.push_back(attempt_as_json(record));
+    attempts.push_back(attempt_as_json(record, run));
   }
   const std::optional<double> goodput = goodput_of(run);
   return {{"stage", stage_of(run)},
@@ -154,7 +162,7 @@ std::string context_as_text(const pb::Run& run) {
   for (const auto& [node, why] : sorted(context.quarantined())) {
     text += fmt::format("  quarantined: {}, as {}\n", node, why.substr(0, why.find('\n')));
   }
-  return text + (context.history_size() > 1 ? history_table(context) : "");
+  return text + (context.history_size() > 1 ? history_table(run) : "");
 }
 
 }  // namespace troupe

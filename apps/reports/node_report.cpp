@@ -35,6 +35,21 @@ std::string devices_in_use(const pb::NodeInfo& node) {
   return text;
 }
 
+Json holdings_as_json(const pb::NodeInfo& node) {
+  Json holdings = Json::array();
+  for (const pb::Holding& holding : node.holdings()) {
+    Json devices = Json::array();
+    for (const std::uint32_t place : holding.devices()) {
+      devices.push_back(node.devices(static_cast<int>(place)).id());
+    }
+    holdings.push_back({{"id", holding.run()},
+                        {"cpus", whole_if_possible(holding.cpus())},
+                        {"memory", holding.memory()},
+                        {"devices", devices}});
+  }
+  return holdings;
+}
+
 }  // namespace
 
 Json nodes_as_json(const pb::NodeList& list) {
@@ -46,13 +61,24 @@ Json nodes_as_json(const pb::NodeList& list) {
       devices.emplace_back(device_as_json(node.devices(i)))["leased"] = node.devices_allocated(i);
       gpus += node.devices(i).type() == pb::Device::TPU ? 0 : 1;
     }
+    for (const pb::NodeUse::Gpu& gpu : node.use().gpus()) {
+      if (gpu.device() < devices.size()) {
+        devices[gpu.device()]["use"] = {
+            {"busy", gpu.has_busy() ? Json(std::round(100.0 * gpu.busy()) / 100) : Json()},
+            {"memory_used", gpu.memory()},
+            {"memory", gpu.capacity()}};
+      }
+    }
     nodes.push_back({{"name", node.name()},
                      {"host", node.host()},
                      {"pid", node.pid()},
                      {"cpus", whole_if_possible(node.cpus())},
                      {"cpus_leased", whole_if_possible(node.cpus_allocated())},
+                     {"cpus_used", whole_if_possible(std::round(100.0 * node.use().cpus()) / 100)},
                      {"memory", node.memory()},
                      {"memory_leased", node.memory_allocated()},
+                     {"memory_used", node.use().memory()},
+                     {"runs", holdings_as_json(node)},
                      {"gpus", gpus},
                      {"tpus", devices.size() - gpus},
                      {"devices", devices},

@@ -200,6 +200,7 @@ Json run_in_brief(const pb::Run& run) {
           {"kind", experiment.has_tune() ? "tune" : kind},
           {"status", status_of(run)},
           {"summary", note_on(run)},
+          {"priority", experiment.priority()},
           {"waiting", text_or_null(run.waiting())},
           {"submitted", run.submitted()},
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
@@ -288,6 +289,7 @@ Json runs_as_json(const std::vector<pb::Run>& runs) {
 std::string whole_run_as_json(const pb::Run& run, const Trials& trials, const Json& more) {
   Json json = run_as_json(run);
   if (!json.contains("tune")) {
+    json.update(more);
     return json_text(json);
   }
   const bool search = is_search(run.spec());

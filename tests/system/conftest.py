@@ -3,7 +3,9 @@ import os
 import subprocess
 
 import pytest
+from browser import open_browser
 from harness import BUILD, Coordinator, Gate, Lab
+from pages import Page
 
 
 @pytest.fixture
@@ -102,3 +104,18 @@ def ml_python(lab):
         "JAX_PLATFORMS": "cpu",
     }
     return python
+
+
+@pytest.fixture(scope="module")
+def driver():
+    if not os.environ.get("TROUPE_TEST_ALL"):
+        pytest.skip("needs Chromium; use tools/test --all")
+    with open_browser() as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(driver, lab):
+    yield Page(driver, lab)
+    driver.get("about:blank")
+    assert [entry for entry in driver.get_log("browser") if entry["source"] != "network"] == []

@@ -1,83 +1,11 @@
-"""The dashboard in a real browser, against real runs. TROUPE_SCREENSHOTS=FOLDER takes pictures."""
+"""The dashboard in a real browser, against real runs."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
-from browser import open_browser
 from harness import EXAMPLES, Coordinator, Gate, free_port, until, wait_until
-
-MARKUP = "<img src=x onerror=window.hit=1></script><b>&amp;"
-
-
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-
-    def run(self, script, *values):
-        return self.driver.execute_script(script, *values)
-
-    def texts(self, selector):
-        return self.run(
-            "return [...document.querySelectorAll(arguments[0])].map(e => e.innerText)", selector
-        )
-
-    def see(self, text, selector="body"):
-        wait_until(
-            lambda: text in "\n".join(self.texts(selector)),
-            lambda: f"{text!r} in {self.texts('body')}",
-        )
-
-    def find(self, selector):
-        return wait_until(lambda: self.driver.find_elements("css selector", selector), selector)[0]
-
-    def press(self, text):
-        """By keyboard."""
-        path = f"//*[self::a or self::button][normalize-space()='{text}']"
-        wait_until(lambda: self.driver.find_elements("xpath", path), text)[0].send_keys("\n")
-
-    def chart(self, title):
-        """Its lines by label, each as a list of [x, y]."""
-        script = """const canvas = document.querySelector(`[aria-label^="${arguments[0]} by"]`);
-            return canvas && Object.fromEntries(Chart.getChart(canvas).data.datasets.map(
-              (line) => [line.label, line.data.map((point) => [point.x, point.y])]))"""
-        return wait_until(lambda: self.run(script, title), f"the chart of {title}")
-
-    def check_looks(self, name):
-        """In both themes and widths, nothing is wider than the window, or has become markup."""
-        for width in (390, 1280):
-            metrics = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-            self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-            before = self.run("return getComputedStyle(document.body).color")
-            self.find("#theme").send_keys("\n")
-            self.find("main[aria-busy=false]")
-            assert self.run("return getComputedStyle(document.body).color") != before
-            wait_until(lambda: self.run("return document.body.scrollWidth <= innerWidth"), "a fit")
-            if folder := os.environ.get("TROUPE_SCREENSHOTS"):
-                metrics["height"] = self.run("return document.body.scrollHeight")
-                self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-                self.driver.save_screenshot(f"{folder}/{name}-{width}.png")
-        assert not self.run("return window.hit ?? document.querySelector('img, b')")
-
-
-@pytest.fixture(scope="module")
-def driver():
-    if not os.environ.get("TROUPE_TEST_ALL"):
-        pytest.skip("needs Chromium; use tools/test --all")
-    with open_browser() as driver:
-        yield driver
-
-
-@pytest.fixture
-def page(driver):
-    yield Page(driver)
-    driver.get("about:blank")
-    assert [entry for entry in driver.get_log("browser") if entry["source"] != "network"] == []
-
-
-def link_of(process):
-    return process.expect(r"Dashboard: (\S+)")[1]
+from pages import MARKUP, link_of
 
 
 def test_training_is_followed_live_and_cancelled(lab, page):
@@ -93,18 +21,18 @@ def test_training_is_followed_live_and_cancelled(lab, page):
     page.driver.switch_to.alert.accept()
     assert running.finish(1)["status"] == "cancelled"
     page.see("cancelled", ".badge")
-    page.see("The coordinator is away", "#banner")
+    page.see("To look again", "#banner")
 
 
 def test_finished_runs_are_shown_and_compared(lab, page):
     shutil.copy(EXAMPLES / "cartpole.yaml", lab.folder)
     schedule = "{type: CosineAnnealingLR, params: {T_max: 60}}"
     settings = {"train.generations": 60, "train.lr_schedule": schedule, "train.sigma": 0.01}
-    reward = lab.run(file="cartpole.yaml", settings=settings)["train"]["reward"]
+    train = lab.run(file="cartpole.yaml", settings=settings)["train"]
     lab.run(file="cartpole.yaml", settings=settings | {"name": "wider", "train.sigma": 0.2})
-    page.driver.get(link_of(lab.start("dashboard", "--http=0")) + "#/runs/cartpole")
+    page.open("#/runs/cartpole")
     lines = page.chart("Reward")
-    assert lines["mean"][-1] == [60, reward]
+    assert lines["mean"][-1] == [60, train["reward"]]
     assert all(
         top[1] >= mean[1]
         for top, mean in zip(lines["least to greatest"], lines["mean"], strict=True)
@@ -112,6 +40,9 @@ def test_finished_runs_are_shown_and_compared(lab, page):
     rates = page.chart("Learning rate")["rate"]
     assert rates[30][1] == pytest.approx(rates[0][1] / 2)
     assert all(rate > 0 for _, rate in page.chart("Evaluations per second")["throughput"])
+    page.see(f"Best, at generation {train['best']['generations']}", "dt")
+    for name in train["report"]:
+        page.see(name, "dt")
     page.check_looks("training")
     page.press("Runs")
     page.see("generation 60/60")
@@ -139,9 +70,9 @@ def search(lab):
 def test_a_search_is_sorted_and_charted(lab, page):
     tune = search(lab)
     best = tune["best"]
-    page.driver.get(link_of(lab.start("dashboard", "troupe-runs/test", "--http=0")) + "#/runs/test")
+    page.open("#/runs/test", "troupe-runs/test")
     page.see(f"Trial {best['id']} is the best")
-    assert page.texts("td:first-child")[0] == str(best["id"])
+    assert page.texts("td:nth-child(2)")[0] == str(best["id"])
     assert page.chart("Best so far")["best"][-1] == [39, best["value"]]
     assert page.chart("Learning curves")[f"#{best['id']}"][8] == [9, best["value"]]
     assert page.texts(".shares > :first-child") == ["lr"]
@@ -149,13 +80,17 @@ def test_a_search_is_sorted_and_charted(lab, page):
         return canvas.getContext('2d').getImageData(100, 0, 50, 280).data.some(Boolean)""")
     page.see(MARKUP, "td")
     page.check_looks("tuning")
+    page.press("Winner")
+    page.see(f"{best['value']:.5g}", "dd")
+    wait_until(lambda: page.chart("loss")["loss"][-1] == [9, best["value"]], "the winner's curve")
+    page.press("Search")
     page.press("lr")
     page.find("th[aria-sort=ascending] a[href*='-.lr']")
     page.press("Next")
     page.driver.refresh()
     page.see("Page 2 of 2")
     by_rate = sorted(tune["trials"], key=lambda trial: trial["params"]["lr"])
-    assert page.texts("td:first-child") == [str(trial["id"]) for trial in by_rate[25:]]
+    assert page.texts("td:nth-child(2)") == [str(trial["id"]) for trial in by_rate[25:]]
 
 
 def test_a_report_needs_no_server(lab, page):
@@ -216,14 +151,18 @@ os.system({until("never")!r})
     page.find("#rank").send_keys("1")
     page.see("of rank 1", ".log")
     page.find("[type=search]").send_keys("LINE 123\n")
-    page.see("11 matching lines")
+    page.see("22 matching lines in 2 logs")
     page.check_looks("logs")
-    page.find(".log a").click()
-    page.see("line 123 of rank 1\nline 124 of", ".log")
+    page.find(".log a:nth-child(12)").click()
+    page.see("line 122 of rank 1\nline 123 of rank 1\nline 124 of", ".log")
+    page.expect(".hit mark", ["line 123"])
     coordinator.process.kill()
     page.see("The coordinator is away", "#banner")
+    page.press("Cancel run")
+    page.driver.switch_to.alert.accept()
+    page.see("may not have been cancelled", "[role=alert]")
     coordinator.restart()
-    wait_until(lambda: page.texts("#banner") == [""], "the banner to go")
+    page.expect("#banner, [role=alert]", [""])
 
 
 def test_without_the_token_the_page_asks_for_it(lab, page):
@@ -233,5 +172,7 @@ def test_without_the_token_the_page_asks_for_it(lab, page):
     page.driver.get(address)
     page.see("needs its token")
     assert "test@1" not in page.driver.page_source
+    page.find("[type=password]").send_keys("wrong\n")
+    page.see("is wrong", "[role=alert]")
     page.find("[type=password]").send_keys(token + "\n")
     page.see("test@1")

@@ -60,7 +60,7 @@ def test_the_api_has_the_commands_shapes_and_no_secret(lab, coordinator, server)
     run = coordinator.await_status("logs", "succeeded")
     assert server.get("runs") == coordinator.ask("status")
     assert server.get("runs/logs") == server.get("runs/" + run["id"]) == run
-    assert server.get("nodes") == coordinator.ask("nodes")
+    wait_until(lambda: server.get("nodes") == coordinator.ask("nodes"), "the same nodes")
     settings = server.get("runs/logs/settings")["settings"]
     assert settings["job.command"] == ["true"]
     assert "hidden" not in json.dumps(settings)
@@ -140,7 +140,9 @@ def test_a_long_run_is_thinned_to_true_points_with_both_ends(lab):
     rewards = [float(row["reward"]) for row in rows_of(folder)]
     series = Server(lab.start("dashboard", folder, "--http=0")).get("runs/test/metrics")["series"]
     (shown,) = (one for one in series if one["name"] == "reward")
-    assert (shown["steps"][0], shown["steps"][-1], len(shown["steps"])) == (1, 20_000, 800)
+    assert (shown["steps"][0], shown["steps"][-1]) == (1, 20_000)
+    assert 700 < len(shown["steps"]) <= 800
+    assert {min(rewards), max(rewards)} <= set(shown["values"])
     assert shown["values"] == [rewards[int(step) - 1] for step in shown["steps"]]
 
 

@@ -51,7 +51,9 @@ def train(troupe: Path, name: str, settings: dict[str, object]) -> tuple[Any, li
             "--json",
             *flags,
         ]
+        before = sum(os.times()[2:4])
         run = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        run["train"]["cpu_seconds"] = sum(os.times()[2:4]) - before
         rows = Path(run["record"]["folder"], "metrics.csv").read_text().splitlines()
     return run["train"], list(csv.DictReader(rows))
 
@@ -66,7 +68,7 @@ def reach(troupe: Path, task: Task) -> bool:
         (fresh,) = run["report"].values()
         print(
             f"| `{task.name}` | {seed} | {run['best']['reward']:,.0f}{'' if met else ', **missed**'} "
-            f"| {fresh:,.0f} | {run['steps'] / 1e6:.2f}M | {run['seconds'] / 60:.1f} |",
+            f"| {fresh:,.0f} | {run['steps'] / 1e6:.2f}M | {run['cpu_seconds'] / 60:.1f} |",
             flush=True,
         )
     return 2 * sum(passed) > len(SEEDS)
@@ -120,7 +122,11 @@ def main() -> int:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     words = options.words or [*(task.name for task in TASKS), "speed"]
-    print("| Example | Seed | Validation | Fresh episodes | Steps | Minutes |\n" + "|---" * 6 + "|")
+    print(
+        "| Example | Seed | Validation | Fresh episodes | Steps | CPU minutes |\n"
+        + "|---" * 6
+        + "|"
+    )
     met = [reach(options.troupe, task) for task in TASKS if task.name in words]
     met += [speed(options.troupe)] if "speed" in words else []
     return 0 if met and all(met) else 1

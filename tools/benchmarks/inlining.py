@@ -28,16 +28,21 @@ class Trial:
     programs: dict[str, Size]
 
 
-def troupe_processes(root: int) -> Iterable[tuple[int, bool, int, int]]:
-    """Each process of a run: its id, whether it is a keeper, its ticks, and its children's."""
+def own_ticks(root: int, troupe: Path) -> Iterable[tuple[int, int]]:
+    """The id and the CPU time of each of Troupe's own processes in a run."""
     with contextlib.suppress(OSError):
         folder = Path(f"/proc/{root}")
-        fields = (folder / "stat").read_text().rpartition(")")[2].split()
-        keeper = b"keeper" in (folder / "cmdline").read_bytes()
-        yield root, keeper, int(fields[11]) + int(fields[12]), int(fields[13]) + int(fields[14])
-        for children in [] if keeper else list(folder.glob("task/*/children")):
+        if (folder / "exe").samefile(troupe):
+            fields = (folder / "stat").read_text().rpartition(")")[2].split()
+            yield root, int(fields[11]) + int(fields[12])
+        for children in list(folder.glob("task/*/children")):
             for child in children.read_text().split():
-                yield from troupe_processes(int(child))
+                yield from own_ticks(int(child), troupe)
+
+
+def seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 class Bench:
@@ -54,28 +59,25 @@ class Bench:
         runs = self.folder / f"seed-{seed}"
         shutil.rmtree(runs, ignore_errors=True)
         flags = ["--set", f"seed={seed}", "--set", f"pool.workers={CORES}", "--json"]
-        started = time.monotonic()
+        started, spent = time.monotonic(), seconds_of_children()
         own: dict[int, int] = {}
-        clang: dict[int, int] = {}
         with subprocess.Popen(
             [self.troupe, "run", self.experiment, "--dir", runs, *flags], stdout=subprocess.PIPE
         ) as run:
             while run.poll() is None:
-                for pid, keeper, ticks, children in troupe_processes(run.pid):
-                    own[pid], clang[pid] = ticks, children if keeper else 0
+                own.update(own_ticks(run.pid, self.troupe))
                 time.sleep(1)
             result = json.loads(run.communicate()[0])
-        seconds = time.monotonic() - started
+        seconds, spent = time.monotonic() - started, seconds_of_children() - spent
         if run.returncode != 0:
             sys.exit(result["error"])
         policy = result["train"]["best"]["parameters_file"]
-        ticks = sum(own.values()) + sum(clang.values())
 
         launcher = [str(self.troupe), "cc", "--policy", policy, "--"]
         return Trial(
             seconds / 60,
-            sum(clang.values()) / ticks,
-            ticks / os.sysconf("SC_CLK_TCK") / (CORES * seconds),
+            1 - sum(own.values()) / os.sysconf("SC_CLK_TCK") / spent,
+            spent / (CORES * seconds),
             measure(self.folder / "sources", runs / "programs", launcher),
         )
 

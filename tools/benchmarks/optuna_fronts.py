@@ -37,7 +37,9 @@ def dtlz2(x: Sequence[float], objectives: int) -> list[float]:
 
 def hypervolume(points: Sequence[Sequence[float]], reference: Sequence[float]) -> float:
     """By slices along the last objective."""
-    inside = sorted((p for p in points if all(map(float.__lt__, p, reference))), key=lambda p: p[-1])
+    inside = sorted(
+        (p for p in points if all(map(float.__lt__, p, reference))), key=lambda p: p[-1]
+    )
     if len(reference) == 1:
         return reference[0] - inside[0][0] if inside else 0
     tops = [point[-1] for point in inside[1:]] + [reference[-1]]
@@ -57,7 +59,9 @@ def measure(problem: dict[str, Any], sampler: optuna.samplers.BaseSampler) -> fl
         ),
         TRIALS,
     )
-    return round(hypervolume([trial.values for trial in study.best_trials], problem["reference"]), 4)
+    return round(
+        hypervolume([trial.values for trial in study.best_trials], problem["reference"]), 4
+    )
 
 
 def main() -> None:

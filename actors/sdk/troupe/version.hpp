@@ -12,6 +12,6 @@ namespace troupe {
 inline constexpr std::string_view release = TROUPE_RELEASE;
 
 /// Nodes link only if this matches. Raise it when a message, the noise or a kernel's bits change.
-inline constexpr std::uint32_t protocol_version = 4;
+inline constexpr std::uint32_t protocol_version = 5;
 
 }  // namespace troupe

@@ -32,6 +32,9 @@ struct LogName {
 /// Holds a run's plugins, or its pickled function, while it runs, each under its SHA-256.
 inline constexpr const char* plugins_folder = "plugins";
 
+/// Holds a pb::Activity, for a run of actors or of Python.
+inline constexpr const char* activity_file = "activity";
+
 /// Within a run's folder. Attempt 0 is what a training's objective has printed, in all attempts.
 std::string log_path(const LogName& name);
 std::optional<LogName> parse_log_path(const std::string& path);

@@ -85,8 +85,7 @@ public:
     submission_.request.mutable_spec()->mutable_experiment()->set_name(name_);
     submission_.request.set_versions_taken(last_version_nearby(folder, submission_.request.spec()));
     mention_checkpoint(folder_archive({folder}, process_.registry())->find(name_));
-    TRY(start_dashboard(process_, {flags_.get("http")},
-                        folder_archive({folder}, process_.registry()), &client, folder));
+    TRY(serve_embedded_run(process_, {flags_.get("http")}, client, folder));
     WorkerNode& node = *TRY(become_node(folder / "node"));
     if (socket) {
       TRY(make_folders(std::filesystem::absolute(key_file).parent_path()));

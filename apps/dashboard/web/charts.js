@@ -1,130 +1,354 @@
-import { box, card, h, muted } from "./dom.js";
+// Line charts that can be zoomed, smoothed and put on a log scale.
+
+import { choice, goButton, inputOf } from "./controls.js";
+import { box, h, muted, update } from "./dom.js";
 import { number } from "./format.js";
+import { currentRoute, goWith, stayWith } from "./routes.js";
+import { divergenceOf, zoomIn } from "./series.js";
+
+const MOST_IN_LEGEND = 12;
+const LEAST_DRAG = 8;
 
 /** @param {string} name */
 export function themeColor(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 }
 
-/** @param {Line} line @param {number} index */
-function datasetOf({ label, steps, values, color, style }, index) {
+/** @param {number} index */
+export function seriesColor(index) {
   const colors = themeColor("series").split(" ");
-  const ink = colors[(color ?? index) % colors.length];
+  return colors[index % colors.length];
+}
+
+/** For all the charts of a view. @param {URLSearchParams} query @param {...Content} more */
+export function chartControls(query, ...more) {
+  /** @type {[string, string][]} */
+  const scales = [
+    ["", "automatic"],
+    ["linear", "linear"],
+    ["log", "log"],
+  ];
+  const slider = h("input", {
+    id: "smooth",
+    type: "range",
+    max: "0.99",
+    step: "0.01",
+    defaultValue: query.get("smooth") ?? "0",
+    oninput: (event) => stayWith({ smooth: Number(inputOf(event).value) || null }),
+  });
+  return [
+    ...more,
+    choice("scale", "Scale", scales, query.get("scale") ?? ""),
+    h("label", {}, "Smoothing ", slider),
+    h("span", { className: "muted end" }, "Drag across a chart to zoom."),
+  ];
+}
+
+/** An exponential average, corrected for its start as TensorBoard's is. @param {(number | null)[]} values @param {number} keep */
+function smoothed(values, keep) {
+  let [sum, weight] = [0, 0];
+  return values.map((value) => {
+    if (value == null) {
+      return null;
+    }
+    [sum, weight] = [keep * sum + value, keep * weight + 1];
+    return sum / weight;
+  });
+}
+
+/** Each measured line becomes a faint copy, and its average. @param {Line[]} lines @param {number} keep @returns {Line[]} */
+function withSmoothing(lines, keep) {
+  return lines.flatMap((line, index) => {
+    const colored = { color: index, ...line };
+    // The points of a thinned line are its extremes, whose average is not its own.
+    const values = smoothed(line.means ?? line.values, keep);
+    return keep > 0 && !line.style
+      ? [
+          { ...colored, faint: true },
+          { ...colored, values },
+        ]
+      : [colored];
+  });
+}
+
+/** @param {Line} line @param {boolean} logarithmic */
+function datasetOf({ label, xs, values, color, style, faint, notes }, logarithmic) {
+  const ink = color === -1 ? themeColor("muted") : seriesColor(color ?? 0);
   const edge = style === "floor" || style === "band";
+  const dotted = style === "dots" || style === "marked" || (xs.length === 1 && !edge);
   return {
-    label: label ?? "",
-    data: steps.map((x, at) => ({ x, y: values[at] ?? NaN })),
-    borderColor: ink,
+    label: faint ? "" : (label ?? ""),
+    // Lines that share this are hidden together.
+    group: label,
+    data: xs.map((x, at) => {
+      const y = values[at] ?? NaN;
+      return { x, y: logarithmic && y <= 0 ? NaN : y, note: notes?.[at] };
+    }),
+    borderColor: faint ? `${ink}40` : ink,
     backgroundColor: style === "band" ? `${ink}2e` : style === "dots" ? `${ink}88` : ink,
-    borderWidth: edge || style === "dots" ? 0 : 1.75,
-    pointRadius: style === "dots" || (steps.length === 1 && !edge) ? 2.5 : 0,
+    borderWidth: edge || style === "dots" ? 0 : faint ? 1 : 1.75,
+    pointRadius: dotted ? (style === "marked" ? 3.5 : 2.5) : 0,
     showLine: style !== "dots",
     stepped: style === "steps",
     fill: style === "band" ? "-1" : false,
   };
 }
 
-/** @param {string} across @param {boolean} legend @param {boolean} logarithmic @returns {import("chart.js").ChartOptions<"line">} */
-function optionsFor(across, legend, logarithmic) {
+/** @param {Line[]} lines @param {string | null} scale @param {[number, number] | null} zoom */
+function verticalScale(lines, scale, zoom) {
+  const values = lines.flatMap(({ xs, values }) =>
+    values.flatMap((y, at) =>
+      y == null || (zoom && (xs[at] < zoom[0] || xs[at] > zoom[1])) ? [] : y,
+    ),
+  );
+  const low = values.reduce((a, b) => Math.min(a, b), Infinity);
+  const high = values.reduce((a, b) => Math.max(a, b), -Infinity);
+  const crowded =
+    low > 0 && high > 1000 * low && values.filter((y) => y < high / 100).length > values.length / 3;
+  const logarithmic = high > 0 && (scale === "log" || (!scale && crowded));
+  const margin = Math.abs(low) / 2 || 1;
+  // Chart.js would put a constant on an axis of ±1, whatever its size.
+  return { logarithmic, range: low === high ? { min: low - margin, max: low + margin } : {} };
+}
+
+/** @param {Line} line @param {string} across */
+function latestOf(line, across) {
+  const lost = divergenceOf(line);
+  const where = `${across} ${number(line.xs.at(lost), 7)}`;
+  if (line.values.at(-1) == null && lost >= 0) {
+    return `${line.not_finite} since ${where}`;
+  }
+  return number(line.values.at(-1)) + (lost >= 0 ? `; ${line.not_finite} at ${where}` : "");
+}
+
+/** Draws a dashed line where each series was lost. @type {import("chart.js").Plugin<"line">} */
+const divergenceMarks = {
+  id: "divergence",
+  afterDatasetsDraw({ ctx, chartArea, scales }, _, options) {
+    const { top, bottom, left, right } = chartArea;
+    const color = themeColor("bad");
+    for (const mark of /** @type {{marks?: {x: number, text: string}[]}} */ (options).marks ?? []) {
+      const x = scales.x.getPixelForValue(mark.x);
+      if (x >= left && x <= right) {
+        const side = x > (left + right) / 2 ? -1 : 1;
+        ctx.save();
+        Object.assign(ctx, {
+          strokeStyle: color,
+          fillStyle: color,
+          textAlign: side < 0 ? "right" : "left",
+        });
+        ctx.setLineDash([4, 3]);
+        ctx.beginPath();
+        ctx.moveTo(x, top);
+        ctx.lineTo(x, bottom);
+        ctx.stroke();
+        ctx.fillText(mark.text, x + 5 * side, top + 10);
+        ctx.restore();
+      }
+    }
+  },
+};
+
+/**
+ * @param {Line[]} lines @param {string} across @param {[number, number] | null} zoom @param {PlotOptions} options
+ * @param {ReturnType<typeof verticalScale>} vertical @param {Set<string>} hidden
+ * @returns {import("chart.js").ChartOptions<"line">}
+ */
+function optionsFor(lines, across, zoom, options, { logarithmic, range }, hidden) {
+  const { scatter, written = (value) => number(value, 7) } = options;
   const color = themeColor("muted");
   const grid = { color: themeColor("line"), drawBorder: false, drawTicks: false };
-  const ticks = {
-    color,
-    padding: 6,
-    maxTicksLimit: 6,
-    maxRotation: 0,
-    includeBounds: false,
-    callback: (/** @type {unknown} */ value) => number(Number(value), 7),
+  const ticks = { color, padding: 6, maxTicksLimit: 6, maxRotation: 0, includeBounds: false };
+  const labelled = lines.filter((line) => line.label);
+  /** @param {string} label */
+  const withLatest = (label) => {
+    const line = labelled.find((one) => one.label === label);
+    return line && !line.style ? `${label}: ${latestOf(line, across)}` : label;
   };
+  const marks = lines
+    .filter((line) => divergenceOf(line) >= 0 && !hidden.has(line.label ?? ""))
+    .map((line) => ({ x: line.xs[divergenceOf(line)], text: line.not_finite }));
   return {
     animation: false,
-    parsing: false,
     maintainAspectRatio: false,
     interaction: { mode: "nearest", intersect: false },
     scales: {
       x: {
         type: "linear",
-        bounds: "data",
-        beginAtZero: true,
+        bounds: scatter ? "ticks" : "data",
+        beginAtZero: !scatter,
+        min: zoom?.[0],
+        max: zoom?.[1],
         grid: { ...grid, display: false },
-        ticks,
+        ticks: { ...ticks, callback: (value) => number(Number(value), 7) },
         title: { display: true, text: across, color },
       },
-      y: logarithmic
-        ? { type: "logarithmic", grid, ticks: { ...ticks, maxTicksLimit: 8 } }
-        : { type: "linear", grid, ticks },
+      y: {
+        type: /** @type {"linear"} */ (logarithmic ? "logarithmic" : "linear"),
+        ...range,
+        grid,
+        ticks: {
+          ...ticks,
+          maxTicksLimit: logarithmic ? 8 : 6,
+          callback: (value) => written(Number(value)),
+        },
+      },
     },
     plugins: {
+      ...{ divergence: { marks } },
       legend: {
-        display: legend,
+        display: labelled.length > 1 && labelled.length <= MOST_IN_LEGEND,
         align: "end",
-        labels: { color, boxWidth: 10, boxHeight: 10, filter: (item) => item.text !== "" },
+        labels: {
+          color,
+          boxWidth: 10,
+          boxHeight: 10,
+          generateLabels: (chart) =>
+            Chart.defaults.plugins.legend.labels
+              .generateLabels(chart)
+              .filter((item) => item.text !== "")
+              .map((item) => ({ ...item, text: withLatest(item.text) })),
+        },
+        onClick(_, item, { chart }) {
+          const label = chart.data.datasets[Number(item.datasetIndex)].label ?? "";
+          hidden[hidden.has(label) ? "delete" : "add"](label);
+          hideLines(chart, hidden);
+        },
       },
       tooltip: {
         callbacks: {
           title: ([item]) => `${across} ${number(item?.parsed.x)}`,
-          label: (item) => `${item.dataset.label} ${number(item.parsed.y)}`,
+          label: ({ dataset, parsed, raw }) =>
+            `${/** @type {{note?: string}} */ (raw).note ?? dataset.label} ${written(parsed.y)}`,
         },
       },
     },
   };
 }
 
-/** A card with a chart in it. @param {string} title @param {string} across */
-export function plot(title, across) {
+/** @param {import("chart.js").Chart} chart @param {Set<string>} hidden */
+function hideLines(chart, hidden) {
+  chart.data.datasets.forEach((dataset) => {
+    dataset.hidden = hidden.has(/** @type {{group?: string}} */ (dataset).group ?? "");
+  });
+  chart.update();
+}
+
+/**
+ * Calls `zoom` with the two ends of a drag across the frame, in pixels from its left.
+ * @param {HTMLElement} frame @param {(left: number, right: number) => void} zoom
+ */
+export function onDrag(frame, zoom) {
+  const shade = h("div", { className: "selection", hidden: true });
+  frame.append(shade);
+  let start = NaN;
+  /** @param {PointerEvent} event */
+  const span = (event) => {
+    const { left, width } = frame.getBoundingClientRect();
+    return [start, Math.min(width, Math.max(0, event.clientX - left))].sort((a, b) => a - b);
+  };
+  frame.onpointerdown = (event) => {
+    start = event.button === 0 ? event.clientX - frame.getBoundingClientRect().left : NaN;
+  };
+  frame.onpointermove = (event) => {
+    const [left, right] = span(event);
+    // Only now, or the legend would get no clicks.
+    if (event.buttons === 1 && right - left >= LEAST_DRAG) {
+      frame.setPointerCapture(event.pointerId);
+      shade.hidden = false;
+      Object.assign(shade.style, { left: `${left}px`, width: `${right - left}px` });
+    }
+  };
+  frame.onpointerup = frame.onpointercancel = (event) => {
+    const [left, right] = span(event);
+    if (!shade.hidden && event.type === "pointerup" && right - left >= LEAST_DRAG) {
+      zoom(left, right);
+    }
+    [start, shade.hidden] = [NaN, true];
+  };
+}
+
+/** A card with a chart in it. @param {string} title @param {PlotOptions} [options] */
+export function plot(title, options = {}) {
+  const zoomKey = options.ownAxis ? `zoom ${title}` : "zoom";
   const canvas = h("canvas", { role: "img" });
   const frame = h("div", { className: "plot", hidden: true }, canvas);
-  const nothing = box("", muted("No values yet."));
+  const [heading, nothing] = [
+    box("row heading", h("h2", {}, title)),
+    box("", muted("No values yet.")),
+  ];
+  /** @type {Set<string>} */
+  const hidden = new Set();
   let drawn = "";
-  /** @param {Line[]} lines */
-  function draw(lines) {
-    const wanted = themeColor("text") + JSON.stringify(lines);
-    const shown = lines.filter((line) => line.steps.length);
-    frame.hidden = !shown.length;
+  onDrag(frame, (...ends) => {
+    const scale = Chart.getChart(canvas)?.scales.x;
+    const values = ends.map((pixel) =>
+      Math.max(Number(scale?.min), Number(scale?.getValueForPixel(pixel))),
+    );
+    goWith({ [zoomKey]: values.map((value) => Number(value.toPrecision(9))).join() });
+  });
+  frame.ondblclick = () => goWith({ [zoomKey]: null });
+
+  /** @param {Line[]} all @param {string} across */
+  function draw(all, across) {
+    const { query } = currentRoute();
+    const wanted = JSON.stringify([themeColor("text"), `${query}`, across, all]);
+    const lines = all.filter((line) => line.xs.length);
+    frame.hidden = !lines.length;
     nothing.hidden = !frame.hidden;
     if (wanted === drawn || frame.hidden) {
       return;
     }
     drawn = wanted;
-    const main = shown.findLast((line) => line.label && line.style !== "band");
-    canvas.ariaLabel = `${title} by ${across}. ${main?.label ?? "It"} ends at ${number(main?.values.at(-1))}.`;
-    const values = /** @type {number[]} */ (
-      shown.flatMap((line) => line.values).filter((value) => value != null)
+    const zoom = zoomIn(query, zoomKey);
+    const labelled = lines.filter((line) => line.label);
+    const main = labelled.findLast((line) => line.style !== "band") ?? lines[0];
+    const lost = divergenceOf(main) >= 0;
+    canvas.ariaLabel = `${title} by ${across}. ${main.label ?? "It"} ends at ${latestOf(main, across)}.`;
+    update(
+      heading,
+      h("h2", {}, title),
+      labelled.length === 1 &&
+        !main.style &&
+        h("span", { className: lost ? "latest bad" : "latest" }, latestOf(main, across)),
+      zoom && Object.assign(goButton("Reset zoom", zoomKey, null), { className: "small end" }),
     );
-    const [low, high] = [Math.min(...values), Math.max(...values)];
-    const logarithmic =
-      low > 0 &&
-      high > 1000 * low &&
-      values.filter((value) => value < high / 100).length > values.length / 3;
-    const data = { datasets: shown.map(datasetOf) };
-    const options = optionsFor(across, shown.length > 1, logarithmic);
+    const vertical = verticalScale(lines, query.get("scale"), zoom);
+    const keep = Math.min(0.999, Number(query.get("smooth")) || 0);
+    const datasets = withSmoothing(lines, keep).map((line) =>
+      datasetOf(line, vertical.logarithmic),
+    );
+    const settings = {
+      data: { datasets },
+      options: optionsFor(lines, across, zoom, options, vertical, hidden),
+    };
     const chart = Chart.getChart(canvas);
     if (chart) {
-      Object.assign(chart, { data, options }).update();
+      hideLines(Object.assign(chart, settings), hidden);
     } else {
-      new Chart(canvas, { type: "line", data, options });
+      new Chart(canvas, { type: "line", plugins: [divergenceMarks], ...settings });
     }
   }
-  return { element: card(title, frame, nothing), draw };
+  return { element: h("section", { className: "card" }, heading, frame, nothing), draw };
 }
 
-/** A chart for each name. @param {(name: string) => string} across */
-export function plotsByName(across) {
+/** A chart for each name. @param {(name: string) => PlotOptions} [optionsOf] */
+export function plotsByName(optionsOf = () => ({})) {
   const element = box("grid");
   /** @type {Map<string, ReturnType<typeof plot>>} */
   const plots = new Map();
-  /** @param {[string, Line[]][]} entries */
+  /** @param {[string, Line[], string][]} entries each name, its lines, and the title of its axis */
   function draw(entries) {
     for (const [name, chart] of plots) {
       chart.element.hidden = !entries.some(([wanted]) => wanted === name);
     }
-    for (const [name, lines] of entries) {
-      const chart = plots.get(name) ?? plot(name, across(name));
+    for (const [name, lines, across] of entries) {
+      const chart = plots.get(name) ?? plot(name, optionsOf(name));
       if (!plots.has(name)) {
         plots.set(name, chart);
         element.append(chart.element);
       }
-      chart.draw(lines);
+      chart.draw(lines, across);
     }
   }
   return { element, draw };

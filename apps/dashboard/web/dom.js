@@ -42,7 +42,8 @@ export function update(parent, ...children) {
       old instanceof HTMLElement &&
       child instanceof HTMLElement &&
       old.tagName === child.tagName &&
-      old.id === child.id
+      old.id === child.id &&
+      old.getAttribute("type") === child.getAttribute("type")
     ) {
       adopt(old, child);
     } else if (!old.isEqualNode(child)) {
@@ -66,15 +67,18 @@ function adopt(old, fresh) {
   }
   if (old instanceof HTMLInputElement && fresh instanceof HTMLInputElement) {
     old.checked = fresh.checked;
+    if (old.type === "range" && old !== document.activeElement) {
+      old.value = fresh.defaultValue;
+    }
   }
-  const choice = fresh instanceof HTMLSelectElement && fresh.value;
+  const choice = fresh instanceof HTMLSelectElement ? fresh.value : null;
   update(old, [...fresh.childNodes]);
-  if (old instanceof HTMLSelectElement && choice && old.value !== choice) {
+  if (old instanceof HTMLSelectElement && choice != null && old.value !== choice) {
     old.value = choice;
   }
 }
 
-/** @param {string} title @param {...(Content | Content[])} children */
+/** @param {Content | Content[]} title @param {...(Content | Content[])} children */
 export function card(title, ...children) {
   return h("section", { className: "card" }, h("h2", {}, title), ...children);
 }

@@ -17,10 +17,24 @@ export function number(value, digits = 5) {
     : `${Number(value.toPrecision(digits))}`;
 }
 
+/** Named figures, as `figures` takes them. @param {Record<string, number | null> | undefined} values */
+export function numbersOf(values) {
+  return Object.fromEntries(
+    Object.entries(values ?? {}).map(([name, value]) => [name, number(value)]),
+  );
+}
+
 /** Any value of a setting or a parameter. @param {unknown} value */
 export function plain(value) {
   if (typeof value === "number" || value == null) {
     return number(/** @type {number | null} */ (value));
+  }
+  if (
+    Array.isArray(value) &&
+    value.length &&
+    value.every((word) => typeof word === "string" && /^\S+$/.test(word))
+  ) {
+    return value.join(" ");
   }
   return typeof value === "string" ? value : JSON.stringify(value);
 }
@@ -34,6 +48,9 @@ export function percent(share) {
 export function duration(seconds) {
   if (seconds == null) {
     return "–";
+  }
+  if (seconds > 0 && seconds < 0.001) {
+    return `${number(seconds * 1e6, 2)} µs`;
   }
   if (seconds < 60) {
     return seconds < 1

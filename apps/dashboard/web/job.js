@@ -1,10 +1,9 @@
-import { askOfRun } from "./api.js";
-import { plotsByName } from "./charts.js";
+import { keyOf } from "./api.js";
 import { badge, box, card, figures, folded, h, muted, table, track, update } from "./dom.js";
-import { duration, isActive, moment, now, number, percent } from "./format.js";
-import { linkWith, runLink } from "./routes.js";
+import { duration, isActive, moment, now, number, numbersOf, percent } from "./format.js";
+import { divergenceNotice, reportedMetrics } from "./metrics.js";
+import { runLink } from "./routes.js";
 
-const MOST_CHARTS = 12;
 const NOT_FAILURES = ["node_lost", "preempted", "resized", "stopped", "node_check"];
 
 /** @param {Attempt} attempt */
@@ -27,7 +26,7 @@ function attemptsCard(run, attempts) {
   ]);
   /** @param {Attempt} attempt */
   const logOf = ({ attempt, rank }) =>
-    runLink(run.id, "logs", { trial: run.tune && "best", attempt, rank });
+    runLink(keyOf(run), "logs", { trial: run.tune && "best", attempt, rank });
   /** @type {Column<Attempt>[]} */
   const columns = [
     {
@@ -73,7 +72,7 @@ function ranksCard(run, { nodes = [], quarantined = {} }) {
       cell: ({ first_rank: rank, ranks }) =>
         h(
           "a",
-          { href: runLink(run.id, "logs", { trial: run.tune && "best", rank }) },
+          { href: runLink(keyOf(run), "logs", { trial: run.tune && "best", rank }) },
           ranks > 1 ? `${rank}–${rank + ranks - 1}` : `${rank}`,
         ),
     },
@@ -87,35 +86,26 @@ function ranksCard(run, { nodes = [], quarantined = {} }) {
 
 /** @returns {Panel} */
 export function jobPanel() {
-  const [top, others, bottom] = [box("stack"), box("row"), box("")];
-  const charts = plotsByName(() => "step");
+  const [top, attempts, bottom] = [box("stack"), box(""), box("")];
+  const metrics = reportedMetrics();
   return {
-    element: box("stack", top, charts.element, others, bottom),
+    element: box("stack", top, metrics.element, attempts, bottom),
     async show(run, query) {
       const job = /** @type {Job} */ (run.job);
+      const diverged = divergenceNotice(await metrics.show(run, query));
       const summary = figures({
+        ...numbersOf(job.recorded),
         Stage: isActive(run) && job.stage,
         Step: job.step != null && number(job.step),
-        Goodput: percent(job.goodput),
-        "Time lost": duration(job.seconds_lost),
+        // It counts the time lost to restarts, and would pass for a sign of health.
+        Goodput: !diverged && job.goodput != null && percent(job.goodput),
+        "Time lost": Boolean(job.seconds_lost) && duration(job.seconds_lost),
         Restarts: number(job.restarts),
         Checkpoint: job.checkpoint && `step ${number(job.checkpoint.step)}`,
       });
-      update(top, summary, attemptsCard(run, job.attempts ?? []));
+      update(top, diverged, summary);
+      update(attempts, attemptsCard(run, job.attempts ?? []));
       update(bottom, ranksCard(run, job));
-      /** @type {{series: Series[]}} */
-      const { series } = await askOfRun(run.id, "metrics");
-      /** @param {Series} one */
-      const weight = ({ name }) =>
-        name === query.get("metric") ? 0 : /loss|acc|reward/i.test(name) ? 1 : 2;
-      series.sort((a, b) => weight(a) - weight(b));
-      charts.draw(
-        series.slice(0, MOST_CHARTS).map((one) => [one.name, [{ ...one, label: one.name }]]),
-      );
-      const links = series
-        .slice(MOST_CHARTS)
-        .map(({ name }) => h("a", { href: linkWith({ metric: name }) }, name));
-      update(others, links.length > 0 && [muted("Also reported:"), ...links]);
     },
   };
 }

@@ -1,10 +1,11 @@
 // Chooses the view by the address, and keeps it fresh.
 
-import { Refusal, keepToken, report } from "./api.js";
+import { Refusal, keepToken, keyOf, report } from "./api.js";
 import { releaseCharts } from "./charts.js";
 import { clusterView } from "./cluster.js";
 import { compareView } from "./compare.js";
 import { box, card, h, muted, update } from "./dom.js";
+import { watchForTheEnd } from "./ending.js";
 import { moment, now } from "./format.js";
 import { currentRoute } from "./routes.js";
 import { runView } from "./run.js";
@@ -22,11 +23,18 @@ const [main, banner, sections, themeButton] = ["main", "#banner", "#sections", "
 /** @type {{path: string, view: View} | null} */
 let shown = null;
 let [timer, turn, lastHeard, lastCost] = [0, 0, 0, 0];
+/** Whether the latest refresh got no answer. */
+let away = false;
+/** Once a run has taken its server with it: the command that shows it again. */
+let afterwards = "";
+/** The latest refresh. */
+let drawing = Promise.resolve();
 
 /** @param {string} path */
 function viewAt(path) {
   const [section, name, tab = ""] = path.split("/");
-  const id = report ? report[""].id : section === "runs" && name && decodeURIComponent(name);
+  const only = report?.runs.length === 1 && keyOf(report.runs[0][""]);
+  const id = only || (section === "runs" && name && decodeURIComponent(name));
   document.title = `${id || section || "runs"} · Troupe`;
   /** @param {string} to @param {string} title @param {boolean} current */
   const link = (to, title, current) =>
@@ -34,7 +42,7 @@ function viewAt(path) {
   update(
     sections,
     report
-      ? muted(`Report of ${moment(report.written)}`)
+      ? [!only && link("compare", "Comparison", !id), muted(`Report of ${moment(report.written)}`)]
       : [
           link("runs", "Runs", section !== "cluster"),
           link("cluster", "Cluster", section === "cluster"),
@@ -43,7 +51,10 @@ function viewAt(path) {
   if (id) {
     return runView(id, tab);
   }
-  return section === "cluster" ? clusterView() : section === "compare" ? compareView() : runsView();
+  if (report || section === "compare") {
+    return compareView();
+  }
+  return section === "cluster" ? clusterView() : runsView();
 }
 
 function askForToken() {
@@ -60,24 +71,52 @@ function askForToken() {
     card(
       "This dashboard needs its token",
       h("p", {}, advice),
+      localStorage.getItem("troupe-token") &&
+        h(
+          "p",
+          { className: "bad", role: "alert" },
+          "The token that this page was given is wrong, or is another server's.",
+        ),
       h("form", { className: "row", onsubmit }, input, h("button", {}, "Open")),
     ),
   );
   input.focus();
 }
 
+function showBanner() {
+  banner.className = afterwards ? "ended" : "";
+  if (afterwards) {
+    update(
+      banner,
+      "The run has ended, and its server with it. To look again: ",
+      h("code", {}, afterwards),
+    );
+  } else {
+    const since = lastHeard ? `This is how things stood at ${moment(lastHeard)}. ` : "";
+    update(banner, away && `The coordinator is away. ${since}Trying again…`);
+  }
+}
+
+/** @param {string} command */
+async function drawTheEnd(command) {
+  afterwards = command;
+  refresh();
+  // The reader may move on meanwhile, and the server must stay for that view too.
+  for (let awaited; awaited !== drawing;) {
+    await (awaited = drawing);
+  }
+}
+
 /** Returns whether to try again. @param {unknown} error */
 function explain(error) {
   const status = error instanceof Refusal ? error.status : 0;
-  if (status === 503) {
-    update(
-      banner,
-      `The coordinator is away. ${lastHeard ? `This is how things stood at ${moment(lastHeard)}. ` : ""}Trying again…`,
-    );
+  away = status === 503;
+  if (away) {
+    showBanner();
     return true;
   }
   shown = null;
-  update(banner);
+  showBanner();
   if (status === 401) {
     askForToken();
     return false;
@@ -88,10 +127,15 @@ function explain(error) {
   return true;
 }
 
-async function refresh() {
+function refresh() {
+  drawing = draw();
+}
+
+async function draw() {
   clearTimeout(timer);
   const [mine, start] = [++turn, performance.now()];
   const { path, query } = currentRoute();
+  const returned = away;
   let again = !report;
   try {
     if (shown?.path !== path) {
@@ -105,9 +149,13 @@ async function refresh() {
       scrollTo(0, 0);
     }
     main.ariaBusy = "true";
-    await shown.view.refresh(query);
-    lastHeard = now();
-    update(banner);
+    if (!report && (!afterwards || returned)) {
+      watchForTheEnd(drawTheEnd);
+    }
+    await shown.view.refresh(query, returned);
+    // A server that answers after a silence is a new one, for a run that has been resumed.
+    [lastHeard, away, afterwards] = [now(), false, returned ? "" : afterwards];
+    showBanner();
   } catch (error) {
     again &&= mine === turn && explain(error);
   }
@@ -148,6 +196,11 @@ themeButton.onclick = () => {
 };
 darkness.onchange = applyTheme;
 addEventListener("hashchange", refresh);
+let resizing = 0;
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  resizing = setTimeout(refreshIfSeen, 200);
+});
 document.addEventListener("visibilitychange", refreshIfSeen);
 
 const token = new URLSearchParams(location.search).get("token");

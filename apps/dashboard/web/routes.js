@@ -7,18 +7,24 @@ export function currentRoute() {
   return { path, query: new URLSearchParams(rest.join("?")) };
 }
 
-/** @param {string} id @param {string} [tab] @param {Params} [params] */
-export function runLink(id, tab = "", params = {}) {
-  return `#/runs/${encodeURIComponent(id)}${tab && "/"}${tab}${queryOf(params)}`;
+/** @param {string} key @param {string} [tab] @param {Params} [params] */
+export function runLink(key, tab = "", params = {}) {
+  return `#/runs/${encodeURIComponent(key)}${tab && "/"}${tab}${queryOf(params)}`;
 }
 
 /** This view, with some of its query changed. @param {Params} changes */
 export function linkWith(changes) {
   const { path, query } = currentRoute();
-  return `#/${path}${queryOf({ ...Object.fromEntries(query), ...changes })}`;
+  const kept = Object.fromEntries([...query.keys()].map((key) => [key, query.getAll(key)]));
+  return `#/${path}${queryOf({ ...kept, ...changes })}`;
 }
 
 /** @param {Params} changes */
 export function goWith(changes) {
   location.hash = linkWith(changes);
+}
+
+/** The same, for a change that the Back button should pass over. @param {Params} changes */
+export function stayWith(changes) {
+  location.replace(linkWith(changes));
 }

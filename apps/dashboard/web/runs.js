@@ -1,79 +1,198 @@
-import { ask } from "./api.js";
-import { badge, box, h, muted, table, update } from "./dom.js";
-import { moment, number, timeTaken } from "./format.js";
-import { linkWith, runLink } from "./routes.js";
+// The table of all runs, which sorts and filters by their results and their settings.
 
-const MOST_ROWS = 200;
+import { ask, keyOf, queryOf } from "./api.js";
+import { menu, searchBox, tick, ticked } from "./controls.js";
+import { badge, box, h, muted, update } from "./dom.js";
+import { isActive, moment, now, plain, timeTaken } from "./format.js";
+import { currentRoute, runLink } from "./routes.js";
+import { sortedTable, valueColumn } from "./tables.js";
+
+const PAGE = 100;
+const USUAL_COLUMNS = 3;
+const CONDITION = /^(.+?)(<=|>=|!=|<|>|=)(.*)$/;
+
+/** A command's `--lr 0.1`, `--lr=0.1` and `lr=0.1` are settings too. @param {unknown} command @returns {Record<string, unknown>} */
+export function flagsOf(command) {
+  const words = (Array.isArray(command) ? command : `${command ?? ""}`.split(/\s+/)).map(String);
+  const pairs = words.flatMap((word, index) => {
+    const [, name, given] = word.match(/^(-{0,2}[A-Za-z][\w.-]*)(?:=(.*))?$/s) ?? [];
+    const next =
+      name?.startsWith("--") && !words[index + 1]?.startsWith("--") ? words[index + 1] : undefined;
+    const value = given ?? next;
+    return value === undefined
+      ? []
+      : [[name, value.trim() && Number.isFinite(Number(value)) ? Number(value) : value]];
+  });
+  return Object.fromEntries(pairs);
+}
+
+/** @param {unknown} value @param {string} operator @param {string} wanted */
+function satisfies(value, operator, wanted) {
+  const numeric = typeof value === "number" && wanted !== "" && !Number.isNaN(Number(wanted));
+  const [a, b] = numeric
+    ? [value, Number(wanted)]
+    : [plain(value).toLowerCase(), wanted.toLowerCase()];
+  const outcomes = {
+    "=": a === b,
+    "!=": a !== b,
+    "<": a < b,
+    "<=": a <= b,
+    ">": a > b,
+    ">=": a >= b,
+  };
+  return value != null && outcomes[/** @type {keyof typeof outcomes} */ (operator)];
+}
+
+/** Whether `word` is the name, or its last parts. @param {string} name @param {string} word */
+function means(name, word) {
+  return name === word || name.endsWith(`.${word}`) || name === `--${word}`;
+}
+
+/** @param {TableRun[]} runs @param {string} filter such as `loss < 0.3 succeeded` */
+function filtered(runs, filter) {
+  const words = filter
+    .replace(/\s*(<=|>=|!=|<|>|=)\s*/g, "$1")
+    .split(/\s+/)
+    .filter(Boolean);
+  /** @param {TableRun} run */
+  const factsOf = (run) => [...Object.entries(run.results), ...Object.entries(run.settings)];
+  const unknown = words
+    .flatMap((word) => word.match(CONDITION)?.[1] ?? [])
+    .filter((word) => !runs.some((run) => factsOf(run).some(([name]) => means(name, word))));
+  /** @param {TableRun} run @param {string} word */
+  const passes = (run, word) => {
+    const [, wanted, operator, value] = word.match(CONDITION) ?? [];
+    return (
+      `${keyOf(run)} ${run.status} ${run.kind}`.toLowerCase().includes(word.toLowerCase()) ||
+      (operator &&
+        factsOf(run).some(([name, own]) => means(name, wanted) && satisfies(own, operator, value)))
+    );
+  };
+  return { rows: runs.filter((run) => words.every((word) => passes(run, word))), unknown };
+}
+
+/** Those that the most runs have come first. @param {Record<string, unknown>[]} records */
+function namesIn(records) {
+  /** @type {Map<string, {count: number, values: Set<string>}>} */
+  const seen = new Map();
+  for (const [name, value] of records.flatMap(Object.entries)) {
+    const entry = seen.get(name) ?? { count: 0, values: new Set() };
+    seen.set(name, { count: entry.count + 1, values: entry.values.add(JSON.stringify(value)) });
+  }
+  return [...seen]
+    .sort(([, a], [, b]) => b.count - a.count)
+    .map(([name, { values }]) => ({ name, values }));
+}
+
+/** Each column that a result or a setting could have, and the keys of the usual ones. @param {TableRun[]} runs */
+function factColumns(runs) {
+  const results = namesIn(runs.map((run) => run.results));
+  const settings = namesIn(runs.map((run) => run.settings)).filter(({ name }) => name !== "name");
+  const telling = settings.filter(
+    ({ values }) => values.size > 1 && [...values].every((text) => text.length < 24),
+  );
+  return {
+    all: [
+      ...results.map(({ name }) => valueColumn(`=${name}`, name, runs, (run) => run.results[name])),
+      ...settings.map(({ name }) =>
+        valueColumn(`.${name}`, name, runs, (run) => run.settings[name]),
+      ),
+    ],
+    usual: [
+      ...results.slice(0, USUAL_COLUMNS).map(({ name }) => `=${name}`),
+      ...telling.slice(0, USUAL_COLUMNS).map(({ name }) => `.${name}`),
+    ],
+  };
+}
+
+/** Its id, and its folder unless that is named after it. @param {{id: string, key?: string}} run */
+export function runTitle({ id, key }) {
+  return !key || id.startsWith(`${key.slice(0, -id.length - 1)}@`) ? id : key;
+}
+
+/** @param {string[]} chosen @param {Column<TableRun>[]} facts @returns {Column<TableRun>[]} */
+function columnsOf(chosen, facts) {
+  return [
+    { title: "", cell: (run) => tick("run", keyOf(run), chosen, `Compare ${runTitle(run)}`) },
+    {
+      key: "id",
+      title: "Run",
+      of: runTitle,
+      cell: (run) => h("a", { href: runLink(keyOf(run)) }, runTitle(run)),
+    },
+    { key: "status", title: "Status", of: (run) => run.status, cell: (run) => badge(run.status) },
+    ...facts,
+    { key: "kind", title: "Kind", of: (run) => run.kind, cell: (run) => run.kind },
+    { title: "Progress", kind: "prose", cell: (run) => run.summary },
+    {
+      key: "submitted",
+      title: "Submitted",
+      of: (run) => run.submitted,
+      cell: (run) => moment(run.submitted),
+    },
+    {
+      key: "time",
+      title: "Time",
+      kind: "number",
+      of: (run) => (isActive(run) || run.ended ? (run.ended ?? now()) - run.submitted : null),
+      cell: (run) => timeTaken(run, run),
+    },
+  ];
+}
 
 /** @returns {View} */
 export function runsView() {
-  /** @type {Set<string>} */
-  const chosen = new Set();
-  const toComparison = () =>
-    (location.hash = `#/compare?${new URLSearchParams([...chosen].map((id) => ["run", id]))}`);
+  const toComparison = () => {
+    location.hash = `#/compare${queryOf({ run: ticked(currentRoute().query, "run", []) })}`;
+  };
   const compare = h(
     "button",
     { id: "compare", disabled: true, title: "Tick two or more runs", onclick: toComparison },
     "Compare",
   );
-  const filter = h("input", {
-    type: "search",
-    className: "end",
-    placeholder: "Filter",
-    ariaLabel: "Filter the runs",
-    oninput: () => location.replace(linkWith({ filter: filter.value })),
-  });
-  const listing = box("card");
-
-  /** @param {Event} event */
-  function onchange(event) {
-    const { value, checked } = /** @type {HTMLInputElement} */ (event.target);
-    chosen[checked ? "add" : "delete"](value);
-    compare.disabled = chosen.size < 2;
-  }
-
-  /** @type {Column<BriefRun>[]} */
-  const columns = [
-    {
-      title: "",
-      cell: ({ id }) =>
-        h("input", {
-          type: "checkbox",
-          value: id,
-          checked: chosen.has(id),
-          ariaLabel: `Compare ${id}`,
-          onchange,
-        }),
-    },
-    { title: "Run", cell: ({ id }) => h("a", { href: runLink(id) }, id) },
-    { title: "Status", cell: (run) => badge(run.status) },
-    { title: "Kind", cell: (run) => run.kind },
-    { title: "Progress", kind: "prose", cell: (run) => run.summary },
-    { title: "Submitted", cell: (run) => moment(run.submitted) },
-    { title: "Time", kind: "number", cell: (run) => timeTaken(run, run) },
-  ];
+  const filter = searchBox("filter", "Filter, such as loss<0.3 lr=0.1", true, { page: null });
+  const [chooser, listing] = [box(""), box("card")];
+  filter.element.classList.add("wide");
   return {
-    element: box("stack", box("row", h("h1", {}, "Runs"), filter, compare), listing),
+    element: box(
+      "stack",
+      box("row", h("h1", {}, "Runs"), filter.element, chooser, compare),
+      listing,
+    ),
     async refresh(query) {
-      const wanted = query.get("filter") ?? "";
-      filter.value = document.activeElement === filter ? filter.value : wanted;
-      /** @type {{runs: BriefRun[]}} */
-      const { runs } = await ask("runs", { brief: 1 });
-      const rows = runs.filter((run) =>
-        `${run.id} ${run.status} ${run.kind}`.toLowerCase().includes(wanted.toLowerCase()),
+      /** @type {{runs: TableRun[], shared_settings: Record<string, unknown>}} */
+      const { runs, shared_settings: shared } = await ask("runs", { table: 1 });
+      for (const run of runs) {
+        const settings = { ...shared, ...run.settings };
+        run.settings = { ...flagsOf(settings["job.command"]), ...settings };
+      }
+      const { rows, unknown } = filtered(runs, filter.sync());
+      const { all, usual } = factColumns(rows.length ? rows : runs);
+      const [shown, chosen] = [ticked(query, "column", usual), ticked(query, "run", [])];
+      compare.disabled = chosen.length < 2;
+      update(
+        chooser,
+        all.length > 0 &&
+          menu(
+            "Columns",
+            all.map(({ key = "", title }) =>
+              h("label", {}, tick("column", key, shown, `${title}`), title),
+            ),
+          ),
       );
+      const columns = columnsOf(
+        chosen,
+        all.filter(({ key = "" }) => shown.includes(key)),
+      );
+      const empty = runs.length
+        ? "No run matches."
+        : "There are no runs yet. Start one with troupe run, and it will appear here.";
       update(
         listing,
-        table(
-          columns,
-          rows.slice(0, MOST_ROWS),
-          runs.length ? "No run matches." : "There are no runs yet. Start one with troupe run.",
-        ),
-        rows.length > MOST_ROWS &&
-          box(
-            "row",
-            muted(`The latest ${MOST_ROWS} of ${number(rows.length)}. Filter to find others.`),
-          ),
+        sortedTable(columns, rows, query, { size: PAGE, empty }).content,
+        runs.length > 0 &&
+          !rows.length &&
+          unknown.map((name) => muted(` No run has a result or a setting called ${name}.`)),
       );
     },
   };

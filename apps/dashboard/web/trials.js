@@ -1,121 +1,102 @@
 // The table of a search's trials.
 
-import { badge, box, folded, h, muted, table } from "./dom.js";
+import { keyOf } from "./api.js";
+import { tick } from "./controls.js";
+import { badge, folded, h, muted } from "./dom.js";
 import { duration, number, plain } from "./format.js";
-import { goWith, linkWith, runLink } from "./routes.js";
-
-const PAGE = 25;
-
-/** @typedef {Column<Trial> & {key: string, of(trial: Trial): unknown}} SortableColumn */
+import { runLink } from "./routes.js";
+import { sorted, valueColumn } from "./tables.js";
 
 /** @param {Trial[]} trials */
 export function paramNames(trials) {
   return [...new Set(trials.flatMap((trial) => Object.keys(trial.params)))];
 }
 
-/** Those without a value come last, in either direction. @param {Trial[]} trials @param {(trial: Trial) => unknown} of @param {number} sign */
-export function sorted(trials, of, sign) {
-  return trials.toSorted((first, second) => {
-    const [a, b] = [of(first), of(second)];
-    if (a == null || b == null) {
-      return Number(a == null) - Number(b == null);
-    }
-    const [x, y] = typeof a === "number" && typeof b === "number" ? [a, b] : [plain(a), plain(b)];
-    return x < y ? -sign : x > y ? sign : 0;
-  });
+/** The winner, and then as Troupe ranks them: one that was stopped early had its value too soon to compare. @param {Search} search */
+export function byMerit({ trials, best, metrics }) {
+  if (!metrics) {
+    return trials;
+  }
+  const byValue = sorted(trials, (trial) => trial.value, metrics[0].goal === "maximize" ? -1 : 1);
+  const byBudget = sorted(byValue, (trial) => trial.budget ?? 0, -1);
+  const order = ["succeeded", "running", "stopped"];
+  /** @param {Trial} trial */
+  const tier = ({ id, status, outside }) =>
+    id === best?.id
+      ? -1
+      : order.includes(status) && !outside
+        ? order.indexOf(status)
+        : order.length;
+  return sorted(byBudget, tier, 1);
 }
 
-/** @param {string} run @param {Search} search @returns {SortableColumn[]} */
-function columnsOf(run, { trials, best, metrics }) {
-  /** @param {string} key @param {string} title @param {(trial: Trial) => unknown} of @returns {SortableColumn} */
-  const shown = (key, title, of) => ({
-    key,
-    title,
-    of,
-    cell: (trial) => plain(of(trial)),
-    kind: trials.some((trial) => typeof of(trial) === "number") ? "number" : undefined,
+/** @param {Run} run @param {{id: number}} trial */
+export function trialLink(run, trial, text = `${trial.id}`) {
+  return h("a", { href: runLink(keyOf(run), "logs", { trial: trial.id }), title: "Its log" }, text);
+}
+
+/** @param {Run} run @param {Search} search @param {string[] | null} drawn the trials whose curves are @returns {Column<Trial>[]} */
+export function trialColumns(run, { trials, best, metrics, pareto, budget }, drawn) {
+  const front = new Set(pareto?.map((trial) => trial.id));
+  /** @param {Trial} trial */
+  const statusOf = ({ id, status, outside }) =>
+    id === best?.id
+      ? "★ best"
+      : front.has(id)
+        ? "◆ on the front"
+        : outside
+          ? "outside the space"
+          : status;
+  /** @param {string} name @param {number} index @returns {Column<Trial>} */
+  const metricColumn = (name, index) => ({
+    ...valueColumn(`metric${index}`, name, trials, (trial) => trial.values?.[name]),
+    cell: ({ values, spreads, repeats }) => [
+      plain(values?.[name]),
+      spreads &&
+        Object.assign(muted(` ± ${number(spreads[name], 2)}`), {
+          title:
+            index === 0
+              ? `Its repeats: ${repeats?.map(({ value }) => number(value)).join(", ")}`
+              : "",
+        }),
+    ],
   });
-  return [
-    {
-      key: "id",
-      title: "Trial",
-      of: (trial) => trial.id,
-      cell: (trial) =>
-        h(
-          "a",
-          { href: runLink(run, "logs", { trial: trial.id }), title: "Its log" },
-          `${trial.id}`,
-        ),
+  const recorded = [...new Set(trials.flatMap((trial) => Object.keys(trial.recorded ?? {})))];
+  /** @type {(Column<Trial> | false | null | undefined)[]} */
+  const columns = [
+    drawn && {
+      title: "Draw",
+      cell: ({ id }) => tick("curves", `${id}`, drawn, `Draw trial ${id}`),
     },
+    { key: "id", title: "Trial", of: (trial) => trial.id, cell: (trial) => trialLink(run, trial) },
     {
       key: "status",
       title: "Status",
       of: (trial) => trial.status,
-      cell: (trial) => badge(trial.status, trial.id === best?.id ? "★ best" : trial.status),
+      cell: (trial) => badge(trial.status, statusOf(trial)),
     },
-    ...(metrics ?? []).map(({ name }, index) =>
-      shown(`metric${index}`, name, (trial) => trial.values?.[name]),
+    ...(metrics ?? []).map(({ name }, index) => metricColumn(name, index)),
+    ...recorded.map((name) =>
+      valueColumn(`=${name}`, name, trials, (trial) => trial.recorded?.[name]),
     ),
-    ...paramNames(trials).map((name) => shown(`.${name}`, name, (trial) => trial.params[name])),
-    {
+    ...paramNames(trials).map((name) =>
+      valueColumn(`.${name}`, name, trials, (trial) => trial.params[name]),
+    ),
+    budget && valueColumn("budget", budget.name, trials, (trial) => trial.budget),
+    trials.some((trial) => trial.parent != null) &&
+      valueColumn("parent", "Parent", trials, (trial) => trial.parent),
+    metrics && {
       key: "seconds",
       title: "Time",
       kind: "number",
       of: (trial) => trial.seconds,
       cell: (trial) => duration(trial.seconds || undefined),
     },
+    trials.some((trial) => trial.error) && {
+      title: "Error",
+      kind: "prose",
+      cell: (trial) => folded(trial.error),
+    },
   ];
-}
-
-/** Returns the table, and the trials on its page. @param {string} run @param {Search} search @param {URLSearchParams} query */
-export function trialTable(run, search, query) {
-  const columns = columnsOf(run, search);
-  const goal = search.metrics?.[0]?.goal;
-  const order = query.get("sort") ?? (goal ? `${goal === "maximize" ? "-" : ""}metric0` : "id");
-  const descending = order.startsWith("-");
-  const by = columns.find(({ key }) => key === order.slice(Number(descending))) ?? columns[0];
-  const last = Math.max(1, Math.ceil(search.trials.length / PAGE));
-  const page = Math.min(last, Math.max(1, Number(query.get("page")) || 1));
-  const rows = sorted(search.trials, by.of, descending ? -1 : 1).slice(
-    (page - 1) * PAGE,
-    page * PAGE,
-  );
-  /** @type {Column<Trial>[]} */
-  const heads = columns.map((column) => ({
-    ...column,
-    title: h(
-      "a",
-      {
-        href: linkWith({
-          sort: (column === by && !descending ? "-" : "") + column.key,
-          page: null,
-        }),
-      },
-      column.title,
-    ),
-    sort: column !== by ? undefined : descending ? "descending" : "ascending",
-  }));
-  if (rows.some((trial) => trial.error)) {
-    heads.push({ title: "Error", kind: "prose", cell: (trial) => folded(trial.error) });
-  }
-  /** @param {string} text @param {number} to */
-  const turn = (text, to) =>
-    h(
-      "button",
-      {
-        value: `${to}`,
-        disabled: to < 1 || to > last,
-        onclick: (event) => goWith({ page: /** @type {HTMLButtonElement} */ (event.target).value }),
-      },
-      text,
-    );
-  const pages =
-    last > 1 &&
-    box(
-      "row",
-      turn("Previous", page - 1),
-      turn("Next", page + 1),
-      muted(`Page ${number(page)} of ${number(last)}`),
-    );
-  return { content: [table(heads, rows, "No trial has begun."), pages], rows };
+  return /** @type {Column<Trial>[]} */ (columns.filter(Boolean));
 }

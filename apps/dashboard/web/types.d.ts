@@ -3,11 +3,12 @@
 declare const Chart: typeof import("chart.js").Chart;
 
 type Content = Node | string | null | undefined | false;
-type Params = Record<string, string | number | null | undefined>;
+type Params = Record<string, string | string[] | number | null | undefined>;
 
 interface View {
   element: HTMLElement;
-  refresh(query: URLSearchParams): Promise<void>;
+  /** `returned`: the server was away at the refresh before. */
+  refresh(query: URLSearchParams, returned: boolean): Promise<void>;
 }
 
 /** What one kind of run shows. */
@@ -20,11 +21,16 @@ interface Column<Row> {
   title: Content;
   cell(row: Row): Content | Content[];
   kind?: "number" | "prose" | "rest";
+  /** A column with these two can be sorted by. The key is what the address calls it. */
+  key?: string;
+  of?(row: Row): unknown;
   sort?: "ascending" | "descending";
 }
 
 interface BriefRun {
   id: string;
+  key?: string;
+  priority: number;
   kind: string;
   status: string;
   summary: string;
@@ -33,8 +39,14 @@ interface BriefRun {
   ended: number | null;
 }
 
+interface TableRun extends BriefRun {
+  results: Record<string, number | null>;
+  settings: Record<string, unknown>;
+}
+
 interface Run {
   id: string;
+  key?: string;
   status: string;
   error: string | null;
   waiting: string | null;
@@ -42,14 +54,24 @@ interface Run {
   train?: Training;
   job?: Job;
   tune?: Search;
-  actor?: unknown;
-  evaluate?: { reward: number | null };
+  actor?: {
+    result: unknown;
+    alive: number;
+    restarts: number;
+    objects: number;
+    object_bytes: number;
+  };
+  evaluate?: { reward: number | null; report: Record<string, number | null> };
 }
 
 interface Training {
   generations: number;
   evaluations: number;
+  steps: number;
   failed_evaluations: number;
+  best: { generations: number; reward: number | null } | null;
+  report: Record<string, number | null>;
+  stopped_by: string | null;
   reward: number | null;
   validation: { reward: number | null } | null;
   workers: { name: string; evaluations: number }[];
@@ -57,6 +79,7 @@ interface Training {
 
 interface Job {
   restarts: number;
+  recorded?: Record<string, number | null>;
   stage?: string;
   step?: number | null;
   goodput?: number | null;
@@ -84,6 +107,15 @@ interface Search {
   trials: Trial[];
   best: Trial | null;
   metrics?: { name: string; goal: string }[];
+  pareto?: Trial[];
+  budget?: { name: string };
+  schedule?: (Stage & { trial: number; params: Record<string, unknown> })[];
+  run_best?: { value: number | null };
+}
+
+interface Stage {
+  budget: number;
+  value: number;
 }
 
 interface Trial {
@@ -92,8 +124,53 @@ interface Trial {
   status: string;
   value: number | null;
   values?: Record<string, number>;
+  spread?: number;
+  spreads?: Record<string, number>;
+  repeats?: { id: number; value: number | null }[];
+  recorded?: Record<string, number>;
+  budget?: number;
+  stages?: Stage[];
+  parent?: number | null;
+  outside?: boolean;
   seconds?: number;
   error?: string;
+}
+
+interface Actor {
+  id: string;
+  parent: string | null;
+  name: string | null;
+  type: string;
+  language: string;
+  node: string | null;
+  pid: number | null;
+  state: string;
+  restarts: number;
+  queued: number;
+  end: string | null;
+}
+
+interface FunctionActivity {
+  name: string;
+  waiting: number;
+  queued: number;
+  running: number;
+  succeeded: number;
+  failed: number;
+  cancelled: number;
+  tries: number;
+  seconds: number;
+  errors: { text: string; count: number }[];
+}
+
+interface Activity {
+  actors: Actor[];
+  actors_left_out: number;
+  functions: FunctionActivity[];
+  began: number | null;
+  /** Each span has its function's index, its start, its end, its tries and its failures. */
+  lanes: { node: string; pid: number; spans: [number, number, number | null, number, number][] }[];
+  object_use: { seconds: number; objects: number; bytes: number }[];
 }
 
 interface Series {
@@ -101,6 +178,14 @@ interface Series {
   trial: number | string | null;
   steps: number[];
   values: (number | null)[];
+  times?: number[];
+  means?: (number | null)[];
+  not_finite?: string;
+}
+
+/** With each point's place along the chosen axis. */
+interface Placed extends Series {
+  xs: number[];
 }
 
 interface ClusterNode {
@@ -110,7 +195,16 @@ interface ClusterNode {
   cpus_leased: number;
   memory: number;
   memory_leased: number;
-  devices: { kind: string; id: string; leased: boolean }[];
+  cpus_used: number;
+  memory_used: number;
+  runs: { id: string; cpus: number; devices: string[] }[];
+  set_aside: string | null;
+  devices: {
+    kind: string;
+    id: string;
+    leased: boolean;
+    use?: { busy: number | null; memory: number; memory_used: number };
+  }[];
   labels: Record<string, string>;
   draining: boolean;
 }
@@ -123,6 +217,7 @@ interface LogEntry {
 }
 
 interface LogPage {
+  before?: string;
   text: string;
   offset: number;
   end: number;
@@ -131,14 +226,22 @@ interface LogPage {
 
 interface Matches {
   matches: { offset: number; text: string }[];
+  /** In a report: how many bytes of the log's start it lacks. */
+  unsearched?: number;
   end: number;
   size: number;
 }
 
 /** What `troupe report` puts in the page. */
 interface ReportData {
-  "": Run;
   written: number;
+  runs: CarriedRun[];
+}
+
+interface CarriedRun {
+  "": Run;
+  results: unknown;
+  activity: Activity;
   metrics: { series: Series[] };
   curves?: { series: Series[] };
   settings: unknown;
@@ -148,10 +251,24 @@ interface ReportData {
 
 interface Line {
   label?: string;
-  steps: number[];
+  xs: number[];
   values: (number | null)[];
-  /** An index into the theme's colours. */
+  /** As in Series. */
+  means?: (number | null)[];
+  not_finite?: string;
+  /** What each point is called, in place of the label. */
+  notes?: string[];
+  /** An index into the theme's colours, or -1 for grey. */
   color?: number;
-  /** A band fills the space down to the line before it, which is its floor. */
-  style?: "dots" | "steps" | "floor" | "band";
+  faint?: boolean;
+  /** Only a line without one is smoothed. A band fills the space down to the line before it, which is its floor. */
+  style?: "dots" | "marked" | "path" | "steps" | "floor" | "band";
+}
+
+interface PlotOptions {
+  /** It is zoomed alone, and not with the other charts of its view. */
+  ownAxis?: boolean;
+  /** Its axis need not begin at zero. */
+  scatter?: boolean;
+  written?(value: number): string;
 }

@@ -8,7 +8,7 @@ train:
     validation: {share: 0.15}
   validation: {every: 10}
   generations: 60
-  stop: {time: 18m}
   population: 32
   sigma: 0.2
   optimizer: {type: adam, params: {lr: 0.1, beta1: 0.7, beta2: 0.99}}
+  lr_schedule: {type: CosineAnnealingLR, params: {T_max: 60}}

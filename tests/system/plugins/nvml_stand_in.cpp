@@ -3,9 +3,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 
 namespace {
 
@@ -69,6 +72,25 @@ int nvmlDeviceGetMigDeviceHandleByIndex(const Device* /*device*/, unsigned index
     return not_found;
   }
   *slice = &devices.at(gpus + (index / 2));
+  return 0;
+}
+
+int nvmlDeviceGetHandleByUUID(const char* uuid, Device** device) {
+  auto* found = std::ranges::find_if(
+      devices, [uuid](const Device& one) { return std::string_view(uuid).starts_with(one.uuid); });
+  *device = found;
+  return found == devices.end() ? not_found : 0;
+}
+
+/// Each has 80 GiB, and uses one more of them than the one before.
+int nvmlDeviceGetMemoryInfo(const Device* device, std::array<std::uint64_t, 3>* memory) {
+  const auto used = static_cast<std::uint64_t>(device - devices.data() + 1);
+  *memory = {std::uint64_t{80} << 30, (80 - used) << 30, used << 30};
+  return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(const Device* device, std::array<unsigned, 2>* rates) {
+  *rates = {device == devices.data() ? 87U : 0U, 5};
   return 0;
 }
 

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace troupe {
+
+/// One metric's values by step, in bounded memory. Where it must drop points, it keeps the least
+/// and the greatest of each stretch of steps, and the first that is not finite.
+class MetricCurve {
+public:
+  /// A value that was really reported. It stands for `weight` finite values, which have that mean.
+  struct Point {
+    double step = 0;
+    double time = 0;
+    double value = 0;
+    double mean = 0;
+    double weight = 0;
+  };
+
+  /// Drops the points from that step on, as training has gone back there.
+  void go_back_to(double step);
+  void add(double step, double time, double value);
+
+  /// As many as a chart can show, with both ends.
+  [[nodiscard]] std::vector<Point> for_chart() const;
+  [[nodiscard]] std::size_t size() const { return points_.size(); }
+
+private:
+  std::vector<Point> points_;
+};
+
+}  // namespace troupe

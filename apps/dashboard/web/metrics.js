@@ -1,0 +1,51 @@
+// The charts of what a job or some actors have reported.
+
+import { chartControls, plotsByName } from "./charts.js";
+import { box, h, muted, update } from "./dom.js";
+import { number } from "./format.js";
+import { linkWith } from "./routes.js";
+import { axesFor, axisChoice, axisIn, divergenceOf, loadSeries } from "./series.js";
+
+const MOST_CHARTS = 12;
+
+/** Says which series are no longer finite. @param {Series[]} series */
+export function divergenceNotice(series) {
+  const lost = series
+    .filter((one) => one.not_finite && one.values.at(-1) == null)
+    .slice(0, 3)
+    .map(
+      (one) =>
+        `${one.name} has been ${one.not_finite} since step ${number(one.steps[divergenceOf(one)])}`,
+    );
+  return lost.length > 0 && box("card problem", `It has diverged: ${lost.join("; ")}.`);
+}
+
+export function reportedMetrics() {
+  const [controls, others] = [box("row"), box("row")];
+  const charts = plotsByName();
+  return {
+    element: box("stack", controls, charts.element, others),
+    /** Returns what it has drawn. @param {Run} run @param {URLSearchParams} query */
+    async show(run, query) {
+      const axes = axesFor(false, false);
+      const [axis, across] = axisIn(axes, query);
+      const series = await loadSeries(run, axis, query);
+      /** @param {Series} one */
+      const weight = ({ name }) =>
+        name === query.get("metric") ? 0 : /loss|acc|reward/i.test(name) ? 1 : 2;
+      series.sort((a, b) => weight(a) - weight(b));
+      this.element.hidden = !series.length;
+      update(controls, chartControls(query, axisChoice(axes, query)));
+      charts.draw(
+        series
+          .slice(0, MOST_CHARTS)
+          .map((one) => [one.name, [{ ...one, label: one.name }], across]),
+      );
+      const links = series
+        .slice(MOST_CHARTS)
+        .map(({ name }) => h("a", { href: linkWith({ metric: name }) }, name));
+      update(others, links.length > 0 && [muted("Also reported:"), ...links]);
+      return series;
+    },
+  };
+}

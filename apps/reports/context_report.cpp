@@ -29,11 +29,11 @@ Json action_as_json(Record::Action action) {
   return action == Record::NONE ? Json() : Json(lower_case(Record::Action_Name(action)));
 }
 
-/// What followed from an attempt. Nothing did from the last one of a run that was stopped.
+/// What followed from an attempt. Nothing did if the run was stopped there.
 Record::Action action_after(const Record& record, const pb::Run& run) {
   const bool is_last = &record == &*run.job().context().history().rbegin();
   const bool goes_on = is_active(run) || !is_last || record.action() == Record::ABORT;
-  return goes_on ? record.action() : Record::NONE;
+  return goes_on && record.reason() != Record::STOPPED ? record.action() : Record::NONE;
 }
 
 Json members_as_json(const Record& record) {

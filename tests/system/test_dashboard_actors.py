@@ -67,7 +67,7 @@ def test_a_scripts_tasks_actors_and_objects_are_shown_live_and_afterwards(lab, p
         ("child Box", "0", "0"),
     ]
     page.expect(".child", ["child Box"])
-    assert max(size for _, size in page.chart("Object store")["bytes"]) >= 3 << 20
+    assert max(size for _, size in page.chart("Object store, in MiB")["size"]) >= 3
     page.check_looks("actors")
     page.find("[type=search]").send_keys("child")
     page.expect("td a", ["lines"])

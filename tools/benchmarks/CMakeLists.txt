@@ -6,3 +6,6 @@ target_link_libraries(bare_stream PRIVATE troupe_net)
 add_executable(bare_loop bare_loop.cpp)
 target_link_libraries(bare_loop PRIVATE troupe_trainer)
 troupe_vectorise(bare_loop.cpp)
+
+add_executable(recording_cost recording_cost.cpp)
+target_link_libraries(recording_cost PRIVATE troupe_tasks)

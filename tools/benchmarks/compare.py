@@ -154,6 +154,9 @@ ROWS = [
     dashboard("opening a million generations", "ms", ("opening_ms", "generations"), "1000"),
     dashboard("opening 10,000 trials", "ms", ("opening_ms", "trials"), "1000"),
     dashboard("opening a 1 GB log", "ms", ("opening_ms", "log"), "1000"),
+    dashboard("opening a million tasks", "ms", ("opening_ms", "tasks.py"), "1000"),
+    dashboard("opening 10,000 actors", "ms", ("opening_ms", "actors"), "1000"),
+    dashboard("recording tasks, as a share of their time", "%", ("recording_percent",), "10"),
     dashboard("its share of a watched run's CPU time", "%", ("watching_percent",), "2"),
 ]
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import os
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -35,7 +38,14 @@ LARGE: dict[str, dict[str, Any]] = {
         },
     },
     "log": {"job": {"command": "seq -f 'step %.0f of a long and talkative job, loss: 0.31' 20e6"}},
+    "actors": {"actor": "fewer_actors", "plugins": ["libactor_bench.so"]},
 }
+MILLION_TASKS = """
+import troupe
+nothing = troupe.remote(lambda: None)
+for _ in range(1000):
+    troupe.get([nothing.remote() for _ in range(1000)])
+"""
 
 
 @dataclass
@@ -57,13 +67,24 @@ class DashboardBench:
                 server.terminate()
                 server.communicate()
 
+    def make_run(self, name: str, folder: Path) -> None:
+        command: list[str | Path]
+        if name == "tasks.py":
+            Path(self.kept.name, "script").mkdir()
+            Path(self.kept.name, "script", name).write_text(MILLION_TASKS)
+            command, place = [self.troupe, "python", name], Path(self.kept.name, "script")
+            folder.symlink_to(place / "troupe-runs")
+        else:
+            shutil.copy(self.troupe.parent / "tools/benchmarks/libactor_bench.so", self.kept.name)
+            command, place = self.experiment(name, LARGE[name]), Path(self.kept.name)
+        variables = os.environ | {"PYTHON_EXEC": sys.executable}
+        quiet = subprocess.DEVNULL
+        subprocess.run(command, check=True, stdout=quiet, stderr=quiet, cwd=place, env=variables)
+
     def opening_ms(self, name: str) -> float:
         folder = Path(self.kept.name, name)
         if not folder.exists():
-            quiet = subprocess.DEVNULL
-            subprocess.run(
-                self.experiment(name, LARGE[name]), check=True, stdout=quiet, stderr=quiet
-            )
+            self.make_run(name, folder)
         view = f"#/runs/{name}" + "/logs" * (name == "log")
         with (
             self.serving(self.troupe, "dashboard", folder) as (_, link),

@@ -95,12 +95,13 @@ struct Gauge {
   }
 };
 
+template <std::size_t Count>
 struct IdleActors {
   static bench::Figures run(troupe::ActorPool& pool) {
     const auto gauge = pool.spawn<Gauges>("gauge").value();
     const troupe::Instant start = troupe::Clock::now();
     std::vector<troupe::ActorRef<Echoes>> actors;
-    while (actors.size() < 100'000) {
+    while (actors.size() < Count) {
       actors.push_back(pool.spawn_async<Echoes>("echo"));
     }
     for (const auto& reply : troupe::broadcast(actors, bench::Item())) {
@@ -120,5 +121,6 @@ void add_scale_parts(troupe::Registry& registry) {
   troupe::add_actor<User, Users>(registry, "user");
   troupe::add_actor<Gauge, Gauges>(registry, "gauge");
   troupe::add_driver<Transfer>(registry, "transfer");
-  troupe::add_driver<IdleActors>(registry, "idle_actors");
+  troupe::add_driver<IdleActors<100'000>>(registry, "idle_actors");
+  troupe::add_driver<IdleActors<10'000>>(registry, "fewer_actors");
 }

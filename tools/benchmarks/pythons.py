@@ -25,6 +25,13 @@ class PythonBench:
             self.untaken[system] = self._run(system)
         return self.untaken[system].pop(name)
 
+    def recording_percent(self) -> float:
+        """The share of a task's time, at the highest rate, that goes into recording it."""
+        with tempfile.TemporaryDirectory() as folder:
+            program = self.troupe.parent / "tools/benchmarks/recording_cost"
+            seconds = float(subprocess.check_output([program, Path(folder, "activity")]))
+        return 100 * seconds * self._run("troupe")["tasks"]
+
     def _run(self, system: str) -> dict[str, float]:
         python = [sys.executable] if system == "ray" else [str(self.troupe), "python", "--as-ray"]
         command = [*python, str(HERE / "python_calls.py"), str(self.seconds)]

@@ -4,7 +4,7 @@ import { askOfRun, keyOf } from "./api.js";
 import { plot } from "./charts.js";
 import { searchBox } from "./controls.js";
 import { badge, box, card, figures, folded, h, muted, table, update } from "./dom.js";
-import { bytes, duration, isActive, number } from "./format.js";
+import { bytes, duration, isActive, now, number } from "./format.js";
 import { reportedMetrics } from "./metrics.js";
 import { runLink } from "./routes.js";
 import { pageOf, sortedTable, valueColumn } from "./tables.js";
@@ -54,7 +54,7 @@ function actorColumns(run) {
           "span",
           { className: depth ? "child" : "" },
           name ?? type,
-          name && muted(` ${type}`),
+          name && name !== type && muted(` ${type}`),
         );
         label.style.marginLeft = `${1.2 * Math.min(DEEPEST_INDENT, Math.max(0, depth - 1))}em`;
         return label;
@@ -159,9 +159,26 @@ function summaryOf(run, { actors, actors_left_out: leftOut, functions, object_us
         actors.reduce((sum, actor) => sum + actor.restarts, 0),
       ),
     ),
-    Objects: isActive(run) && `${number(totals?.objects)} of ${bytes(totals?.object_bytes ?? 0)}`,
-    "Objects at their peak": peak > 0 && bytes(peak),
+    "Object store": isActive(run) && peak > 0 && bytes(totals?.object_bytes ?? 0),
+    "Its peak": isActive(run) && peak > 0 && bytes(peak),
+    "Object store's peak": !isActive(run) && peak > 0 && bytes(peak),
   });
+}
+
+/** @param {Run} run @param {Activity} activity @returns {Line} */
+function objectLine(run, { object_use: use, began }) {
+  const empty = { seconds: 0, bytes: 0, objects: 0 };
+  const last = use.at(-1) ?? empty;
+  // The last sample holds until now. Only a script's run knows when its main process began.
+  const end = began == null ? 0 : (isActive(run) ? now() : Number(run.record.ended)) - began;
+  const samples = [empty, ...use, { ...last, seconds: Math.max(end, 1.05 * last.seconds) }];
+  return {
+    label: "size",
+    style: "steps",
+    xs: samples.map(({ seconds }) => seconds),
+    values: samples.map((sample) => sample.bytes / 2 ** 20),
+    notes: samples.map(({ objects }) => `${number(objects)} objects:`),
+  };
 }
 
 /** @returns {Panel} */
@@ -175,7 +192,7 @@ export function actorsPanel() {
     tree,
   );
   const [lanes, metrics] = [timeline(), reportedMetrics()];
-  const objects = plot("Object store", { ownAxis: true, written: bytes });
+  const objects = plot("Object store, in MiB", { ownAxis: true });
   return {
     element: box("stack", top, lanes.element, actorsCard, objects.element, metrics.element, result),
     async show(run, query) {
@@ -208,19 +225,7 @@ export function actorsPanel() {
       );
 
       objects.element.hidden = !use.length;
-      const samples = [{ seconds: 0, bytes: 0, objects: 0 }, ...use];
-      objects.draw(
-        [
-          {
-            label: "bytes",
-            style: "steps",
-            xs: samples.map(({ seconds }) => seconds),
-            values: samples.map((sample) => sample.bytes),
-            notes: samples.map((sample) => `${number(sample.objects)} objects of`),
-          },
-        ],
-        "seconds",
-      );
+      objects.draw([objectLine(run, activity)], "seconds");
       // A script's run returns only its count of tasks.
       const returned = activity.began == null && run.actor?.result;
       update(

@@ -84,9 +84,9 @@ function datasetOf({ label, xs, values, color, style, faint, notes }, logarithmi
       const y = values[at] ?? NaN;
       return { x, y: logarithmic && y <= 0 ? NaN : y, note: notes?.[at] };
     }),
-    borderColor: faint ? `${ink}40` : ink,
+    borderColor: faint ? `${ink}40` : style === "path" ? `${ink}99` : ink,
     backgroundColor: style === "band" ? `${ink}2e` : style === "dots" ? `${ink}88` : ink,
-    borderWidth: edge || style === "dots" ? 0 : faint ? 1 : 1.75,
+    borderWidth: edge || style === "dots" ? 0 : faint || style === "path" ? 1 : 1.75,
     pointRadius: dotted ? (style === "marked" ? 3.5 : 2.5) : 0,
     showLine: style !== "dots",
     stepped: style === "steps",
@@ -155,7 +155,7 @@ const divergenceMarks = {
  * @returns {import("chart.js").ChartOptions<"line">}
  */
 function optionsFor(lines, across, zoom, options, { logarithmic, range }, hidden) {
-  const { scatter, written = (value) => number(value, 7) } = options;
+  const { scatter } = options;
   const color = themeColor("muted");
   const grid = { color: themeColor("line"), drawBorder: false, drawTicks: false };
   const ticks = { color, padding: 6, maxTicksLimit: 6, maxRotation: 0, includeBounds: false };
@@ -190,7 +190,7 @@ function optionsFor(lines, across, zoom, options, { logarithmic, range }, hidden
         ticks: {
           ...ticks,
           maxTicksLimit: logarithmic ? 8 : 6,
-          callback: (value) => written(Number(value)),
+          callback: (value) => number(Number(value), 7),
         },
       },
     },
@@ -219,7 +219,7 @@ function optionsFor(lines, across, zoom, options, { logarithmic, range }, hidden
         callbacks: {
           title: ([item]) => `${across} ${number(item?.parsed.x)}`,
           label: ({ dataset, parsed, raw }) =>
-            `${/** @type {{note?: string}} */ (raw).note ?? dataset.label} ${written(parsed.y)}`,
+            `${/** @type {{note?: string}} */ (raw).note ?? dataset.label} ${number(parsed.y, 7)}`,
         },
       },
     },

@@ -37,7 +37,6 @@ function holdingOf({ id, cpus, devices }) {
 const NODE_COLUMNS = [
   {
     title: "Node",
-    kind: "prose",
     cell: ({ name, host, labels, draining, set_aside: aside }) => [
       box(
         "",
@@ -45,7 +44,7 @@ const NODE_COLUMNS = [
         draining && badge("queued", "draining"),
         aside && badge("failed", "set aside"),
       ),
-      aside && box("bad", aside),
+      aside && box("bad prose", aside),
       muted([host, ...Object.entries(labels).map((pair) => pair.join("="))].join(" ")),
     ],
   },

@@ -1,5 +1,6 @@
 import { report } from "./api.js";
 
+const MOST_FIGURES = 6;
 const WHOLE = new Intl.NumberFormat("en");
 const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -17,11 +18,15 @@ export function number(value, digits = 5) {
     : `${Number(value.toPrecision(digits))}`;
 }
 
-/** Named figures, as `figures` takes them. @param {Record<string, number | null> | undefined} values */
+/** The first few named figures, as `figures` takes them. JSON has null for NaN. @param {Record<string, number | null> | undefined} values */
 export function numbersOf(values) {
-  return Object.fromEntries(
-    Object.entries(values ?? {}).map(([name, value]) => [name, number(value)]),
-  );
+  const first = Object.entries(values ?? {}).slice(0, MOST_FIGURES);
+  return Object.fromEntries(first.map(([name, value]) => [name, number(value ?? NaN)]));
+}
+
+/** Rounding leaves equal repeats a spread, which is shown as none. @param {number} spread @param {number | null | undefined} mean */
+export function plusMinus(spread, mean) {
+  return ` ± ${number(spread < 1e-12 * Math.abs(mean ?? 0) ? 0 : spread, 2)}`;
 }
 
 /** Any value of a setting or a parameter. @param {unknown} value */

@@ -100,7 +100,10 @@ function factColumns(runs) {
     ],
     usual: [
       ...results.slice(0, USUAL_COLUMNS).map(({ name }) => `=${name}`),
-      ...telling.slice(0, USUAL_COLUMNS).map(({ name }) => `.${name}`),
+      ...telling
+        .toSorted((a, b) => b.values.size - a.values.size)
+        .slice(0, USUAL_COLUMNS)
+        .map(({ name }) => `.${name}`),
     ],
   };
 }

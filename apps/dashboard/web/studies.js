@@ -78,7 +78,6 @@ export function ancestryLines({ trials, schedule = [] }) {
     return {
       style: "path",
       color: -1,
-      faint: true,
       xs: all.map(({ budget }) => budget),
       values: all.map(({ value }) => value),
       notes: all.map((stage) => `trial ${stage === inherited ? parent : id}:`),
@@ -103,9 +102,9 @@ export function scheduleCard(run, { trials, schedule = [], budget, metrics }) {
   const steps = schedule.filter((step, index) => schedule[index + 1]?.trial !== step.trial);
   /** @type {Column<(typeof steps)[0]>[]} */
   const columns = [
-    { title: `To ${budget?.name}`, kind: "number", cell: (step) => number(step.budget) },
+    { title: `To ${budget?.name}`, cell: (step) => number(step.budget) },
     { title: "Trial", cell: (step) => trialLink(run, { id: step.trial }) },
-    { title: metrics?.[0].name, kind: "number", cell: (step) => number(step.value) },
+    { title: metrics?.[0].name, cell: (step) => number(step.value) },
   ];
   for (const name of paramNames(trials)) {
     columns.push({ title: name, cell: (step) => plain(step.params[name]) });

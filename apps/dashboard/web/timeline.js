@@ -11,7 +11,8 @@ import { pageOf } from "./tables.js";
 const LANES_ON_PAGE = 40;
 const LANE_HEIGHT = 18;
 const AXIS_HEIGHT = 22;
-const MOST_IN_LEGEND = 8;
+/** The theme's last colour is the red of a failure. */
+const COLORS = 7;
 const ZOOM_KEY = "zoom timeline";
 
 /** @typedef {{name: string, color: number, start: number, end: number, tries: number, failures: number}} Span in microseconds */
@@ -23,13 +24,21 @@ function lanesOf(run, { lanes, functions, actors, began }) {
   const names = new Map(
     actors.map((actor) => [`${actor.node} ${actor.pid}`, actor.name ?? actor.type]),
   );
+  // The functions that take the most room get a colour each.
+  const room = functions.map(() => 0);
+  for (const [index, start, stop] of lanes
+    .flatMap(({ spans }) => spans)
+    .filter(([index]) => index >= 0)) {
+    room[index] += (stop ?? end) - start;
+  }
+  const colored = [...room.keys()].sort((a, b) => room[b] - room[a]).slice(0, COLORS);
   return lanes.map(({ node, pid, spans }) => ({
     node,
     pid,
     title: `${names.get(`${node} ${pid}`) ?? "worker"} ${pid}`,
     spans: spans.map(([index, start, stop, tries, failures]) => ({
       name: functions[index]?.name ?? "several functions",
-      color: index,
+      color: colored.indexOf(index),
       start,
       end: stop ?? Math.max(start, end),
       tries,
@@ -83,12 +92,7 @@ function traceOf(lanes) {
 
 /** @param {Span} span */
 function inkOf({ color, failures }) {
-  // The last of the theme's colours is the red of a failure.
-  return failures > 0
-    ? themeColor("bad")
-    : color < 0
-      ? themeColor("muted")
-      : seriesColor(color % 7);
+  return failures > 0 ? themeColor("bad") : color < 0 ? themeColor("muted") : seriesColor(color);
 }
 
 /** @param {HTMLCanvasElement} canvas @param {Lane[]} lanes @param {number} margin @param {[number, number]} window */
@@ -186,8 +190,11 @@ export function timeline() {
         h("button", { id: "trace", className: "small", onclick }, "Export for Perfetto"),
         zoom && Object.assign(goButton("Reset zoom", ZOOM_KEY, null), { className: "small" }),
       );
-      const kinds = new Map(spans.map((span) => [span.failures ? "failed" : span.name, span]));
-      const legend = [...kinds].slice(0, MOST_IN_LEGEND).map(([name, span]) => {
+      /** @param {Span} span */
+      const titleOf = ({ failures, color, name }) =>
+        failures ? "failed" : color < 0 ? "others" : name;
+      const kinds = new Map(spans.map((span) => [titleOf(span), span]));
+      const legend = [...kinds].map(([name, span]) => {
         const swatch = h("span", { className: "swatch" });
         swatch.style.background = inkOf(span);
         return h("span", {}, swatch, muted(name));

@@ -3,7 +3,7 @@
 import { keyOf } from "./api.js";
 import { tick } from "./controls.js";
 import { badge, folded, h, muted } from "./dom.js";
-import { duration, number, plain } from "./format.js";
+import { duration, number, plain, plusMinus } from "./format.js";
 import { runLink } from "./routes.js";
 import { sorted, valueColumn } from "./tables.js";
 
@@ -53,7 +53,7 @@ export function trialColumns(run, { trials, best, metrics, pareto, budget }, dra
     cell: ({ values, spreads, repeats }) => [
       plain(values?.[name]),
       spreads &&
-        Object.assign(muted(` ± ${number(spreads[name], 2)}`), {
+        Object.assign(muted(plusMinus(spreads[name], values?.[name])), {
           title:
             index === 0
               ? `Its repeats: ${repeats?.map(({ value }) => number(value)).join(", ")}`

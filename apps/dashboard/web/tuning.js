@@ -3,7 +3,7 @@ import { chartControls, plot, plotsByName } from "./charts.js";
 import { choice, ticked } from "./controls.js";
 import { drawCoordinates } from "./coordinates.js";
 import { box, card, figures, h, muted, shares, update } from "./dom.js";
-import { number, plain } from "./format.js";
+import { number, plain, plusMinus } from "./format.js";
 import { axesFor, axisChoice, axisIn, loadSeries } from "./series.js";
 import { ancestryLines, frontLines, scheduleCard, someOf, spreadLines } from "./studies.js";
 import { sortedTable } from "./tables.js";
@@ -39,7 +39,7 @@ function summaryOf(run, { trials, best, metrics = [], pareto, run_best: again })
   const values = Object.entries(best?.params ?? {}).map(([name, value]) =>
     h("span", {}, muted(`${name} `), plain(value)),
   );
-  const spread = best?.spread == null ? "" : ` ± ${number(best.spread, 2)}`;
+  const spread = best?.spread == null ? "" : plusMinus(best.spread, best.value);
   return [
     figures({
       [`Best ${metrics[0]?.name}`]: best && number(best.value) + spread,
@@ -156,7 +156,7 @@ export function tuningPanel() {
         ids.length ? loadSeries(run, axis, query, { trials: ids.join() }) : [],
         askOfRun(keyOf(run), "importance"),
       ]);
-      const reported = new Set(series.map(({ name }) => name));
+      const reported = new Set(series.filter(({ xs }) => xs.length > 1).map(({ name }) => name));
       const names = [...new Set([...metrics.filter((name) => reported.has(name)), ...reported])];
       const shown = names.find((name) => name === query.get("metric")) ?? names[0];
       const second = metrics.slice(1).find((name) => name === query.get("front")) ?? metrics[1];

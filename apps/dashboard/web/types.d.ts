@@ -270,5 +270,4 @@ interface PlotOptions {
   ownAxis?: boolean;
   /** Its axis need not begin at zero. */
   scatter?: boolean;
-  written?(value: number): string;
 }

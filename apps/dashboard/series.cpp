@@ -38,7 +38,8 @@ Json series_as_json(const std::string& trial, const std::string& name, const Cha
   if (with_times) {
     series["times"] = list_of(&MetricCurve::Point::time);
   }
-  if (std::ranges::any_of(points, [](const MetricCurve::Point& point) { return point.weight > 1; })) {
+  if (std::ranges::any_of(points,
+                          [](const MetricCurve::Point& point) { return point.weight > 1; })) {
     series["means"] = list_of(&MetricCurve::Point::mean);
   }
   for (const MetricCurve::Point& point : points) {

@@ -25,7 +25,6 @@ std::string search_table(const pb::Run& run, std::span<const pb::Trial> trials, 
                          bool live);
 std::string trial_line(const pb::Run& run, const pb::Trial& trial);
 
-
 std::string trials_as_csv(const pb::Run& run, std::span<const pb::Trial> trials);
 
 using Figures = google::protobuf::Map<std::string, double>;

@@ -266,9 +266,9 @@ def f(x, seed):
     return -float(np.sum((x - 1) ** 2)) + seed % 3
 """
 
-    def __init__(self, lab, top=(), **train):
+    def __init__(self, lab, top=(), dimension=5000, **train):
         self.lab = lab
-        params = {"function": "objective.py:f", "dimension": 5000}
+        params = {"function": "objective.py:f", "dimension": dimension}
         lab.python(self.SOURCE, params, top, generations=20, **train)
         self.expected = sha(lab.run("--dir", "undisturbed", settings={"pool.type": "threads"}))
         (lab.folder / "calls").unlink()

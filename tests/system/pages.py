@@ -81,7 +81,8 @@ class Page:
     def drag(self, element, start, end, y=30):
         """With the mouse, between these distances from its left edge."""
         box = self.run(
-            "arguments[0].scrollIntoView({block: 'center'}); return arguments[0].getBoundingClientRect()",
+            "arguments[0].scrollIntoView({block: 'center'});"
+            "return arguments[0].getBoundingClientRect()",
             element,
         )
         for kind, x in [("Pressed", start), ("Moved", end), ("Released", end)]:

@@ -5,7 +5,7 @@ import shutil
 
 from harness import hiding
 
-# It trains from its output folder as most scripts do, and so prints nothing if there is nothing to do.
+# It trains from its output folder as most scripts do, and prints nothing if nothing is left.
 RESUMING = """
 import json, os, pathlib, sys, time
 x, total, state = float(sys.argv[1]), int(sys.argv[2]), pathlib.Path(sys.argv[3], "state.json")

@@ -168,7 +168,7 @@ def test_a_population_around_train_goes_on_from_its_parents(lab):
     assert collections.Counter(column(run, "budget"))[15] == 4
 
 
-# The expected loss of gradient descent on a noisy bowl. Early on a high rate is best, and later a low.
+# The expected loss of gradient descent on a noisy bowl. At first a high rate is best, then a low.
 DESCENT = """
 import pathlib
 def descend(rate, steps, loss=1.0):

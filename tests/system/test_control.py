@@ -41,7 +41,8 @@ class Aim(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
-        return (reward := self.score(action), self.show())[1], reward, self.steps == self.length, False, {}
+        reward = self.score(action)
+        return self.show(), reward, self.steps == self.length, False, {}
 """
 
 

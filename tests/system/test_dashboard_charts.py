@@ -57,7 +57,8 @@ def test_a_long_job_keeps_its_rare_metric_and_its_spike_and_can_be_zoomed(lab, p
 def test_a_loss_that_becomes_nan_is_marked(lab, page):
     reporting(
         lab,
-        "for step in range(1, 5001): troupe.report(step, loss=1 / step if step < 3210 else math.nan, lr=0.1)",
+        "for step in range(1, 5001):\n"
+        "    troupe.report(step, loss=1 / step if step < 3210 else math.nan, lr=0.1)",
     )
     lab.run()
     page.open("#/runs/test")
@@ -95,7 +96,10 @@ def f(x, seed):
 
 def test_the_winner_is_first_among_stopped_trials_and_curves_can_be_chosen(lab, page):
     # Every trial overfits, so those that were stopped early have the better values.
-    program = "import sys, time\nfor i in range(1, 10): print('epoch', i, 'loss:', float(sys.argv[1]) + i); time.sleep(0.02)"
+    program = """import sys, time
+for i in range(1, 10):
+    print("epoch", i, "loss:", float(sys.argv[1]) + i)
+    time.sleep(0.02)"""
     lab.write("fit.py", program)
     tune = {"space": UNIT, "trials": 12, "searcher": "sobol", "parallel": 1, "early_stop": "median"}
     search(lab, ["python3", "-uSE", "fit.py", "{x}"], tune)

@@ -56,8 +56,10 @@ def test_each_call_is_as_in_a_fresh_process(lab):
         fixed = np.random.RandomState(3)
         def f(x):
             seen.append(x)
-            print(len(seen), random.random(), seeded.random(), fixed.rand(), file.read(6), file=open("same", "a"))
-            print(np.random.rand(), rng.random(), old.rand(), own.random(), sep="\\n", file=open("other", "a"))
+            print(len(seen), random.random(), seeded.random(), fixed.rand(), file.read(6),
+                  file=open("same", "a"))
+            print(np.random.rand(), rng.random(), old.rand(), own.random(),
+                  sep="\\n", file=open("other", "a"))
             return x
     """
     tuned(lab, source)
@@ -70,7 +72,8 @@ def test_each_call_is_as_in_a_fresh_process(lab):
     "at_import",
     [
         'out = os.environ["TROUPE_OUTPUT_DIR"]; get = lambda: out',
-        "import concurrent.futures as c; pool = c.ThreadPoolExecutor(1); pool.submit(int).result()\n"
+        "import concurrent.futures as c; pool = c.ThreadPoolExecutor(1)\n"
+        "pool.submit(int).result()\n"
         'get = lambda: pool.submit(os.getenv, "TROUPE_OUTPUT_DIR").result()',
     ],
 )
@@ -140,11 +143,13 @@ SEARCH = """
 
     def fit(x, n):
         print(x, file=open({lab!r} + "/ran", "a"))
-        until(lambda: not os.path.exists({lab!r} + "/hold") or len(open({lab!r} + "/ran").readlines()) < 4)
+        until(lambda: not os.path.exists({lab!r} + "/hold")
+              or len(open({lab!r} + "/ran").readlines()) < 4)
         return helper.square(x - OFFSET[0]) + n + len(NAMES) - 4
 
     results = troupe.tune(fit, {{"x": (0.0, 1.0), "n": (1, 2)}}, trials={trials}, parallel=1{more})
-    print(results.status["id"], len(results), round(results.best_params["x"], 1), sorted(results[0]))
+    print(results.status["id"], len(results), round(results.best_params["x"], 1),
+          sorted(results[0]))
 """
 
 
@@ -187,14 +192,16 @@ def test_tune_runs_on_a_cluster_without_its_disk(lab, namespaces, coordinator):
 
 
 def test_a_study_is_asked_and_told_and_outlives_its_script(lab):
-    opening = 'study = troupe.Study({"x": (0.0, 1.0), "c": ["a", "b"]}, name="own", metric="gain", goal="maximize")'
+    opening = 'study = troupe.Study({"x": (0.0, 1.0), "c": ["a", "b"]}, '
+    opening += 'name="own", metric="gain", goal="maximize")'
     script = start_script(
         lab,
         f"""
         {opening}
         for _ in range(5):
             trial = study.ask()
-            study.tell(trial, {{"gain": -((trial["x"] - 0.3) ** 2), "more": 1}} if trial.id else None)
+            result = {{"gain": -((trial["x"] - 0.3) ** 2), "more": 1}}
+            study.tell(trial, result if trial.id else None)
         pause("asked", study.ask().params)
         """,
     )
@@ -250,7 +257,8 @@ def test_results_go_straight_into_pandas(lab, conda_python):
             return x + repeat, 4 - x
         results = troupe.tune(fit, {"x": range(1, 4)}, metric=["loss", "time"], repeats=2)
         frame = pandas.DataFrame(results)
-        print(frame["loss"].tolist(), frame["x"].dtype, frame["time_spread"].max(), len(results.pareto))
+        print(frame["loss"].tolist(), frame["x"].dtype, frame["time_spread"].max(),
+              len(results.pareto))
         """,
     )
     assert printed == ["[1.5, 2.5, 3.5] int64 0.0 3"]
@@ -272,7 +280,8 @@ def test_a_wandb_sweep_runs_its_script_as_it_is(lab, conda_python):
     lab.write(
         "train.py",
         "import sys, wandb\n"
-        "wandb.init(config={'epochs': 100, 'flip': None, 'own': 0.5}, settings={'console': 'off'})\n"
+        "wandb.init(config={'epochs': 100, 'flip': None, 'own': 0.5}, "
+        "settings={'console': 'off'})\n"
         "print(*sys.argv[1:], file=open('calls', 'a'))\n"
         "wandb.define_metric('val/*', summary='min')\n"
         "for epoch in range(wandb.config.epochs):\n"

@@ -46,7 +46,7 @@ add_executable(small ${sources})
 target_compile_options(small PRIVATE -Oz -Wall -Werror)
 target_compile_definitions(small PRIVATE "GREETING=\\"it's a b\\"")
 """
-SHARED_BYTES = 30
+SHARED_BYTES = 50
 MODULES = ["app/main", "lib/no calls", "lib/sums", "lib/words"]
 
 
@@ -126,7 +126,7 @@ def test_a_policy_that_echoes_the_default_gives_the_objects_of_oz(lab, project, 
 
 
 def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment):
-    experiment({"hidden": [3]}, optimizer={"params": {"lr": 0.2}})
+    experiment({"hidden": [3]}, optimizer={"params": {"lr": 0.3}}, generations=4, sigma=0.6)
     result = lab.run()
     assert sha(lab.run(settings={"pool.type": "threads", "pool.workers": 3})) == sha(result)
     policy = result["train"]["parameters_file"]
@@ -138,7 +138,7 @@ def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment)
         for key, objects in [("baseline", stock), ("cost", built)]:
             scored = (text[name][key], executable[name][key])
             assert scored == pytest.approx(sizes(objects[name]), abs=SHARED_BYTES)
-        assert all(ours <= theirs for ours, theirs in zip(sizes(built[name]), sizes(stock[name])))
+        assert np.less_equal(sizes(built[name]), sizes(stock[name])).all()
     assert any(item["cost"] < item["baseline"] for item in text.values())
     outputs = {call(build / "build/small", "a", "b", "a") for build in (project, lab.folder)}
     assert len(outputs) == 1

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import Coordinator, sha, wait_until
+from harness import Coordinator, Gate, sha, wait_until
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,22 @@ def test_a_killed_run_resumes_on_another_pool(lab, gate):
     assert "Resuming test@1 from generation" in lab.stderr
     assert sha(result) == gate.expected
     assert result["train"]["evaluations"] == 20 * 16
+
+
+def test_a_model_that_travels_as_an_object_reaches_a_late_joiner_and_a_resumed_run(
+    lab, coordinator
+):
+    gate = Gate(lab, dimension=200_000, optimizer="adam")
+    early = coordinator.add_worker("early")
+    run = lab.start_run(*coordinator.flags)
+    gate.wait_for(1)
+    coordinator.add_worker("late")
+    gate.wait_for(2)
+    early.kill()
+    wait_until(lambda: list(lab.folder.glob("head/runs/*/test@1/checkpoint")), "a checkpoint")
+    os.kill(lab.processes("main-process")[0], signal.SIGKILL)
+    gate.open()
+    assert sha(run.finish()) == gate.expected
 
 
 def test_a_run_that_is_killed_again_and_again(lab):

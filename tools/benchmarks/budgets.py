@@ -1,4 +1,4 @@
-"""Prints the table of docs/budgets.md: what halving and pbt find on the digits, and in how many epochs."""
+"""Prints the table of docs/budgets.md: what halving and pbt find, and in how many epochs."""
 
 import argparse
 import json

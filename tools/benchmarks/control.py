@@ -64,14 +64,15 @@ def reach(troupe: Path, task: Task) -> bool:
         for seed in SEEDS
     ]
     passed = [run["stopped_by"] == "stop.reward" and run["steps"] <= task.steps for run in runs]
-    for seed, run, met in zip(SEEDS, runs, passed):
+    for seed, run, met in zip(SEEDS, runs, passed, strict=True):
         (fresh,) = run["report"].values()
         print(
-            f"| `{task.name}` | {seed} | {run['best']['reward']:,.0f}{'' if met else ', **missed**'} "
+            f"| `{task.name}` | {seed} | {run['best']['reward']:,.0f}"
+            f"{'' if met else ', **missed**'} "
             f"| {fresh:,.0f} | {run['steps'] / 1e6:.2f}M | {run['cpu_seconds'] / 60:.1f} |",
             flush=True,
         )
-    return 2 * sum(passed) > len(SEEDS)
+    return 2 * passed.count(True) > len(SEEDS)
 
 
 def bare_rate(seed: int) -> float:
@@ -105,7 +106,7 @@ def speed(troupe: Path) -> bool:
             pairs.append((steps / seconds, sum(pool.map(bare_rate, range(CORES)))))
     ratios = [ours / bare for ours, bare in pairs]
     met = statistics.median(ratios) >= LEAST_SHARE
-    rates = [statistics.median(side) for side in zip(*pairs)]
+    rates = [statistics.median(side) for side in zip(*pairs, strict=True)]
     print(
         f"HalfCheetah: {rates[0]:,.0f} steps/s; two bare loops: {rates[1]:,.0f}; "
         f"**{statistics.median(ratios):.2f}x** ({min(ratios):.2f}x to {max(ratios):.2f}x)"

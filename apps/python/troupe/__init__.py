@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Policy", "Results",
-    "Run", "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources", "cancel",
-    "cluster_resources", "exceptions", "get", "get_actor", "get_gpu_ids", "get_runtime_context",
-    "init", "is_initialized", "kill", "load", "load_parts", "method", "nodes", "put", "remote",
-    "report", "runtime_context", "runtime_env", "save", "shutdown", "spawn", "submit", "tune",
-    "util", "wait",
+    "Run", "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources",
+    "cancel", "cluster_resources", "exceptions", "get", "get_actor", "get_gpu_ids",
+    "get_runtime_context", "init", "is_initialized", "kill", "load", "load_parts", "method",
+    "nodes", "put", "remote", "report", "runtime_context", "runtime_env", "save", "shutdown",
+    "spawn", "submit", "tune", "util", "wait",
 ]  # fmt: skip
 
 # These are imported on first use, so that a job which only reports pays nothing for them.

@@ -79,9 +79,9 @@ class Caller:
                 "troupe: the function takes `trial`, as under Optuna. Here the space is declared "
                 f"apart, and the function takes its values: def f({', '.join(values)})"
             )
-        if len(takes) == 1 and first in _WHOLE and first not in values:
-            if takes[first].kind is not inspect.Parameter.VAR_KEYWORD:
-                return {first: values | folders}
+        takes_all = len(takes) == 1 and first in _WHOLE and first not in values
+        if takes_all and takes[first].kind is not inspect.Parameter.VAR_KEYWORD:
+            return {first: values | folders}
         for name in call.get("absent", ()):
             if name in takes and takes[name].default is inspect.Parameter.empty:
                 values.setdefault(name, None)
@@ -174,7 +174,7 @@ def obstacle_to_forking(variables_read: set[str]) -> str:
 
 
 def enter(keeper: Channel, kept: Collection[str], request: Request | None = None) -> Any:
-    """Waits for a call, and takes on its streams, its folder and its variables other than `kept`."""
+    """Waits for a call, and takes on its streams, folder and variables other than `kept`."""
     request = request or _spare.receive(keeper)
     for target, stream in enumerate(request.streams):
         os.dup2(stream, target)

@@ -19,7 +19,7 @@ def numpy_generators() -> list[tuple[Any, bool]]:
 
 
 class Seeding:
-    """Within its `with` block, it notes how Python's own generators are seeded, as they cannot say."""
+    """In its `with` block, notes how Python's own generators are seeded, as they cannot say."""
 
     def __init__(self) -> None:
         # By a generator's id: the generator, and whether it has been seeded by chance.

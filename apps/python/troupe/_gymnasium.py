@@ -1,4 +1,4 @@
-"""The Python side of the `gymnasium` objective: `Role` surveys an environment, and `Task` plays it."""
+"""The `gymnasium` objective: `Role` surveys an environment, and `Task` plays it."""
 
 from __future__ import annotations
 
@@ -111,7 +111,8 @@ class Task:
         if describe_spaces(self.environment, self.name) != spaces:
             raise MisuseError(
                 f"{self.name} has other spaces here than the objective's `spaces` says: "
-                f"{self.environment.observation_space!r:.80} and {self.environment.action_space!r:.80}"
+                f"{self.environment.observation_space!r:.80} and "
+                f"{self.environment.action_space!r:.80}"
             )
         self.flatten, self.choose = flattener(spaces["observations"]), chooser(spaces["actions"])
         own_limit = getattr(getattr(self.environment, "spec", None), "max_episode_steps", None)
@@ -212,11 +213,11 @@ class Role:
         warnings = []
         if not self.follows_seed(seed_all=False):
             warnings.append(
-                f"{self.name} ignores the seed of reset(seed=...), and draws from Python's or numpy's "
-                "shared generator. Troupe seeds those for each episode instead"
+                f"{self.name} ignores the seed of reset(seed=...), and draws from Python's or "
+                "numpy's shared generator. Troupe seeds those for each episode instead"
                 if self.follows_seed(seed_all=True)
-                else f"{self.name} ignores its seed: the same seed and actions gave other episodes, so "
-                "this run will not give the same bits twice. Have reset call "
+                else f"{self.name} ignores its seed: the same seed and actions gave other "
+                "episodes, so this run will not give the same bits twice. Have reset call "
                 "super().reset(seed=seed), and draw from self.np_random"
             )
         if not self.task.limit:

@@ -75,7 +75,7 @@ def report_result(figures: Mapping[str, float]) -> None:
 
 
 def figures_of(result: Any, metrics: Sequence[str]) -> dict[str, float]:
-    """A trial's result by name. It may be a number, a sequence with one for each metric, or a dict."""
+    """A trial's result by name. It is a number, a sequence of one for each metric, or a dict."""
     if result is None:
         return {}
     if isinstance(result, Mapping):
@@ -88,7 +88,7 @@ def figures_of(result: Any, metrics: Sequence[str]) -> dict[str, float]:
         return figures
     values = (
         list(result)
-        if isinstance(result, (tuple, list)) or getattr(result, "ndim", 0)
+        if isinstance(result, (tuple, list)) or getattr(result, "ndim", 0) > 0
         else [result]
     )
     names = metrics or ["value"]

@@ -42,7 +42,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 class _Fingerprint(pickle._Pickler):
     """A pickle is no good as a hash: it holds line numbers, addresses, and the order of sets.
 
-    This leaves those out. The source of the script's own modules counts if the function refers to any.
+    This leaves those out. The source of the script's own modules counts if the function uses any.
     """
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class _Fingerprint(pickle._Pickler):
     def memoize(self, obj: Any) -> None:
         # Whether two equal strings are one object is a matter of chance.
         if not isinstance(obj, (str, bytes, tuple)):
-            super().memoize(obj)
+            super().memoize(obj)  # type: ignore[misc]
 
     def is_imported(self, name: str | None) -> bool:
         module = sys.modules.get(name or "")
@@ -90,7 +90,7 @@ class _Fingerprint(pickle._Pickler):
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         try:
-            super().save(obj, save_persistent_id)
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
         except (TypeError, ValueError, pickle.PicklingError):
             # Only cloudpickle knows how to pickle it.
             self.sink.write(type(obj).__name__.encode())
@@ -150,7 +150,8 @@ def _hashes_when_fresh(modules: list[str]) -> tuple[list[str], dict[str, str]]:
     )
     with tempfile.TemporaryFile("w+") as answer:
         subprocess.run(
-            [sys.executable, "-c", code], input=json.dumps([sys.path, modules, answer.fileno()]).encode(),
+            [sys.executable, "-c", code],
+            input=json.dumps([sys.path, modules, answer.fileno()]).encode(),
             pass_fds=[answer.fileno()], capture_output=True, check=False,
         )  # fmt: skip
         answer.seek(0)
@@ -216,8 +217,8 @@ def load_function(file: IO[bytes], scratch: str) -> tuple[Any, list[tuple[Any, b
     surroundings = pickle.load(file)
     if surroundings["version"] != _VERSION:
         sys.exit(
-            f"troupe: the script has Python {surroundings['version']}, and {sys.executable} here is "
-            f"{_VERSION}; use `setup` to choose the same"
+            f"troupe: the script has Python {surroundings['version']}, and {sys.executable} here "
+            f"is {_VERSION}; use `setup` to choose the same"
         )
     _modules.unpack(surroundings["modules"], scratch, 0)
     # Another installation has packages of its own.

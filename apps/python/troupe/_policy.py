@@ -85,8 +85,9 @@ class Policy:
             note = json.loads(numpy.load(stream).item()) if stream.peek(1) else {}
         if not note.get("layout", "").startswith(_LAYOUT):
             raise ValueError(
-                f"{file} does not describe a policy. troupe.Policy takes a file that the `gymnasium` "
-                "objective has saved, as it is; for any other, numpy.load gives the parameters"
+                f"{file} does not describe a policy. troupe.Policy takes a file that the "
+                "`gymnasium` objective has saved, as it is; for any other, numpy.load gives the "
+                "parameters"
             )
         description = json.loads(note["layout"][len(_LAYOUT) :])
         self._inputs = description["spaces"]["inputs"]
@@ -107,6 +108,7 @@ class Policy:
         values = self._flatten(observation)
         if len(values) != self._inputs:
             raise ValueError(
-                f"the policy takes one observation of {self._inputs} values, and this has {len(values)}"
+                f"the policy takes one observation of {self._inputs} values, "
+                f"and this has {len(values)}"
             )
         return self._choose(self._network((values - self._shift) * self._factor))

@@ -1,4 +1,4 @@
-"""Searches from Python: `tune` runs a function's trials, and a `Study` leaves them to the caller."""
+"""Searches from Python: `tune` runs a function's trials, and a `Study` leaves them to you."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from ._runs import RunError, as_json
 
 # The keys of an experiment, and of its job, that `tune` takes. All others are those of `tune`.
 _OF_EXPERIMENT = (
-    "seed", "pool", "setup", "env", "files", "inputs", "after", "metrics", "priority", "preemptible",
+    "seed", "pool", "setup", "env", "files", "inputs", "after", "metrics", "priority",
+    "preemptible",
 )  # fmt: skip
 _OF_JOB = (
     "resources", "max_restarts", "time_limit", "hang_timeout", "interpreter", "reuse_process",

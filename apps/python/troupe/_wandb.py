@@ -27,7 +27,7 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _flat(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in data.items():
         is_section = isinstance(value, Mapping)
         flat |= _flat(value, f"{prefix}{name}.") if is_section else {f"{prefix}{name}": value}
@@ -47,7 +47,7 @@ class _Summaries:
         self.known: dict[str, dict[str, float]] = {}
 
     def after(self, data: Mapping[str, Any]) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, Any] = {}
         for name, value in _node.figures_of(_flat(data), ()).items() if self.wanted else ():
             kinds = [
                 kind

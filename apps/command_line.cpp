@@ -344,6 +344,7 @@ private:
     compile.add_option("--policy", compile_.policy, "A .npy file that llvm_inlining trained")
         ->type_name("FILE")
         ->required();
+    compile.add_flag("-v,--verbose", compile_.verbose, "Say which object is kept, and its size");
     compile.footer(
         "The compiler's command follows --, as in:\n"
         "  troupe cc --policy best.npy -- clang-19 -Oz -c a.c");

@@ -61,6 +61,7 @@ struct CorpusOptions {
 
 struct CompileOptions {
   std::string policy;
+  bool verbose = false;
   std::vector<std::string> command;
 };
 

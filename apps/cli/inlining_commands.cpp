@@ -33,9 +33,16 @@ Result<int> extract_corpus(Process& process, const CorpusOptions& options) {
     console.say(fmt::format("warning: skipped {}: {}", source, why.text()));
     skipped.push_back({{"file", source}, {"error", why.message}});
   }
-  if (extraction.given_oz > 0) {
-    console.say(fmt::format("warning: added -Oz to {} without optimisation; build with it too",
-                            count_of(extraction.given_oz, "command")));
+  for (const auto& [level, count] : extraction.levels) {
+    if (level == "-O0") {
+      console.say(fmt::format("warning: added -Oz to {} without optimisation; build with it too",
+                              count_of(count, "command")));
+    } else if (level != "-Oz") {
+      console.say(fmt::format(
+          "warning: the last optimisation flag of {} is {}, so sizes are compared with that. -Oz "
+          "gives smaller code; under CMake, CMAKE_BUILD_TYPE may have added the flag",
+          count_of(count, "command"), level));
+    }
   }
   if (!extraction.dropped_flags.empty()) {
     console.say(fmt::format("warning: left out these flags, which clang does not take: {}",
@@ -59,7 +66,10 @@ Result<int> compile_with_policy(Process& process, const CompileOptions& options)
   std::vector<std::string> command = options.command;
   inlining::drop_launchers(command);
   inlining::SavedPolicy saved = TRY(as_bad_input(inlining::SavedPolicy::read(options.policy)));
-  const ExitStatus status = TRY(inlining::compile_with_policy(command, saved, options.policy));
+  const ExitStatus status = TRY(
+      inlining::compile_with_policy(command, saved, options.policy, [&](const std::string& choice) {
+        options.verbose ? process.console().say("troupe cc: " + choice) : void();
+      }));
   if (status.signal != 0) {
     process.console().say(fmt::format("error: {} {}", command.front(), status.describe()));
   }

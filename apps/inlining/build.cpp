@@ -76,15 +76,16 @@ struct StockOutput {
     return size ? std::optional(LoneSize(*size)) : std::nullopt;
   }
 
-  [[nodiscard]] Result<> put_back_unless_beaten() const {
-    if (const std::optional<LoneSize> ours = size_of(files.front().first);
-        ours && ours->beats(size)) {
-      return {};
+  /// Returns what it has chosen, for the user.
+  [[nodiscard]] Result<std::string> put_back_unless_beaten() const {
+    const LoneSize ours = size_of(files.front().first).value_or(size);
+    const bool beaten = ours.beats(size);
+    for (auto file = files.begin(); !beaten && file != files.end(); ++file) {
+      TRY(write_file(file->first, {file->second}));
     }
-    for (const auto& [file, content] : files) {
-      TRY(write_file(file, {content}));
-    }
-    return {};
+    return fmt::format("{} is {}. Its text is {:.0f} bytes with the policy, and {:.0f} without",
+                       files.front().first.string(), beaten ? "the policy's" : "the stock one",
+                       ours.own.text + ours.shareable.text, size.own.text + size.shareable.text);
   }
 
   LoneSize size;
@@ -114,7 +115,8 @@ Result<> add_dependency(const Step& step, const Path& policy_file) {
 }  // namespace
 
 Result<ExitStatus> compile_with_policy(const std::vector<std::string>& command, SavedPolicy& saved,
-                                       const Path& policy_file) {
+                                       const Path& policy_file,
+                                       const std::function<void(const std::string&)>& tell) {
   Workplace workplace;
   workplace.folder = ".";
   workplace.environment = current_environment();
@@ -157,11 +159,13 @@ Result<ExitStatus> compile_with_policy(const std::vector<std::string>& command, 
                            second.crash_report()});
     }
     for (const StockOutput& output : outputs) {
-      TRY(output.put_back_unless_beaten());
+      tell(TRY(output.put_back_unless_beaten()));
     }
     for (const Step& step : steps) {
       TRY(add_dependency(step, policy_file));
     }
+  } else if (std::ranges::any_of(steps, [](const Step& step) { return step.has("-cc1"); })) {
+    tell("the policy does not apply, as this command makes no optimised ELF object from a file");
   }
   return stock.status();
 }

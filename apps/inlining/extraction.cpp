@@ -101,8 +101,8 @@ bool refuses(std::string_view line, const std::string& flag) {
           (value > 0 && quotes(flag.substr(0, value)) && quotes(flag.substr(value))));
 }
 
-/// Makes the entry's command embed bitcode. Returns whether it had to add optimisation.
-bool rewrite(Entry& entry, const std::string& clang) {
+/// Makes the entry's command embed bitcode. Returns the optimisation that it had asked for.
+std::string rewrite(Entry& entry, const std::string& clang) {
   std::vector<std::string>& argv = entry.argv;
   drop_launchers(argv);
   expand_response_files(argv, entry.folder);
@@ -137,7 +137,7 @@ bool rewrite(Entry& entry, const std::string& clang) {
   // Another compiler's warnings must not become errors.
   kept.insert(kept.end(), {"-w", "-c", "-Xclang", "-fembed-bitcode=all"});
   argv = std::move(kept);
-  return level == "-O0";
+  return level;
 }
 
 /// Names each module by its source's path below the folder that holds all sources. A source that is
@@ -263,7 +263,7 @@ Result<Extraction> extract_corpus(const ExtractionOptions& options,
                                 : std::filesystem::absolute(options.clang).string();
   Extraction extraction;
   for (Entry& entry : *entries) {
-    extraction.given_oz += rewrite(entry, clang) ? 1 : 0;
+    ++extraction.levels[rewrite(entry, clang)];
   }
   CorpusDescription corpus{std::filesystem::absolute(options.output)};
   TRY(make_folders(corpus.folder));

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
-#include <set>
 #include "actors/base/files.hpp"
 #include "apps/inlining/modules.hpp"
 
@@ -27,8 +28,8 @@ struct Extraction {
 
   std::vector<std::string> modules;
   std::vector<Skipped> skipped;
-  /// How many entries asked for no optimisation, and were given -Oz.
-  std::size_t given_oz = 0;
+  /// How many entries ask for each optimisation. Those with -O0, or with none, were given -Oz.
+  std::map<std::string, std::size_t> levels;
   /// The flags of other compilers that clang has refused, and that were left out.
   std::set<std::string> dropped_flags;
 };

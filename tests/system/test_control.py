@@ -200,3 +200,44 @@ def test_a_search_around_an_environment_may_change_the_policys_size(lab, task):
     space = {"train.objective.params.hidden": [[], [3]]}
     task(top={"pool": {"workers": 1}, "tune": {"space": space, "metric": "steps"}})
     assert [trial["value"] for trial in lab.run()["tune"]["trials"]] == [120, 120]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("def step(self, action): return self.show(), 0, False, {}", "step of world.py:World must"),
+        (
+            "def __new__(cls): return gymnasium.wrappers.NormalizeObservation(Aim())",
+            "is wrapped in NormalizeObservation",
+        ),
+        ("def __new__(cls): return gymnasium.make_vec('CartPole-v1', 2)", "a vector environment"),
+    ],
+)
+def test_an_environment_in_another_style_is_named(lab, task, body, cause):
+    task(body=body)
+    assert cause in lab.run(status=2)["error"]
+
+
+def test_a_policy_refuses_another_environment_and_what_is_no_observation(lab, task, python):
+    body = """
+        observation_space = spaces.Tuple((spaces.Discrete(3), spaces.Box(-1, 1, (2,))))
+        def show(self): return 1, super().show()"""
+    task(body=body)
+    run = lab.run()
+    source = """
+        import json
+        def tried(*observation):
+            try:
+                return len(policy(observation))
+            except ValueError as error:
+                return str(error)
+        print(json.dumps([tried(2, [0, 0]), tried(3, [0, 0]), tried(0, [0, float("nan")])]))"""
+    assert with_policy(lab, python, run, source) == [
+        1,
+        "3 is no observation from 0 to 2",
+        "the observation has NaN or infinity",
+    ]
+    task({"env": "CartPole-v1"})
+    policy = run["train"]["parameters_file"]
+    error = lab.start("evaluate", "test.json", "--policy", policy).finish(2)["error"]
+    assert "inputs 5 where the objective has 4" in error

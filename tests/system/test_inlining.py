@@ -145,6 +145,25 @@ def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment)
     assert outputs.pop().startswith("it's a b 3 ")
 
 
+def test_the_level_of_optimisation_and_the_choice_of_object_are_told(lab):
+    lab.write("a.c", SOURCES["lib/sums.c"])
+    words = ["clang-19", "-Oz", "-O3", "-c", "a.c", "-o", "a.o"]
+    lab.write(
+        "compile_commands.json", json.dumps([{"directory": ".", "file": "a.c", "arguments": words}])
+    )
+    lab.start("corpus", "extract").finish()
+    assert "of 1 command is -O3" in lab.stderr
+    np.save(lab.folder / "zeros.npy", np.zeros(14))
+    for flag, told in [("-Oz", "a.o is the stock one"), ("-flto", "the policy does not apply")]:
+        command = [TROUPE, "cc", "--verbose", "--policy", "zeros.npy", "--", *words, flag]
+        assert (
+            told
+            in subprocess.run(
+                command, cwd=lab.folder, check=True, capture_output=True, text=True
+            ).stderr
+        )
+
+
 def test_a_compiler_that_is_killed_half_way_changes_nothing(lab, experiment):
     experiment(wrap_clang(lab, ""), generations=1, population=4)
     expected = sha(lab.run())

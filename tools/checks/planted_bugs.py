@@ -83,8 +83,8 @@ BUGS = [
     Bug(
         "a node's failure to start a job counts against the job",
         "actors/job/attempt.cpp",
-        "exit.cause() == pb::Exit::NOT_STAGED",
-        "false",
+        "if (exit.cause() == pb::Exit::NOT_STAGED)",
+        "if (false)",
         "Troupe's own failure is never the user's",
     ),
     Bug(

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
 #include "actors/base/floats.hpp"
 #include "actors/base/hash.hpp"
 #include "actors/base/policy_file.hpp"
@@ -29,6 +31,37 @@ std::string first_difference(std::string_view layout, std::string_view other) {
       static_cast<std::size_t>(std::ranges::mismatch(layout, other).in1 - layout.begin());
   const std::size_t start = layout.substr(0, place).find_last_of(" ,") + 1;
   return quote(layout.substr(start, layout.find_first_of(" ,", place + 1) - start));
+}
+
+/// A layout that ends in a JSON object is compared by its fields, and any other by its words.
+std::string describe_difference(const std::string& policy, const std::string& objective) {
+  const auto fields_of = [](const std::string& layout) {
+    return nlohmann::json::parse(layout.substr(layout.find(' ') + 1), nullptr, false);
+  };
+  nlohmann::json first = fields_of(policy);
+  nlohmann::json second = fields_of(objective);
+  std::vector<std::string> differences;
+  const auto compare = [&](const std::string& key, const auto& one, const auto& other) {
+    if (one != other) {
+      differences.push_back(
+          fmt::format("{} {:.80} where the objective has {:.80}", key, one.dump(), other.dump()));
+    }
+  };
+  for (auto field = first.begin(); first.is_object() && second.is_object() && field != first.end();
+       ++field) {
+    nlohmann::json& other = second[field.key()];
+    if (!field->is_object() || !other.is_object()) {
+      compare(field.key(), *field, other);
+      continue;
+    }
+    for (const auto& inner : field->items()) {
+      compare(inner.key(), inner.value(), other[inner.key()]);
+    }
+  }
+  return differences.empty()
+             ? fmt::format("{} where the objective has {}", first_difference(policy, objective),
+                           first_difference(objective, policy))
+             : fmt::format("{}", fmt::join(differences, "; "));
 }
 
 class TrainingSetup {
@@ -221,9 +254,8 @@ private:
     const PolicyFile policy = TRY(read_policy(file, spec_.dimension()));
     if (const std::string layout = objective_->layout();
         !policy.layout.empty() && !layout.empty() && policy.layout != layout) {
-      return fail("{} is for other features or another shape: it has {} where the objective has {}",
-                  name, first_difference(policy.layout, layout),
-                  first_difference(layout, policy.layout));
+      return fail("{} is for other features or another shape: it has {}", name,
+                  describe_difference(policy.layout, layout));
     }
     if (policy.parameters.size() != spec_.dimension()) {
       return fail("{} holds {}, but the objective has dimension {}; save a vector of that size",

@@ -38,6 +38,11 @@ def make_environment(task: Mapping[str, Any]) -> Any:
             hasattr(made, name) for name in ("reset", "step", "observation_space", "action_space")
         ):
             raise MisuseError(f"{task['factory']} returned {made!r:.80}, which is no environment")
+        if isinstance(made, gymnasium.vector.VectorEnv):
+            raise MisuseError(
+                f"{task['factory']} returned a vector environment; return a single one, as each "
+                "worker makes its own"
+            )
         return made
     limit = {"max_episode_steps": task["max_steps"]} if task["max_steps"] else {}
     try:
@@ -197,7 +202,13 @@ class Role:
             )
         shape = min(COMPARED_STEPS, self.task.limit or ENDLESS), self.spaces["outputs"]
         for outputs in numpy.random.default_rng(0).uniform(-1, 1, shape).astype("f4"):
-            observation, reward, ended, cut_short, _ = environment.step(self.task.choose(outputs))
+            result = environment.step(self.task.choose(outputs))
+            if not isinstance(result, tuple) or len(result) != 5:
+                raise MisuseError(
+                    f"step of {self.name} must return (observation, reward, terminated, "
+                    "truncated, info), as in gymnasium"
+                )
+            observation, reward, ended, cut_short, _ = result
             seen += [self.task.flatten(observation).copy(), numpy.array([float(reward)], "f4")]
             if ended or cut_short:
                 break
@@ -209,7 +220,22 @@ class Role:
         self.trace(first, 2, seed_all=seed_all)
         return all(self.trace(one, 1, seed_all=seed_all) == expected for one in (first, second))
 
+    def check_wrappers(self) -> None:
+        from gymnasium import Wrapper, wrappers
+
+        layer = self.environments[0]
+        while isinstance(layer, Wrapper):
+            learns = isinstance(layer, (wrappers.NormalizeObservation, wrappers.NormalizeReward))
+            if learns and getattr(layer, "update_running_mean", False):
+                raise MisuseError(
+                    f"{self.name} is wrapped in {type(layer).__name__}, whose statistics would "
+                    "differ on each worker and would not be saved with the policy. Leave it out: "
+                    "Troupe normalises observations itself, and needs no scale for rewards"
+                )
+            layer = layer.env
+
     def survey(self) -> dict[str, Any]:
+        self.check_wrappers()
         warnings = []
         if not self.follows_seed(seed_all=False):
             warnings.append(

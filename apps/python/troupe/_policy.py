@@ -71,6 +71,20 @@ class Network:
         return values
 
 
+def _check(space: Mapping[str, Any], observation: Any) -> None:
+    """Raises for what training never saw, and what would give an action by accident."""
+    for key, part in space.get("parts", ()):
+        _check(part, observation[key])
+    if "box" in space and not numpy.isfinite(numpy.asarray(observation, "f4")).all():
+        raise ValueError("the observation has NaN or infinity")
+    if "discrete" in space:
+        first, count = space["discrete"]
+        if not (numpy.arange(first, first + count) == observation).any():
+            raise ValueError(
+                f"{observation!r} is no observation from {first} to {first + count - 1}"
+            )
+
+
 class Policy:
     """A saved policy, as a function from an observation to an action.
 
@@ -91,7 +105,8 @@ class Policy:
             )
         description = json.loads(note["layout"][len(_LAYOUT) :])
         self._inputs = description["spaces"]["inputs"]
-        self._flatten = flattener(description["spaces"]["observations"])
+        self._space = description["spaces"]["observations"]
+        self._flatten = flattener(self._space)
         self._network = Network(description, self.parameters)
         self._choose = chooser(description["spaces"]["actions"])
         seen = note.get(
@@ -111,4 +126,5 @@ class Policy:
                 f"the policy takes one observation of {self._inputs} values, "
                 f"and this has {len(values)}"
             )
+        _check(self._space, observation)
         return self._choose(self._network((values - self._shift) * self._factor))

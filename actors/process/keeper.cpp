@@ -21,6 +21,7 @@
 #include "actors/process/memory_guard.hpp"
 #include "actors/process/process_tree.hpp"
 #include "actors/process/python/channel.hpp"
+#include "actors/process/scratch.hpp"
 #include "actors/process/tripwires.hpp"
 
 namespace troupe {
@@ -113,6 +114,7 @@ private:
       launch(*order.mutable_launch(), descriptors);
     } else if (order.has_scratch()) {
       scratch_ = order.scratch();
+      scratch_guard_ = guard_scratch_folder(scratch_);
     } else if (order.has_hold() && descriptors.size() == 2) {
       held_ = std::move(descriptors[0]);
       lease_.emplace(std::move(descriptors[1]));
@@ -356,6 +358,7 @@ private:
   /// What its owner will hear of the program's end.
   pb::KeeperEvent ending_;
   Path scratch_;
+  Fd scratch_guard_;
   std::optional<MemoryGuard> memory_;
   std::optional<LeaseClock> lease_;
   Fd held_;

@@ -17,6 +17,7 @@
 #include "actors/process/keeper.hpp"
 #include "actors/process/losses.hpp"
 #include "actors/process/process_tree.hpp"
+#include "actors/process/scratch.hpp"
 #include "messages/keeper.pb.h"
 
 namespace troupe {
@@ -90,11 +91,7 @@ void Program::lose_keeper() {
 Result<Path> Program::scratch_folder() {
   TRY(hire_keeper());
   if (!scratch_) {
-    std::string pattern = environment_variable("TMPDIR").value_or("/tmp") + "/troupe-XXXXXX";
-    if (::mkdtemp(pattern.data()) == nullptr) {
-      return system_failure(fmt::format("cannot create {}", pattern));
-    }
-    scratch_ = std::filesystem::absolute(pattern);
+    scratch_ = TRY(make_scratch_folder());
     pb::KeeperOrder order;
     order.set_scratch(scratch_->string());
     send_message(keeper_.socket.get(), order);

@@ -231,6 +231,14 @@ Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations)
 }
 
 Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Changes& changes) {
+  // A run may fail and be removed while a full disk holds up its last rows. Those share a
+  // transaction with every other run's, which must not fail for their sake.
+  bool is_there = false;
+  TRY(query(
+      "SELECT 1 FROM runs WHERE id = ?", [&](const SQLite::Statement&) { is_there = true; }, id));
+  if (!is_there) {
+    return {};
+  }
   const std::int64_t key = TRY(key_of(id));
   const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
     return execute("INSERT OR REPLACE INTO trials (run, trial, record) VALUES (?, ?, ?)", key,

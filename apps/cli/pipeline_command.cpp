@@ -151,7 +151,9 @@ Result<int> run_pipeline(Process& process, const RunOptions& options,
                                     {"--dry-run", options.dry_run},
                                     {"--json", console.owes_json()},
                                     {"--unless-done", true}}) {
-    given ? words.push_back(flag) : void();
+    if (given) {
+      words.emplace_back(flag);
+    }
   }
   for (const std::string& assignment : options.overrides) {
     words.push_back("--set=" + assignment);

@@ -60,9 +60,32 @@ Points thinned(const Points& points, std::size_t stretches) {
 }  // namespace
 
 void MetricCurve::go_back_to(double step) {
-  while (!points_.empty() && points_.back().step >= step) {
-    points_.pop_back();
+  constexpr std::size_t most_abandoned = 10;
+  constexpr std::size_t most_in_each = 200;
+  if (points_.empty() || points_.back().step < step) {
+    return;
   }
+  const auto first = std::ranges::lower_bound(points_, step, {}, &Point::step);
+  // A step that is merely reported twice has only its later value.
+  if (points_.back().step > step) {
+    // It begins at the last point that stays, so that the two lines meet.
+    const Points stretch(first == points_.begin() ? first : first - 1, points_.end());
+    if (abandoned_.size() == most_abandoned) {
+      abandoned_.erase(abandoned_.begin());
+    }
+    abandoned_.push_back(stretch.size() <= most_in_each ? stretch
+                                                        : thinned(stretch, most_in_each / 2));
+    ++times_gone_back_;
+  }
+  points_.erase(first, points_.end());
+}
+
+std::size_t MetricCurve::size() const {
+  std::size_t count = points_.size();
+  for (const Points& stretch : abandoned_) {
+    count += stretch.size();
+  }
+  return count;
 }
 
 void MetricCurve::add(double step, double time, double value) {

@@ -18,16 +18,21 @@ public:
     double weight = 0;
   };
 
-  /// Drops the points from that step on, as training has gone back there.
+  /// Abandons the points from that step on, as training has gone back there.
   void go_back_to(double step);
   void add(double step, double time, double value);
 
   /// As many as a chart can show, with both ends.
   [[nodiscard]] std::vector<Point> for_chart() const;
-  [[nodiscard]] std::size_t size() const { return points_.size(); }
+  /// The latest stretches that were abandoned, each thinned, and how many there have been.
+  [[nodiscard]] const auto& abandoned() const { return abandoned_; }
+  [[nodiscard]] std::size_t times_gone_back() const { return times_gone_back_; }
+  [[nodiscard]] std::size_t size() const;
 
 private:
   std::vector<Point> points_;
+  std::vector<std::vector<Point>> abandoned_;
+  std::size_t times_gone_back_ = 0;
 };
 
 }  // namespace troupe

@@ -17,6 +17,17 @@ constexpr std::size_t most_matches = 200;
 constexpr std::size_t longest_context = 300;
 constexpr Duration searching_time = 250ms;
 
+/// Matches the text even if a terminal's codes, such as for colours, come between its characters.
+std::string pattern_for(const std::string& text) {
+  std::string pattern;
+  for (const char byte : text) {
+    const bool continues_a_character = (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U;
+    pattern += pattern.empty() || continues_a_character ? "" : R"((?:\x1b\[[0-9;?]*[@-~])*)";
+    pattern += RE2::QuoteMeta(std::string(1, byte));
+  }
+  return pattern;
+}
+
 }  // namespace
 
 Result<Json> log_page(const RunFile& log, std::optional<std::uint64_t> offset) {
@@ -57,9 +68,8 @@ Result<Json> log_around(const RunFile& log, std::uint64_t offset) {
 
 Result<Json> search_log(const RunFile& log, const std::string& text, std::uint64_t offset) {
   RE2::Options options(RE2::Quiet);
-  options.set_literal(true);
   options.set_case_sensitive(false);
-  const RE2 wanted(text, options);
+  const RE2 wanted(pattern_for(text), options);
   if (!wanted.ok()) {
     return bad_input("cannot search for {}: {}", quote(text), wanted.error());
   }

@@ -81,7 +81,7 @@ void MetricScan::take_row(std::string_view line) {
   if (name.starts_with('"') || name.starts_with('\'')) {
     name = unquoted = unmarked(csv_cells(name).front());
   }
-  if (*step > selection_.to || !is_of_lowest_rank(name)) {
+  if (*step > selection_.to || !is_of_lowest_rank(trial, name)) {
     return;
   }
   MetricCurve& curve = entry_for(trial.curves, name);
@@ -92,15 +92,18 @@ void MetricScan::take_row(std::string_view line) {
   }
 }
 
-bool MetricScan::is_of_lowest_rank(std::string_view name) {
+bool MetricScan::is_of_lowest_rank(Trial& trial, std::string_view name) {
   const std::uint32_t rank = rank_in_name(name);
-  if (rank < lowest_rank_) {
-    lowest_rank_ = rank;
-    for (auto& [job, trial] : trials_) {
-      trial.curves.clear();
-    }
+  name.remove_prefix(rank == 0 ? 0 : name.find('/') + 1);
+  const auto known = trial.ranks.find(name);
+  if (known == trial.ranks.end()) {
+    trial.ranks.emplace(name, rank);
+    return true;
   }
-  return rank == lowest_rank_;
+  if (rank < known->second) {
+    trial.curves.erase(name_for_rank(known->first, std::exchange(known->second, rank)));
+  }
+  return rank == known->second;
 }
 
 void MetricScan::take_columns(std::string_view line) {

@@ -33,6 +33,8 @@ public:
 
   struct Trial {
     std::map<std::string, MetricCurve, std::less<>> curves;
+    /// For each name, without its rank: the lowest rank that has reported it.
+    std::map<std::string, std::uint32_t, std::less<>> ranks;
     /// When it first reported. Its points' times count from then.
     std::optional<double> began;
   };
@@ -51,14 +53,13 @@ private:
   void take_row(std::string_view line);
   void take_columns(std::string_view line);
   /// Ranks mostly report alike, and a chart for each would swamp the page.
-  bool is_of_lowest_rank(std::string_view name);
+  static bool is_of_lowest_rank(Trial& trial, std::string_view name);
 
   Layout layout_;
   MetricSelection selection_;
   std::map<std::string, Trial, std::less<>> trials_;
   /// Null for a column that makes no curve.
   std::vector<MetricCurve*> columns_;
-  std::uint32_t lowest_rank_ = UINT32_MAX;
   std::uint64_t offset_ = 0;
   /// The bytes before that.
   std::string last_read_;

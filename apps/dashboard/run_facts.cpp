@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include "actors/base/hash.hpp"
 #include "actors/experiment/settings.hpp"
 #include "actors/experiment/sweep.hpp"
@@ -62,6 +63,12 @@ Json results_of(const pb::Run& run, const Trials& trials) {
     }
   } else {
     add_results_of_training(results, run.train());
+  }
+  for (Json& value : results) {
+    if (const double figure = value; !std::isfinite(figure)) {
+      const char* infinity = figure > 0 ? "Infinity" : "-Infinity";
+      value = std::isnan(figure) ? "NaN" : infinity;
+    }
   }
   return results;
 }

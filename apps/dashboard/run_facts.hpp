@@ -8,7 +8,8 @@
 
 namespace troupe {
 
-/// The figures that the run has ended on, or has come to so far, by name.
+/// The figures that the run has ended on, or has come to so far, by name. JSON has no numbers
+/// for NaN and the infinities, so those are the words that JavaScript reads as them.
 Json results_of(const pb::Run& run, const Trials& trials);
 
 /// `settings` has those that can be shown. Variables and set-up lines may hold secrets, and a pod's

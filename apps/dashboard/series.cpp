@@ -20,10 +20,7 @@ namespace {
 
 using ChartPoints = std::vector<MetricCurve::Point>;
 
-Json series_as_json(const std::string& trial, const std::string& name, const ChartPoints& points,
-                    bool with_times) {
-  const Json number = Json::parse(trial, nullptr, false);
-  const Json word = trial.empty() ? Json() : Json(trial);
+Json points_as_json(const ChartPoints& points, bool with_times) {
   const auto list_of = [&](double MetricCurve::Point::* field) {
     Json list = Json::array();
     for (const MetricCurve::Point& point : points) {
@@ -31,9 +28,7 @@ Json series_as_json(const std::string& trial, const std::string& name, const Cha
     }
     return list;
   };
-  Json series{{"name", name},
-              {"trial", number.is_number() ? number : word},
-              {"steps", list_of(&MetricCurve::Point::step)},
+  Json series{{"steps", list_of(&MetricCurve::Point::step)},
               {"values", list_of(&MetricCurve::Point::value)}};
   if (with_times) {
     series["times"] = list_of(&MetricCurve::Point::time);
@@ -73,11 +68,22 @@ ChartPoints throughput(const ChartPoints& seconds, const ChartPoints& evaluation
 
 void add_series(Json& list, const MetricScan& scan, bool with_times) {
   for (const auto& [job, trial] : scan.trials()) {
-    const auto add = [&, &its_job = job](const std::string& name, const ChartPoints& points) {
-      points.empty() ? void() : list.push_back(series_as_json(its_job, name, points, with_times));
+    const Json number = Json::parse(job, nullptr, false);
+    const Json word = job.empty() ? Json() : Json(job);
+    const auto add = [&](const std::string& name, const ChartPoints& points) {
+      if (!points.empty()) {
+        list.push_back({{"name", name}, {"trial", number.is_number() ? number : word}});
+        list.back().update(points_as_json(points, with_times));
+      }
+      return !points.empty();
     };
     for (const auto& [name, curve] : trial.curves) {
-      add(name, curve.for_chart());
+      if (add(name, curve.for_chart()) && curve.times_gone_back() > 0) {
+        list.back()["times_gone_back"] = curve.times_gone_back();
+        for (const ChartPoints& stretch : curve.abandoned()) {
+          list.back()["abandoned"].push_back(points_as_json(stretch, with_times));
+        }
+      }
     }
     if (!with_times && trial.curves.contains("seconds") && trial.curves.contains("evaluations")) {
       add("evaluations_per_second", throughput(trial.curves.at("seconds").for_chart(),

@@ -22,6 +22,19 @@ Json reward_of(const Message& message) {
   return message.has_reward() ? Json(message.reward()) : Json();
 }
 
+/// How long a job or a finished training had run before it was last resumed.
+double earlier_seconds(const pb::Run& run) {
+  double seconds = 0;
+  for (const pb::AttemptRecord& attempt : run.job().context().history()) {
+    seconds +=
+        attempt.ended() < run.submitted() ? std::max(0.0, attempt.ended() - attempt.started()) : 0;
+  }
+  const bool has_trained = run.attempt() > 1 && run.train().seconds() > 0;
+  return has_trained
+             ? std::max(0.0, run.train().totals().seconds() - (run.ended() - run.submitted()))
+             : seconds;
+}
+
 Json record_of(const pb::Run& run) {
   Json places = Json::array();
   for (const pb::Location& place : run.places()) {
@@ -42,6 +55,7 @@ Json record_of(const pb::Run& run) {
           {"inputs", inputs},
           {"submitted", run.submitted()},
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()},
+          {"earlier_seconds", earlier_seconds(run)},
           {"git_commit", text_or_null(run.spec().git_commit())},
           {"places", places}};
 }
@@ -186,6 +200,9 @@ std::string note_on(const pb::Run& run) {
                ? fmt::format("step {}/{}", totals.steps(), train.stop().steps())
                : fmt::format("generation {}/{}", totals.generations(), train.generations());
   }
+  if (!experiment.has_tune() && run.job().context().has_step()) {
+    note = fmt::format("step {}", run.job().context().step());
+  }
   const std::string error =
       experiment.has_tune() ? "" : run.error().substr(0, run.error().find('\n'));
   const std::string trouble = run.waiting().empty() ? error : "waiting: " + run.waiting();
@@ -202,6 +219,7 @@ Json run_in_brief(const pb::Run& run) {
           {"summary", note_on(run)},
           {"priority", experiment.priority()},
           {"waiting", text_or_null(run.waiting())},
+          {"earlier_seconds", earlier_seconds(run)},
           {"submitted", run.submitted()},
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
 }

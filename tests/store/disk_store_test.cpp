@@ -128,6 +128,23 @@ TEST_CASE_FIXTURE(Stored,
   CHECK(state.execAndGet("SELECT max(generation) FROM metrics").getInt() == 9);
 }
 
+TEST_CASE_FIXTURE(Stored, "rows of a run that has been removed do not hold up those of others") {
+  must(open());
+  succeed();
+  const std::string removed = run.id();
+  must(store->remove(removed));
+  must(open());
+  REQUIRE(run.id() != removed);
+  pb::SaveTrials changes;
+  for (const std::string& id : {removed, run.id()}) {
+    (*changes.mutable_runs())[id].add_records()->set_index(3);
+  }
+  must(store->save_trials(changes));
+  pb::ListTrials request;
+  request.set_run(run.id());
+  CHECK(must(store->list_trials(request)).records_size() == 1);
+}
+
 TEST_CASE_FIXTURE(Stored, "a folder that is in use, or from a later release, is refused") {
   CHECK_MENTIONS(error_of(open_disk_store(folder.path(), parts())), "is in use by process");
   store.reset();

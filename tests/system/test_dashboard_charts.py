@@ -32,6 +32,7 @@ def test_a_long_job_keeps_its_rare_metric_and_its_spike_and_can_be_zoomed(lab, p
     page.find("#smooth").send_keys(END)
     # Half of the points that are drawn are 2, but only a tenth of those that were reported.
     wait_until(lambda: abs(page.chart("loss")["loss"][-1][1] - 1.1) < 0.02, "the mean")
+    smooth = dict(page.chart("loss")["loss"])[31_337]
     page.choose("scale", "log")
     wait_until(lambda: page.in_chart("val_loss", "chart.scales.y.type") == "logarithmic", "log")
     page.check_looks("charts")
@@ -47,6 +48,7 @@ def test_a_long_job_keeps_its_rare_metric_and_its_spike_and_can_be_zoomed(lab, p
         )
     steps = [x for x, _ in page.chart("loss")[""] if 31_200 <= x < 31_400]
     assert steps == list(range(31_200, 31_400))
+    assert abs(dict(page.chart("loss")["loss"])[31_337] - smooth) < 0.01
     page.press("Reset zoom")
     page.choose("axis", "seconds")
     page.find("[aria-label^='loss by seconds']")
@@ -67,6 +69,32 @@ def test_a_loss_that_becomes_nan_is_marked(lab, page):
     assert page.in_chart("loss", "chart.scales.x.max") == 5000
     assert "Goodput" not in page.texts("main")[0]
     page.check_looks("diverged")
+
+
+def test_what_a_restart_has_gone_back_over_is_still_drawn(lab, page):
+    source = """first = os.environ["TROUPE_RESTARTS"] == "0"
+if os.environ["RANK"] == "1":
+    troupe.report(1, only_here=5)
+    os.system("while [ ! -e reported ]; do sleep 0.01; done")
+    raise SystemExit
+for step in range(1, 11) if first else range(6, 9):
+    troupe.report(step, loss=math.inf if step > 8 else step + 10 * (not first))
+    time.sleep(0.01)
+open("reported", "w")
+raise SystemExit(first)"""
+    reporting(lab, source, max_restarts=1, procs_per_node=2)
+    lab.run()
+    page.open("#/runs/test")
+    lines = page.chart("loss")
+    assert [y for _, y in lines["loss"]] == [1, 2, 3, 4, 5, 16, 17, 18]
+    assert lines[""] == [[5, 5], [6, 6], [7, 7], [8, 8], [9, None], [10, None]]
+    assert page.in_chart("loss", "chart.options.plugins.divergence.marks[0].x") == 9
+    assert page.chart("rank1/only_here")["rank1/only_here"] == [[1, 5]]
+    page.see("Its steps went back once")
+    page.choose("axis", "seconds")
+    page.find("[aria-label^='loss by seconds']")
+    assert [y for _, y in page.chart("loss")["loss"]] == [1, 2, 3, 4, 5, None, 16, 17, 18]
+    page.check_looks("restart")
 
 
 def test_a_training_is_drawn_against_its_steps_and_a_hidden_line_stays_hidden(lab, page):
@@ -163,7 +191,8 @@ def test_a_populations_ancestry_and_its_winners_schedule_are_drawn(lab, page):
 
 def test_a_log_holds_its_attempt_and_its_selection_and_shows_a_match_in_its_place(lab, page):
     source = f"""attempt = os.environ["TROUPE_ATTEMPT"]
-print("before\\n10% ÉTÉ chaud\\r50%\\r100%\\nafter, in attempt", attempt, flush=True)
+print("before\\n10% \\x1b[1mÉTÉ\\x1b[0m chaud\\r50%\\r100%")
+print("after, in attempt", attempt, flush=True)
 os.system({until("more")!r})
 print("more", flush=True)
 os.system({until("fail")!r} if attempt == "1" else {until("never")!r})
@@ -182,8 +211,8 @@ raise SystemExit(1)"""
     lab.write("fail", "")
     page.see("Go to attempt 2")
     page.see("in attempt 1", ".log")
-    page.find("[type=search]").send_keys("été\n")
-    page.expect(".log a", ["10% ÉTÉ chaud"])
+    page.find("[type=search]").send_keys("été chaud\n")
+    page.expect(".log a", [f"attempt {n}, rank 0  10% ÉTÉ chaud" for n in (1, 2)])
     page.find("[type=search]").send_keys(ESCAPE)
     page.see("before\n100%", ".log")
     page.find("[type=search]").send_keys("été\n")

@@ -76,7 +76,8 @@ def run_with_rates(lab, rates, top=()):
         "fit.py",
         """import sys, troupe
 for step in range(1, 5):
-    troupe.report(step, loss=abs(float(sys.argv[2]) - 0.3) + 1 / step)""",
+    troupe.report(step, loss=abs(float(sys.argv[2]) - 0.3) + 1 / step)
+troupe.report(4, **{"time per step": float("inf") if sys.argv[2] == "0.3" else 1})""",
     )
     for name, rate in rates.items():
         lab.job(["python3", "fit.py", "--lr", str(rate)], top, name)
@@ -95,11 +96,15 @@ def test_the_table_sorts_and_filters_by_results_and_settings(lab, page):
     page.expect(NAMES, ["b@1", "a@1", "c@1", "test@1"])
     page.press("--lr")
     page.expect(NAMES, ["a@1", "b@1", "c@1", "test@1"])
+    page.expect("td .bad", ["∞"])
     page.check_looks("table")
     for text, names in [
         ("loss < 1", ["a@1", "b@1"]),
         ("lr>=0.3 job", ["b@1", "c@1"]),
         ("sigma=0.25", ["test@1"]),
+        ("kind=train", ["test@1"]),
+        ("loss=9.95", ["c@1"]),
+        ("time per step = inf", ["b@1"]),
         ("los<1", []),
     ]:
         page.find("[type=search]").send_keys(ESCAPE + text)
@@ -191,3 +196,10 @@ def test_a_killed_coordinators_folder_shows_the_stored_progress(lab, page, coord
     page.see("2/3 trials succeeded")
     page.see("generation ")
     assert "generation 0/" not in page.texts("main")[0]
+
+
+def test_a_resumed_jobs_time_counts_its_earlier_attempts(lab):
+    lab.job("[ -e tried ] || { touch tried; exit 1; }", max_restarts=0)
+    (first,) = lab.run(status=1)["job"]["attempts"]
+    earlier = lab.run()["record"]["earlier_seconds"]
+    assert earlier == pytest.approx(first["ended"] - first["started"]) and earlier > 0

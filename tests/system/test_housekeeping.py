@@ -1,12 +1,16 @@
 """A coordinator that is left running frees its disk, and keeps descriptors for its own work."""
 
+import contextlib
 import os
 import re
+import signal
 import socket
+import stat
 import time
 from pathlib import Path
 
 from harness import Coordinator, until, wait_until
+from python_scripts import lines_of, start_python
 
 LOCAL = {"pool": "processes"}
 MIB = 1 << 20
@@ -149,3 +153,26 @@ def test_followers_give_way_when_descriptors_are_scarce(lab):
     lab.write("go", "")
     for follower in followers:
         follower.finish()
+
+
+def test_a_scratch_folder_whose_owner_and_keeper_were_killed_together_is_freed(lab):
+    def scratch():
+        return {folder for folder in (lab.folder / "tmp").glob("troupe*") if folder.is_dir()}
+
+    script = "import troupe, time; troupe.get(troupe.remote(time.sleep).remote(600))"
+    lab.write("long.py", script)
+    lab.write("short.py", script.replace("600", "0"))
+    start_python(lab, "long.py")
+    wait_until(lambda: [one for one in scratch() if one.stat().st_mode & stat.S_ISVTX], "a folder")
+    in_use = scratch()
+    lines_of(start_python(lab, "short.py"))
+    assert in_use <= scratch()
+    doomed = lab.processes()
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+    wait_until(lambda: not lab.processes(), "all to end")
+    assert in_use <= scratch()
+    lines_of(start_python(lab, "short.py"))
+    assert not in_use & scratch()

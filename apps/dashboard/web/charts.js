@@ -39,35 +39,63 @@ export function chartControls(query, ...more) {
   return [
     ...more,
     choice("scale", "Scale", scales, query.get("scale") ?? ""),
-    h("label", {}, "Smoothing ", slider),
+    h("label", {}, "Smoothing ", slider, muted(` ${Number(query.get("smooth")) || 0}`)),
     h("span", { className: "muted end" }, "Drag across a chart to zoom."),
   ];
 }
 
-/** An exponential average, corrected for its start as TensorBoard's is. @param {(number | null)[]} values @param {number} keep */
-function smoothed(values, keep) {
+/**
+ * An exponential average, corrected for its start as TensorBoard's is. It fades by steps and not by
+ * points, so it is the same at any zoom. The points of a thinned line are its extremes, whose
+ * average is not the line's, so it takes their means.
+ * @param {Line} line @param {number} keep
+ */
+function smoothed({ values, means = values, steps, stride }, keep) {
   let [sum, weight] = [0, 0];
-  return values.map((value) => {
+  return means.map((value, at) => {
     if (value == null) {
       return null;
     }
-    [sum, weight] = [keep * sum + value, keep * weight + 1];
+    const fading = keep ** (steps && stride && at > 0 ? (steps[at] - steps[at - 1]) / stride : 1);
+    [sum, weight] = [fading * sum + (1 - fading) * value, fading * weight + 1 - fading];
     return sum / weight;
   });
 }
 
-/** Each measured line becomes a faint copy, and its average. @param {Line[]} lines @param {number} keep @returns {Line[]} */
+/** Along the time, a line is broken where its abandoned stretches lie. @param {Line} line @returns {Line} */
+function withGaps(line) {
+  const [xs, values] = [[...line.xs], [...line.values]];
+  for (const {
+    xs: [start, ...rest],
+    steps,
+  } of line.earlier ?? []) {
+    const at = xs.findIndex((x) => x > start);
+    if (at > 0 && steps?.at(-1) !== rest.at(-1) && xs[at] >= Number(rest.at(-1))) {
+      xs.splice(at, 0, start);
+      values.splice(at, 0, null);
+    }
+  }
+  return { ...line, xs, values };
+}
+
+/** Each measured line becomes a faint copy and its average, and gains its abandoned stretches. @param {Line[]} lines @param {number} keep @returns {Line[]} */
 function withSmoothing(lines, keep) {
   return lines.flatMap((line, index) => {
     const colored = { color: index, ...line };
-    // The points of a thinned line are its extremes, whose average is not its own.
-    const values = smoothed(line.means ?? line.values, keep);
-    return keep > 0 && !line.style
-      ? [
-          { ...colored, faint: true },
-          { ...colored, values },
-        ]
-      : [colored];
+    const earlier = (line.earlier ?? []).map((stretch) => ({
+      ...stretch,
+      label: line.label,
+      color: colored.color,
+      faint: true,
+    }));
+    const own =
+      keep > 0 && !line.style
+        ? [
+            { ...colored, faint: true },
+            { ...colored, values: smoothed(line, keep) },
+          ]
+        : [colored];
+    return [...own.map(withGaps), ...earlier];
   });
 }
 
@@ -84,7 +112,8 @@ function datasetOf({ label, xs, values, color, style, faint, notes }, logarithmi
       const y = values[at] ?? NaN;
       return { x, y: logarithmic && y <= 0 ? NaN : y, note: notes?.[at] };
     }),
-    borderColor: faint ? `${ink}40` : style === "path" ? `${ink}99` : ink,
+    borderColor: style === "path" || style === "abandoned" ? `${ink}99` : faint ? `${ink}40` : ink,
+    borderDash: style === "abandoned" ? [3, 3] : [],
     backgroundColor: style === "band" ? `${ink}2e` : style === "dots" ? `${ink}88` : ink,
     borderWidth: edge || style === "dots" ? 0 : faint || style === "path" ? 1 : 1.75,
     pointRadius: dotted ? (style === "marked" ? 3.5 : 2.5) : 0,
@@ -96,10 +125,12 @@ function datasetOf({ label, xs, values, color, style, faint, notes }, logarithmi
 
 /** @param {Line[]} lines @param {string | null} scale @param {[number, number] | null} zoom */
 function verticalScale(lines, scale, zoom) {
+  // With the points just outside, between which the line passes.
+  /** @param {number[]} xs @param {number} at */
+  const isShown = (xs, at) =>
+    !zoom || ((xs[at + 1] ?? xs[at]) >= zoom[0] && (xs[at - 1] ?? xs[at]) <= zoom[1]);
   const values = lines.flatMap(({ xs, values }) =>
-    values.flatMap((y, at) =>
-      y == null || (zoom && (xs[at] < zoom[0] || xs[at] > zoom[1])) ? [] : y,
-    ),
+    values.flatMap((y, at) => (y != null && isShown(xs, at) ? y : [])),
   );
   const low = values.reduce((a, b) => Math.min(a, b), Infinity);
   const high = values.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -108,7 +139,8 @@ function verticalScale(lines, scale, zoom) {
   const logarithmic = high > 0 && (scale === "log" || (!scale && crowded));
   const margin = Math.abs(low) / 2 || 1;
   // Chart.js would put a constant on an axis of ±1, whatever its size.
-  return { logarithmic, range: low === high ? { min: low - margin, max: low + margin } : {} };
+  const ends = zoom && low < high && !logarithmic ? { suggestedMin: low, suggestedMax: high } : {};
+  return { logarithmic, range: low === high ? { min: low - margin, max: low + margin } : ends };
 }
 
 /** @param {Line} line @param {string} across */
@@ -166,7 +198,9 @@ function optionsFor(lines, across, zoom, options, { logarithmic, range }, hidden
     return line && !line.style ? `${label}: ${latestOf(line, across)}` : label;
   };
   const marks = lines
-    .filter((line) => divergenceOf(line) >= 0 && !hidden.has(line.label ?? ""))
+    .filter((line) => !hidden.has(line.label ?? ""))
+    .flatMap((line) => [line, ...(line.earlier ?? [])])
+    .filter((line) => divergenceOf(line) >= 0)
     .map((line) => ({ x: line.xs[divergenceOf(line)], text: line.not_finite }));
   return {
     animation: false,
@@ -277,6 +311,7 @@ export function plot(title, options = {}) {
     box("row heading", h("h2", {}, title)),
     box("", muted("No values yet.")),
   ];
+  const remark = box("muted");
   /** @type {Set<string>} */
   const hidden = new Set();
   let drawn = "";
@@ -313,6 +348,13 @@ export function plot(title, options = {}) {
         h("span", { className: lost ? "latest bad" : "latest" }, latestOf(main, across)),
       zoom && Object.assign(goButton("Reset zoom", zoomKey, null), { className: "small end" }),
     );
+    const back = Math.max(...lines.map((line) => line.times_gone_back ?? 0));
+    update(
+      remark,
+      back > 0 &&
+        `Its steps went back ${back === 1 ? "once" : `${number(back)} times`}. What was reported before is dashed${back > 10 ? ", for the latest ten" : ""}.`,
+      options.remark,
+    );
     const vertical = verticalScale(lines, query.get("scale"), zoom);
     const keep = Math.min(0.999, Number(query.get("smooth")) || 0);
     const datasets = withSmoothing(lines, keep).map((line) =>
@@ -329,7 +371,7 @@ export function plot(title, options = {}) {
       new Chart(canvas, { type: "line", plugins: [divergenceMarks], ...settings });
     }
   }
-  return { element: h("section", { className: "card" }, heading, frame, nothing), draw };
+  return { element: h("section", { className: "card" }, heading, frame, remark, nothing), draw };
 }
 
 /** A chart for each name. @param {(name: string) => PlotOptions} [optionsOf] */

@@ -2,9 +2,9 @@ import { Refusal, ask, askOfRun, keyOf, report } from "./api.js";
 import { chartControls, plotsByName } from "./charts.js";
 import { download } from "./controls.js";
 import { badge, box, card, h, table, update } from "./dom.js";
-import { number, plain, timeTaken } from "./format.js";
+import { asNumbers, number, plain, timeTaken } from "./format.js";
 import { runLink } from "./routes.js";
-import { runTitle } from "./runs.js";
+import { runTitle, withFlags } from "./runs.js";
 import { axesFor, axisChoice, axisIn, loadSeries } from "./series.js";
 import { TRAINING_TITLES, isFigure } from "./training.js";
 import { bestSoFar } from "./tuning.js";
@@ -12,7 +12,7 @@ import { bestSoFar } from "./tuning.js";
 const BEST_TITLE = "Best so far";
 const MOST_CHARTS = 24;
 
-/** @typedef {{run: Run, results: Record<string, number | null>, settings: Record<string, unknown>, hidden: Record<string, string>}} Compared */
+/** @typedef {{run: Run, results: Record<string, number>, settings: Record<string, unknown>, hidden: Record<string, string>}} Compared */
 
 /** A run that is not there gives the reason. @param {string} key @returns {Promise<Compared | string>} */
 async function load(key) {
@@ -22,7 +22,8 @@ async function load(key) {
     const parts = await Promise.all(
       ["results", "settings"].map((part) => askOfRun(keyOf(run), part)),
     );
-    return Object.assign({ run }, ...parts);
+    const [{ results }, { settings, hidden }] = parts;
+    return { run, results: asNumbers(results), settings: withFlags(settings), hidden };
   } catch (error) {
     if (error instanceof Refusal && error.status === 404) {
       return `${key} is left out: ${error.message}`;
@@ -51,10 +52,7 @@ function differencesOf(all) {
   /** @type {[string, (one: Compared) => Content][]} */
   const rows = [["Status", ({ run }) => badge(run.status)]];
   for (const key of keysOf("results")) {
-    rows.push([
-      key,
-      ({ results }) => h("strong", {}, key in results ? number(results[key] ?? NaN) : "–"),
-    ]);
+    rows.push([key, ({ results }) => h("strong", {}, number(results[key]))]);
   }
   rows.push(["Time", ({ run }) => timeTaken(run, run.record)]);
   for (const key of keysOf("settings").filter(

@@ -12,30 +12,36 @@ function shortened(text) {
   return text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL - 1)}…` : text;
 }
 
+/** @param {unknown} value */
+function nameOf(value) {
+  return value == null ? "None" : plain(value);
+}
+
 /** Where a value sits from 0 to 1, and the labels. @param {unknown[]} values */
 function axisOf(values) {
   const numbers = values.filter((value) => typeof value === "number");
   if (!numbers.length || numbers.length < values.filter((value) => value != null).length) {
-    const names = [...new Set(values.map(plain))].sort();
+    const names = [...new Set(values.map(nameOf))].sort();
     /** @param {string} name */
     const at = (name) => (names.length > 1 ? names.indexOf(name) / (names.length - 1) : 0.5);
     return {
-      place: (/** @type {unknown} */ value) => at(plain(value)),
+      place: (/** @type {unknown} */ value) => at(nameOf(value)),
       labels: (names.length <= 10 ? names : []).map((text) => ({ text, at: at(text) })),
     };
   }
   const [low, high] = [Math.min(...numbers), Math.max(...numbers)];
   const scale = low > 0 && high > 50 * low ? Math.log : Number;
+  // None lies apart, below the numbers.
+  const floor = numbers.length < values.length ? 0.2 : 0;
+  /** @param {number} value */
+  const share = (value) =>
+    high > low ? (scale(value) - scale(low)) / (scale(high) - scale(low)) : 0.5;
   /** @param {unknown} value */
-  const place = (value) =>
-    value == null
-      ? NaN
-      : high > low
-        ? (scale(Number(value)) - scale(low)) / (scale(high) - scale(low))
-        : 0.5;
+  const place = (value) => (value == null ? 0 : floor + (1 - floor) * share(Number(value)));
+  const ends = [low, high].map((value) => ({ text: number(value, 3), at: place(value) }));
   return {
     place,
-    labels: [low, high].map((value) => ({ text: number(value, 3), at: place(value) })),
+    labels: floor ? [...ends, { text: "None", at: 0 }] : ends,
   };
 }
 

@@ -2,12 +2,15 @@ import { report } from "./api.js";
 
 const MOST_FIGURES = 6;
 const WHOLE = new Intl.NumberFormat("en");
-const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /** @param {number | null | undefined} value @param {number} [digits] */
 export function number(value, digits = 5) {
   if (value == null) {
     return "–";
+  }
+  if (!Number.isFinite(value)) {
+    return `${value}`.replace("Infinity", "∞");
   }
   const size = Math.abs(value);
   if (size >= 1e12 || (size < 1e-3 && size > 0)) {
@@ -18,10 +21,26 @@ export function number(value, digits = 5) {
     : `${Number(value.toPrecision(digits))}`;
 }
 
-/** The first few named figures, as `figures` takes them. JSON has null for NaN. @param {Record<string, number | null> | undefined} values */
+/** Losses and accuracies come first. @param {string} name */
+export function prominence(name) {
+  return /loss|acc|reward/i.test(name) ? 0 : 1;
+}
+
+/** The server's words for NaN and the infinities become numbers. @param {Record<string, number | string>} results @returns {Record<string, number>} */
+export function asNumbers(results) {
+  const entries = Object.entries(results).map(([name, value]) => [name, Number(value)]);
+  // Without a prototype, so that a name such as `constructor` is one like any other.
+  return Object.setPrototypeOf(Object.fromEntries(entries), null);
+}
+
+/** The first few named figures, as `figures` takes them. @param {Record<string, number | null> | undefined} values */
 export function numbersOf(values) {
-  const first = Object.entries(values ?? {}).slice(0, MOST_FIGURES);
-  return Object.fromEntries(first.map(([name, value]) => [name, number(value ?? NaN)]));
+  const first = Object.entries(values ?? {})
+    .sort(([a], [b]) => prominence(a) - prominence(b))
+    .slice(0, MOST_FIGURES);
+  return Object.fromEntries(
+    first.map(([name, value]) => [name, value == null ? "not finite" : number(value)]),
+  );
 }
 
 /** Rounding leaves equal repeats a spread, which is shown as none. @param {number} spread @param {number | null | undefined} mean */
@@ -88,8 +107,13 @@ export function isActive(run) {
   return run.status === "running" || run.status === "queued";
 }
 
-/** @param {{status: string}} run @param {{submitted: number, ended: number | null}} times */
-export function timeTaken(run, { submitted, ended }) {
+/** With the time before it was resumed. @param {{status: string}} run @param {Times} times */
+export function secondsTaken(run, { submitted, ended, earlier_seconds: earlier }) {
   const end = isActive(run) ? now() : ended;
-  return duration(end == null ? undefined : end - submitted);
+  return end == null ? undefined : end - submitted + earlier;
+}
+
+/** @param {{status: string}} run @param {Times} times */
+export function timeTaken(run, times) {
+  return duration(secondsTaken(run, times));
 }

@@ -1,6 +1,15 @@
-import { keyOf } from "./api.js";
+import { askOfRun, keyOf } from "./api.js";
 import { badge, box, card, figures, folded, h, muted, table, track, update } from "./dom.js";
-import { duration, isActive, moment, now, number, numbersOf, percent } from "./format.js";
+import {
+  asNumbers,
+  duration,
+  isActive,
+  moment,
+  now,
+  number,
+  numbersOf,
+  percent,
+} from "./format.js";
 import { divergenceNotice, reportedMetrics } from "./metrics.js";
 import { runLink } from "./routes.js";
 
@@ -47,7 +56,7 @@ function attemptsCard(run, attempts) {
     {
       title: "Time",
       kind: "number",
-      cell: (attempt) => duration(endOf(attempt) - attempt.started),
+      cell: (attempt) => duration(endOf(attempt) - attempt.started || undefined),
     },
     { title: "Step", kind: "number", cell: (attempt) => number(attempt.step) },
     {
@@ -92,11 +101,23 @@ export function jobPanel() {
     element: box("stack", top, metrics.element, attempts, bottom),
     async show(run, query) {
       const job = /** @type {Job} */ (run.job);
-      const diverged = divergenceNotice(await metrics.show(run, query));
+      const series = await metrics.show(run, query);
+      const diverged = divergenceNotice(series);
+      const results = run.tune
+        ? job.recorded
+        : asNumbers((await askOfRun(keyOf(run), "results")).results);
+      /** With `take: best`, for example, the result is not where the curve ends. @param {[string, number | null]} result */
+      const labelled = ([name, value]) => {
+        const latest = series.find((one) => one.name === name)?.values.at(-1);
+        return [
+          !isActive(run) && latest != null && latest !== value ? `${name}, as recorded` : name,
+          value,
+        ];
+      };
       const summary = figures({
-        ...numbersOf(job.recorded),
+        ...numbersOf(Object.fromEntries(Object.entries(results ?? {}).map(labelled))),
         Stage: isActive(run) && job.stage,
-        Step: job.step != null && number(job.step),
+        [job.restarts ? "Furthest step" : "Step"]: job.step != null && number(job.step),
         // It counts the time lost to restarts, and would pass for a sign of health.
         Goodput: !diverged && job.goodput != null && percent(job.goodput),
         "Time lost": Boolean(job.seconds_lost) && duration(job.seconds_lost),

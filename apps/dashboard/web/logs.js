@@ -77,7 +77,7 @@ export function logsPanel() {
       goWith({ trial: trialInput.value.trim(), attempt: null, offset: null, around: null }),
   });
   const trialLabel = h("label", {}, "Trial ", trialInput);
-  const finder = searchBox("find", "Search all ranks", false, { offset: null, around: null });
+  const finder = searchBox("find", "Search all logs", false, { offset: null, around: null });
   const text = h("pre", { className: "log", tabIndex: 0, ariaLabel: "Log" });
   let address = "";
   /** What is being searched for, and how far each log has been read. @type {{of: string, searches: Map<string, LogSearch>}} */
@@ -91,12 +91,14 @@ export function logsPanel() {
 
   /** @param {LogSearch[]} searches @param {string} find */
   function showMatches(searches, find) {
+    const several = new Set(searches.map(({ log }) => log.attempt).filter(Boolean)).size > 1;
     const lines = searches.flatMap(({ log: { attempt, rank }, matches }) =>
       matches.map((match) =>
         h(
           "a",
           { href: linkWith({ find: null, attempt, rank, around: match.offset, mark: find }) },
-          searches.length > 1 && muted(attempt ? `rank ${rank}  ` : "output  "),
+          searches.length > 1 &&
+            muted(attempt ? `${several ? `attempt ${attempt}, ` : ""}rank ${rank}  ` : "output  "),
           marked(settled(match.text), find),
         ),
       ),
@@ -206,7 +208,9 @@ export function logsPanel() {
       const chosen = log ?? { trial: 0, attempt, rank: 0, size: 0 };
       update(
         choices,
-        logs.some((one) => one.attempt !== attempt) && chooser("attempt", "Attempt", logs, chosen),
+        logs.some((one) => one.attempt !== attempt) &&
+          !find &&
+          chooser("attempt", "Attempt", logs, chosen),
         ofAttempt.length > 1 && !find && chooser("rank", "Rank", ofAttempt, chosen),
         attempt < latest &&
           h(
@@ -225,8 +229,7 @@ export function logsPanel() {
       }
       const moved = address !== location.hash;
       address = location.hash;
-      // Attempt 0 is what a training's objective has printed, in all attempts.
-      const searched = [...ofAttempt, ...logs.filter((one) => one.attempt === 0 && attempt > 0)];
+      const searched = [...ofAttempt, ...logs.filter((one) => one.attempt !== attempt).reverse()];
       await (find ? search(keyOf(run), searched, find) : read(keyOf(run), log, query, moved));
     },
   };

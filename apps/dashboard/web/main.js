@@ -121,6 +121,7 @@ function explain(error) {
     askForToken();
     return false;
   }
+  document.title = "Troupe";
   main.replaceChildren(
     box("card problem", h("pre", {}, error instanceof Error ? error.message : `${error}`)),
   );

@@ -2,7 +2,7 @@
 
 import { chartControls, plotsByName } from "./charts.js";
 import { box, h, muted, update } from "./dom.js";
-import { number } from "./format.js";
+import { number, prominence } from "./format.js";
 import { linkWith } from "./routes.js";
 import { axesFor, axisChoice, axisIn, divergenceOf, loadSeries } from "./series.js";
 
@@ -31,8 +31,7 @@ export function reportedMetrics() {
       const [axis, across] = axisIn(axes, query);
       const series = await loadSeries(run, axis, query);
       /** @param {Series} one */
-      const weight = ({ name }) =>
-        name === query.get("metric") ? 0 : /loss|acc|reward/i.test(name) ? 1 : 2;
+      const weight = ({ name }) => (name === query.get("metric") ? -1 : prominence(name));
       series.sort((a, b) => weight(a) - weight(b));
       this.element.hidden = !series.length;
       update(controls, chartControls(query, axisChoice(axes, query)));

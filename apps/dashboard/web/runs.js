@@ -3,7 +3,7 @@
 import { ask, keyOf, queryOf } from "./api.js";
 import { menu, searchBox, tick, ticked } from "./controls.js";
 import { badge, box, h, muted, update } from "./dom.js";
-import { isActive, moment, now, plain, timeTaken } from "./format.js";
+import { asNumbers, moment, number, plain, secondsTaken, timeTaken } from "./format.js";
 import { currentRoute, runLink } from "./routes.js";
 import { sortedTable, valueColumn } from "./tables.js";
 
@@ -11,51 +11,70 @@ const PAGE = 100;
 const USUAL_COLUMNS = 3;
 const CONDITION = /^(.+?)(<=|>=|!=|<|>|=)(.*)$/;
 
-/** A command's `--lr 0.1`, `--lr=0.1` and `lr=0.1` are settings too. @param {unknown} command @returns {Record<string, unknown>} */
-export function flagsOf(command) {
+/** @param {string | undefined} word */
+function isFlag(word) {
+  return /^--?[A-Za-z]/.test(word ?? "");
+}
+
+/** A command's `--lr 0.1`, `--lr=0.1`, `lr=0.1` and `--amp` are settings too. @param {Record<string, unknown>} settings @returns {Record<string, unknown>} */
+export function withFlags(settings) {
+  const command = settings["job.command"];
   const words = (Array.isArray(command) ? command : `${command ?? ""}`.split(/\s+/)).map(String);
-  const pairs = words.flatMap((word, index) => {
+  /** @type {Record<string, unknown>} */
+  const all = Object.assign(Object.create(null), settings);
+  words.forEach((word, index) => {
     const [, name, given] = word.match(/^(-{0,2}[A-Za-z][\w.-]*)(?:=(.*))?$/s) ?? [];
-    const next =
-      name?.startsWith("--") && !words[index + 1]?.startsWith("--") ? words[index + 1] : undefined;
-    const value = given ?? next;
-    return value === undefined
-      ? []
-      : [[name, value.trim() && Number.isFinite(Number(value)) ? Number(value) : value]];
+    if (name && (given !== undefined || isFlag(name))) {
+      const value = given ?? (isFlag(words[index + 1]) ? null : words[index + 1]);
+      // The script's own --seed is the one that it has used.
+      delete all[name.replace(/^-+/, "")];
+      all[name] = value?.trim() && Number.isFinite(Number(value)) ? Number(value) : (value ?? true);
+    }
   });
-  return Object.fromEntries(pairs);
+  return all;
 }
 
 /** @param {unknown} value @param {string} operator @param {string} wanted */
 function satisfies(value, operator, wanted) {
-  const numeric = typeof value === "number" && wanted !== "" && !Number.isNaN(Number(wanted));
-  const [a, b] = numeric
-    ? [value, Number(wanted)]
-    : [plain(value).toLowerCase(), wanted.toLowerCase()];
+  const figure = Number(wanted.replace(/^(-?)(inf|∞)$/i, "$1Infinity"));
+  const numeric = typeof value === "number" && wanted !== "" && !Number.isNaN(figure);
+  const [a, b] = numeric ? [value, figure] : [plain(value).toLowerCase(), wanted.toLowerCase()];
+  // A number also equals what the table shows for it.
+  const equal = a === b || (numeric && Number(number(value).replaceAll(",", "")) === figure);
   const outcomes = {
-    "=": a === b,
-    "!=": a !== b,
+    "=": equal,
+    "!=": !equal,
     "<": a < b,
-    "<=": a <= b,
+    "<=": a < b || equal,
     ">": a > b,
-    ">=": a >= b,
+    ">=": a > b || equal,
   };
   return value != null && outcomes[/** @type {keyof typeof outcomes} */ (operator)];
 }
 
 /** Whether `word` is the name, or its last parts. @param {string} name @param {string} word */
 function means(name, word) {
-  return name === word || name.endsWith(`.${word}`) || name === `--${word}`;
+  return name === word || name.endsWith(`.${word}`) || name.replace(/^-+/, "") === word;
 }
 
 /** @param {TableRun[]} runs @param {string} filter such as `loss < 0.3 succeeded` */
 function filtered(runs, filter) {
-  const words = filter
-    .replace(/\s*(<=|>=|!=|<|>|=)\s*/g, "$1")
+  /** @param {TableRun} run @returns {[string, unknown][]} */
+  const factsOf = ({ id, status, kind, results, settings }) =>
+    [{ id, status, kind }, results, settings].flatMap((facts) => Object.entries(facts));
+  // A result's name may have spaces, with quotes or without.
+  const spaced = [...new Set(runs.flatMap((run) => Object.keys(run.results)))].filter((name) =>
+    name.includes(" "),
+  );
+  const joined = spaced
+    .sort((a, b) => b.length - a.length)
+    .reduce((text, name) => text.replaceAll(name, () => name.replaceAll(" ", "\0")), filter)
+    .replace(/"([^"]*)"/g, (_, inner) => inner.replaceAll(" ", "\0"))
+    .replace(/\s*(<=|>=|!=|<|>|=)\s*/g, "$1");
+  const words = joined
     .split(/\s+/)
-    .filter(Boolean);
-  /** @param {TableRun} run */
-  const factsOf = (run) => [...Object.entries(run.results), ...Object.entries(run.settings)];
+    .filter(Boolean)
+    .map((word) => word.replaceAll("\0", " "));
   const unknown = words
     .flatMap((word) => word.match(CONDITION)?.[1] ?? [])
     .filter((word) => !runs.some((run) => factsOf(run).some(([name]) => means(name, word))));
@@ -137,7 +156,7 @@ function columnsOf(chosen, facts) {
       key: "time",
       title: "Time",
       kind: "number",
-      of: (run) => (isActive(run) || run.ended ? (run.ended ?? now()) - run.submitted : null),
+      of: (run) => secondsTaken(run, run),
       cell: (run) => timeTaken(run, run),
     },
   ];
@@ -166,8 +185,8 @@ export function runsView() {
       /** @type {{runs: TableRun[], shared_settings: Record<string, unknown>}} */
       const { runs, shared_settings: shared } = await ask("runs", { table: 1 });
       for (const run of runs) {
-        const settings = { ...shared, ...run.settings };
-        run.settings = { ...flagsOf(settings["job.command"]), ...settings };
+        run.settings = withFlags({ ...shared, ...run.settings });
+        run.results = asNumbers(run.results);
       }
       const { rows, unknown } = filtered(runs, filter.sync());
       const { all, usual } = factColumns(rows.length ? rows : runs);

@@ -47,11 +47,19 @@ function interpolated(total, steps) {
 function placed(all, axis) {
   const total = all.find((one) => !one.times && one.name === (axis === "time" ? "seconds" : axis));
   return all.map((one) => {
-    if (axis === "time" && one.times) {
-      return { ...one, xs: one.times };
+    if (one.times) {
+      /** @param {Points} points */
+      const along = ({ times = [], steps }) => (axis === "time" ? times : steps);
+      /** @type {Line[] | undefined} */
+      const earlier = one.abandoned?.map((points) => ({
+        ...points,
+        xs: along(points),
+        style: "abandoned",
+      }));
+      return { ...one, xs: along(one), earlier };
     }
-    // A job's steps are its own, and a training that counts none has nothing to show along them.
-    const own = axis === "" || one.times ? one.steps : [];
+    // A training that counts no steps has nothing to show along them.
+    const own = axis === "" ? one.steps : [];
     return { ...one, xs: total ? interpolated(total, one.steps) : own };
   });
 }
@@ -100,6 +108,11 @@ function refined(whole, detail) {
 export async function loadSeries(run, axis, query, params = {}) {
   /** @type {{series: Series[]}} */
   const { series } = await askOfRun(keyOf(run), "metrics", params);
+  for (const one of series) {
+    Object.assign(one, {
+      stride: (Number(one.steps.at(-1)) - one.steps[0]) / (one.steps.length - 1),
+    });
+  }
   const zoom = zoomIn(query, "zoom");
   const window = zoom && !report && stepsWithin(placed(series, axis), zoom);
   if (!window) {

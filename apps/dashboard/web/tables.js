@@ -8,7 +8,7 @@ import { linkWith } from "./routes.js";
 /** Those without a value come last, in either direction. @template Row @param {Row[]} rows @param {(row: Row) => unknown} of @param {number} sign */
 export function sorted(rows, of, sign) {
   return rows.toSorted((first, second) => {
-    const [a, b] = [of(first), of(second)];
+    const [a, b] = [of(first), of(second)].map((value) => (Number.isNaN(value) ? null : value));
     if (a == null || b == null) {
       return Number(a == null) - Number(b == null);
     }
@@ -20,7 +20,12 @@ export function sorted(rows, of, sign) {
 /** A column that prints what it sorts by. @template Row @param {string} key @param {string} title @param {Row[]} rows @param {(row: Row) => unknown} of @returns {Column<Row>} */
 export function valueColumn(key, title, rows, of) {
   const kind = rows.some((row) => typeof of(row) === "number") ? "number" : undefined;
-  return { key, title, of, kind, cell: (row) => plain(of(row)) };
+  /** @param {unknown} value */
+  const shown = (value) =>
+    typeof value === "number" && !Number.isFinite(value)
+      ? h("strong", { className: "bad" }, number(value))
+      : plain(value);
+  return { key, title, of, kind, cell: (row) => shown(of(row)) };
 }
 
 /** @template Row @param {Row[]} rows @param {URLSearchParams} query @param {string} key @param {number} size */

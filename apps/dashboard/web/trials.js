@@ -77,11 +77,15 @@ export function trialColumns(run, { trials, best, metrics, pareto, budget }, dra
     },
     ...(metrics ?? []).map(({ name }, index) => metricColumn(name, index)),
     ...recorded.map((name) =>
-      valueColumn(`=${name}`, name, trials, (trial) => trial.recorded?.[name]),
+      valueColumn(`=${name}`, name, trials, ({ recorded = {} }) =>
+        Object.hasOwn(recorded, name) ? (recorded[name] ?? NaN) : null,
+      ),
     ),
-    ...paramNames(trials).map((name) =>
-      valueColumn(`.${name}`, name, trials, (trial) => trial.params[name]),
-    ),
+    ...paramNames(trials).map((name) => ({
+      ...valueColumn(`.${name}`, name, trials, (trial) => trial.params[name]),
+      cell: (/** @type {Trial} */ { params }) =>
+        params[name] === null ? "None" : plain(params[name]),
+    })),
     budget && valueColumn("budget", budget.name, trials, (trial) => trial.budget),
     trials.some((trial) => trial.parent != null) &&
       valueColumn("parent", "Parent", trials, (trial) => trial.parent),

@@ -56,16 +56,25 @@ function summaryOf(run, { trials, best, metrics = [], pareto, run_best: again })
 
 /** @param {Search} search @param {Trial[]} ranked @param {string[]} pair the metrics of the front @returns {[string, Line[], string][]} */
 function overviewCharts(search, ranked, [first, second]) {
-  const dots = someOf(search.trials.filter((trial) => trial.value != null));
-  /** @type {Line[]} */
-  const progress = [
-    {
-      label: search.metrics?.[0].name,
+  /** @param {string} label @param {number} color @param {boolean} finished @returns {Line} */
+  const dots = (label, color, finished) => {
+    const some = someOf(
+      search.trials.filter(
+        ({ value, status }) => value != null && (status === "succeeded") === finished,
+      ),
+    );
+    return {
+      label,
+      color,
       style: "dots",
-      xs: dots.map(({ id }) => id),
-      values: dots.map(({ value }) => value),
-    },
-    { label: "best", ...bestSoFar(search) },
+      xs: some.map(({ id }) => id),
+      values: some.map(({ value }) => value),
+    };
+  };
+  const progress = [
+    dots("finished", 0, true),
+    dots("unfinished, so not ranked", -1, false),
+    { label: "best", color: 1, ...bestSoFar(search) },
   ];
   /** @type {([string, Line[], string] | false | undefined)[]} */
   const charts = [
@@ -96,9 +105,12 @@ function trialsToDraw(ranked, query) {
 
 /** @param {Trial[]} trials @param {Placed[]} series @returns {Line[]} */
 function curvesOf(trials, series) {
-  return trials.flatMap((trial, color) =>
+  // The first is usually the winner, which is orange in the other charts.
+  return trials.flatMap((trial, place) =>
     (trial.repeats ?? [trial]).flatMap(({ id }) =>
-      series.filter((one) => one.trial === id).map((one) => ({ ...one, color, label: `#${id}` })),
+      series
+        .filter((one) => one.trial === id)
+        .map((one) => ({ ...one, color: place < 2 ? 1 - place : place, label: `#${id}` })),
     ),
   );
 }

@@ -27,7 +27,13 @@ interface Column<Row> {
   sort?: "ascending" | "descending";
 }
 
-interface BriefRun {
+interface Times {
+  submitted: number;
+  ended: number | null;
+  earlier_seconds: number;
+}
+
+interface BriefRun extends Times {
   id: string;
   key?: string;
   priority: number;
@@ -35,12 +41,10 @@ interface BriefRun {
   status: string;
   summary: string;
   waiting: string | null;
-  submitted: number;
-  ended: number | null;
 }
 
 interface TableRun extends BriefRun {
-  results: Record<string, number | null>;
+  results: Record<string, number>;
   settings: Record<string, unknown>;
 }
 
@@ -50,7 +54,7 @@ interface Run {
   status: string;
   error: string | null;
   waiting: string | null;
-  record: { submitted: number; ended: number | null };
+  record: Times;
   train?: Training;
   job?: Job;
   tune?: Search;
@@ -173,9 +177,15 @@ interface Activity {
   object_use: { seconds: number; objects: number; bytes: number }[];
 }
 
-interface Series {
+interface Series extends Points {
   name: string;
   trial: number | string | null;
+  /** The stretches that training has gone back over, as after a restart. */
+  abandoned?: Points[];
+  times_gone_back?: number;
+}
+
+interface Points {
   steps: number[];
   values: (number | null)[];
   times?: number[];
@@ -186,6 +196,8 @@ interface Series {
 /** With each point's place along the chosen axis. */
 interface Placed extends Series {
   xs: number[];
+  earlier?: Line[];
+  stride?: number;
 }
 
 interface ClusterNode {
@@ -256,13 +268,19 @@ interface Line {
   /** As in Series. */
   means?: (number | null)[];
   not_finite?: string;
+  times_gone_back?: number;
+  /** The stretches that were abandoned. */
+  earlier?: Line[];
+  /** For smoothing: each point's step, and the usual distance between two when nothing is zoomed. */
+  steps?: number[];
+  stride?: number;
   /** What each point is called, in place of the label. */
   notes?: string[];
   /** An index into the theme's colours, or -1 for grey. */
   color?: number;
   faint?: boolean;
   /** Only a line without one is smoothed. A band fills the space down to the line before it, which is its floor. */
-  style?: "dots" | "marked" | "path" | "steps" | "floor" | "band";
+  style?: "abandoned" | "dots" | "marked" | "path" | "steps" | "floor" | "band";
 }
 
 interface PlotOptions {
@@ -270,4 +288,5 @@ interface PlotOptions {
   ownAxis?: boolean;
   /** Its axis need not begin at zero. */
   scatter?: boolean;
+  remark?: string;
 }

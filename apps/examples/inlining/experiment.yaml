@@ -11,4 +11,3 @@ train:
   population: 32
   sigma: 0.2
   optimizer: {type: adam, params: {lr: 0.1, beta1: 0.7, beta2: 0.99}}
-  lr_schedule: {type: CosineAnnealingLR, params: {T_max: 60}}

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include <ranges>
 #include "actors/base/machine.hpp"
 
 namespace troupe {
@@ -323,9 +324,9 @@ void Directory::add_actors_to(pb::Activity& activity) const {
       add([&] { return describe(known.second); });
     }
   }
-  for (auto row = forgotten_.rbegin(); row != forgotten_.rend(); ++row) {
-    if (!row->type().empty()) {
-      add([&] { return *row; });
+  for (const pb::ActorList::Entry& row : std::views::reverse(forgotten_)) {
+    if (!row.type().empty()) {
+      add([&] { return row; });
     }
   }
 }

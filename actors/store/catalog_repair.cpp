@@ -118,7 +118,7 @@ Result<> Catalog::rebuild() {
   const Path staged = name.string() + ".partial";
   const auto unstage = [&] { return ::unlink(staged.c_str()), ::unlink(log_of(staged).c_str()); };
   unstage();
-  const Result<> copied = open(staged, [] {}).and_then([&](Catalog fresh) -> Result<> {
+  Result<> copied = open(staged, [] {}).and_then([&](Catalog fresh) -> Result<> {
     std::vector<std::string> tables;
     TRY(fresh.query(
         "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'sqlite_sequence'",

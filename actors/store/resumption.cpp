@@ -333,7 +333,7 @@ Result<> check_comparable(const pb::Run& latest, const pb::RunSpec& after) {
 bool is_done_already(const pb::Run& latest, const pb::Submit& submit, const Registry& registry) {
   return submit.unless_done() && submit.rejoin().empty() && latest.status() == pb::Run::SUCCEEDED &&
          submit.on_change() != pb::Submit::FRESH && !asks_for_more(latest.spec(), submit.spec()) &&
-         !(submit.retry_failed() && trials_with(latest.job(), pb::Run::FAILED) > 0) &&
+         (!submit.retry_failed() || trials_with(latest.job(), pb::Run::FAILED) == 0) &&
          list_changes(latest, submit.spec(), registry).empty();
 }
 

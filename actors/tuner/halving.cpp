@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include <ranges>
 #include "actors/experiment/sweep.hpp"
 #include "actors/tuner/budget_scheduler.hpp"
 #include "actors/tuner/ranking.hpp"
@@ -47,11 +48,10 @@ public:
         }
       }
     }
-    for (auto rung = rungs.rbegin(); rung != rungs.rend(); ++rung) {
-      const bool is_complete = !standing.may_start && lowest_unfinished > rung->first;
-      if (const pb::Trial* trial =
-              promoted(rung->second, rung->first, standing.in_time, is_complete)) {
-        return {.moves = {{trial, rung_above(rung->first, budget)}}};
+    for (const auto& [reached, rung] : std::views::reverse(rungs)) {
+      const bool is_complete = !standing.may_start && lowest_unfinished > reached;
+      if (const pb::Trial* trial = promoted(rung, reached, standing.in_time, is_complete)) {
+        return {.moves = {{trial, rung_above(reached, budget)}}};
       }
     }
     return {.new_trials = standing.may_start ? 1U : 0U};

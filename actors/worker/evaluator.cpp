@@ -24,7 +24,8 @@ constexpr std::size_t max_figure_name_size = 100;
 /// `known` holds the names that have passed, and gains this one.
 Result<> check_figure(const Figure& figure, std::set<std::string>& known) {
   const std::string& name = figure.name;
-  if (name == "steps" && !(figure.value >= 0 && figure.value < 1e15)) {
+  if (const bool is_count = figure.value >= 0 && figure.value < 1e15;
+      name == "steps" && !is_count) {
     return fail("the figure 'steps' is {}, and must be a count", figure.value);
   }
   if (known.contains(name)) {

@@ -38,14 +38,17 @@ public:
     forget_silent_pages();
     ended_ = true;
     changed_.notify_all();
-    // The library writes an answer after it has been made, and does not say when it is done.
-    const auto is_needed = [&] {
-      return answering_ > 0 ||
-             Clock::now() - last_answer_ < (pages_.empty() ? writing_time : silence);
+    const auto wait_while = [&](Duration limit, const auto& is_needed) {
+      for (const Instant start = Clock::now(); is_needed() && Clock::now() - start < limit;) {
+        changed_.wait_for(lock, writing_time);
+      }
     };
-    for (const Instant start = Clock::now(); is_needed() && Clock::now() - start < longest_wait;) {
-      changed_.wait_for(lock, writing_time);
-    }
+    const auto has_answered_within = [&](Duration time) {
+      return answering_ > 0 || Clock::now() - last_answer_ < time;
+    };
+    wait_while(longest_wait, [&] { return !pages_.empty() && has_answered_within(silence); });
+    // The library writes an answer after it has been made, and does not say when it is done.
+    wait_while(2s, [&] { return has_answered_within(writing_time); });
   }
 
 private:

@@ -176,7 +176,7 @@ public:
   }
 
   Result<Path> fresh_object() {
-    const Path object = TRY(program_.scratch_folder()) / "module.o";
+    Path object = TRY(program_.scratch_folder()) / "module.o";
     std::filesystem::remove(object);
     return object;
   }

@@ -377,6 +377,10 @@ class Faults:
             yield self.pick.choice(kinds + [self.kill_coordinator] * (share < 0.5))
 
 
+def descriptors_of(process):
+    return sorted(map(os.path.realpath, Path(f"/proc/{process.pid}/fd").iterdir()))
+
+
 def footprint(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     mib = int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
@@ -432,7 +436,7 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
         # Idle keepers go after ten seconds.
         wait_until(
             lambda process=process, name=name: footprint(process)[1] <= idle[name] + 2,
-            lambda process=process: f"descriptors to close: {footprint(process)}",
+            lambda process=process: f"descriptors to close: {descriptors_of(process)}",
         )
         memory = [mib for mib, _ in samples[process.pid]] + [footprint(process)[0]]
         early, late = max(memory[: len(memory) // 2]), max(memory[len(memory) // 2 :])

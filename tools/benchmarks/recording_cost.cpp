@@ -9,8 +9,10 @@
 #include "actors/base/hash.hpp"
 #include "actors/tasks/task_history.hpp"
 
-int main(int argc, char** argv) {
-  using namespace troupe;
+namespace troupe {
+namespace {
+
+int measure(const Path& file) {
   constexpr std::uint64_t tasks = 2'000'000;
   constexpr Duration between_tasks = 8us;
   TaskHistory history;
@@ -37,7 +39,7 @@ int main(int argc, char** argv) {
       copy.CopyFrom(merged);
       const std::string bytes = copy.SerializeAsString();
       const std::uint64_t before = std::exchange(stored, fingerprint(bytes));
-      if (argc < 2 || before == stored || !put_in_place(argv[1], bytes)) {
+      if (before == stored || !put_in_place(file, bytes)) {
         return 1;
       }
     }
@@ -45,3 +47,8 @@ int main(int argc, char** argv) {
   fmt::print("{}\n", static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / tasks);
   return 0;
 }
+
+}  // namespace
+}  // namespace troupe
+
+int main(int argc, char** argv) { return argc == 2 ? troupe::measure(argv[1]) : 2; }

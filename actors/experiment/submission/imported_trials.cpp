@@ -77,7 +77,7 @@ Result<std::optional<pb::Value>> value_for(const pb::Dimension& dimension, const
   }
   if (number && std::isfinite(*number)) {
     // With all of its digits, unless it is one of the steps.
-    const pb::Value rounded = value_in_range(dimension, *number);
+    pb::Value rounded = value_in_range(dimension, *number);
     if (is_finite(dimension) || parse_number(rounded.json()) == number) {
       return rounded;
     }

@@ -275,7 +275,7 @@ private:
     }
     static const re2::RE2 variable(R"(\$\{envvar:(\w+)\})");
     for (std::string name; re2::RE2::PartialMatch(word, variable, &name);) {
-      word = replace_all(word, "${envvar:" + name + '}',
+      word = replace_all(word, fmt::format("${{envvar:{}}}", name),
                          environment_variable(name.c_str()).value_or(name));
     }
     const std::map<std::string, std::string> macros{

@@ -2,6 +2,7 @@
 
 #include "tests/simulation/python/task_storm.hpp"
 
+#include <fmt/format.h>
 #include "actors/tasks/task_table.hpp"
 #include "tests/simulation/python/stage.hpp"
 

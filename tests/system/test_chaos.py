@@ -381,10 +381,21 @@ def descriptors_of(process):
     return sorted(map(os.path.realpath, Path(f"/proc/{process.pid}/fd").iterdir()))
 
 
+def listeners_of(process):
+    command = ["nsenter", f"--net=/proc/{process.pid}/ns/net", "ss", "-Hltxp"]
+    return subprocess.check_output(command, text=True).count(f"pid={process.pid},")
+
+
 def footprint(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     mib = int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
     return mib, len(list(Path(f"/proc/{process.pid}/fd").iterdir()))
+
+
+def is_idle_again(process, descriptors, listeners):
+    """The object store opens two listeners when it first needs them, of two descriptors each."""
+    opened = listeners_of(process) - listeners
+    return opened <= 2 and footprint(process)[1] <= descriptors + 2 * max(1, opened)
 
 
 @pytest.fixture
@@ -406,6 +417,7 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
         return {"coordinator": site.coordinator.process, "node": site.nodes["steady"]}
 
     idle = {name: footprint(process)[1] for name, process in survivors().items()}
+    listening = {name: listeners_of(process) for name, process in survivors().items()}
     workload, pick, calm = Workload(site), random.Random(SEED), threading.Event()
     struck, samples = collections.Counter(), collections.defaultdict(list)
     kinds, disks = [*EXPERIMENTS, "ledger"], collections.defaultdict(list)
@@ -433,9 +445,9 @@ def test_mixed_work_ends_the_same_through_every_fault(lab, site):
 
     print(f"\nfaults: {dict(struck)}\nruns: {dict(workload.rounds)}")
     for name, process in survivors().items():
-        # Idle keepers go after ten seconds.
+        # Idle keepers go after ten seconds, and so do the listeners of the last runs.
         wait_until(
-            lambda process=process, name=name: footprint(process)[1] <= idle[name] + 2,
+            lambda process=process, name=name: is_idle_again(process, idle[name], listening[name]),
             lambda process=process: f"descriptors to close: {descriptors_of(process)}",
         )
         memory = [mib for mib, _ in samples[process.pid]] + [footprint(process)[0]]

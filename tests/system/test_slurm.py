@@ -258,6 +258,8 @@ def test_jobs_on_other_clusters_are_followed_and_released(lab, accounted):
     lab.job(f"echo $SLURM_CLUSTER_NAME >> began; {until('end')}", {"pool": pool})
     running = lab.start_run()
     lab.await_lines("began")
+    # An attempt is stored a moment after it has begun, and without one the run would start over.
+    wait_until(lambda: (lab.folder / "troupe-runs/test/test@1/trials").stat().st_size, "its row")
     running.kill()
     running = lab.start_run()
     running.expect("Resuming")

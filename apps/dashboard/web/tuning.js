@@ -168,7 +168,9 @@ export function tuningPanel() {
         ids.length ? loadSeries(run, axis, query, { trials: ids.join() }) : [],
         askOfRun(keyOf(run), "importance"),
       ]);
-      const reported = new Set(series.filter(({ xs }) => xs.length > 1).map(({ name }) => name));
+      // Trials that have only one value each make no curves worth a chart, unless they are asked for.
+      const telling = series.filter(({ xs }) => xs.length > 1 || query.has("curves"));
+      const reported = new Set(telling.map(({ name }) => name));
       const names = [...new Set([...metrics.filter((name) => reported.has(name)), ...reported])];
       const shown = names.find((name) => name === query.get("metric")) ?? names[0];
       const second = metrics.slice(1).find((name) => name === query.get("front")) ?? metrics[1];

@@ -17,6 +17,7 @@ IN_FULL = "tune.budget.min=27"
 SEARCHES = {
     "40 trials, each trained in full": ["halving.yaml", "--set", IN_FULL],
     "40 trials with `halving`": ["halving.yaml"],
+    "50 trials with `halving`": ["halving.yaml", "--set=tune.trials=50"],
     "8 random trials, each trained in full": [
         *["halving.yaml", "--set", IN_FULL, "--set=tune.trials=8", "--set=tune.searcher=random"]
     ],

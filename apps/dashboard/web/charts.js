@@ -353,7 +353,6 @@ export function plot(title, options = {}) {
       remark,
       back > 0 &&
         `Its steps went back ${back === 1 ? "once" : `${number(back)} times`}. What was reported before is dashed${back > 10 ? ", for the latest ten" : ""}.`,
-      options.remark,
     );
     const vertical = verticalScale(lines, query.get("scale"), zoom);
     const keep = Math.min(0.999, Number(query.get("smooth")) || 0);

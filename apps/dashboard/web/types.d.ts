@@ -288,5 +288,4 @@ interface PlotOptions {
   ownAxis?: boolean;
   /** Its axis need not begin at zero. */
   scatter?: boolean;
-  remark?: string;
 }

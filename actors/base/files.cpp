@@ -151,9 +151,11 @@ Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode) {
   return stage_file_with(path, [&](const Fd& fd) { return write_pieces(fd, pieces); }, mode);
 }
 
+Path staged_name(const Path& path) { return path.string() + ".partial"; }
+
 Result<Path> stage_file_with(const Path& path, const std::function<bool(const Fd&)>& write,
                              unsigned mode) {
-  Path staged = path.string() + ".partial";
+  Path staged = staged_name(path);
   // A staged file that a crash left behind would keep its old permissions.
   ::unlink(staged.c_str());
   const Fd fd = TRY(open_file(staged, O_WRONLY | O_CREAT | O_EXCL, mode));

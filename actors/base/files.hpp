@@ -60,6 +60,9 @@ using Pieces = std::initializer_list<std::string_view>;
 /// Creates or truncates the file. After a crash it may hold anything. `mode` is for a new file.
 Result<> write_file(const Path& path, Pieces pieces, unsigned mode = 0666);
 
+/// Where `stage_file` writes.
+Path staged_name(const Path& path);
+
 /// Writes a synced file beside `path` and returns its name, ready to be renamed into place.
 Result<Path> stage_file(const Path& path, Pieces pieces, unsigned mode = 0666);
 

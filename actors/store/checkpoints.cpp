@@ -57,14 +57,18 @@ bool write_to(const Fd& file, const pb::Checkpoint& checkpoint) {
 
 }  // namespace
 
-Result<> write_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint) {
+Result<> stage_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint) {
+  TRY(stage_file_with(latest_in(folder),
+                      [&](const Fd& file) { return write_to(file, checkpoint); }));
+  return {};
+}
+
+Result<> commit_checkpoint(const Path& folder) {
   const Path latest = latest_in(folder);
-  const Path staged =
-      TRY(stage_file_with(latest, [&](const Fd& file) { return write_to(file, checkpoint); }));
   if (path_exists(latest)) {
     TRY(rename_file(latest, previous_in(folder)));
   }
-  TRY(rename_file(staged, latest));
+  TRY(rename_file(staged_name(latest), latest));
   return sync_folder(folder);
 }
 

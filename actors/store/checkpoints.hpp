@@ -8,9 +8,12 @@
 
 namespace troupe {
 
-/// Writes `folder/checkpoint`, and keeps the one before it as `checkpoint.previous`. Whenever this
-/// is cut short, one of the two is whole.
-Result<> write_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint);
+/// Writes and syncs the checkpoint under a name that no reader looks at.
+Result<> stage_checkpoint(const Path& folder, const pb::Checkpoint& checkpoint);
+
+/// Makes the staged one `folder/checkpoint`, and keeps the one before it as `checkpoint.previous`.
+/// Whenever this is cut short, one of the two is whole.
+Result<> commit_checkpoint(const Path& folder);
 
 struct LoadedCheckpoint {
   /// Absent if the run never wrote one.

@@ -171,6 +171,12 @@ public:
     return checkpoint;
   }
 
+  Result<> stage(const pb::SaveProgress& progress) override {
+    return progress.has_checkpoint()
+               ? stage_checkpoint(folder_of(progress.main().run()), progress.checkpoint())
+               : Result<>();
+  }
+
   Result<pb::Saved> save(const pb::SaveProgress& progress) override {
     const std::string& id = progress.main().run();
     const Path folder = folder_of(id);
@@ -183,7 +189,7 @@ public:
       TRY(append_metrics(folder, progress));
     }
     if (progress.has_checkpoint()) {
-      TRY(write_checkpoint(folder, progress.checkpoint()));
+      TRY(commit_checkpoint(folder));
       starts_.erase(id);
       saved_totals_[id] = totals;
     }

@@ -17,6 +17,10 @@ public:
   virtual Result<pb::OpenedRun> open(const pb::OpenRun& request) = 0;
   /// What a trainer or a driver of an open run starts from. Later metrics are dropped.
   virtual Result<pb::Checkpoint> take_checkpoint(const std::string& id) = 0;
+  /// The slow half of saving a checkpoint. Alone among these calls, it may be made on a second
+  /// thread, as long as no other call touches that run's checkpoints meanwhile.
+  virtual Result<> stage(const pb::SaveProgress& progress) = 0;
+  /// Any checkpoint must have been staged.
   virtual Result<pb::Saved> save(const pb::SaveProgress& progress) = 0;
   virtual Result<> close(const pb::Run& run) = 0;
   /// From now on `open` returns this order to whoever takes the run up again.

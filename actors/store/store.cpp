@@ -1,8 +1,12 @@
 #include "actors/store/store.hpp"
 
+#include <deque>
+#include <set>
+
 #include "actors/base/stored_model.hpp"
 #include "actors/objects/store_client.hpp"
 #include "actors/runtime/actor.hpp"
+#include "actors/store/resumption.hpp"
 
 namespace troupe {
 namespace {
@@ -21,7 +25,13 @@ Result<> fetch_model(pb::SaveProgress& save) {
   return read ? read : fail("cannot take the trainer's checkpoint: {}", read.error().message);
 }
 
-/// Runs each request on the disk's thread, in the order of arrival.
+bool is_large(const pb::Checkpoint& checkpoint) {
+  constexpr std::size_t largest_inline = std::size_t{1} << 20;
+  return checkpoint.model().has_stored() || checkpoint.ByteSizeLong() > largest_inline;
+}
+
+/// Runs each request on the disk's thread, in the order of arrival. A large checkpoint takes
+/// seconds to write, so that happens on a second thread, and other runs' requests may pass it.
 class StoreActor final : public Actor<Store> {
 public:
   StoreActor(caf::actor_config& config, Services& node, std::shared_ptr<RunStore> runs)
@@ -30,19 +40,80 @@ public:
   const char* name() const override { return "store"; }
 
 private:
+  struct Request {
+    /// Of the run whose checkpoints or progress it touches, if it does.
+    std::string series;
+    std::function<void()> start;
+  };
+
+  void take(Request request) {
+    waiting_.push_back(std::move(request));
+    start_waiting();
+  }
+
+  void start_waiting() {
+    while (!waiting_.empty() && !saving_large_.contains(waiting_.front().series)) {
+      const Request request = std::move(waiting_.front());
+      waiting_.pop_front();
+      request.start();
+    }
+  }
+
   template <class Reply, class Work>
-  Later<Reply> on_disk(Work work) {
-    offload(
-        *disk_, [runs = runs_, work = std::move(work)] { return runs->with_repairs(work); },
-        answer_later<Reply>());
+  Later<Reply> on_disk(Work work, std::string series = "") {
+    const auto shared = std::make_shared<Work>(std::move(work));
+    take({std::move(series), [this, shared, answer = answer_later<Reply>()] {
+            offload(*disk_, [runs = runs_, shared] { return runs->with_repairs(*shared); }, answer);
+          }});
     return {};
   }
 
   template <class Work>
-  Later<pb::Done> change(Work work) {
-    return on_disk<pb::Done>([work = std::move(work)](RunStore& runs) {
-      return work(runs).map([] { return pb::Done(); });
-    });
+  Later<pb::Done> change(Work work, std::string series = "") {
+    return on_disk<pb::Done>(
+        [work = std::move(work)](RunStore& runs) {
+          return work(runs).map([] { return pb::Done(); });
+        },
+        std::move(series));
+  }
+
+  Later<pb::Saved> save(const std::shared_ptr<pb::SaveProgress>& progress) {
+    const std::string series = series_of(progress->main().run());
+    if (!is_large(progress->checkpoint())) {
+      return on_disk<pb::Saved>(
+          [progress](RunStore& runs) {
+            return runs.stage(*progress).and_then([&] { return runs.save(*progress); });
+          },
+          series);
+    }
+    take({series, [=, this, answer = answer_later<pb::Saved>()] {
+            saving_large_.insert(series);
+            save_large(progress, [=, this](Result<pb::Saved> saved) {
+              answer(std::move(saved));
+              saving_large_.erase(series);
+              start_waiting();
+            });
+          }});
+    return {};
+  }
+
+  void save_large(const std::shared_ptr<pb::SaveProgress>& progress,
+                  const Answer<pb::Saved>& then) {
+    const auto stage = [runs = runs_, progress] {
+      return fetch_model(*progress).and_then([&] { return runs->stage(*progress); });
+    };
+    const auto commit = [runs = runs_, progress] {
+      return runs->with_repairs([&](RunStore& store) { return store.save(*progress); });
+    };
+    staging_ = staging_ ? std::move(staging_) : make_executor("checkpoints");
+    // A small checkpoint of the same run may still be waiting for the disk's thread.
+    offload(
+        *disk_, [] { return Result<>(); },
+        [=, this](const Result<>&) {
+          offload(*staging_, stage, [=, this](const Result<>& staged) {
+            staged ? offload(*disk_, commit, then) : then(Failure(staged.error()));
+          });
+        });
   }
 
   void look_for_damage_later() {
@@ -58,17 +129,17 @@ private:
     look_for_damage_later();
     return {
         [this](pb::OpenRun& request) {
+          std::string series = series_of(request.submit().spec());
           return on_disk<pb::OpenedRun>(
-              [open = std::move(request)](RunStore& runs) { return runs.open(open); });
+              [open = std::move(request)](RunStore& runs) { return runs.open(open); },
+              std::move(series));
         },
         [this](pb::SaveProgress& request) {
-          return on_disk<pb::Saved>(
-              [save = std::make_shared<pb::SaveProgress>(std::move(request))](RunStore& runs) {
-                return fetch_model(*save).and_then([&] { return runs.save(*save); });
-              });
+          return save(std::make_shared<pb::SaveProgress>(std::move(request)));
         },
         [this](const pb::CloseRun& request) {
-          return change([request](RunStore& runs) { return runs.close(request.run()); });
+          return change([request](RunStore& runs) { return runs.close(request.run()); },
+                        series_of(request.run().id()));
         },
         [this](pb::SaveTrials& request) {
           return change(
@@ -97,11 +168,13 @@ private:
           return on_disk<pb::KeepChunks>([](RunStore& runs) { return runs.list_needs(); });
         },
         [this](const pb::RemoveRun& request) {
-          return change([request](RunStore& runs) { return runs.remove(request.run()); });
+          return change([request](RunStore& runs) { return runs.remove(request.run()); },
+                        series_of(request.run()));
         },
         [this](const pb::TakeCheckpoint& request) {
           return on_disk<pb::Checkpoint>(
-              [request](RunStore& runs) { return runs.take_checkpoint(request.main().run()); });
+              [request](RunStore& runs) { return runs.take_checkpoint(request.main().run()); },
+              series_of(request.main().run()));
         },
     };
   }
@@ -114,10 +187,17 @@ private:
       });
     }
     disk_.reset();
+    staging_.reset();
+    waiting_.clear();
   }
 
   std::shared_ptr<RunStore> runs_;
   std::unique_ptr<Executor> disk_;
+  std::unique_ptr<Executor> staging_;
+  /// The series of the runs whose large checkpoints are being saved.
+  std::set<std::string> saving_large_;
+  /// The first must not pass one of those, and the rest must not pass it.
+  std::deque<Request> waiting_;
 };
 
 }  // namespace

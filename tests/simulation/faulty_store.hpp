@@ -25,6 +25,9 @@ public:
   Result<pb::OpenedRun> open(const pb::OpenRun& request) override {
     return write([&] { return disk_->open(request); });
   }
+  Result<> stage(const pb::SaveProgress& progress) override {
+    return write([&] { return disk_->stage(progress); });
+  }
   Result<pb::Saved> save(const pb::SaveProgress& progress) override {
     return write([&] { return disk_->save(progress); });
   }

@@ -33,6 +33,7 @@ struct Stored {
     progress.add_metrics()->set_generation(generations - 1);
     progress.mutable_checkpoint()->mutable_totals()->set_generations(generations);
     progress.mutable_checkpoint()->mutable_totals()->set_reward(1);
+    must(store->stage(progress));
     must(store->save(progress));
   }
 
@@ -96,7 +97,8 @@ TEST_CASE("a checkpoint of many blocks is its signature, its digest and its mess
   pb::Checkpoint checkpoint;
   checkpoint.mutable_model()->set_parameters(std::string(1'000'003, 'p'));
   checkpoint.mutable_model()->set_optimizer_state(std::string(700'001, 'o'));
-  must(write_checkpoint(folder.path(), checkpoint));
+  must(stage_checkpoint(folder.path(), checkpoint));
+  must(commit_checkpoint(folder.path()));
   const std::string body = checkpoint.SerializeAsString();
   const bool same = must(read_file(folder.path() / "checkpoint", 2'000'000)) ==
                     "troupe checkpoint 1\n" + sha256({body}) + body;

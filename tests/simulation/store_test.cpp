@@ -1,0 +1,53 @@
+#include "actors/store/store.hpp"
+
+#include "tests/simulation/world/world.hpp"
+#include "tests/support/support.hpp"
+
+namespace troupe::simulation {
+namespace {
+
+using testing::must;
+
+TEST_CASE("a large checkpoint holds up its own run's requests, and no others") {
+  const testing::TemporaryFolder folder;
+  const std::shared_ptr<RunStore> runs =
+      must(open_disk_store(folder.path() / "runs", testing::parts()));
+  pb::OpenRun opening;
+  *opening.mutable_submit() =
+      must(folder.submission("train: {objective: {type: sphere, params: {dimension: 1}}}")).request;
+  pb::SaveProgress save;
+  save.mutable_main()->set_run(must(runs->open(opening)).admission().run().id());
+  save.mutable_checkpoint()->mutable_model()->set_parameters(
+      std::string(std::size_t{2} << 20, 'x'));
+  pb::TakeCheckpoint take;
+  *take.mutable_main() = save.main();
+
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    save.mutable_checkpoint()->mutable_totals()->set_generations(seed);
+    std::vector<std::string> answers;
+    World world(testing::parts(), seed, 0);
+    Machine& machine = world.add_machine();
+    const auto store =
+        caf::actor_cast<caf::actor>(machine.own(spawn_store(machine.node().services(), runs)));
+    spawn_caller(machine.node().services(), [&](Supervision& caller,
+                                                const std::function<void()>& quit) {
+      caller.ask<pb::Saved>(store, store_policy, caf::make_message(save),
+                            [&](const Result<pb::Saved>& saved) {
+                              answers.emplace_back(saved ? "saved" : "failed");
+                            });
+      caller.ask<pb::RunList>(store, store_policy, caf::make_message(pb::ListRuns()),
+                              [&](const Result<pb::RunList>&) { answers.emplace_back("listed"); });
+      caller.ask<pb::Checkpoint>(
+          store, store_policy, caf::make_message(take),
+          [&answers, quit](const Result<pb::Checkpoint>& taken) {
+            answers.push_back(std::to_string(must(taken).totals().generations()));
+            quit();
+          });
+    });
+    REQUIRE(world.run_until([&] { return answers.size() == 3; }, 1min));
+    CHECK(answers == std::vector<std::string>{"listed", "saved", std::to_string(seed)});
+  }
+}
+
+}  // namespace
+}  // namespace troupe::simulation

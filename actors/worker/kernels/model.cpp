@@ -1,7 +1,5 @@
 #include "actors/worker/kernels/model.hpp"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <memory>
 
@@ -14,29 +12,17 @@ namespace troupe {
 
 namespace {
 
-/// With ordinary pages, most of the time that a large vector takes to fill goes to page faults.
-std::vector<float> zeros_in_huge_pages(std::size_t count) {
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
-  std::vector<float> values;
-  values.reserve(count);
-  void* start = values.data();
-  std::size_t size = count * sizeof(float);
-  if (std::align(huge_page, huge_page, start, size) != nullptr) {
-    ::madvise(start, size - size % huge_page, MADV_HUGEPAGE);
-  }
-  values.resize(count);
-  return values;
-}
-
 Result<std::vector<float>> take_parameters(const Registry& registry,
                                            const pb::Experiment& experiment, pb::ModelState& state,
                                            const Fd& object) {
-  std::vector<float> values = zeros_in_huge_pages(state.stored().parameters_size() / sizeof(float));
+  // Huge pages would fill sooner on bare metal. But a virtual machine may have given its free ones
+  // back to its host, and they then take eight times as long as ordinary ones.
+  std::vector<float> values(state.stored().parameters_size() / sizeof(float));
   if (state.has_stored()) {
     TRY(read_exactly_at(object, 0, std::as_writable_bytes(std::span(values))));
   } else if (state.parameters().empty()) {
     const auto objective = TRY(registry.make<Objective>(experiment.train().objective()));
-    values = zeros_in_huge_pages(objective->dimension());
+    values.resize(objective->dimension());
     objective->initialize(experiment.seed(), values);
   } else {
     values = floats_from(state.parameters());

@@ -11,8 +11,8 @@ from typing import Any
 import numpy
 
 from ._host import MisuseError
-from ._objective import function_at
-from ._policy import Network, chooser, flattener
+from ._objective import MOST_KEPT, function_at
+from ._policy import chooser, flattener, network
 
 # An episode with no limit of its own is taken to be endless after so many steps.
 ENDLESS = 100_000
@@ -123,16 +123,27 @@ class Task:
         own_limit = getattr(getattr(self.environment, "spec", None), "max_episode_steps", None)
         self.limit = task["max_steps"] or own_limit
 
-    def play(self, decide: Callable[[Any], Any], seed: int) -> tuple[float, int]:
-        """Returns the episode's total reward, and its steps."""
+    def play(
+        self, decide: Callable[[Any], Any], seed: int, normalize: Any = None
+    ) -> tuple[float, int]:
+        """Returns the episode's total reward, and its steps. `decide` gets centred observations."""
         flatten, choose, step = self.flatten, self.choose, self.environment.step
         seed_shared_generators(seed)
         observation, _ = self.environment.reset(seed=seed)
         total = 0.0
+        # Calling the normaliser would add a fiftieth to the time of a MuJoCo step.
+        seen, shift = (normalize.seen, normalize.shift) if normalize else ([], None)
+        most_kept = MOST_KEPT // self.task["policy"]["spaces"]["inputs"]
         for steps in range(1, (self.limit or ENDLESS) + 1):
-            outputs = decide(flatten(observation))
+            values = flatten(observation)
+            if normalize:
+                seen.append(values)
+                if len(seen) > most_kept:
+                    normalize.sum_up()
+                values = values - shift
+            outputs = decide(values)
             # Every input has a part in every output, even with a weight of zero.
-            if not math.isfinite(outputs[0]) and not numpy.isfinite(flatten(observation)).all():
+            if not math.isfinite(outputs[0]) and not numpy.isfinite(values).all():
                 raise MisuseError(
                     f"{self.name} gave an observation with NaN or infinity, in step {steps - 1}"
                 )
@@ -152,11 +163,10 @@ class Task:
     def __call__(
         self, x: Any, seed: int, normalize: Any = None, validating: bool = False
     ) -> dict[str, float]:
-        network = Network(self.task["policy"], x)
-        decide = (lambda values: network(normalize(values))) if normalize else network
+        decide = network(self.task["policy"], x, normalize.factor if normalize else 1)
         count = 1 if validating else self.task["episodes"]
         more_seeds = random.Random(seed).sample(range(FIRST_REPORT_SEED), count - 1)
-        totals, lengths = zip(*(self.play(decide, one) for one in [seed, *more_seeds]))
+        totals, lengths = zip(*(self.play(decide, one, normalize) for one in [seed, *more_seeds]))
         total, steps = math.fsum(totals) / count, sum(lengths)
         if validating or not self.task["shift"]:
             return {"reward": total, "steps": steps}
@@ -194,7 +204,7 @@ class Role:
             raise MisuseError(
                 f"reset of {self.name} must return (observation, info), as in gymnasium"
             )
-        seen = [self.task.flatten(start[0]).copy()]
+        seen = [self.task.flatten(start[0])]
         if len(seen[0]) != self.spaces["inputs"]:
             raise MisuseError(
                 f"{self.name} gave an observation of {len(seen[0])} values, and its "
@@ -209,7 +219,7 @@ class Role:
                     "truncated, info), as in gymnasium"
                 )
             observation, reward, ended, cut_short, _ = result
-            seen += [self.task.flatten(observation).copy(), numpy.array([float(reward)], "f4")]
+            seen += [self.task.flatten(observation), numpy.array([float(reward)], "f4")]
             if ended or cut_short:
                 break
         return bytes(numpy.concatenate(seen).tobytes())

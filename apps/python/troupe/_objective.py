@@ -56,7 +56,7 @@ class Normalizer:
         self.summaries: list[list[Any]] = []
 
     def __call__(self, observation: Any) -> Any:
-        values = numpy.array(observation, "f4", ndmin=1)
+        values = numpy.array(observation, "f4", order="C", ndmin=1)
         if values.shape[-1] != self.size:
             raise MisuseError(
                 f"normalize got the shape {values.shape}, but 'observations' is {self.size}"
@@ -68,10 +68,11 @@ class Normalizer:
         return (values - self.shift) * self.factor
 
     def sum_up(self) -> None:
-        seen, count, self.seen, self.kept = self.seen, self.kept, [], 0
-        if not count:
+        seen, self.kept = b"".join(self.seen), 0
+        self.seen.clear()
+        if not seen:
             return
-        rows = numpy.concatenate(seen, axis=None).reshape(-1, self.size).astype("f8")
+        rows = numpy.frombuffer(seen, "f4").reshape(-1, self.size).astype("f8")
         if not numpy.isfinite(rows).all():
             raise MisuseError("an observation is not finite")
         # From the first row, so that a constant has no deviation at all.

@@ -18,12 +18,18 @@ from typing import Any
 import numpy
 
 _LAYOUT = "gymnasium "
+_SMALL_LAYER = 512
+
+
+def _flat_copy(observation: Any) -> Any:
+    values = numpy.array(observation, numpy.float32)
+    return values if values.ndim == 1 else values.ravel()
 
 
 def flattener(space: Mapping[str, Any]) -> Callable[[Any], Any]:
-    """Turns an observation into a vector of float32. A discrete one has a 1 in its place."""
+    """Copies an observation into a vector of float32. A discrete one has a 1 in its place."""
     if "box" in space:
-        return lambda observation: numpy.asarray(observation, "f4").ravel()
+        return _flat_copy
     if "parts" in space:
         parts = [(key, flattener(part)) for key, part in space["parts"]]
         return lambda whole: numpy.concatenate([flatten(whole[key]) for key, flatten in parts])
@@ -45,30 +51,54 @@ def chooser(space: Mapping[str, Any]) -> Callable[[Any], Any]:
     bounded[bounded] = high[bounded].astype("f8") / 2 - low[bounded].astype("f8") / 2 < 1e30
     lows, highs = numpy.where(bounded, low, -1), numpy.where(bounded, high, 1)
     middle, half = (highs / 2 + lows / 2).astype(dtype), (highs / 2 - lows / 2).astype(dtype)
+    # Each call of numpy costs a hundredth of a MuJoCo step, so the usual box gets the fewest.
+    if len(shape) == 1 and not middle.any() and (half == 1).all():
+        at_least, at_most = numpy.maximum, numpy.minimum
+        return lambda outputs: at_most(at_least(outputs, low), high)
     return lambda outputs: numpy.minimum(numpy.maximum(middle + half * outputs, low), high).reshape(
         shape
     )
 
 
-class Network:
-    """Layers with a ReLU between them. Each has its weights by rows, and then any biases."""
+def _layer(weights: Any, biases: Any) -> Callable[[Any], Any]:
+    """Not a matrix product, whose last bits would depend on the processor.
 
-    def __init__(self, description: Mapping[str, Any], parameters: Any) -> None:
-        spaces = description["spaces"]
-        sizes = [spaces["inputs"], *description["hidden"], spaces["outputs"]]
-        self.layers = []
-        for inputs, outputs in zip(sizes, sizes[1:]):
-            weights, parameters = numpy.split(parameters, [inputs * outputs])
-            biases, parameters = numpy.split(parameters, [outputs * description["bias"]])
-            self.layers.append((weights.reshape(outputs, inputs), biases if len(biases) else None))
+    For a small layer, most of the time goes to numpy's preparations. Those are shortest for vectors.
+    """
+    total, flat = numpy.add.reduceat, weights.ravel()
+    rows = numpy.arange(0, weights.size, weights.shape[1])
+    if len(biases):
+        return lambda values: total((weights * values).ravel(), rows) + biases
+    if weights.size > _SMALL_LAYER:
+        return lambda values: total((weights * values).ravel(), rows)
+    columns = numpy.arange(weights.size) % weights.shape[1]
+    return lambda values: total(flat * values[columns], rows)
 
-    def __call__(self, values: Any) -> Any:
-        for depth, (weights, biases) in enumerate(self.layers):
-            # Not a matrix product, whose last bits would depend on the processor.
-            values = numpy.add.reduce(weights * (numpy.maximum(values, 0) if depth else values), 1)
-            if biases is not None:
-                values += biases
-        return values
+
+def network(
+    description: Mapping[str, Any], parameters: Any, factor: Any = 1
+) -> Callable[[Any], Any]:
+    """Layers with a ReLU between them. Each has its weights by rows, and then any biases.
+
+    The inputs count `factor` times. That goes into the first weights, which spares each step a call.
+    """
+    spaces = description["spaces"]
+    sizes = [spaces["inputs"], *description["hidden"], spaces["outputs"]]
+    layers = []
+    for inputs, outputs in zip(sizes, sizes[1:]):
+        middle = inputs * outputs
+        end = middle + outputs * description["bias"]
+        weights = parameters[:middle].reshape(outputs, inputs) * factor
+        layers.append(_layer(weights, parameters[middle:end]))
+        parameters, factor = parameters[end:], 1
+    *hidden, last = layers
+
+    def through_all(values: Any) -> Any:
+        for layer in hidden:
+            values = numpy.maximum(layer(values), 0)
+        return last(values)
+
+    return through_all if hidden else last
 
 
 def _check(space: Mapping[str, Any], observation: Any) -> None:
@@ -107,13 +137,13 @@ class Policy:
         self._inputs = description["spaces"]["inputs"]
         self._space = description["spaces"]["observations"]
         self._flatten = flattener(self._space)
-        self._network = Network(description, self.parameters)
         self._choose = chooser(description["spaces"]["actions"])
         seen = note.get(
             "observations", {"mean": [0] * self._inputs, "deviation": [1] * self._inputs}
         )
         self._shift = numpy.array(seen["mean"], "f4")
-        self._factor = numpy.array([1 / one if one > 0 else 0 for one in seen["deviation"]], "f4")
+        factor = numpy.array([1 / one if one > 0 else 0 for one in seen["deviation"]], "f4")
+        self._network = network(description, self.parameters, factor)
 
     @classmethod
     def load(cls, file: str | os.PathLike[str]) -> Policy:
@@ -127,4 +157,4 @@ class Policy:
                 f"and this has {len(values)}"
             )
         _check(self._space, observation)
-        return self._choose(self._network((values - self._shift) * self._factor))
+        return self._choose(self._network(values - self._shift))

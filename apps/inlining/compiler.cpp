@@ -110,39 +110,42 @@ Result<> Compiler::probe(const std::string& clang, const Shape& shape) {
               clang);
 }
 
-Result<std::vector<std::size_t>> Compiler::locate(const Shape& shape,
-                                                  const std::vector<std::string>& offered) const {
+Result<std::vector<Compiler::Input>> Compiler::locate(
+    const Shape& shape, const std::vector<std::string>& offered) const {
   std::vector<std::string> wanted = shape.features;
   if (default_holder_ == overwritten_feature && std::ranges::count(wanted, default_holder_) > 0) {
     return fail("the policy needs {}, which {} overwrites", quote(default_holder_), clang_);
   }
   std::ranges::replace(wanted, std::string(default_feature), default_holder_);
   wanted.push_back(default_holder_);
-  std::vector<std::size_t> places;
+  std::vector<Input> inputs;
   for (const std::string& name : wanted) {
-    if (places.emplace_back(place_of(name, offered)) == offered.size()) {
-      return fail("the policy is for another feature set: it needs {}, which {} does not offer",
-                  quote(name), clang_);
+    const auto [sources, compute] = Feature::named(name);
+    for (const std::string_view source : sources) {
+      if (place_of(source, offered) == offered.size()) {
+        return fail("the policy is for another feature set: it needs {}, which {} does not offer",
+                    quote(source), clang_);
+      }
     }
+    inputs.push_back({compute, {place_of(sources[0], offered), place_of(sources[1], offered)}});
   }
-  return places;
+  return inputs;
 }
 
 Result<Compiler::Outcome> Compiler::run(std::vector<std::string> argv, Policy& policy,
                                         Instant deadline) {
-  // Where the policy's features are among the compiler's, followed by the default decision.
-  std::vector<std::size_t> places;
-  std::vector<std::int64_t> inputs(policy.shape().features.size());
+  std::vector<Input> inputs;
+  std::vector<std::int64_t> features(policy.shape().features.size());
   return converse(std::move(argv),
                   {[&](const std::vector<std::string>& offered) -> Result<> {
-                     places = TRY(locate(policy.shape(), offered));
+                     inputs = TRY(locate(policy.shape(), offered));
                      return {};
                    },
                    [&](std::span<const std::int64_t> values) {
-                     for (std::size_t i = 0; i < inputs.size(); ++i) {
-                       inputs[i] = values[places[i]];
+                     for (std::size_t i = 0; i < features.size(); ++i) {
+                       features[i] = inputs[i].read(values);
                      }
-                     return policy.inlines(inputs, values[places.back()] != 0);
+                     return policy.inlines(features, inputs.back().read(values) != 0);
                    }},
                   deadline);
 }

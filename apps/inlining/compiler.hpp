@@ -5,6 +5,7 @@
 
 #include "actors/process/program.hpp"
 #include "apps/inlining/clang_pipes.hpp"
+#include "apps/inlining/features.hpp"
 #include "apps/inlining/policy.hpp"
 
 namespace troupe::inlining {
@@ -36,11 +37,21 @@ public:
   Program& program() { return program_; }
 
 private:
+  /// A feature, and where its sources are among the values that clang sends.
+  struct Input {
+    [[nodiscard]] std::int64_t read(std::span<const std::int64_t> values) const {
+      return compute(values[places[0]], values[places[1]]);
+    }
+
+    decltype(Feature::compute) compute;
+    std::array<std::size_t, 2> places;
+  };
+
   Result<Outcome> converse(std::vector<std::string> argv, ClangPipes::Listener listener,
                            Instant deadline);
-  /// Where each of the shape's features is among the compiler's.
-  [[nodiscard]] Result<std::vector<std::size_t>> locate(
-      const Shape& shape, const std::vector<std::string>& offered) const;
+  /// Each of the shape's features, followed by the stock inliner's decision.
+  [[nodiscard]] Result<std::vector<Input>> locate(const Shape& shape,
+                                                  const std::vector<std::string>& offered) const;
 
   const Workplace& workplace_;
   Program program_;

@@ -26,6 +26,10 @@ constexpr Duration compile_limit = 5min;
 /// In training, each byte by which a module's machine code grows costs so many more.
 constexpr double growth_penalty = 2;
 
+/// In the features' statistics, a module counts for so many call sites at most. One of generated
+/// code could otherwise set the scale for all.
+constexpr double most_sites_counted = 200;
+
 /// A module's part of the linked program's size, when a policy makes the inliner's decisions.
 class InliningObjective final : public Objective {
 public:
@@ -131,8 +135,13 @@ private:
     ::unlink(object.c_str());
     std::vector<std::string> argv = TRY(corpus_.command(module, object));
     argv.insert(argv.begin(), params_.clang());
-    inlining::Policy policy(shape_, x, observer);
+    Normalizer own;
+    own.use(observer.statistics());
+    inlining::Policy policy(shape_, x, own);
     TRY(compile(std::move(argv), policy));
+    Moments seen = own.take_recorded();
+    seen.count = std::min(seen.count, most_sites_counted);
+    observer.record(seen);
     const inlining::ObjectSize size = TRY(inlining::measure(TRY(read_file(object, max_file_size))));
     if (!sharing_) {
       return fail("{} is missing or out of date; submit the run from a machine where {} works",

@@ -10,23 +10,14 @@
 #include "actors/base/portable_math.hpp"
 #include "actors/base/text.hpp"
 #include "actors/worker/kernels/noise.hpp"
+#include "apps/inlining/features.hpp"
 
 namespace troupe::inlining {
 namespace {
 
-// The features that vary at most call sites. A rare one, such as a switch's cost, gets no steady
-// gradient, so its weight wanders, and then ruins the odd module that has it.
-constexpr std::string_view standard_features =
-    "call_penalty,unsimplified_common_instructions,cost_estimate,callee_users,is_multiple_blocks,"
-    "callee_conditionally_executed_blocks,simplified_instructions,constant_offset_ptr_args,"
-    "lowered_call_arg_setup,caller_users,caller_basic_block_count,is_callee_avail_external,"
-    "inlining_default";
-
 /// In standard deviations. A rare feature would otherwise outvote all the rest.
 constexpr float input_limit = 3;
 constexpr std::size_t max_width = 4096;
-
-std::vector<std::string> names_in(std::string_view list) { return split(list, ','); }
 
 /// sign(x) log(1 + |x|)
 float compress(std::int64_t value) {
@@ -54,7 +45,7 @@ float weigh(std::span<const float>& weights, const std::vector<float>& inputs) {
 }  // namespace
 
 Shape Shape::standard(std::vector<std::size_t> hidden) {
-  return {names_in(standard_features), std::move(hidden)};
+  return {standard_features(), std::move(hidden)};
 }
 
 std::string Shape::layout() const {
@@ -64,7 +55,7 @@ std::string Shape::layout() const {
 
 Result<Shape> Shape::parse(std::string_view layout) {
   const std::size_t open = layout.find('[') + 1;
-  Shape shape{names_in(layout.substr(layout.rfind('=') + 1)), {}};
+  Shape shape{split(layout.substr(layout.rfind('=') + 1), ','), {}};
   for (const std::string& word : split(layout.substr(open, layout.find(']') - open), ';')) {
     const double width = parse_number(word).value_or(0);
     shape.hidden.push_back(width >= 1 && width <= max_width ? static_cast<std::size_t>(width) : 1);
@@ -98,7 +89,23 @@ void Shape::initialize(std::uint64_t seed, std::span<float> parameters) const {
 }
 
 Policy::Policy(const Shape& shape, std::span<const float> parameters, Normalizer& normalizer)
-    : shape_(shape), parameters_(parameters), normalizer_(normalizer) {}
+    : shape_(shape),
+      parameters_(parameters),
+      normalizer_(normalizer),
+      cost_place_(static_cast<std::size_t>(std::ranges::find(shape.features, cost_feature) -
+                                           shape.features.begin())) {}
+
+// The vote is the stronger, the further the cost is from breaking even. Small parameters then
+// change only the close calls. Under an even vote, they change nothing until they change the
+// clearest cases too, and training stalls.
+float Policy::vote(std::span<const std::int64_t> values, bool by_default) const {
+  constexpr float least = 0.01F;
+  const float strength =
+      cost_place_ < values.size()
+          ? least + std::abs(compress(values[cost_place_]) - compress(break_even))
+          : 1;
+  return by_default ? strength : -strength;
+}
 
 bool Policy::inlines(std::span<const std::int64_t> values, bool by_default) {
   inputs_.resize(values.size());
@@ -108,7 +115,7 @@ bool Policy::inlines(std::span<const std::int64_t> values, bool by_default) {
     input = std::clamp(input, -input_limit, input_limit);
   }
   std::span<const float> weights = parameters_.subspan(1);
-  const float score = (by_default ? 1.0F : -1.0F) + parameters_[0] + weigh(weights, inputs_);
+  const float score = vote(values, by_default) + parameters_[0] + weigh(weights, inputs_);
   for (const std::size_t width : shape_.hidden) {
     outputs_.resize(width);
     std::ranges::generate(outputs_, [&] { return weigh(weights, inputs_); });

@@ -9,9 +9,6 @@
 
 namespace troupe::inlining {
 
-/// The input that stands for the stock inliner's own decision.
-inline constexpr std::string_view default_feature = "inlining_default";
-
 /// What a policy's parameters mean.
 struct Shape {
   static Shape standard(std::vector<std::size_t> hidden);
@@ -26,7 +23,7 @@ struct Shape {
   std::vector<std::size_t> hidden;
 };
 
-/// Inlines where the stock inliner's vote of 1 or -1, a linear term and an optional ReLU network
+/// Inlines where the stock inliner's vote, a linear term and an optional ReLU network
 /// add up to more than zero. Parameters of zero therefore echo the stock inliner.
 class Policy {
 public:
@@ -38,9 +35,13 @@ public:
   bool inlines(std::span<const std::int64_t> values, bool by_default);
 
 private:
+  [[nodiscard]] float vote(std::span<const std::int64_t> values, bool by_default) const;
+
   const Shape& shape_;
   std::span<const float> parameters_;
   Normalizer& normalizer_;
+  /// Where `cost_feature` is among the features, or their number if it is not.
+  std::size_t cost_place_;
   std::vector<float> inputs_;
   std::vector<float> outputs_;
 };

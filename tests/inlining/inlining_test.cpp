@@ -2,6 +2,7 @@
 #include "actors/base/npy.hpp"
 #include "apps/inlining/clang_pipes.hpp"
 #include "apps/inlining/elf.hpp"
+#include "apps/inlining/features.hpp"
 #include "apps/inlining/policy.hpp"
 #include "tests/support/property.hpp"
 #include "tests/support/support.hpp"
@@ -70,6 +71,22 @@ TEST_CASE("a policy starts as the stock inliner, and can overrule it") {
   CHECK(!policy.inlines(Values{3}, false));
   CHECK(policy.inlines(Values{4}, false));
   CHECK(policy.inlines(Values{-9}, true));
+}
+
+TEST_CASE("with the relative cost, small parameters change only the close calls") {
+  const Shape shape{{"relative_cost"}, {}};
+  const std::vector<float> eager{0.5F, 0};
+  const std::vector<float> wary{-0.5F, 0};
+  Normalizer normalizer;
+  CHECK(inlining::Policy(shape, eager, normalizer).inlines(Values{150}, false));
+  CHECK(!inlining::Policy(shape, eager, normalizer).inlines(Values{200}, false));
+  CHECK(!inlining::Policy(shape, wary, normalizer).inlines(Values{70}, true));
+  CHECK(inlining::Policy(shape, wary, normalizer).inlines(Values{50}, true));
+
+  const auto relative_cost = inlining::Feature::named("relative_cost").compute;
+  CHECK(relative_cost(5, -35) == inlining::break_even);
+  CHECK(relative_cost(45, -35) == 2 * inlining::break_even);
+  CHECK(relative_cost(-15'000, -35) == 0);
 }
 
 TEST_CASE("a policy file keeps its layout and its statistics exactly, and no part of it will do") {

@@ -47,6 +47,7 @@ target_compile_options(small PRIVATE -Oz -Wall -Werror)
 target_compile_definitions(small PRIVATE "GREETING=\\"it's a b\\"")
 """
 SHARED_BYTES = 50
+DIMENSION = 10
 MODULES = ["app/main", "lib/no calls", "lib/sums", "lib/words"]
 
 
@@ -145,6 +146,28 @@ def test_a_trained_policy_builds_what_it_was_scored_on(lab, project, experiment)
     assert outputs.pop().startswith("it's a b 3 ")
 
 
+def test_a_module_of_generated_code_does_not_set_the_features_scale(lab, experiment):
+    calls = "".join(f"step({number});" for number in range(5000))
+    lab.write(
+        "many.c", f"void use(int); void step(int x) {{ use(x); use(-x); }} void f() {{ {calls} }}"
+    )
+    words = ["clang-19", "-Oz", "-c", "many.c"]
+    lab.write(
+        "compile_commands.json",
+        json.dumps([{"directory": ".", "file": "many.c", "arguments": words}]),
+    )
+    lab.start("corpus", "extract", "--output", "many").finish()
+    for suffix in ("bc", "cmd"):
+        shutil.copy(lab.folder / f"many/many.{suffix}", lab.folder / "corpus")
+    lab.write("corpus/corpus_description.json", json.dumps({"modules": [*MODULES, "many"]}))
+    experiment({"features": ["callee_users"]}, generations=1, sigma=0.01, corpus={"whole": True})
+    with open(lab.run()["train"]["parameters_file"], "rb") as file:
+        np.load(file)
+        (mean,) = json.loads(np.load(file).item())["observations"]["mean"]
+    # By call sites, it would be nearly log(5,000).
+    assert mean < 5
+
+
 def test_the_level_of_optimisation_and_the_choice_of_object_are_told(lab):
     lab.write("a.c", SOURCES["lib/sums.c"])
     words = ["clang-19", "-Oz", "-O3", "-c", "a.c", "-o", "a.o"]
@@ -153,7 +176,7 @@ def test_the_level_of_optimisation_and_the_choice_of_object_are_told(lab):
     )
     lab.start("corpus", "extract").finish()
     assert "of 1 command is -O3" in lab.stderr
-    np.save(lab.folder / "zeros.npy", np.zeros(14))
+    np.save(lab.folder / "zeros.npy", np.zeros(DIMENSION))
     for flag, told in [("-Oz", "a.o is the stock one"), ("-flto", "the policy does not apply")]:
         command = [TROUPE, "cc", "--verbose", "--policy", "zeros.npy", "--", *words, flag]
         assert (
@@ -173,7 +196,7 @@ def test_a_compiler_that_is_killed_half_way_changes_nothing(lab, experiment):
         """
 import json, os, sys
 base = next(word for word in sys.argv if "channel-base" in word).partition("=")[2]
-names = open("features").read().split(",") + ["callee_basic_block_count"]
+names = open("features").read().split(",") + ["callee_basic_block_count", "cost_estimate", "callsite_cost"]
 features = [{"name": name, "type": "int64_t", "shape": [1]} for name in names]
 with open(base + ".out", "wb", 0) as out:
     out.write(json.dumps({"features": features}).encode() + b'\\n{"observation":0}\\n')
@@ -286,7 +309,7 @@ def test_cc_behaves_as_the_compiler_does(lab, words):
     source = SOURCES["lib/sums.c"]
     lab.write("a.c", source)
     lab.write("b.c", "static int one(void) { return 1; } int two(void) { return one() + one(); }")
-    np.save(lab.folder / "zeros.npy", np.zeros(14))
+    np.save(lab.folder / "zeros.npy", np.zeros(DIMENSION))
     ours = compile_with(lab, "zeros.npy", "ccache", "clang-19", *words, input=source)
     stock = subprocess.run(
         ["clang-19", *words],
@@ -412,7 +435,7 @@ def test_an_inline_function_that_modules_share_counts_once(lab, extracted_here):
     if not extracted_here:
         (lab.folder / "corpus/shared_functions.json").unlink()
     lab.experiment("llvm_inlining", {"corpus": "corpus"})
-    np.save(lab.folder / "zeros.npy", np.zeros(14))
+    np.save(lab.folder / "zeros.npy", np.zeros(DIMENSION))
     scored = sum(item["baseline"] for item in scores(lab, "zeros.npy", "executable").values())
     call("ld", "-r", "a.o", "b.o", "c.o", "-o", "linked.o", cwd=lab.folder)
     # The linker adds a few bytes of padding.

@@ -13,9 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from inlining_programs import PROGRAMS, Size, measure
+from inlining_programs import EXAMPLE, PROGRAMS, Size, measure
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "apps/examples/inlining"
 CORES = 2
 LEAST_SAVING = 0.03
 

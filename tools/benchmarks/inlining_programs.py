@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+EXAMPLE = Path(__file__).resolve().parents[2] / "apps/examples/inlining"
+
 
 class Size(NamedTuple):
     """In bytes: all that is loaded from the file, and the machine code among that."""
@@ -99,27 +101,10 @@ PROGRAMS = {
 }
 
 
-def source_of(program: Program, folder: Path) -> Path:
-    """Debian's, from where this machine gets its packages. It changes none of apt's own files."""
-    if not (found := list(folder.glob(f"{program.package}-*/"))):
-        (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-        form = "deb-src $(REPO_URI) $(RELEASE) main"
-        lines = call(
-            "apt-get", "indextargets", "--format", form, "Label: Debian", "Component: main"
-        )
-        (folder / "sources.list").write_text("\n".join(sorted(set(lines.splitlines()))) + "\n")
-        places = {"Etc::SourceList": folder / "sources.list", "Etc::SourceParts": "-"}
-        places |= {"State::Lists": folder / "lists", "Cache": folder}
-        apt = ["apt-get", "-qq", *(f"-oDir::{key}={place}" for key, place in places.items())]
-        call(*apt, "update")
-        call(*apt, "source", program.package, folder=folder)
-        found = list(folder.glob(f"{program.package}-*/"))
-    return found[0]
-
-
 def measure(sources: Path, folder: Path, launcher: list[str]) -> dict[str, Size]:
+    call(EXAMPLE / "unpack", sources, *(program.package for program in PROGRAMS.values()))
     shutil.rmtree(folder, ignore_errors=True)
     return {
-        name: size_of(program.build(source_of(program, sources), folder / name, launcher))
+        name: size_of(program.build(sources / program.package, folder / name, launcher))
         for name, program in PROGRAMS.items()
     }

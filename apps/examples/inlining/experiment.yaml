@@ -9,5 +9,5 @@ train:
   validation: {every: 10}
   generations: 60
   population: 32
-  sigma: 0.2
-  optimizer: {type: adam, params: {lr: 0.1, beta1: 0.7, beta2: 0.99}}
+  sigma: 0.1
+  optimizer: {type: adam, params: {lr: 0.05, beta1: 0.7, beta2: 0.99}}

@@ -74,6 +74,9 @@ void add_series(Json& list, const MetricScan& scan, bool with_times) {
       if (!points.empty()) {
         list.push_back({{"name", name}, {"trial", number.is_number() ? number : word}});
         list.back().update(points_as_json(points, with_times));
+        if (with_times && trial.began) {
+          list.back()["reported"] = *trial.began + points.back().time;
+        }
       }
       return !points.empty();
     };

@@ -145,7 +145,11 @@ std::string context_as_text(const pb::Run& run) {
   }
   text += fmt::format("  nodes: {}\n", fmt::join(members, ", "));
   if (context.has_step()) {
-    text += fmt::format("  step: {}", context.step());
+    // The values are the latest attempt's, which may not have caught up.
+    const Record& attempt = *context.history().rbegin();
+    text += attempt.has_step() && attempt.step() < context.step()
+                ? fmt::format("  step: {} (the furthest was {})", attempt.step(), context.step())
+                : fmt::format("  step: {}", context.step());
     for (const auto& [name, value] : sorted(context.metrics())) {
       text += fmt::format(", {} {:.6g}", name, value);
     }

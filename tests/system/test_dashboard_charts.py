@@ -1,8 +1,9 @@
 """The dashboard's charts and logs, for jobs, trainings and studies."""
 
+import subprocess
 from pathlib import Path
 
-from harness import until, wait_until
+from harness import TROUPE, until, wait_until
 from studies import UNIT, budgeted, search
 
 END = "\ue010"
@@ -79,6 +80,8 @@ if os.environ["RANK"] == "1":
     raise SystemExit
 for step in range(1, 11) if first else range(6, 9):
     troupe.report(step, loss=math.inf if step > 8 else step + 10 * (not first))
+    if first and step == 2:
+        troupe.report(step, warm_up=7)
     time.sleep(0.01)
 open("reported", "w")
 raise SystemExit(first)"""
@@ -91,10 +94,15 @@ raise SystemExit(first)"""
     assert page.in_chart("loss", "chart.options.plugins.divergence.marks[0].x") == 9
     assert page.chart("rank1/only_here")["rank1/only_here"] == [[1, 5]]
     page.see("Its steps went back once")
+    assert "7, in attempt 1" in page.texts(".latest")
     page.choose("axis", "seconds")
     page.find("[aria-label^='loss by seconds']")
     assert [y for _, y in page.chart("loss")["loss"]] == [1, 2, 3, 4, 5, None, 16, 17, 18]
     page.check_looks("restart")
+    page.open("#/runs/test?metric=accuracy")
+    page.see("no metric named accuracy")
+    status = subprocess.check_output([TROUPE, "status", "test"], cwd=lab.folder, text=True)
+    assert "step: 8 (the furthest was 10), loss 18" in status
 
 
 def test_a_training_is_drawn_against_its_steps_and_a_hidden_line_stays_hidden(lab, page):

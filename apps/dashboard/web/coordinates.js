@@ -1,6 +1,6 @@
 // Parallel coordinates: a line for each trial, through its value on each axis.
 
-import { themeColor } from "./charts.js";
+import { themeColor } from "./drawing.js";
 import { number, plain } from "./format.js";
 
 const MOST_LINES = 400;

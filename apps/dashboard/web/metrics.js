@@ -20,25 +20,43 @@ export function divergenceNotice(series) {
   return lost.length > 0 && box("card problem", `It has diverged: ${lost.join("; ")}.`);
 }
 
+/** The attempt that last reported a series, unless that is the latest. @param {Run} run @param {Series} series */
+function pastAttemptOf(run, { reported }) {
+  const attempts = run.job?.attempts ?? [];
+  const source = attempts.findLast(({ started }) => started <= Number(reported));
+  return source === attempts.at(-1) ? undefined : source?.attempt;
+}
+
 export function reportedMetrics() {
-  const [controls, others] = [box("row"), box("row")];
+  const [controls, missing, others] = [box("row"), box("muted"), box("row")];
   const charts = plotsByName();
   return {
-    element: box("stack", controls, charts.element, others),
+    element: box("stack", controls, missing, charts.element, others),
     /** Returns what it has drawn. @param {Run} run @param {URLSearchParams} query */
     async show(run, query) {
       const axes = axesFor(false, false);
       const [axis, across] = axisIn(axes, query);
       const series = await loadSeries(run, axis, query);
+      const wanted = query.get("metric");
       /** @param {Series} one */
-      const weight = ({ name }) => (name === query.get("metric") ? -1 : prominence(name));
+      const weight = ({ name }) => (name === wanted ? -1 : prominence(name));
       series.sort((a, b) => weight(a) - weight(b));
       this.element.hidden = !series.length;
       update(controls, chartControls(query, axisChoice(axes, query)));
+      update(
+        missing,
+        wanted != null &&
+          series[0]?.name !== wanted &&
+          `This run has reported no metric named ${wanted}.`,
+      );
       charts.draw(
         series
           .slice(0, MOST_CHARTS)
-          .map((one) => [one.name, [{ ...one, label: one.name }], across]),
+          .map((one) => [
+            one.name,
+            [{ ...one, label: one.name, past_attempt: pastAttemptOf(run, one) }],
+            across,
+          ]),
       );
       const links = series
         .slice(MOST_CHARTS)

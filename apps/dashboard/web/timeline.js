@@ -1,6 +1,7 @@
 // Which worker ran which task when, as a picture and as a trace for Perfetto.
 
-import { onDrag, seriesColor, themeColor } from "./charts.js";
+import { onDrag } from "./charts.js";
+import { seriesColor, themeColor } from "./drawing.js";
 import { download, goButton } from "./controls.js";
 import { box, h, muted, update } from "./dom.js";
 import { duration, isActive, now, number } from "./format.js";

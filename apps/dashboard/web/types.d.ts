@@ -182,6 +182,8 @@ interface Series extends Points {
   trial: number | string | null;
   /** The stretches that training has gone back over, as after a restart. */
   abandoned?: Points[];
+  /** When a job last reported it, in seconds since 1970. */
+  reported?: number;
   times_gone_back?: number;
 }
 
@@ -269,6 +271,8 @@ interface Line {
   means?: (number | null)[];
   not_finite?: string;
   times_gone_back?: number;
+  /** The attempt that last reported it, unless that is the job's latest. */
+  past_attempt?: number;
   /** The stretches that were abandoned. */
   earlier?: Line[];
   /** For smoothing: each point's step, and the usual distance between two when nothing is zoomed. */

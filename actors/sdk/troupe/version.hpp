@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string_view>
 
-#define TROUPE_RELEASE "0.1.0"
+#define TROUPE_RELEASE "0.2.0"
 /// A plugin loads only if it was built for this. Raise the last number when a public class changes.
-#define TROUPE_SDK_VERSION TROUPE_RELEASE "+4"
+#define TROUPE_SDK_VERSION TROUPE_RELEASE "+1"
 
 namespace troupe {
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .actor import get_actor, kill, method
     from .runtime_context import get_gpu_ids, get_runtime_context
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DynamicObjectRefGenerator", "Executor", "ObjectRef", "ObjectRefGenerator", "Policy", "Results",
     "Run", "RunError", "Shard", "Shards", "Study", "Trial", "actor", "available_resources",

@@ -64,7 +64,7 @@ void ServiceLink::note_object_use(const pb::ActorTotals& totals) {
     object_use_.resize(most_samples / 2);
   }
   pb::ObjectUse& use = object_use_.emplace_back();
-  use.set_seconds(std::chrono::duration<double>(host_.now() - began_).count());
+  use.set_seconds(to_seconds(host_.now() - began_));
   use.set_objects(totals.objects());
   use.set_bytes(totals.object_bytes());
 }

@@ -77,8 +77,8 @@ pb::NodeUse UseMeter::measure(const pb::NodeInfo& node) {
   latest_.set_memory(memory_of(tree, true));
   const double before = std::exchange(cpu_seconds_, cpu_seconds_of(tree));
   if (const std::optional<Instant> last = std::exchange(measured_, now)) {
-    latest_.set_cpus(static_cast<float>(std::max(0.0, cpu_seconds_ - before) /
-                                        std::chrono::duration<double>(now - *last).count()));
+    latest_.set_cpus(
+        static_cast<float>(std::max(0.0, cpu_seconds_ - before) / to_seconds(now - *last)));
   }
   const std::chrono::duration<double> cost(thread_cpu_seconds() - own_seconds);
   next_ = now + std::min(longest_rest, std::chrono::duration_cast<Duration>(rest_factor * cost));

@@ -199,11 +199,16 @@ Result<std::uint32_t> Catalog::last_version_of(const std::string& series) {
   return version;
 }
 
-Result<std::int64_t> Catalog::key_of(const std::string& id) {
+Result<std::optional<std::int64_t>> Catalog::find_key(const std::string& id) {
   std::optional<std::int64_t> key;
   TRY(query(
       "SELECT key FROM runs WHERE id = ?",
       [&](const SQLite::Statement& row) { key = row.getColumn(0).getInt64(); }, id));
+  return key;
+}
+
+Result<std::int64_t> Catalog::key_of(const std::string& id) {
+  const std::optional<std::int64_t> key = TRY(find_key(id));
   return key ? Result<std::int64_t>(*key) : fail("there is no run {}", quote(id));
 }
 
@@ -233,15 +238,12 @@ Result<> Catalog::trim_metrics(const std::string& id, std::uint64_t generations)
 Result<> Catalog::put_trials(const std::string& id, const pb::SaveTrials::Changes& changes) {
   // A run may fail and be removed while a full disk holds up its last rows. Those share a
   // transaction with every other run's, which must not fail for their sake.
-  bool is_there = false;
-  TRY(query(
-      "SELECT 1 FROM runs WHERE id = ?", [&](const SQLite::Statement&) { is_there = true; }, id));
-  if (!is_there) {
+  const std::optional<std::int64_t> key = TRY(find_key(id));
+  if (!key) {
     return {};
   }
-  const std::int64_t key = TRY(key_of(id));
   const auto put_row = [&](std::int64_t index, const google::protobuf::Message& record) {
-    return execute("INSERT OR REPLACE INTO trials (run, trial, record) VALUES (?, ?, ?)", key,
+    return execute("INSERT OR REPLACE INTO trials (run, trial, record) VALUES (?, ?, ?)", *key,
                    index, record);
   };
   for (const pb::TrialRecord& record : changes.records()) {

@@ -77,6 +77,7 @@ public:
   Result<std::set<std::string>> drop_damaged_records();
 
 private:
+  Result<std::optional<std::int64_t>> find_key(const std::string& id);
   using OnRow = std::function<void(const SQLite::Statement&)>;
 
   explicit Catalog(SQLite::Database database) : database_(std::move(database)) {}

@@ -126,7 +126,7 @@ pb::Activity TaskHistory::activity() const {
     function.set_failed(tally.failed);
     function.set_cancelled(tally.cancelled);
     function.set_tries(tally.tries);
-    function.set_seconds(std::chrono::duration<double>(tally.time).count());
+    function.set_seconds(to_seconds(tally.time));
     for (const auto& [text, count] : tally.errors) {
       pb::FunctionActivity::Error& error = *function.add_errors();
       error.set_text(text);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "actors/experiment/run_record.hpp"
+#include "apps/reports/run_report.hpp"
 #include "messages/activity.pb.h"
 
 namespace troupe {
@@ -30,8 +31,6 @@ Result<pb::Activity> read_activity(const RunFile& file) {
   return fail("the file {} of {} is damaged", file.path, file.run);
 }
 
-Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 Json actor_as_json(const pb::ActorList::Entry& actor, bool run_is_active) {
   const auto id_of = [](std::uint64_t id) {
     return id == 0 ? Json() : Json(fmt::format("{:016x}", id));
@@ -40,15 +39,15 @@ Json actor_as_json(const pb::ActorList::Entry& actor, bool run_is_active) {
   const bool outlived = !run_is_active && actor.state() != "failed";
   return {{"id", id_of(actor.id())},
           {"parent", id_of(actor.parent())},
-          {"name", null_if_empty(actor.name())},
+          {"name", text_or_null(actor.name())},
           {"type", actor.type()},
           {"language", actor.python() ? "Python" : "C++"},
-          {"node", null_if_empty(actor.node())},
+          {"node", text_or_null(actor.node())},
           {"pid", actor.pid() == 0 ? Json() : Json(actor.pid())},
           {"state", outlived ? "ended" : actor.state()},
           {"restarts", actor.restarts()},
           {"queued", outlived ? 0 : actor.queued()},
-          {"end", null_if_empty(actor.end())}};
+          {"end", text_or_null(actor.end())}};
 }
 
 Json function_as_json(const pb::FunctionActivity& function, bool run_is_active) {

@@ -15,8 +15,6 @@ namespace {
 
 std::string status_of(const pb::Run& run) { return lower_case(pb::Run::Status_Name(run.status())); }
 
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 template <class Message>
 Json reward_of(const Message& message) {
   return message.has_reward() ? Json(message.reward()) : Json();
@@ -223,6 +221,8 @@ Json run_in_brief(const pb::Run& run) {
           {"submitted", run.submitted()},
           {"ended", run.ended() > 0 ? Json(run.ended()) : Json()}};
 }
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json run_as_json(const pb::Run& run) {
   Json json{{"name", run.spec().experiment().name()},

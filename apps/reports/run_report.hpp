@@ -9,6 +9,8 @@
 
 namespace troupe {
 
+Json text_or_null(const std::string& text);
+
 /// All that the run's record says. It is written by hand, since Protobuf's own JSON quotes large
 /// integers and leaves out zeros.
 Json run_as_json(const pb::Run& run);

@@ -111,6 +111,7 @@ void Supervision::send_request(Request request) {
           request.policy.tries > 1 ? request.content : std::move(request.content)),
       self_.context());
   self_.request_response_timeout(caf::duration(request.policy.deadline), id);
+  responses_[request.ticket] = id.response_id();
   caf::message_handler on_error([this, request](caf::error& error) mutable {
     if (error == caf::sec::request_timeout && --request.policy.tries > 0) {
       send_request(request);
@@ -133,6 +134,10 @@ std::uint64_t Supervision::expect(const caf::actor_addr& peer,
 }
 
 bool Supervision::settle(const caf::actor_addr& peer, std::uint64_t ticket) {
+  // CAF would keep the timer until it is due, which may be in a month.
+  if (const auto response = responses_.extract(ticket)) {
+    self_.clock().cancel_request_timeout(&self_, response.mapped());
+  }
   const auto entry = peers_.find(peer);
   return entry != peers_.end() && entry->second.erase(ticket) > 0;
 }
@@ -144,6 +149,12 @@ void Supervision::on_down(const caf::down_msg& down) {
   }
   const Error reason = from_caf(down.reason);
   for (const auto& [ticket, callback] : entry.mapped()) {
+    // Only a response makes CAF let go of a request's handler.
+    if (const auto response = responses_.find(ticket); response != responses_.end()) {
+      self_.enqueue(caf::make_mailbox_element(nullptr, response->second, {},
+                                              caf::make_error(caf::sec::request_receiver_down)),
+                    self_.context());
+    }
     callback(reason);
   }
 }

@@ -95,6 +95,8 @@ private:
 
   caf::scheduled_actor& self_;
   std::map<caf::actor_addr, std::map<std::uint64_t, std::function<void(const Error&)>>> peers_;
+  /// By ticket, for each request that is under way: the id that its response will have.
+  std::map<std::uint64_t, caf::message_id> responses_;
   std::uint64_t next_ticket_ = 0;
 };
 

@@ -49,5 +49,28 @@ TEST_CASE("a large checkpoint holds up its own run's requests, and no others") {
   }
 }
 
+TEST_CASE("a request that has been answered leaves no timer behind") {
+  const testing::TemporaryFolder folder;
+  World world(testing::parts(), 1, 0);
+  Machine& machine = world.add_machine();
+  Services& services = machine.node().services();
+  const auto store = caf::actor_cast<caf::actor>(machine.own(
+      spawn_store(services, must(open_disk_store(folder.path() / "runs", testing::parts())))));
+  constexpr std::size_t requests = 100;
+  std::size_t answers = 0;
+  // The caller stays, as an actor's timers go when it ends.
+  spawn_caller(services, [&](Supervision& caller, const std::function<void()>& quit) {
+    for (std::size_t i = 0; i < requests; ++i) {
+      caller.ask<pb::RunList>(store, until_answered, caf::make_message(pb::ListRuns()),
+                              [&](const Result<pb::RunList>&) { ++answers; });
+    }
+    caller.after(1min, quit);
+  });
+  REQUIRE(world.run_until([&] { return answers == requests; }, 30s));
+  CHECK(dynamic_cast<caf::detail::test_actor_clock&>(services.system.clock()).schedule().size() <
+        10);
+  CHECK(!world.run_until([] { return false; }, 2min));
+}
+
 }  // namespace
 }  // namespace troupe::simulation

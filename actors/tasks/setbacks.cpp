@@ -1,5 +1,6 @@
 // What the loss of a worker means for its tasks, or for its actor.
 
+#include <fmt/format.h>
 #include "actors/base/text.hpp"
 #include "actors/tasks/shortages.hpp"
 #include "actors/tasks/task_table.hpp"

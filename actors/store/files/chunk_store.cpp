@@ -104,11 +104,11 @@ void ChunkStore::keep_only(const std::set<std::string>& digests,
   // A network file system stamps files by a clock of its own, and some only to the second.
   std::error_code error;
   ::utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);
-  const fs::file_time_type recent =
-      fs::last_write_time(folder_, error) - from_seconds(wall_time() + 1 - used_since.value_or(0));
+  const fs::file_time_type now = fs::last_write_time(folder_, error);
   if (error) {
     return;
   }
+  const fs::file_time_type recent = now - from_seconds(wall_time() + 1 - used_since.value_or(0));
   const auto names_of = [](const std::set<std::string>& some) {
     std::set<std::string> names;
     for (const std::string& digest : some) {

@@ -47,3 +47,5 @@ set_target_properties(nvml_stand_in PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
 # The real one was built against a glibc that still had these as libraries of their own.
 target_link_libraries(nvml_stand_in PRIVATE -Wl,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
                                             -l:librt.so.1 -l:libutil.so.1)
+# The real one is not instrumented either, and its handles have no type that a caller could name.
+target_compile_options(nvml_stand_in PRIVATE -fno-sanitize=all)

@@ -64,6 +64,10 @@ public:
 private:
   template <class Write>
   std::invoke_result_t<Write> write(const Write& attempt) {
+    // A job goes on to its next call even if its machine has died in the last.
+    if (!disk_) {
+      return fail("the machine has died");
+    }
     const auto crash = std::exchange(faults_.crash, nullptr);
     const bool fails = world_.now() < faults_.full_until || (crash && world_.pick(2) == 0);
     std::invoke_result_t<Write> result = fails ? fail("{}", disk_is_full) : attempt();

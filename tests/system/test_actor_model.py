@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Coordinator, wait_until
+from harness import BUILD, SANITIZED, Coordinator, wait_until
 from test_actors import POOLS, flags_for
 
 CRASH = "its worker was killed by SIGSEGV (signal 11)"
@@ -228,6 +228,7 @@ def test_a_large_saved_state_is_an_object_that_survives_its_node(lab, coordinato
     assert lines_of(run) == {"kept": f"{6 << 20} of c"}
 
 
+@pytest.mark.skipif(SANITIZED, reason="AddressSanitizer turns core files off")
 def test_a_core_file_leads_a_debugger_to_the_plugin(lab, start):
     if not Path("/proc/sys/kernel/core_pattern").read_text().startswith("core"):
         pytest.skip("this machine keeps no core files beside its programs")

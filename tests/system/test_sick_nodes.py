@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Coordinator, Lab, hiding, until, wait_until
+from harness import BUILD, SANITIZED, Coordinator, Lab, hiding, until, wait_until
 from python_scripts import lines_of, start_script
 
 SEARCH = {"tune": {"space": {"x": {"low": 1, "high": 12, "type": "int"}}, "metric": "loss"}}
@@ -215,6 +215,7 @@ def test_a_node_runs_no_more_than_its_descriptors_allow(lab, coordinator):
     assert [log["attempt"] for log in coordinator.ask("logs", "test")["logs"]] == [1] * 64
 
 
+@pytest.mark.skipif(SANITIZED, reason="UBSan needs a pipe to check an object's type")
 def test_a_node_that_runs_out_of_descriptors_is_set_aside_until_it_has_some(lab, coordinator):
     worker = coordinator.add_worker("a")
     limits = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)

@@ -8,6 +8,7 @@ train:
     validation: {share: 0.15}
   validation: {every: 10}
   generations: 60
-  population: 32
+  population: 96
   sigma: 0.1
   optimizer: {type: adam, params: {lr: 0.05, beta1: 0.7, beta2: 0.99}}
+  lr_schedule: {type: CosineAnnealingLR, params: {T_max: 60}}

@@ -147,7 +147,9 @@ def test_budgets_in_time(lab):
     tune = {"space": UNIT, "time": "1s", "trial_time": "300ms", "parallel": 1}
     search(lab, "echo loss: {x}; sleep 100", tune)
     statuses = column(lab.run(), "status")
-    assert statuses == ["succeeded"] * len(statuses)
+    # The search's time may end before its last trial has printed anything.
+    assert statuses[:-1] == ["succeeded"] * (len(statuses) - 1)
+    assert statuses[-1] in ("succeeded", "cancelled")
     assert 1 <= len(statuses) <= 4
 
 

@@ -83,9 +83,22 @@ struct StockOutput {
     for (auto file = files.begin(); !beaten && file != files.end(); ++file) {
       TRY(write_file(file->first, {file->second}));
     }
-    return fmt::format("{} is {}. Its text is {:.0f} bytes with the policy, and {:.0f} without",
-                       files.front().first.string(), beaten ? "the policy's" : "the stock one",
-                       ours.own.text + ours.shareable.text, size.own.text + size.shareable.text);
+    const auto whole = [](const LoneSize& parts) {
+      CodeSize sum = parts.own;
+      sum.add(parts.shareable);
+      return sum;
+    };
+    const CodeSize with = whole(ours);
+    const CodeSize without = whole(size);
+    const char* reason = with.text >= without.text ? "is no smaller"
+                         : with.executable > without.executable
+                             ? "has more machine code"
+                             : "would lose if another object shared its inline functions";
+    return fmt::format(
+        "{} is {}. Its text is {:.0f} bytes with the policy, and {:.0f} without",
+        files.front().first.string(),
+        beaten ? "the policy's" : fmt::format("the stock one, as the policy's {}", reason),
+        with.text, without.text);
   }
 
   LoneSize size;

@@ -123,8 +123,10 @@ Result<std::vector<Compiler::Input>> Compiler::locate(
     const auto [sources, compute] = Feature::named(name);
     for (const std::string_view source : sources) {
       if (place_of(source, offered) == offered.size()) {
-        return fail("the policy is for another feature set: it needs {}, which {} does not offer",
-                    quote(source), clang_);
+        std::vector<std::string> known = standard_features();
+        known.insert(known.end(), offered.begin(), offered.end());
+        return fail("the policy needs the feature {}, which {} does not offer; {}", quote(source),
+                    clang_, suggest(source, known));
       }
     }
     inputs.push_back({compute, {place_of(sources[0], offered), place_of(sources[1], offered)}});

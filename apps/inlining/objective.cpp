@@ -195,6 +195,9 @@ void register_inlining_objective(Registry& registry) {
           if (name.empty() || name.find_first_of(" ,=[]") != std::string::npos) {
             return bad_setting("features", "{} is not the name of a feature", quote(name));
           }
+          if (std::ranges::count(params.features(), name) > 1) {
+            return bad_setting("features", "{} is there twice", quote(name));
+          }
         }
         return std::make_unique<InliningObjective>(params);
       });

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -177,7 +178,10 @@ def test_the_level_of_optimisation_and_the_choice_of_object_are_told(lab):
     lab.start("corpus", "extract").finish()
     assert "of 1 command is -O3" in lab.stderr
     np.save(lab.folder / "zeros.npy", np.zeros(DIMENSION))
-    for flag, told in [("-Oz", "a.o is the stock one"), ("-flto", "the policy does not apply")]:
+    for flag, told in [
+        ("-Oz", "a.o is the stock one, as the policy's is no smaller"),
+        ("-flto", "the policy does not apply"),
+    ]:
         command = [TROUPE, "cc", "--verbose", "--policy", "zeros.npy", "--", *words, flag]
         assert (
             told
@@ -196,7 +200,8 @@ def test_a_compiler_that_is_killed_half_way_changes_nothing(lab, experiment):
         """
 import json, os, sys
 base = next(word for word in sys.argv if "channel-base" in word).partition("=")[2]
-names = open("features").read().split(",") + ["callee_basic_block_count", "cost_estimate", "callsite_cost"]
+names = open("features").read().split(",")
+names += ["callee_basic_block_count", "cost_estimate", "callsite_cost"]
 features = [{"name": name, "type": "int64_t", "shape": [1]} for name in names]
 with open(base + ".out", "wb", 0) as out:
     out.write(json.dumps({"features": features}).encode() + b'\\n{"observation":0}\\n')
@@ -257,6 +262,15 @@ def test_a_compiler_without_the_channel(lab, experiment, clang, message):
     assert message in lab.run(status=1)["error"]
 
 
+@pytest.mark.parametrize(
+    ("features", "status", "message"),
+    [(["last_cal"], 1, "did you mean 'last_call'"), (["last_call"] * 2, 2, "is there twice")],
+)
+def test_a_slip_in_the_features_is_named(lab, experiment, features, status, message):
+    experiment({"features": features})
+    assert message in lab.run(status=status)["error"]
+
+
 def test_a_folder_that_is_no_corpus(lab):
     lab.experiment("llvm_inlining", {"corpus": "."})
     assert "troupe corpus extract" in lab.run(status=2)["error"]
@@ -282,10 +296,12 @@ def test_a_policy_from_another_feature_set(lab, experiment):
         content = file.read()
     (lab.folder / "other.npy").write_bytes(content.replace(b"caller_users", b"caller_likes"))
     error = lab.start("evaluate", "test.json", "--policy", "other.npy").finish(2)["error"]
-    assert "it has 'caller_likes' where the objective has 'caller_users'" in error
+    assert re.search(
+        r"it has features=last_call,\S*caller_likes\S*external where .*caller_users", error
+    )
     np.save(lab.folder / "bare.npy", np.load(lab.folder / "other.npy"))
     for policy, message in [
-        ("other.npy", "it needs 'caller_likes'"),
+        ("other.npy", "needs the feature 'caller_likes'"),
         ("bare.npy", "which features"),
     ]:
         refused = compile_with(lab, policy, "clang-19", "--version")

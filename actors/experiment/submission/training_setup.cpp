@@ -29,8 +29,9 @@ constexpr std::size_t max_evaluations_per_generation = 10'000'000;
 std::string first_difference(std::string_view layout, std::string_view other) {
   const auto place =
       static_cast<std::size_t>(std::ranges::mismatch(layout, other).in1 - layout.begin());
-  const std::size_t start = layout.substr(0, place).find_last_of(" ,") + 1;
-  return quote(layout.substr(start, layout.find_first_of(" ,", place + 1) - start));
+  const std::size_t start = layout.substr(0, place).find_last_of(' ') + 1;
+  // Whole, as the user may have to copy a list from it.
+  return std::string(layout.substr(start, layout.find(' ', place) - start));
 }
 
 /// A layout that ends in a JSON object is compared by its fields, and any other by its words.

@@ -63,7 +63,7 @@ def chooser(space: Mapping[str, Any]) -> Callable[[Any], Any]:
 def _layer(weights: Any, biases: Any) -> Callable[[Any], Any]:
     """Not a matrix product, whose last bits would depend on the processor.
 
-    For a small layer, most of the time goes to numpy's preparations. Those are shortest for vectors.
+    A small layer's time goes to numpy's preparations, which are shortest for vectors.
     """
     total, flat = numpy.add.reduceat, weights.ravel()
     rows = numpy.arange(0, weights.size, weights.shape[1])
@@ -80,7 +80,7 @@ def network(
 ) -> Callable[[Any], Any]:
     """Layers with a ReLU between them. Each has its weights by rows, and then any biases.
 
-    The inputs count `factor` times. That goes into the first weights, which spares each step a call.
+    The inputs count `factor` times. That goes into the first weights, to spare each step a call.
     """
     spaces = description["spaces"]
     sizes = [spaces["inputs"], *description["hidden"], spaces["outputs"]]

@@ -105,11 +105,14 @@ private:
     const auto commit = [runs = runs_, progress] {
       return runs->with_repairs([&](RunStore& store) { return store.save(*progress); });
     };
-    staging_ = staging_ ? std::move(staging_) : make_executor("checkpoints");
-    // A small checkpoint of the same run may still be waiting for the disk's thread.
+    if (!staging_) {
+      staging_ = make_executor("checkpoints");
+    }
+    // Repairs come first, as for any request. This also waits for a small checkpoint of the same
+    // run that is still on the disk's thread.
     offload(
-        *disk_, [] { return Result<>(); },
-        [=, this](const Result<>&) {
+        *disk_, [runs = runs_] { return runs->repair(); },
+        [=, this](const Result<bool>&) {
           offload(*staging_, stage, [=, this](const Result<>& staged) {
             staged ? offload(*disk_, commit, then) : then(Failure(staged.error()));
           });

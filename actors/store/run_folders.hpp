@@ -10,6 +10,9 @@
 
 namespace troupe {
 
+/// A training's last policy, in its run's folder.
+inline constexpr const char* parameters_file = "parameters.npy";
+
 /// Users' folders sit under `runs`, where they cannot collide with the store's own files.
 Result<Path> run_folder(const Path& store, const std::string& id);
 Path store_of(const pb::Run& run);

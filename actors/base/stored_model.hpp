@@ -28,8 +28,10 @@ inline Result<> read_stored_states(const Fd& object, pb::ModelState& state) {
 inline Result<> read_stored_model(const Fd& object, pb::ModelState& state) {
   TRY(read_stored_states(object, state));
   state.mutable_parameters()->resize(state.stored().parameters_size());
+  TRY(read_exactly_at(object, 0, std::as_writable_bytes(std::span(*state.mutable_parameters()))));
+  // Last, so that a model that was read in part is not taken for a whole one.
   state.clear_stored();
-  return read_exactly_at(object, 0, std::as_writable_bytes(std::span(*state.mutable_parameters())));
+  return {};
 }
 
 }  // namespace troupe

@@ -88,10 +88,14 @@ private:
     }
     take({series, [=, this, answer = answer_later<pb::Saved>()] {
             saving_large_.insert(series);
-            save_large(progress, [=, this](Result<pb::Saved> saved) {
+            const auto finish = [=, this](Result<pb::Saved> saved) {
               answer(std::move(saved));
               saving_large_.erase(series);
               start_waiting();
+            };
+            // The first try may come upon damage, which the second repairs before it begins.
+            save_large(progress, [=, this](Result<pb::Saved> saved) {
+              saved ? finish(std::move(saved)) : save_large(progress, finish);
             });
           }});
     return {};
@@ -103,7 +107,8 @@ private:
       return fetch_model(*progress).and_then([&] { return runs->stage(*progress); });
     };
     const auto commit = [runs = runs_, progress] {
-      return runs->with_repairs([&](RunStore& store) { return store.save(*progress); });
+      std::ignore = runs->repair();
+      return runs->save(*progress);
     };
     if (!staging_) {
       staging_ = make_executor("checkpoints");

@@ -1,5 +1,7 @@
 #include "actors/store/store.hpp"
 
+#include "actors/store/checkpoints.hpp"
+#include "actors/store/run_folders.hpp"
 #include "tests/simulation/world/world.hpp"
 #include "tests/support/support.hpp"
 
@@ -8,17 +10,23 @@ namespace {
 
 using testing::must;
 
-TEST_CASE("a large checkpoint holds up its own run's requests, and no others") {
-  const testing::TemporaryFolder folder;
-  const std::shared_ptr<RunStore> runs =
-      must(open_disk_store(folder.path() / "runs", testing::parts()));
+/// Opens a training, and returns a save of it that is too large for the store's own thread.
+pb::SaveProgress large_save(const testing::TemporaryFolder& folder, RunStore& runs) {
   pb::OpenRun opening;
   *opening.mutable_submit() =
       must(folder.submission("train: {objective: {type: sphere, params: {dimension: 1}}}")).request;
   pb::SaveProgress save;
-  save.mutable_main()->set_run(must(runs->open(opening)).admission().run().id());
+  save.mutable_main()->set_run(must(runs.open(opening)).admission().run().id());
   save.mutable_checkpoint()->mutable_model()->set_parameters(
       std::string(std::size_t{2} << 20, 'x'));
+  return save;
+}
+
+TEST_CASE("a large checkpoint holds up its own run's requests, and no others") {
+  const testing::TemporaryFolder folder;
+  const std::shared_ptr<RunStore> runs =
+      must(open_disk_store(folder.path() / "runs", testing::parts()));
+  pb::SaveProgress save = large_save(folder, *runs);
   pb::TakeCheckpoint take;
   *take.mutable_main() = save.main();
 
@@ -47,6 +55,29 @@ TEST_CASE("a large checkpoint holds up its own run's requests, and no others") {
     REQUIRE(world.run_until([&] { return answers.size() == 3; }, 1min));
     CHECK(answers == std::vector<std::string>{"listed", "saved", std::to_string(seed)});
   }
+}
+
+TEST_CASE("a large checkpoint is saved although files are deleted while it is written") {
+  const testing::TemporaryFolder folder;
+  const Path home = folder.path() / "runs";
+  const std::shared_ptr<RunStore> runs = must(open_disk_store(home, testing::parts()));
+  const pb::SaveProgress save = large_save(folder, *runs);
+  const Path run = must(run_folder(home, save.main().run()));
+  World world(testing::parts(), 1, 0);
+  Machine& machine = world.add_machine();
+  std::optional<Result<pb::Saved>> saved;
+  machine.ask<pb::Saved>(
+      machine.own(spawn_store(machine.node().services(), runs)), store_policy,
+      [&](const Result<pb::Saved>& answer) { saved = answer; }, save);
+  const Path staged = staged_name(run / "checkpoint");
+  REQUIRE(world.run_until([&] { return path_exists(staged); }, 1min));
+  std::filesystem::remove(staged);
+  std::filesystem::remove(home / "state.db");
+  REQUIRE(world.run_until([&] { return saved.has_value(); }, 1min));
+  CHECK(saved->has_value());
+  CHECK(path_exists(home / "state.db"));
+  CHECK(must(load_checkpoint(run)).checkpoint.value_or(pb::Checkpoint()).model().parameters() ==
+        save.checkpoint().model().parameters());
 }
 
 TEST_CASE("a request that has been answered leaves no timer behind") {

@@ -30,8 +30,8 @@ std::string first_difference(std::string_view layout, std::string_view other) {
   const auto place =
       static_cast<std::size_t>(std::ranges::mismatch(layout, other).in1 - layout.begin());
   const std::size_t start = layout.substr(0, place).find_last_of(' ') + 1;
-  // Whole, as the user may have to copy a list from it.
-  return std::string(layout.substr(start, layout.find(' ', place) - start));
+  // Escaped, but not shortened as by `quote`, since the user may have to copy a list from it.
+  return fmt::format("{:?}", layout.substr(start, layout.find(' ', place) - start));
 }
 
 /// A layout that ends in a JSON object is compared by its fields, and any other by its words.

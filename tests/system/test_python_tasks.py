@@ -42,9 +42,13 @@ def test_a_script_is_a_run_with_actors_and_logs_and_opens_no_port(lab):
         raise KeyError("the end")"""
     script = start_script(lab, source)
     lab.await_lines("ready")
-    listed = lambda: lab.start("actors", "script.py").finish()["actors"]  # noqa: E731
-    [actor] = wait_until(lambda: len(actors := listed()) == 1 and actors, "one actor")
-    assert (actor["name"], actor["type"], actor["state"]) == ("kept", "Box", "running")
+
+    def only_the_named_actor():
+        actors = lab.start("actors", "script.py").finish()["actors"]
+        shown = [(one["name"], one["type"], one["state"]) for one in actors]
+        return shown == [("kept", "Box", "running")] and actors[0]
+
+    actor = wait_until(only_the_named_actor, "the named actor to be listed alone, as running")
     files = set()
     for pid in lab.processes("troupe"):
         # An actor that has ended may be on its way out.

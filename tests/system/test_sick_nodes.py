@@ -427,10 +427,13 @@ def test_read_only_folders_that_a_job_leaves_are_deleted(open_lab):
     coordinator = Coordinator(open_lab)
     apart(coordinator, "a", "node", prefix=AS_NOBODY)
     open_lab.write("data", "x")
-    script = "mkdir -p more/ro; touch more/ro/$$; chmod a-w more/ro more; [ $TROUPE_ATTEMPT = 2 ]"
+    script = """
+        [ $TROUPE_ATTEMPT = 2 ] && exec grep first more/ro/x
+        mkdir -p more/ro; echo first > more/ro/x; chmod a-w more/ro more; exit 1"""
     open_lab.job(script, {"files": ["data"]}, max_restarts=1)
-    open_lab.run(*coordinator.flags)
-    assert os.listdir(open_lab.folder / "node/work") == []
+    for _ in range(2):
+        assert open_lab.run(*coordinator.flags, "--fresh")["job"]["restarts"] == 1
+        assert os.listdir(open_lab.folder / "node/work") == []
 
 
 def test_a_worker_of_another_user_runs_jobs_beside_a_group_writable_folder(open_lab):

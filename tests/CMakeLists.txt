@@ -8,6 +8,7 @@ troupe_library(troupe_fuzz_targets fuzz/targets
   ALONE fuzz/targets/tasks_target.cpp
   USES troupe_commands troupe_world)
 if(TROUPE_SANITIZE)
+  target_compile_definitions(troupe_world PRIVATE TROUPE_SANITIZE)
   file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
   add_executable(troupe_fuzz ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
   target_link_libraries(troupe_fuzz PRIVATE troupe_fuzz_targets -fsanitize=fuzzer)

@@ -25,7 +25,6 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/troupe
     slurm-wlm slurmdbd prometheus "${browser_packages[@]}"
   )
   control_environment=(python=3.12 gymnasium=1.2 mujoco-python imageio packaging)
-  simulation_leaks=$root/tests/simulation/known_leaks.txt
   lint_packages=(clang-19 clang-format-19 clang-tidy-19 shellcheck)
 }
 

@@ -3,6 +3,10 @@
 #include <caf/io/basp/header.hpp>
 #include <caf/io/middleman.hpp>
 
+#ifdef TROUPE_SANITIZE
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace troupe::simulation {
 namespace {
 
@@ -121,11 +125,20 @@ private:
   bool closed_ = false;
 };
 
+/// With CAF's test network, a node's broker is never freed, nor the two CAF actors that it refers
+/// to. A list of suppressions would overflow, as it takes a record for each of thousands of nodes.
+ActorSystem make_node(const Registry& registry, Executors& executors, std::string id) {
+#ifdef TROUPE_SANITIZE
+  const __lsan::ScopedDisabler leaks_are_expected;
+#endif
+  return {registry, executors, {.simulated = true, .id = std::move(id)}};
+}
+
 }  // namespace
 
 Machine::Machine(World& world, const Registry& registry, std::string id, std::shared_ptr<Wire> wire)
     : world_(world),
-      node_(registry, *this, {.simulated = true, .id = std::move(id)}),
+      node_(make_node(registry, *this, std::move(id))),
       scheduler_(dynamic_cast<caf::scheduler::test_coordinator&>(node_.system().scheduler())),
       wire_(std::move(wire)) {}
 

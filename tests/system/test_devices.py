@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, EXAMPLES, SANITIZED, until
+from harness import BUILD, EXAMPLES, SANITIZED, until, wait_until
 from python_scripts import run_script
 
 A100, T4 = "nvidia-a100-sxm4-80gb", "nvidia-tesla-t4"
@@ -20,7 +20,7 @@ def amd(machine):
     machine({"dev/kfd": "", f"{nodes}/0/properties": "cpu_cores_count 8\nsimd_count 0\n"})
     for node, version in {1: 90010, 2: 90010, 3: 90010, 10: 90402}.items():
         text = f"simd_count 416\ngfx_target_version {version}\nunique_id {node}\n"
-        machine({f"{nodes}/{node}/properties": text})
+        machine({f"{nodes}/{node}/properties": f"{text}drm_render_minor {127 + node}\n"})
 
 
 def offered(coordinator, *flags):
@@ -112,6 +112,26 @@ def test_amd_gpus(lab, coordinator):
     ]
     lab.environment["CUDA_VISIBLE_DEVICES"] = "0"
     assert "unset one" in lab.run(status=2)["error"]
+
+
+@pytest.mark.usefixtures("amd")
+def test_an_amd_gpus_use_is_read_from_its_own_render_node(lab, coordinator, machine):
+    figures = {
+        "gpu_busy_percent": 42,
+        "mem_info_vram_used": 1 << 30,
+        "mem_info_vram_total": 1 << 36,
+    }
+    folder = "sys/class/drm/renderD130/device"
+    machine({f"{folder}/{name}": f"{value}\n" for name, value in figures.items()})
+    lab.environment["ROCR_VISIBLE_DEVICES"] = "0,2"
+    offered(coordinator)
+    coordinator.submit("test", until("never"))
+
+    def uses():
+        return [device.get("use") for device in coordinator.nodes()["a"]["devices"]]
+
+    expected = [None, {"busy": 0.42, "memory_used": 1 << 30, "memory": 1 << 36}]
+    wait_until(lambda: uses() == expected, uses)
 
 
 @pytest.mark.usefixtures("amd")

@@ -1,11 +1,13 @@
 """The HTTP API and its guards, Prometheus, TensorBoard and the CSV files."""
 
+import contextlib
 import csv
 import http.client
 import json
 import os
 import socket
 import subprocess
+import time
 import urllib.parse
 from pathlib import Path
 
@@ -260,3 +262,19 @@ def test_an_embedded_run_answers_the_request_that_cancels_it(lab, command):
     wait_until(lambda: '"running"' in server.ask("/api/runs/test")[1], "it to run")
     assert json.loads(server.ask("/api/runs/test/cancel", "POST")[1])["status"] == "cancelled"
     running.finish(1)
+
+
+def test_silent_callers_of_the_dashboard_hold_few_descriptors(coordinator):
+    server = Server(coordinator.process)
+    descriptors = Path(f"/proc/{coordinator.process.pid}/fd")
+    idle = len(os.listdir(descriptors))
+    held = []
+    with contextlib.ExitStack() as callers:
+        # The server waits for a hang-up each time that it has 128, so these come in several waves.
+        for _ in range(200):
+            callers.enter_context(socket.create_connection((server.host, server.port)))
+            # Its queue is short, and a caller who finds it full waits for a second.
+            time.sleep(0.001)
+            held.append(len(os.listdir(descriptors)) - idle)
+    assert max(held) < 140
+    assert server.get("runs")["runs"] == []

@@ -65,16 +65,17 @@ TEST_CASE("a large checkpoint is saved although files are deleted while it is wr
   const Path run = must(run_folder(home, save.main().run()));
   World world(testing::parts(), 1, 0);
   Machine& machine = world.add_machine();
-  std::optional<Result<pb::Saved>> saved;
+  std::string outcome;
   machine.ask<pb::Saved>(
       machine.own(spawn_store(machine.node().services(), runs)), store_policy,
-      [&](const Result<pb::Saved>& answer) { saved = answer; }, save);
+      [&](const Result<pb::Saved>& saved) { outcome = saved ? "saved" : saved.error().message; },
+      save);
   const Path staged = staged_name(run / "checkpoint");
   REQUIRE(world.run_until([&] { return path_exists(staged); }, 1min));
   std::filesystem::remove(staged);
   std::filesystem::remove(home / "state.db");
-  REQUIRE(world.run_until([&] { return saved.has_value(); }, 1min));
-  CHECK(saved->has_value());
+  REQUIRE(world.run_until([&] { return !outcome.empty(); }, 1min));
+  CHECK(outcome == "saved");
   CHECK(path_exists(home / "state.db"));
   CHECK(must(load_checkpoint(run)).checkpoint.value_or(pb::Checkpoint()).model().parameters() ==
         save.checkpoint().model().parameters());

@@ -196,6 +196,7 @@ World::~World() {
     }
   }
   for (const auto& machine : machines_) {
+    machine->world_has_ended_ = true;
     machine->events_.clear();
   }
 }

@@ -36,7 +36,11 @@ public:
   [[nodiscard]] bool dead() const { return dead_; }
 
   /// Events of one instant run in the order in which they were added.
-  void at(Instant time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
+  void at(Instant time, std::function<void()> event) {
+    if (!world_has_ended_) {
+      events_.emplace(time, std::move(event));
+    }
+  }
   /// As SIGSTOP would, until `time`.
   void freeze_until(Instant time) { frozen_until_ = time; }
   /// As SIGKILL would: it never runs again, and its links close.
@@ -65,6 +69,8 @@ private:
   [[nodiscard]] Instant next_due();
 
   World& world_;
+  /// The last actors end with the node, after the members below it, and may still call `at`.
+  bool world_has_ended_ = false;
   ActorSystem node_;
   caf::scheduler::test_coordinator& scheduler_;
   std::shared_ptr<Wire> wire_;

@@ -20,9 +20,9 @@ JOBS_TIMED = 5_000
 MEMORY_LIMIT_MIB = 300
 
 
-def sweep(count: int) -> dict[str, Any]:
+def sweep(count: int, *command: str) -> dict[str, Any]:
     space = {"i": {"low": 1, "high": count, "type": "int"}}
-    return {"job": {"command": ["/bin/true", "{i}"]}, "tune": {"space": space}}
+    return {"job": {"command": [*command, "{i}"]}, "tune": {"space": space}}
 
 
 @dataclass
@@ -31,7 +31,7 @@ class SweepBench(Bench):
 
     def sweep_rate(self) -> float:
         """Over the whole command, from its start until its result is stored and printed."""
-        with self.command_for(sweep(SWEEP_SIZE) | {"pool": "processes"}) as command:
+        with self.command_for(sweep(SWEEP_SIZE, "/bin/true") | {"pool": "processes"}) as command:
             start = time.perf_counter()
             subprocess.run([*command, "--set", "tune.parallel=2"], check=True, capture_output=True)
             return SWEEP_SIZE / (time.perf_counter() - start)
@@ -62,17 +62,24 @@ class SweepBench(Bench):
                 subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
 
             file = Path(folder, "sweep.json")
-            file.write_text(json.dumps(sweep(JOBS_PER_RUN)))
+            # Sweeps take turns, so no sweep's end says how many jobs have run. Each adds a byte here.
+            tally = Path(folder, "tally")
+            tally.touch()
+            file.write_text(json.dumps(sweep(JOBS_PER_RUN, "/bin/sh", "-c", "echo >> tally")))
             submit = ["run", str(file), "--detach", "--wait-for-nodes", "--set"]
             with ThreadPoolExecutor(2) as pool:
                 runs = range(int(queued) // JOBS_PER_RUN)
                 list(pool.map(lambda number: ask(*submit, f"name=run{number}"), runs))
             before = cpu_seconds(coordinator.pid)
             start("worker", "--cpus", "2")
-            ask("wait", f"run{JOBS_TIMED // JOBS_PER_RUN - 1}")
+            deadline = time.monotonic() + 300
+            while (done := tally.stat().st_size) < JOBS_TIMED:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"only {done} of {JOBS_TIMED} jobs have run")
+                time.sleep(0.02)
             spent = cpu_seconds(coordinator.pid) - before
             self.peak_mib = max(self.peak_mib, memory_mib(coordinator.pid))
-            return 1e6 * spent / JOBS_TIMED
+            return 1e6 * spent / done
 
     def queue_memory_mib(self) -> float:
         if not self.peak_mib:

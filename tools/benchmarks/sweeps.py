@@ -62,7 +62,7 @@ class SweepBench(Bench):
                 subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
 
             file = Path(folder, "sweep.json")
-            # Sweeps take turns, so no sweep's end says how many jobs have run. Each adds a byte here.
+            # Sweeps take turns, so their ends do not count the jobs. Each job adds a byte here.
             tally = Path(folder, "tally")
             tally.touch()
             file.write_text(json.dumps(sweep(JOBS_PER_RUN, "/bin/sh", "-c", "echo >> tally")))

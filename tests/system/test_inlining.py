@@ -297,7 +297,7 @@ def test_a_policy_from_another_feature_set(lab, experiment):
     (lab.folder / "other.npy").write_bytes(content.replace(b"caller_users", b"caller_likes"))
     error = lab.start("evaluate", "test.json", "--policy", "other.npy").finish(2)["error"]
     assert re.search(
-        r"it has .features=last_call,\S*caller_likes\S*external. where .*caller_users", error
+        r'it has "features=last_call,\S*caller_likes\S*external" where .*caller_users', error
     )
     np.save(lab.folder / "bare.npy", np.load(lab.folder / "other.npy"))
     for policy, message in [

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "actors/base/hash.hpp"
+#include "actors/worker/kernels/instruction_set.hpp"
 #include "actors/worker/kernels/population.hpp"
 #include "tests/support/plain_training.hpp"
 
@@ -61,19 +62,28 @@ TEST_CASE("every Highway target trains to the same pinned bits") {
       {small + "cma_es", "099ac864c69ee4e8"},
       {small + "{type: cma_es, params: {covariance: diagonal}}", "cdaf2cbe389356b5"},
   };
-  const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  CHECK(targets.size() >= 2);
-  for (const std::int64_t target : targets) {
-    INFO(std::string(hwy::TargetName(target)));
-    hwy::SetSupportedTargetsForTest(target);
+  using enum kernels::InstructionSet;
+  for (const kernels::InstructionSet set : {baseline, sse4, avx2, avx512}) {
+    INFO(static_cast<int>(set));
+    kernels::instruction_set() = std::min(set, kernels::best_instruction_set());
     for (const auto& [settings, hash] : runs) {
       const auto experiment = experiment_from(
           fmt::format("{{seed: 3, train: {{generations: 12, population: 22, {}}}}}", settings));
       CHECK(to_hex(sha256({bytes_of(train_plainly(experiment))})).substr(0, 16) == hash);
     }
   }
-  hwy::SetSupportedTargetsForTest(0);
 }
+
+#ifdef __x86_64__
+TEST_CASE("the kernels use the instruction set that Highway would choose") {
+  using enum kernels::InstructionSet;
+  const std::int64_t supported = hwy::SupportedTargets();
+  for (const auto& [set, target] :
+       {std::pair{sse4, HWY_SSE4}, {avx2, HWY_AVX2}, {avx512, HWY_AVX3}}) {
+    CHECK((kernels::instruction_set() >= set) == ((supported & target) != 0));
+  }
+}
+#endif
 
 TEST_CASE("an update gives the same bits on any number of threads") {
   for (const char* optimizer : {"adam", "{type: sgd, params: {momentum: 0.9}}"}) {

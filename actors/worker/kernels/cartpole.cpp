@@ -5,6 +5,9 @@
 #include <initializer_list>
 #include <numbers>
 
+#include "actors/worker/kernels/instruction_set.hpp"
+
+#define HWY_DISABLED_TARGETS HWY_SSSE3
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "actors/worker/kernels/cartpole.cpp"
 #include <hwy/foreach_target.h>
@@ -139,9 +142,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace troupe::kernels {
 
-HWY_EXPORT(run_until_one_ends);
-
-void run_until_one_ends(CartPoles& carts) { HWY_DYNAMIC_DISPATCH(run_until_one_ends)(carts); }
+void run_until_one_ends(CartPoles& carts) { TROUPE_DISPATCH(run_until_one_ends)(carts); }
 
 }  // namespace troupe::kernels
 #endif

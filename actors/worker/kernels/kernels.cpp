@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "actors/worker/kernels/instruction_set.hpp"
+
+#define HWY_DISABLED_TARGETS HWY_SSSE3
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "actors/worker/kernels/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -186,46 +189,36 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace troupe::kernels {
 
-HWY_EXPORT(perturb);
-HWY_EXPORT(perturb_scaled);
-HWY_EXPORT(sum_terms);
-HWY_EXPORT(all_finite);
-HWY_EXPORT(momentum_step);
-HWY_EXPORT(adam_step);
-HWY_EXPORT(sphere);
-HWY_EXPORT(rastrigin);
-HWY_EXPORT(rosenbrock);
-
 void perturb(const float* center, noise::Term term, std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(perturb)(center, term, out);
+  TROUPE_DISPATCH(perturb)(center, term, out);
 }
 
 void perturb_scaled(const float* center, const float* scale, noise::Term term,
                     std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(perturb_scaled)(center, scale, term, out);
+  TROUPE_DISPATCH(perturb_scaled)(center, scale, term, out);
 }
 
 void sum_terms(std::span<const noise::Term> terms, std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(sum_terms)(terms, out);
+  TROUPE_DISPATCH(sum_terms)(terms, out);
 }
 
-bool all_finite(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(all_finite)(values); }
+bool all_finite(std::span<const float> values) { return TROUPE_DISPATCH(all_finite)(values); }
 
 void momentum_step(const MomentumStep& step, const float* gradient, float* velocity,
                    std::span<float> parameters) {
-  HWY_DYNAMIC_DISPATCH(momentum_step)(step, gradient, velocity, parameters);
+  TROUPE_DISPATCH(momentum_step)(step, gradient, velocity, parameters);
 }
 
 void adam_step(const AdamStep& step, const float* gradient, float* first_moment,
                float* second_moment, std::span<float> parameters) {
-  HWY_DYNAMIC_DISPATCH(adam_step)(step, gradient, first_moment, second_moment, parameters);
+  TROUPE_DISPATCH(adam_step)(step, gradient, first_moment, second_moment, parameters);
 }
 
-double sphere(std::span<const float> x) { return HWY_DYNAMIC_DISPATCH(sphere)(x); }
+double sphere(std::span<const float> x) { return TROUPE_DISPATCH(sphere)(x); }
 
-double rastrigin(std::span<const float> x) { return HWY_DYNAMIC_DISPATCH(rastrigin)(x); }
+double rastrigin(std::span<const float> x) { return TROUPE_DISPATCH(rastrigin)(x); }
 
-double rosenbrock(std::span<const float> x) { return HWY_DYNAMIC_DISPATCH(rosenbrock)(x); }
+double rosenbrock(std::span<const float> x) { return TROUPE_DISPATCH(rosenbrock)(x); }
 
 }  // namespace troupe::kernels
 #endif

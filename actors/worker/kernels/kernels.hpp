@@ -1,6 +1,6 @@
 #pragma once
 
-// Vector kernels, compiled for every Highway target and chosen when first called.
+// Vector kernels, compiled for several instruction sets, of which the CPU's best is chosen.
 //
 // All targets must give the same bits. So a kernel uses only operations that IEEE 754 fixes (add,
 // subtract, multiply, divide, square root, round, compare), fuses none of them, and adds in an

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include <sys/stat.h>
 #include "actors/base/hash.hpp"
 #include "actors/base/machine.hpp"
 #include "actors/base/text.hpp"
@@ -40,14 +39,6 @@ pb::Exit::Cause cause_of_failed_staging(const Error& error) {
   return error.fault == Fault::rejected ? pb::Exit::CANNOT_START : pb::Exit::NOT_STARTED;
 }
 
-/// Files that another user wrote there could be neither replaced nor removed by the coordinator.
-bool can_write_in(const Path& run_folder, const NodeAddresses& where) {
-  struct stat status = {};
-  return read_file(where.marker_file, 1024).value_or("") == where.marker &&
-         ::stat(run_folder.c_str(), &status) == 0 && status.st_uid == ::geteuid() &&
-         ::access(run_folder.c_str(), W_OK) == 0;
-}
-
 bool is_loopback(const std::string& host) { return host.empty() || Address{host}.is_loopback(); }
 
 }  // namespace
@@ -61,9 +52,8 @@ AssignmentWork::AssignmentWork(pb::StartAssignment plan, std::shared_ptr<NodeUpk
       where_(std::move(where)),
       registry_(registry),
       employ_(std::move(employ)),
-      place_(directory_.work() / fmt::format("{:016x}-{}", fingerprint(plan_.id().run()),
-                                             JobId::of(plan_.id()).name())),
       notes_(initial_state(plan_), std::move(wake_agent)),
+      folders_(plan_, *upkeep_, notes_, [this](const auto& store) { return until_stored(store); }),
       unfinished_(plan_.processes_size()) {
   for (int process = 0; process < plan_.processes_size(); ++process) {
     logs_.emplace_back(directory_.work(), plan_.job().log_limit());
@@ -117,13 +107,9 @@ void AssignmentWork::abandon() {
   stop(pb::Exit::STOPPED);
 }
 
-Path AssignmentWork::output_folder() const {
-  return (shares_folder_ ? Path(plan_.run_folder()) : place_) / plan_.output();
-}
-
 void AssignmentWork::run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts) {
-  std::call_once(locating_, [this] { shares_folder_ = can_write_in(plan_.run_folder(), where_); });
-  ArtifactCalls saves = shares_folder_ ? artifacts_at(plan_.run_folder()) : artifacts;
+  std::call_once(locating_, [this] { folders_.locate(where_); });
+  ArtifactCalls saves = folders_.shares_run_folder() ? artifacts_at(plan_.run_folder()) : artifacts;
   saves.write = [this, write = saves.write](const pb::WriteFiles& request) {
     return abandoned() ? fail("it was stopped") : write(request);
   };
@@ -158,7 +144,7 @@ void AssignmentWork::run(int process, ProcessSlot& slot, const ArtifactCalls& ar
     }
     note_exit(exit);
     // The other ranks need not wait until its files have been sent.
-    if (!succeeded(exit) && (rank.has_checkpoints() || mirror_ || has_files() || !shares_folder_)) {
+    if (!succeeded(exit) && (rank.has_checkpoints() || mirror_ || folders_.are_private())) {
       notes_.hurry();
     }
   }
@@ -174,36 +160,38 @@ void AssignmentWork::finish(const ArtifactCalls& artifacts, const ArtifactCalls&
   if (mirror_) {
     finish_checkpoints(artifacts, saves);
   }
+  using Ending = AssignmentFolders::Ending;
+  const Ending ending = disk_failed_   ? Ending::disk_failed
+                        : interrupted_ ? Ending::interrupted
+                                       : Ending::succeeded;
   if (const Result<> sent = abandoned() ? Result<>() : without_throwing([&] {
-        return collect(artifacts, saves, log);
+        return folders_.send_back(ending, artifacts, saves, log);
       });
       !sent) {
     exit.set_cause(pb::Exit::OUTPUT_LOST);
     exit.set_detail(fmt::format("{}. The node keeps it in {}, and tries again every minute",
-                                sent.error().message, place_.string()));
+                                sent.error().message, folders_.place().string()));
     notes_.change([&](pb::AssignmentState& state) { *state.add_exits() = exit; });
   }
-  inputs_.clear();
-  upkeep_->forget_copy(plan_);
-  upkeep_->places().unlock(place_);
+  folders_.release();
 }
 
 void AssignmentWork::check_for_node_fault(pb::Exit& exit) {
-  const bool works_here = private_folders_ && (has_files() || !shares_folder_);
+  const bool works_here = folders_.are_filled() && folders_.are_private();
   if (exit.cause() == pb::Exit::NOT_STARTED && !upkeep_->check_health(true).trouble().empty()) {
     exit.set_cause(pb::Exit::NOT_STAGED);
-  } else if (exit.cause() == pb::Exit::ENDED && works_here && !has_record(place_)) {
+  } else if (exit.cause() == pb::Exit::ENDED && works_here && !has_record(folders_.place())) {
     // Even a success is lost then, as its output is.
     exit.set_cause(pb::Exit::NODE_FAULT);
-    exit.set_detail(fmt::format("its folder {} was deleted", place_.string()));
+    exit.set_detail(fmt::format("its folder {} was deleted", folders_.place().string()));
   } else if (exit.cause() == pb::Exit::ENDED && works_here && !succeeded(exit)) {
     // A program may delete the file that filled the disk before it exits.
     const Result<> writable = upkeep_->try_writing();
-    if (!writable || tells_of_full_disk(exit.detail(), place_)) {
+    if (!writable || tells_of_full_disk(exit.detail(), folders_.place())) {
       exit.set_cause(pb::Exit::NODE_FAULT);
       exit.set_node_error(true);
       exit.set_detail(writable || upkeep_->is_full()
-                          ? fmt::format("the disk with {} was full{}{}", place_.string(),
+                          ? fmt::format("the disk with {} was full{}{}", folders_.place().string(),
                                         exit.detail().empty() ? "" : "\n", exit.detail())
                           : writable.error().message);
       disk_failed_ = true;
@@ -226,14 +214,16 @@ void AssignmentWork::note_exit(const pb::Exit& exit) {
 // ---- Before the processes start
 
 Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves) {
-  // An earlier attempt that was given up may still be ending here.
-  upkeep_->places().lock(place_);
+  folders_.take();
   stage_.framework = TRY(framework_of(plan_.job(), registry_));
   const Path named = directory_.launch ? directory_.launch->folder : Path(plan_.folder());
-  stage_.folder = has_files() ? working_folder_in(place_) : named;
+  stage_.folder = folders_.has_files() ? working_folder_in(folders_.place()) : named;
   add_values(plan_.trial(), plan_.absent(), stage_.values, stage_.lists);
-  stage_.values["output_dir"] = output_folder();
-  TRY(as_own_work(without_throwing([&] { return prepare_folders(artifacts, saves); })));
+  stage_.values["output_dir"] = folders_.output();
+  if (stop_.fd() < 0 || abandon_.fd() < 0) {
+    return fail(Fault::lost, "the node has run out of descriptors");
+  }
+  TRY(as_own_work(without_throwing([&] { return folders_.fill(stage_, artifacts, saves); })));
   if (plan_.has_service()) {
     return as_own_work(prepare_service(saves));
   }
@@ -245,7 +235,7 @@ Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCal
   }
   if (!plan_.trial().edits().empty()) {
     TRY(stage_.edits.apply(plan_.trial(), words_of(plan_, plan_.processes(0), stage_, directory_),
-                           stage_.folder, output_folder()));
+                           stage_.folder, folders_.output()));
   }
   if (!plan_.id().check()) {
     TRY(restore(artifacts, saves));
@@ -257,75 +247,13 @@ Result<> AssignmentWork::stage(const ArtifactCalls& artifacts, const ArtifactCal
   return {};
 }
 
-Result<> AssignmentWork::prepare_folders(const ArtifactCalls& artifacts,
-                                         const ArtifactCalls& saves) {
-  if (stop_.fd() < 0 || abandon_.fd() < 0) {
-    return fail("the node has run out of descriptors");
-  }
-  TRY(directory_.restore());
-  TRY(until_stored([&] { return recover(place_, artifacts); }));
-  const pb::AssignmentId& id = plan_.id();
-  if ((id.attempt() > 1 || !plan_.start_from().empty()) && !id.check()) {
-    pb::WriteFiles request;
-    request.set_run(id.run());
-    JobId::of(id).write_to(*request.mutable_begin());
-    request.mutable_begin()->set_attempt(id.attempt());
-    request.mutable_begin()->set_stage(is_stage(plan_));
-    if (plan_.trial().has_origin()) {
-      *request.mutable_begin()->mutable_origin() = plan_.trial().origin();
-    }
-    TRY(until_stored([&] { return artifacts.write(request).map([](const pb::Done&) {}); }));
-  }
-  if (has_files()) {
-    TRY(upkeep_->copy_files(plan_, stage_.folder, artifacts.fetch));
-    if (plan_.job().has_checkpoint_dir() && starts_without_checkpoints(plan_) &&
-        is_within(stage_.folder, named_checkpoint_folder())) {
-      remove_tree(named_checkpoint_folder());
-    }
-  }
-  TRY(make_folders(output_folder()));
-  if (!id.check()) {
-    TRY(check_origin(saves));
-    TRY(shares_folder_ ? fill_shared_output(plan_, saves) : Result<>());
-    private_folders_ = TRY(fill_private_folders(plan_, place_, !shares_folder_, saves));
-  }
-  return prepare_inputs(artifacts);
-}
-
-Result<> AssignmentWork::check_origin(const ArtifactCalls& saves) {
-  if (plan_.start_from().empty() ||
-      !TRY(stored_versions(saves, plan_.id().run(), plan_.start_from())).empty()) {
-    return {};
-  }
-  if (plan_.trial().has_parent() && is_stage(plan_)) {
-    return fail(Fault::rejected,
-                "it is to go on from a copy of trial {}, which left nothing in {{output_dir}}. The "
-                "command must save its state there, and resume from it",
-                plan_.trial().origin().trial());
-  }
-  notes_.warn(
-      !plan_.trial().source().empty()
-          ? "a trial from tune.from has no output here to resume from, so it trains from the start"
-          : "a trial has left nothing in {output_dir} to resume from, so it trains from the start");
-  return {};
-}
-
-Result<> AssignmentWork::prepare_inputs(const ArtifactCalls& artifacts) {
-  for (const auto& [name, folder] : plan_.inputs()) {
-    stage_.values[name] = shares_folder_ ? Path(plan_.run_folder()) / folder
-                                         : *inputs_.emplace_back(TRY(upkeep_->inputs().fetch(
-                                               artifacts, plan_.id().run(), folder)));
-  }
-  return {};
-}
-
 Result<> AssignmentWork::prepare_service(const ArtifactCalls& saves) {
   pb::ProcessSetup& setup = stage_.service = plan_.service();
   *setup.mutable_route() = where_.route;
   *setup.mutable_allocation() = plan_.allocations(0);
   *setup.mutable_environment() = plan_.environment();
   setup.set_folder(stage_.folder);
-  setup.set_output_folder(output_folder());
+  setup.set_output_folder(folders_.output());
   setup.set_address(where_.address);
   if (const pb::RunSpec& spec = setup.run().spec();
       spec.experiment().has_actor() || !spec.plugins().empty()) {
@@ -341,27 +269,22 @@ Result<> AssignmentWork::prepare_service(const ArtifactCalls& saves) {
   return {};
 }
 
-Path AssignmentWork::named_checkpoint_folder() const {
-  // With no slash at the end.
-  return (stage_.folder / fill_in(plan_.job().checkpoint_dir(), stage_.values) / "")
-      .lexically_normal()
-      .parent_path();
-}
-
 Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves) {
-  if (plan_.has_checkpoint() && shares_folder_) {
+  if (plan_.has_checkpoint() && folders_.shares_run_folder()) {
     stage_.checkpoint = TRY(restore_checkpoint(plan_, plan_.run_folder(), Fetch::none, saves));
   } else if (plan_.has_checkpoint()) {
-    stage_.checkpoint = TRY(as_own_work(restore_checkpoint(plan_, place_, Fetch::ours, saves)));
+    stage_.checkpoint =
+        TRY(as_own_work(restore_checkpoint(plan_, folders_.place(), Fetch::ours, saves)));
     stage_.fetch_all_parts = [this, saves] {
-      return restore_checkpoint(plan_, place_, Fetch::all, saves).map([](const Path&) {});
+      return restore_checkpoint(plan_, folders_.place(), Fetch::all, saves).map([](const Path&) {});
     };
   }
   if (!plan_.job().has_checkpoint_dir()) {
     return {};
   }
-  Path& folder = stage_.checkpoint_dir = named_checkpoint_folder();
-  if (plan_.has_trial() && !is_within(place_, folder) && !is_within(output_folder(), folder)) {
+  Path& folder = stage_.checkpoint_dir = folders_.named_checkpoint_folder(stage_);
+  if (plan_.has_trial() && !is_within(folders_.place(), folder) &&
+      !is_within(folders_.output(), folder)) {
     TRY(make_folders(folder));
     stage_.shared_checkpoint_dir = std::exchange(folder, own_checkpoint_folder(plan_, folder));
     TRY(make_folders(folder));
@@ -372,7 +295,7 @@ Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactC
   }
   // Nothing beside the output folder is sent back.
   const Path aside =
-      folder == output_folder() ? folder / aside_name : Path(folder.string() + aside_name);
+      folder == folders_.output() ? folder / aside_name : Path(folder.string() + aside_name);
   pb::Delivery own;
   JobId::of(plan_.id()).write_to(own);
   own.set_attempt(plan_.id().attempt());
@@ -381,7 +304,9 @@ Result<> AssignmentWork::restore(const ArtifactCalls& artifacts, const ArtifactC
   auto mirror = std::make_unique<CheckpointMirror>(
       plan_, CheckpointFolder(folder, aside, notes_),
       CheckpointMirror::Setup{
-          saves, artifacts, shares_folder_ ? saves.folder / scratch_path(own) : place_ / "saves",
+          saves, artifacts,
+          folders_.shares_run_folder() ? saves.folder / scratch_path(own)
+                                       : folders_.place() / "saves",
           directory_.last_saves() /
               fmt::format("{:016x}-{}", fingerprint(plan_.run_folder()), JobId::of(own).name())},
       notes_);
@@ -469,8 +394,8 @@ void AssignmentWork::finish_checkpoints(const ArtifactCalls& artifacts,
     if (const std::optional<OutgoingPart> part = mirror_->finish(gives_up)) {
       TRY(until_stored([&] { return deliver(*part, saves, artifacts); }));
     }
-    if (interrupted_ && plan_.nodes() == 1 && !shares_folder_ &&
-        is_within(working_folder_in(place_), stage_.checkpoint_dir) && !abandoned()) {
+    if (interrupted_ && plan_.nodes() == 1 && !folders_.shares_run_folder() &&
+        is_within(working_folder_in(folders_.place()), stage_.checkpoint_dir) && !abandoned()) {
       mirror_->delete_what_is_stored();
     }
     // Once it has been cut off, the folder may belong to the next attempt.
@@ -486,40 +411,6 @@ void AssignmentWork::finish_checkpoints(const ArtifactCalls& artifacts,
   if (!stage_.shared_checkpoint_dir.empty()) {
     ::rmdir(stage_.checkpoint_dir.c_str());
   }
-}
-
-Result<> AssignmentWork::collect(const ArtifactCalls& artifacts, const ArtifactCalls& saves,
-                                 Spool& log) {
-  const bool deleted = (has_files() || !shares_folder_) && !has_record(place_);
-  if (private_folders_ && !deleted) {
-    std::vector<std::string> left_out;
-    OutgoingPart part = TRY(changes_in(place_, *private_folders_, left_out));
-    part.changes.set_succeeded(!interrupted_);
-    if (disk_failed_) {
-      // Any of its files may have been cut short, so the next attempt must not go on from them.
-      part.changes.set_target(recovered_path(part.delivery));
-      part.changes.clear_replaced();
-    }
-    for (const std::string& name : left_out) {
-      log.add(
-          fmt::format("[troupe: {} is not sent back; it leads out of its folder, or is no file]\n",
-                      quote(name)));
-      log.finish();
-    }
-    // The other nodes' parts wait for this one, even if it is empty.
-    if (plan_.nodes() > 1 || !part.changes.written().empty() || !part.changes.replaced().empty()) {
-      TRY(until_stored([&] { return deliver(part, saves, artifacts); }));
-    }
-  } else if (has_record(place_)) {
-    // It holds an earlier attempt's output, which could not be delivered.
-    return {};
-  }
-  if (shares_folder_ && plan_.id().parts() == 1) {
-    // A large sweep should not leave a great many empty folders.
-    ::rmdir(output_folder().c_str());
-  }
-  clear_place(place_);
-  return {};
 }
 
 }  // namespace troupe

@@ -6,9 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "actors/node/assignment_folders.hpp"
 #include "actors/node/checkpoints/checkpoint_mirror.hpp"
-#include "actors/node/node_upkeep.hpp"
-#include "actors/node/private_folders.hpp"
 #include "actors/node/process_launcher.hpp"
 #include "actors/node/rank.hpp"
 
@@ -45,14 +44,8 @@ private:
   /// Notes the process's exit, and perhaps another for the output.
   void run(int process, ProcessSlot& slot, const ArtifactCalls& artifacts);
   Result<> stage(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
-  Result<> prepare_folders(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
-  Result<> prepare_inputs(const ArtifactCalls& artifacts);
-  /// Finds out whether the trial's earlier stage has left anything to go on from.
-  Result<> check_origin(const ArtifactCalls& saves);
   Result<> prepare_service(const ArtifactCalls& saves);
   Result<> restore(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
-  /// Where the command will look for its checkpoints.
-  [[nodiscard]] Path named_checkpoint_folder() const;
   void redirect_metric_files();
   /// Waits until the other nodes are ready too.
   Result<> take_endpoint();
@@ -62,31 +55,21 @@ private:
   void finish(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log,
               pb::Exit exit);
   void finish_checkpoints(const ArtifactCalls& artifacts, const ArtifactCalls& saves);
-  Result<> collect(const ArtifactCalls& artifacts, const ArtifactCalls& saves, Spool& log);
   /// Tries again while the coordinator cannot store things, until the assignment is told not to
   /// wait.
   Result<> until_stored(const std::function<Result<>()>& store);
-  [[nodiscard]] bool has_files() const { return !plan_.files().chunks().empty(); }
-  [[nodiscard]] Path output_folder() const;
 
   pb::StartAssignment plan_;
   std::shared_ptr<NodeUpkeep> upkeep_;
   const NodeDirectory& directory_;
   NodeAddresses where_;
-  /// Whether the run's folder can be written from here. The first process to start finds out.
-  std::once_flag locating_;
-  bool shares_folder_ = false;
   const Registry& registry_;
   Employ employ_;
-  /// The same for every attempt, so that paths that a job has saved stay good.
-  Path place_;
-  /// Once the folders have been filled.
-  std::optional<pb::PrivateFolders> private_folders_;
-  /// Holds the node's copies of the inputs.
-  std::vector<std::shared_ptr<const Path>> inputs_;
   std::deque<Spool> logs_;
   std::deque<Spool> reports_;
   AssignmentNotes notes_;
+  std::once_flag locating_;
+  AssignmentFolders folders_;
   Cancellation stop_;
   Cancellation abandon_;
   std::atomic<pb::Exit::Cause> stop_cause_ = pb::Exit::STOPPED;

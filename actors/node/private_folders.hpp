@@ -31,8 +31,8 @@ inline bool is_stage(const pb::StartAssignment& plan) {
 /// unless another attempt or another node has.
 Result<> fill_shared_output(const pb::StartAssignment& plan, const ArtifactCalls& run_folder);
 
-/// Adds what earlier attempts left to the unpacked `files` and to the output folder, and writes the
-/// record.
+/// Adds what the stored output holds to the unpacked `files` and to the output folder, and writes
+/// the record.
 Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan, const Path& place,
                                                 bool own_output, const ArtifactCalls& artifacts);
 

@@ -86,8 +86,7 @@ Result<pb::Done> serve(const Path& store, const pb::WriteFiles& request) {
         TRY(link_input(folder, input));
       }
       if (request.has_begin()) {
-        TRY(close_earlier_attempts(folder, request.begin()));
-        return request.begin().stage() ? begin_stage(folder, request.begin()) : Result<>();
+        return begin_attempt(folder, request.begin());
       }
       return request.has_deliver() ? take_delivery(folder, request.deliver()) : Result<>();
     }));

@@ -23,23 +23,71 @@ def stranger(namespaces, lab, coordinator):
 
 
 @pytest.mark.parametrize("far", [False, True])
-def test_what_a_job_writes_beside_itself_comes_back_and_is_there_after_a_restart(
+def test_what_a_job_writes_beside_itself_comes_back_and_a_restart_begins_without_it(
     lab, coordinator, request, far
 ):
     request.getfixturevalue("stranger")("a") if far else coordinator.add_worker("a")
     lab.write("notes", "sent")
     lab.write("unchanged", "sent")
-    line = """
-        [ -e out/model ] && { echo 2 >> out/model; rm old; exit; }
-        mkdir out __pycache__; echo 1 > out/model; echo 1 > old; echo 1 > __pycache__/x
-        printf mine > notes; python3 -m venv --without-pip .venv; exit 1"""
-    coordinator.submit("test", line, {"files": ["notes", "unchanged"]}, max_restarts=1)
-    output = coordinator.ask("wait", "test")["job"]["output_dir"]
-    assert files_in(output) == {
-        "working-folder/out/model": "1\n2\n",
-        "working-folder/notes": "mine",
+    line = """set -e
+        mkdir out __pycache__; echo $TROUPE_ATTEMPT >> out/model; echo 1 > __pycache__/x
+        printf ' and mine' >> notes; echo $TROUPE_ATTEMPT >> {output_dir}/attempts
+        [ $TROUPE_ATTEMPT = 3 ] && exit
+        echo $TROUPE_ATTEMPT > old; python3 -m venv --without-pip .venv; exit 1"""
+    lab.job(line, {"files": ["notes", "unchanged"]}, max_restarts=2)
+    running = lab.start_run(*coordinator.flags)
+    run = Path(running.finish()["record"]["folder"])
+    assert files_in(run / "output") == {
+        "attempts": "1\n2\n3\n",
+        "working-folder/out/model": "3\n",
+        "working-folder/notes": "sent and mine",
     }
+    for attempt in (1, 2):
+        assert files_in(run / f"recovered/0/before-attempt-{attempt + 1}") == {
+            "out/model": f"{attempt}\n",
+            "old": f"{attempt}\n",
+            "notes": "sent and mine",
+        }
+    assert f"the earlier changes are in {run}/recovered/0/before-attempt-2" in running.stderr
     assert lab.lines("notes") == ["sent"]
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_a_restart_finds_its_checkpoints_in_an_otherwise_clean_copy(lab, coordinator, request, far):
+    request.getfixturevalue("stranger")("a") if far else coordinator.add_worker("a")
+    lab.write("notes", "")
+    line = """set -e
+        mkdir -p out/saves; mkdir out/scratch; echo $TROUPE_ATTEMPT > out/scratch/x
+        echo $TROUPE_ATTEMPT >> out/saves/train.log; [ $TROUPE_ATTEMPT = 2 ]"""
+    lab.job(line, {"files": ["notes"]}, max_restarts=1, checkpoint_dir="./out/saves/")
+    run = Path(lab.run(*coordinator.flags)["record"]["folder"])
+    assert files_in(run / "output/working-folder/out") == {
+        "saves/train.log": "1\n2\n",
+        "scratch/x": "2\n",
+    }
+    assert files_in(run / "recovered") == {"0/before-attempt-2/out/scratch/x": "1\n"}
+
+
+def test_each_trial_of_a_sweep_restarts_in_a_clean_copy(lab):
+    lab.write("notes", "")
+    line = "mkdir made && echo {x} $TROUPE_ATTEMPT > made/by && [ $TROUPE_ATTEMPT = 2 ]"
+    lab.job(line, {"files": ["notes"], "tune": {"space": {"x": [7, 8]}}}, max_restarts=1)
+    run = Path(lab.run()["record"]["folder"])
+    assert sorted(files_in(run / "output").values()) == ["7 2\n", "8 2\n"]
+    assert sorted(files_in(run / "recovered").values()) == ["7 1\n", "8 1\n"]
+
+
+def test_all_nodes_of_a_job_restart_in_clean_copies(lab, coordinator, stranger):
+    stranger("a")
+    stranger("b")
+    lab.write("notes", "")
+    line = f"""mkdir made && echo $TROUPE_ATTEMPT > made/$RANK && echo >> {lab.folder}/up
+        until [ $(wc -l < {lab.folder}/up) -ge $((2 * TROUPE_ATTEMPT)) ]; do sleep 0.01; done
+        [ $TROUPE_ATTEMPT = 2 ]"""
+    lab.job(line, {"files": ["notes"]}, nodes=2, max_restarts=1)
+    run = Path(lab.run(*coordinator.flags)["record"]["folder"])
+    assert files_in(run / "output/working-folder/made") == {"0": "2\n", "1": "2\n"}
+    assert list(files_in(run / "recovered").values()) == ["1\n", "1\n"]
 
 
 def test_checkpoints_come_back_with_the_output_only_at_the_end(lab, coordinator, stranger):

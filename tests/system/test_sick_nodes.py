@@ -427,9 +427,7 @@ def test_read_only_folders_that_a_job_leaves_are_deleted(open_lab):
     coordinator = Coordinator(open_lab)
     apart(coordinator, "a", "node", prefix=AS_NOBODY)
     open_lab.write("data", "x")
-    script = """
-        [ $TROUPE_ATTEMPT = 2 ] && exec grep first more/ro/x
-        mkdir -p more/ro; echo first > more/ro/x; chmod a-w more/ro more; exit 1"""
+    script = "mkdir ro ro/in && echo x > ro/in/x && chmod a-w ro/in ro && [ $TROUPE_ATTEMPT = 2 ]"
     open_lab.job(script, {"files": ["data"]}, max_restarts=1)
     for _ in range(2):
         assert open_lab.run(*coordinator.flags, "--fresh")["job"]["restarts"] == 1

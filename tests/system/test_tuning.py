@@ -146,11 +146,12 @@ def test_flags_conditions_and_a_csv_that_keeps_text(lab):
 def test_budgets_in_time(lab):
     tune = {"space": UNIT, "time": "1s", "trial_time": "300ms", "parallel": 1}
     search(lab, "echo loss: {x}; sleep 100", tune)
-    statuses = column(lab.run(), "status")
+    first, *later = column(lab.run(), "status")
+    assert first == "succeeded"
     # The search's time may end before its last trial has printed anything.
-    assert statuses[:-1] == ["succeeded"] * (len(statuses) - 1)
-    assert statuses[-1] in ("succeeded", "cancelled")
-    assert 1 <= len(statuses) <= 4
+    assert later[:-1] == ["succeeded"] * len(later[:-1])
+    assert later[-1:] in ([], ["succeeded"], ["cancelled"])
+    assert len(later) <= 3
 
 
 def test_a_terminal_gets_a_live_table(lab):

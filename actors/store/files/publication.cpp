@@ -20,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t largest_list = std::size_t{1} << 30;
+constexpr const char* staged_mark = "staged-";
 
 struct Part {
   Path folder;
@@ -250,6 +251,34 @@ Result<> check_whole(const Path& part) {
   return {};
 }
 
+// ---- The start of an attempt
+
+Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin) {
+  const Path folder = root / incoming_folder(JobId::of(begin));
+  const std::uint64_t latest = latest_attempt(folder);
+  if (latest >= begin.attempt()) {
+    return {};
+  }
+  if (path_exists(next_mirror(root, JobId::of(begin)))) {
+    TRY(swap_in(root, JobId::of(begin), true, folder / "attempt-0.trash"));
+  }
+  for (const std::string& name : matching_files(folder, "attempt-*")) {
+    if (number_in(name) >= begin.attempt()) {
+      continue;
+    }
+    if (contains(name, '.')) {
+      discard(folder / name);
+      continue;
+    }
+    TRY(settle_output(root, folder / name));
+    // A part that is not complete stays, as its node may still be sending it.
+    for (const std::string& done : matching_files(folder / name, "node-*/complete")) {
+      discard((folder / name / done).parent_path());
+    }
+  }
+  return move_mark(folder, "begun-", latest, begin.attempt());
+}
+
 /// A link such as last.ckpt must still lead to its file once the folder has been moved.
 void make_links_relative(const Path& folder) {
   for (const Path& link : paths_below(folder)) {
@@ -260,6 +289,48 @@ void make_links_relative(const Path& folder) {
       fs::create_symlink(target.lexically_relative(link.parent_path()), link);
     }
   }
+}
+
+Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin) {
+  // Whichever begins first, a trial or a copy of it, finds its output still as it was left.
+  const JobId source{.trial = begin.origin().trial()};
+  const Path kept = root / origin_path(begin.origin());
+  if (const Path output = root / "output" / source.name();
+      begin.has_origin() && !path_exists(kept) && path_exists(output) &&
+      latest_attempt(root / incoming_folder(source), staged_mark) <= begin.origin().attempt()) {
+    make_links_relative(output);
+    TRY(make_folders(kept.parent_path()));
+    TRY(rename_file(output, kept));
+    TRY(sync_folder(kept.parent_path()));
+  }
+  remove_tree(root / "output" / JobId::of(begin).name());
+  return {};
+}
+
+/// Moves `from` to `to`, leaving `kept` where it is. After a crash, a second call moves the rest.
+Result<> move_all_but(const Path& kept, const Path& from, const Path& to) {
+  if (from == kept || !fs::exists(fs::symlink_status(from))) {
+    return {};
+  }
+  if (!is_within(from, kept) || !fs::is_directory(fs::symlink_status(from))) {
+    TRY(make_folders(to.parent_path()));
+    TRY(rename_file(from, free_name(to)));
+    return sync_folder(to.parent_path());
+  }
+  for (const Path& path : std::vector<Path>(fs::directory_iterator(from), {})) {
+    TRY(move_all_but(kept, path, to / path.filename()));
+  }
+  ::rmdir(from.c_str());
+  return {};
+}
+
+Result<> set_earlier_changes_aside(const Path& root, const pb::BeginAttempt& begin) {
+  if (!is_plain_path(begin.working_folder()) || !is_reachable(root, begin.working_folder())) {
+    return fail(Fault::rejected, "{} is outside the run's folder", quote(begin.working_folder()));
+  }
+  const Path folder = root / begin.working_folder();
+  return move_all_but(begin.checkpoint_folder().empty() ? root : folder / begin.checkpoint_folder(),
+                      folder, root / earlier_changes_path(begin));
 }
 
 bool has_stood_still(const Path& path, Duration age) {
@@ -282,6 +353,11 @@ std::string incoming_path(const pb::Delivery& delivery) {
 std::string recovered_path(const pb::Delivery& delivery) {
   return fmt::format("{}/{}/attempt-{}-node-{}", recovered_folder, JobId::of(delivery).name(),
                      delivery.attempt(), delivery.node_rank());
+}
+
+std::string earlier_changes_path(const pb::BeginAttempt& begin) {
+  return fmt::format("{}/{}/before-attempt-{}", recovered_folder, JobId::of(begin).name(),
+                     begin.attempt());
 }
 
 std::string scratch_path(const pb::Delivery& delivery) {
@@ -316,53 +392,16 @@ Result<> take_delivery(const Path& root, const pb::Delivery& delivery) {
   return {};
 }
 
-Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin) {
-  const Path folder = root / incoming_folder(JobId::of(begin));
-  const std::uint64_t latest = latest_attempt(folder);
-  if (latest >= begin.attempt()) {
-    return {};
-  }
-  if (path_exists(next_mirror(root, JobId::of(begin)))) {
-    TRY(swap_in(root, JobId::of(begin), true, folder / "attempt-0.trash"));
-  }
-  for (const std::string& name : matching_files(folder, "attempt-*")) {
-    if (number_in(name) >= begin.attempt()) {
-      continue;
-    }
-    if (contains(name, '.')) {
-      discard(folder / name);
-      continue;
-    }
-    TRY(settle_output(root, folder / name));
-    // A part that is not complete stays, as its node may still be sending it.
-    for (const std::string& done : matching_files(folder / name, "node-*/complete")) {
-      discard((folder / name / done).parent_path());
-    }
-  }
-  return move_mark(folder, "begun-", latest, begin.attempt());
-}
-
-Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin) {
+Result<> begin_attempt(const Path& root, const pb::BeginAttempt& begin) {
+  TRY(close_earlier_attempts(root, begin));
   // An attempt may be closed as begun before it is staged, so this has marks of its own.
-  const std::string mark = "staged-";
-  const JobId job = JobId::of(begin);
-  const std::uint64_t latest = latest_attempt(root / incoming_folder(job), mark);
-  if (latest >= begin.attempt()) {
+  const Path marks = root / incoming_folder(JobId::of(begin));
+  const std::uint64_t latest = latest_attempt(marks, staged_mark);
+  if (latest >= begin.attempt() || (!begin.stage() && begin.working_folder().empty())) {
     return {};
   }
-  // Whichever begins first, a trial or a copy of it, finds its output still as it was left.
-  const JobId source{.trial = begin.origin().trial()};
-  const Path kept = root / origin_path(begin.origin());
-  if (const Path output = root / "output" / source.name();
-      begin.has_origin() && !path_exists(kept) && path_exists(output) &&
-      latest_attempt(root / incoming_folder(source), mark) <= begin.origin().attempt()) {
-    make_links_relative(output);
-    TRY(make_folders(kept.parent_path()));
-    TRY(rename_file(output, kept));
-    TRY(sync_folder(kept.parent_path()));
-  }
-  remove_tree(root / "output" / job.name());
-  return move_mark(root / incoming_folder(job), mark, latest, begin.attempt());
+  TRY(begin.stage() ? begin_stage(root, begin) : set_earlier_changes_aside(root, begin));
+  return move_mark(marks, staged_mark, latest, begin.attempt());
 }
 
 Result<> link_input(const Path& root, const pb::PinnedInput& input) {

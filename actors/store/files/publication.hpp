@@ -24,12 +24,12 @@ std::string previous_mirror_path(JobId job);
 inline constexpr const char* recovered_folder = "recovered";
 /// The place in there for one node's output of one attempt.
 std::string recovered_path(const pb::Delivery& delivery);
+/// The place in there for what earlier attempts changed in their copy of `files`.
+std::string earlier_changes_path(const pb::BeginAttempt& begin);
 
 /// `root` is the run's folder. Only one of these calls may run on it at a time.
 Result<> take_delivery(const Path& root, const pb::Delivery& delivery);
-Result<> close_earlier_attempts(const Path& root, const pb::BeginAttempt& begin);
-/// What `BeginAttempt.stage` asks for.
-Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin);
+Result<> begin_attempt(const Path& root, const pb::BeginAttempt& begin);
 /// Gives the run links of its own to the input's files, unless it has them.
 Result<> link_input(const Path& root, const pb::PinnedInput& input);
 /// Deletes the partial files, and what waits under `incoming/`, where nothing has been written for

@@ -33,6 +33,16 @@ Path default_node_folder(const std::string& name) {
   return Path(".troupe-nodes") / leaf;
 }
 
+Path default_worker_folder(const std::string& kind, const std::string& name) {
+  const Path own = default_node_folder(name);
+  // Making a link is atomic even on NFS. It says for good whose the common folder is.
+  const Path claim = own.parent_path() / (kind + ".belongs-to");
+  std::error_code taken;
+  std::filesystem::create_symlink(own.filename(), claim, taken);
+  return std::filesystem::read_symlink(claim, taken) == own.filename() ? own.parent_path() / kind
+                                                                       : own;
+}
+
 pb::NodeInfo bare_node() {
   pb::NodeInfo info;
   info.set_name(host_name());

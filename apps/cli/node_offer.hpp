@@ -28,6 +28,9 @@ struct WorkerOptions {
 };
 
 Path default_node_folder(const std::string& name);
+/// The same for a worker. The first of its `kind` to use this home gets a path that is the same on
+/// every machine, so that a job which moves finds the paths in its checkpoints still good.
+Path default_worker_folder(const std::string& kind, const std::string& name);
 
 /// This machine, without its devices.
 pb::NodeInfo bare_node();

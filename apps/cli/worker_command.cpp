@@ -1,4 +1,5 @@
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -139,19 +140,21 @@ Result<int> run_worker(Process& process, const EndpointOptions& endpoint,
   }
   if (options.tethered || options.foreground) {
     // Its successor there proves it dead, so that its jobs need not wait for their lease.
-    folder = default_node_folder("tethered");
+    folder = default_worker_folder("tethered", "tethered");
   } else if (!options.node_group.empty()) {
     // The machine is only borrowed, so nothing stays on it.
-    std::string pattern = environment_variable("TMPDIR").value_or("/tmp") + "/troupe-XXXXXX";
-    if (::mkdtemp(pattern.data()) == nullptr) {
-      return system_failure("cannot create " + pattern);
+    // Where it can, it takes the same path as on the other machines.
+    std::string made =
+        fmt::format("{}/troupe-{}", environment_variable("TMPDIR").value_or("/tmp"), ::getuid());
+    if (::mkdir(made.c_str(), 0700) != 0 && ::mkdtemp(made.append("-XXXXXX").data()) == nullptr) {
+      return system_failure("cannot create " + made);
     }
-    process.remove_at_exit(folder = pattern);
+    process.remove_at_exit(folder = made);
   }
   CoordinatorClient& client = *TRY(process.start());
-  WorkerNode& node =
-      *TRY(process.become_node(info, folder.empty() ? default_node_folder(info.name()) : folder,
-                               static_cast<std::uint64_t>(cache_size)));
+  WorkerNode& node = *TRY(process.become_node(
+      info, folder.empty() ? default_worker_folder("worker", info.name()) : folder,
+      static_cast<std::uint64_t>(cache_size)));
   node.set_address(options.address);
   return WorkerCommand(process, client, node, endpoint, options, info).run(patience);
 }

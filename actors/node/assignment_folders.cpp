@@ -102,12 +102,15 @@ Result<> AssignmentFolders::begin_attempt(const Stage& stage, const ArtifactCall
     }
   }
   TRY(until_stored_([&] { return artifacts.write(request).map([](const pb::Done&) {}); }));
-  if (const std::string aside = earlier_changes_path(begin);
-      starts_clean && !TRY(stored_versions(saves, request.run(), aside)).empty()) {
+  if (starts_clean &&
+      !TRY(stored_versions(saves, request.run(), earlier_changes_path(begin))).empty()) {
     notes_.warn(
-        "a restart begins in a clean copy of `files`. To resume from a file, save it in "
-        "checkpoint_dir or {output_dir}",
-        fmt::format("the earlier changes are in {}", (Path(plan_.run_folder()) / aside).string()));
+        fmt::format("each restart begins in a clean copy of `files`, and what was written there "
+                    "before moves to {}{}",
+                    (Path(plan_.run_folder()) / recovered_folder).string(),
+                    plan_.job().has_checkpoint_dir()
+                        ? ", apart from checkpoint_dir"
+                        : ". To resume from a file, save it in checkpoint_dir or {output_dir}"));
   }
   return {};
 }

@@ -9,6 +9,7 @@
 
 #include "actors/base/machine.hpp"
 #include "actors/experiment/sweep.hpp"
+#include "actors/store/files/folder.hpp"
 #include "actors/store/files/publication.hpp"
 
 namespace troupe {
@@ -82,6 +83,10 @@ Result<pb::PrivateFolders> fill_private_folders(const pb::StartAssignment& plan,
       std::erase_if(wanted, [&](const auto& entry) {
         return skip_working_folder && *Path(entry.first).begin() == working_folder_name;
       });
+      for (const auto& [path, entry] : wanted) {
+        // The job may have put a link in place of a folder of `files`.
+        is_link(entry) ? remove_tree(local / path) : void();
+      }
       return download_files(artifacts, id.run(), stored, wanted, local);
     });
   };

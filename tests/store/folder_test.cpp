@@ -33,6 +33,41 @@ TEST_CASE("no path or link leads a read or a write out of its folder") {
   CHECK(must(read_file(outer.path() / "other", 10)) == "kept");
 }
 
+TEST_CASE("a link is copied as a link if it stays inside the listed folder, and only then") {
+  const TemporaryFolder outer;
+  const Path root = outer.path() / "root";
+  must(make_folders(root / "top/in"));
+  must(write_file(root / "beside", {"x"}));
+  const std::map<std::string, Path> links{
+      {"plain", "in"},         {"in/up", ".."},           {"whole", root / "top/in"},
+      {"detour", "../top/in"}, {"dangling", "in/none"},   {"followed", "../beside"},
+      {"through", "in/up/.."}, {"outside", outer.path()}, {"circle", "circle"}};
+  for (const auto& [name, target] : links) {
+    std::filesystem::create_symlink(target, root / "top" / name);
+  }
+  std::map<std::string, std::string> listed;
+  const pb::FileList page = must(list_page(root, "top", ""));
+  for (const pb::FileEntry& entry : page.entries()) {
+    if (is_link(entry)) {
+      listed[entry.path()] = entry.link();
+      must(write_link(outer.path(), entry));
+      CHECK(std::filesystem::read_symlink(outer.path() / entry.path()) == entry.link());
+    }
+  }
+  CHECK(listed == std::map<std::string, std::string>{{"top/plain", "in"},
+                                                     {"top/in/up", ".."},
+                                                     {"top/whole", "in"},
+                                                     {"top/detour", "in"},
+                                                     {"top/dangling", "in/none"}});
+
+  pb::FileEntry link;
+  link.set_path("top/new");
+  for (const char* target : {"../..", "/etc", "in/up/../.."}) {
+    link.set_link(target);
+    CHECK_MESSAGE(!write_link(root, link), target);
+  }
+}
+
 TEST_CASE("a file is replaced only once it is whole, and a repeated piece does no harm") {
   const TemporaryFolder folder;
   must(write_piece(folder.path(), piece("a/file", 0, "old!")));

@@ -1,6 +1,8 @@
 """What a job writes on a node comes back: all of it, and as a whole."""
 
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -48,7 +50,7 @@ def test_what_a_job_writes_beside_itself_comes_back_and_a_restart_begins_without
             "old": f"{attempt}\n",
             "notes": "sent and mine",
         }
-    assert f"the earlier changes are in {run}/recovered/0/before-attempt-2" in running.stderr
+    assert f"before moves to {run}/recovered. To resume" in running.stderr
     assert lab.lines("notes") == ["sent"]
 
 
@@ -88,6 +90,60 @@ def test_all_nodes_of_a_job_restart_in_clean_copies(lab, coordinator, stranger):
     run = Path(lab.run(*coordinator.flags)["record"]["folder"])
     assert files_in(run / "output/working-folder/made") == {"0": "2\n", "1": "2\n"}
     assert list(files_in(run / "recovered").values()) == ["1\n", "1\n"]
+
+
+@pytest.mark.parametrize("far", [False, True])
+@pytest.mark.parametrize(
+    ("folder", "watched"),
+    [("saves", True), ("{output_dir}/saves", True), ("{output_dir}/saves", False)],
+)
+def test_links_stay_links_through_restarts(lab, coordinator, request, far, folder, watched):
+    request.getfixturevalue("stranger")("a") if far else coordinator.add_worker("a")
+    lab.write("notes", "")
+    # If `latest` had become a folder, ln would put the new link inside it without a word.
+    line = f"""set -e; mkdir -p {folder}; cd {folder}
+        step=$(($(cat latest/step || echo 0) + 1)); mkdir s$step; echo $step > s$step/step
+        ln -sfn s$step latest; ln -sf $PWD/s$step/step last; ln -sf latest/step chained
+        [ $TROUPE_ATTEMPT = 3 ]"""
+    lab.job(
+        line,
+        {"files": ["notes"]},
+        max_restarts=2,
+        **({"checkpoint_dir": folder} if watched else {}),
+    )
+    (saves,) = Path(lab.run(*coordinator.flags)["job"]["output_dir"]).glob("**/saves")
+    assert sorted(os.listdir(saves)) == ["chained", "last", "latest", "s1", "s2", "s3"]
+    assert (os.readlink(saves / "latest"), os.readlink(saves / "chained")) == ("s3", "latest/step")
+    assert (saves / "last").is_symlink()
+    assert (saves / "last").read_text() == "3\n"
+
+
+def test_a_job_that_moves_finds_its_links_and_its_path_as_they_were(namespaces, lab, coordinator):
+    (lab.folder / ".cache").mkdir(exist_ok=True)
+    first = coordinator.add_worker("a", prefix=hiding(".cache"))
+    lab.write("notes", "")
+    line = f"""echo $PWD $(readlink saves/latest) $(cat saves/latest/step) >> {lab.folder}/found
+        [ $TROUPE_ATTEMPT = 2 ] && exit
+        mkdir -p saves/s1; echo 1 > saves/s1/step; ln -s s1 saves/latest; sleep 100"""
+    coordinator.submit("test", line, {"files": ["notes"]}, checkpoint_dir="saves")
+    wait_until(lambda: list(lab.folder.glob("head/**/checkpoints/0/files/latest/step")), "the copy")
+    coordinator.add_worker("b", prefix=hiding(".cache"))
+    first.send(signal.SIGTERM)
+    coordinator.ask("wait", "test")
+    before, after = lab.lines("found")
+    assert after == f"{before} s1 1"
+
+
+def test_workers_that_share_a_home_keep_their_own_folders(lab, coordinator):
+    def folders_of(*names):
+        workers = {name: coordinator.add_worker(name) for name in names}
+        owners = lab.folder.glob(".cache/troupe/nodes/*/owner")
+        by_pid = {int(file.read_text()): file.parent.name for file in owners}
+        for worker in workers.values():
+            worker.kill()
+        return {name: by_pid[worker.popen.pid] for name, worker in workers.items()}
+
+    assert folders_of("a", "b") == folders_of("b", "a")
 
 
 def test_checkpoints_come_back_with_the_output_only_at_the_end(lab, coordinator, stranger):

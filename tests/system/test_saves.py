@@ -119,6 +119,20 @@ crash()
     assert lab.lines(f"out.set-aside/{folder.format(2)}model") == ["2"]
 
 
+def test_a_link_to_a_save_that_was_cut_short_goes_back_to_the_one_before(lab):
+    source = """
+write("step-1/model", "1")
+os.symlink("step-1", "out/latest")
+await_copy("latest/model", "1")
+os.mkdir("out/step-2")
+file = open("out/step-2/model", "w")
+os.symlink("step-2", "out/next"), os.rename("out/next", "out/latest")
+crash()
+"""
+    assert restart_after(lab, source) == {"latest/model": "1", "step-1/model": "1"}
+    assert os.readlink(lab.folder / "out/latest") == "step-1"
+
+
 @pytest.mark.parametrize("extra", ["epoch=1.ckpt", "samples.png", "eval_results.json"])
 def test_a_file_that_only_one_save_had_holds_back_no_other(lab, extra):
     source = f"""

@@ -88,14 +88,7 @@ Result<> CheckpointFolder::restore(const pb::StartAssignment& plan, const FileVe
 }
 
 Result<> CheckpointFolder::set_aside(const pb::FileEntry& file) {
-  // A link such as `latest` is moved itself, and what it points to is judged by its own name.
-  Path moved;
-  for (const Path& name : Path(file.path())) {
-    moved /= name;
-    if (std::filesystem::is_symlink(path_ / moved)) {
-      break;
-    }
-  }
+  const Path moved = file.path();
   // The place inside serves where the folder is a mount, or where its parent cannot be written.
   for (const Path& aside : {aside_, path_ / aside_name}) {
     // Another node that shares the folder may have been quicker.

@@ -14,6 +14,7 @@
 #include "actors/experiment/run_record.hpp"
 #include "actors/net/sockets.hpp"
 #include "actors/process/process_tree.hpp"
+#include "actors/store/files/folder.hpp"
 
 namespace troupe {
 namespace {
@@ -162,7 +163,7 @@ Result<SaveTracker::Look> CheckpointWatcher::look() {
   for (const auto& [path, version] : seen.files) {
     const bool same = has_version(last_look_.files, path, version);
     written |= !same;
-    if (!leases_work_ || (same && !last_look_.open.contains(path))) {
+    if (!leases_work_ || is_link(version) || (same && !last_look_.open.contains(path))) {
       continue;
     }
     const auto file = open_file(folder_.path() / path, O_RDONLY | O_NONBLOCK);
@@ -224,7 +225,7 @@ Result<> CheckpointWatcher::hold(SaveTracker::Save state) {
     return file;
   };
   for (auto& [path, version] : state.files) {
-    if (setup_.scratch.empty() || has_version(setup_.stored, path, version)) {
+    if (setup_.scratch.empty() || is_link(version) || has_version(setup_.stored, path, version)) {
       continue;
     }
     if (before && has_version(before->state.files, path, version)) {

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <cmath>
 
+#include "actors/store/files/folder.hpp"
+
 namespace troupe {
 namespace {
 
@@ -372,7 +374,15 @@ std::optional<SaveTracker::Save> SaveTracker::conclude(const Look& look) const {
       files.size() < look.files.size() &&
       std::ranges::any_of(
           quiet_, [&](const auto& entry) { return !look.files.contains(entry.first); });
-  if (lost_old_files ||
+  // A new link such as `latest` may point to what has been left out.
+  const bool lost_a_target =
+      files.size() < look.files.size() &&
+      std::ranges::any_of(
+          files,
+          [&](const auto& entry) {
+            return is_link(entry.second) && !has_version(quiet_, entry.first, entry.second);
+          });
+  if (lost_old_files || lost_a_target ||
       (!same_but_for_logs(files, quiet_) && last.seems_unfinished(progress, files, look.at))) {
     return std::nullopt;
   }

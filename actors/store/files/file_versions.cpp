@@ -12,7 +12,7 @@
 namespace troupe {
 
 bool same_version(const pb::FileEntry& one, const pb::FileEntry& other) {
-  return one.folder() == other.folder() &&
+  return one.folder() == other.folder() && one.link() == other.link() &&
          (one.folder() || (one.size() == other.size() && one.modified() == other.modified()));
 }
 
@@ -53,7 +53,7 @@ Result<FileVersions> list_versions(const Path& folder,
                                    const std::function<bool(const Path&)>& wanted,
                                    std::vector<std::string>* left_out) {
   Listing listing;
-  listing.with_times = true;
+  listing.as_is = true;
   if (path_exists(folder)) {
     TRY(list_below(folder, "", listing, wanted));
   }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "actors/base/hash.hpp"
@@ -20,12 +21,30 @@ constexpr std::int64_t nanoseconds = 1'000'000'000;
 constexpr std::size_t max_entries = 1'000'000;
 constexpr std::size_t page_bytes = std::size_t{4} << 20;
 
+/// Whether a link at the relative `path` stays inside its folder, provided that all links there do.
+bool stays_inside(const Path& path, const Path& target) {
+  // In normal form, ".." comes only at the start, and so never after another link.
+  return target.is_relative() && target == target.lexically_normal() &&
+         !contains(target.native(), '\0') &&
+         *(path.parent_path() / target).lexically_normal().begin() != "..";
+}
+
 class Walk {
 public:
-  Walk(Path root, Listing& listing, const std::function<bool(const Path&)>& wanted)
-      : root_(std::move(root)), listing_(listing), wanted_(wanted) {}
+  Walk(Path root, const std::string& top, Listing& listing,
+       const std::function<bool(const Path&)>& wanted)
+      : root_(std::move(root)),
+        top_(normal_folder(root_ / top)),
+        listing_(listing),
+        wanted_(wanted) {}
 
   Result<> visit(const std::string& path) {
+    if (listing_.entries.size() >= max_entries) {
+      return fail("there are more than {} files below {}", max_entries, root_.string());
+    }
+    if (listing_.as_is && add_as_link(path)) {
+      return {};
+    }
     std::error_code error;
     const Path real = fs::canonical(root_ / path, error);
     struct stat status = {};
@@ -35,18 +54,37 @@ public:
       listing_.left_out.push_back(path);
       return {};
     }
-    if (listing_.entries.size() >= max_entries) {
-      return fail("there are more than {} files below {}", max_entries, root_.string());
-    }
     if (!path.empty()) {
       pb::FileEntry& entry = listing_.entries.emplace_back(entry_for(status));
       entry.set_path(path);
-      entry.set_modified(listing_.with_times ? entry.modified() : 0);
+      entry.set_modified(listing_.as_is ? entry.modified() : 0);
     }
     return S_ISDIR(status.st_mode) ? descend(path, real) : Result<>();
   }
 
 private:
+  bool add_as_link(const std::string& path) {
+    const Path place = root_ / path;
+    struct stat status = {};
+    // What is reached through another link lies elsewhere, and its target would not fit here.
+    if (above_.empty() || above_.back() != place.parent_path() ||
+        ::lstat(place.c_str(), &status) != 0 || !S_ISLNK(status.st_mode)) {
+      return false;
+    }
+    std::error_code error;
+    const Path target = fs::read_symlink(place, error);
+    const Path real = error ? Path() : fs::weakly_canonical(above_.back() / target, error);
+    if (error || !is_within(top_, real)) {
+      return false;
+    }
+    pb::FileEntry& entry = listing_.entries.emplace_back(entry_for(status));
+    entry.set_path(path);
+    entry.set_link(stays_inside(place.lexically_relative(top_), target)
+                       ? target
+                       : real.lexically_relative(above_.back()));
+    return true;
+  }
+
   Result<> descend(const std::string& path, const Path& real) {
     above_.push_back(real);
     std::error_code error;
@@ -61,6 +99,7 @@ private:
   }
 
   Path root_;
+  Path top_;
   Listing& listing_;
   const std::function<bool(const Path&)>& wanted_;
   std::vector<Path> above_;
@@ -74,6 +113,23 @@ bool may_be_deleted(const std::string& path) { return is_checkpoint(path) || is_
 
 Failure not_plain(const std::string& path) {
   return fail("the path {} leaves its folder", quote(path));
+}
+
+std::array<timespec, 2> times_of(const pb::FileEntry& file) {
+  const timespec modified{file.modified() / nanoseconds, file.modified() % nanoseconds};
+  return {modified, modified};
+}
+
+/// Replaces a file, a link or an empty folder of that name.
+bool put_link(const Fd& folder, const char* name, const pb::FileEntry& link) {
+  // By a rename, as several nodes that share the folder may restore the same link at once.
+  const std::string staged = to_hex(random_bytes(8)) + std::string(partial_suffix);
+  ::unlinkat(folder.get(), name, AT_REMOVEDIR);
+  return ::symlinkat(link.link().c_str(), folder.get(), staged.c_str()) == 0 &&
+         ::utimensat(folder.get(), staged.c_str(), times_of(link).data(), AT_SYMLINK_NOFOLLOW) ==
+             0 &&
+         ::renameat(folder.get(), staged.c_str(), folder.get(), name) == 0 &&
+         ::fsync(folder.get()) == 0;
 }
 
 }  // namespace
@@ -116,9 +172,9 @@ std::string mirror_path(JobId job) { return fmt::format("checkpoints/{}/files", 
 pb::FileEntry entry_for(const struct stat& status) {
   pb::FileEntry entry;
   entry.set_folder(S_ISDIR(status.st_mode));
-  entry.set_executable(!entry.folder() && (status.st_mode & S_IXUSR) != 0);
+  entry.set_executable(S_ISREG(status.st_mode) && (status.st_mode & S_IXUSR) != 0);
   entry.set_owner_only((status.st_mode & (S_IRGRP | S_IROTH)) == 0);
-  entry.set_size(entry.folder() ? 0 : status.st_size);
+  entry.set_size(S_ISREG(status.st_mode) ? status.st_size : 0);
   entry.set_modified(status.st_mtim.tv_sec * nanoseconds + status.st_mtim.tv_nsec);
   return entry;
 }
@@ -128,8 +184,7 @@ mode_t mode_of(const pb::FileEntry& file) {
 }
 
 bool set_time(const Fd& copy, const pb::FileEntry& file) {
-  const timespec modified{file.modified() / nanoseconds, file.modified() % nanoseconds};
-  return file.modified() <= 0 || ::futimens(copy.get(), std::array{modified, modified}.data()) == 0;
+  return file.modified() <= 0 || ::futimens(copy.get(), times_of(file).data()) == 0;
 }
 
 bool is_plain_path(std::string_view path) {
@@ -141,7 +196,7 @@ bool is_plain_path(std::string_view path) {
 
 Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   const pb::FileEntry& file = piece.file();
-  if (!is_plain_path(file.path())) {
+  if (!is_plain_path(file.path()) || (is_link(file) && !stays_inside(file.path(), file.link()))) {
     return not_plain(file.path());
   }
   const auto cannot = [&] {
@@ -162,6 +217,9 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
   }
   if (file.folder()) {
     return {};
+  }
+  if (is_link(file)) {
+    return put_link(folder, parts.back().c_str(), file) ? Result<>() : cannot();
   }
   const bool replaces = piece.replacer() != 0;
   const std::string name = replaces ? fmt::format("{}.{:x}{}", parts.back().substr(0, 200),
@@ -195,6 +253,12 @@ Result<> write_piece(const Path& root, const pb::FilePiece& piece) {
     ::fsync(folder.get());
   }
   return {};
+}
+
+Result<> write_link(const Path& root, const pb::FileEntry& link) {
+  pb::FilePiece piece;
+  *piece.mutable_file() = link;
+  return write_piece(root, piece);
 }
 
 Result<> write_files(const Path& root, const pb::WriteFiles& request) {
@@ -244,13 +308,13 @@ Result<> list_below(const Path& root, const std::string& path, Listing& listing,
   if (!path.empty() && !is_plain_path(path)) {
     return not_plain(path);
   }
-  return Walk(fs::weakly_canonical(root), listing, wanted).visit(path);
+  return Walk(normal_folder(fs::weakly_canonical(root)), path, listing, wanted).visit(path);
 }
 
 Result<pb::FileList> list_page(const Path& root, const std::string& folder,
                                const std::string& after) {
   Listing listing;
-  listing.with_times = true;
+  listing.as_is = true;
   TRY(list_below(root, folder, listing));
   std::ranges::sort(listing.entries, {}, &pb::FileEntry::path);
   pb::FileList page;

@@ -54,6 +54,7 @@ std::string input_path(const pb::PinnedInput& input);
 
 /// With no path.
 pb::FileEntry entry_for(const struct stat& status);
+inline bool is_link(const pb::FileEntry& entry) { return !entry.link().empty(); }
 /// For a copy of that file, before the umask.
 mode_t mode_of(const pb::FileEntry& file);
 /// Gives a copy the time at which the file was written, unless that is unknown.
@@ -62,8 +63,9 @@ bool set_time(const Fd& copy, const pb::FileEntry& file);
 /// Relative, with no empty, "." or ".." part.
 bool is_plain_path(std::string_view path);
 
-/// Creates the folders on the way, and follows no link.
+/// Creates the folders on the way, and follows no link. The piece may itself be a link.
 Result<> write_piece(const Path& root, const pb::FilePiece& piece);
+Result<> write_link(const Path& root, const pb::FileEntry& link);
 
 /// The pieces, and then the deletions. `root` is the run's folder.
 Result<> write_files(const Path& root, const pb::WriteFiles& request);
@@ -73,14 +75,16 @@ Result<std::pair<std::string, std::uint64_t>> read_piece(const Path& root, const
                                                          std::uint64_t most = piece_size);
 
 struct Listing {
-  bool with_times = false;
+  /// For a faithful copy: the entries have times, and a link that stays below the listed path is
+  /// listed as a link.
+  bool as_is = false;
   std::vector<pb::FileEntry> entries;
   /// Links that lead out of the root, nowhere, or round in a circle; sockets and their like.
   std::vector<std::string> left_out;
 };
 
-/// Adds `path`, which may be "" for the root, and all below it that `wanted` accepts by name. A
-/// link that stays below the root counts as what it points to.
+/// Adds `path`, which may be "" for the root, and all below it that `wanted` accepts by name. Any
+/// other link that stays below the root counts as what it points to.
 Result<> list_below(const Path& root, const std::string& path, Listing& listing,
                     const std::function<bool(const Path&)>& wanted = nullptr);
 

@@ -27,6 +27,9 @@ struct Part {
   pb::Changes changes;
 };
 
+/// Even as a link that leads nowhere, as one does while its target has yet to be moved.
+bool is_there(const Path& path) { return fs::exists(fs::symlink_status(path)); }
+
 std::string incoming_folder(JobId job) { return "incoming/" + job.name(); }
 
 /// The number in a name such as `attempt-3` or `node-12`.
@@ -109,6 +112,9 @@ bool is_reachable(Path folder, const Path& path) {
 
 bool same_content(const Path& one, const Path& other) {
   std::error_code error;
+  if (fs::is_symlink(one)) {
+    return fs::read_symlink(one) == fs::read_symlink(other, error);
+  }
   return fs::is_regular_file(other) && fs::file_size(one, error) == fs::file_size(other, error) &&
          sha256_of_file(one).value_or("") == sha256_of_file(other).value_or("unreadable");
 }
@@ -120,7 +126,14 @@ Result<> publish_output(const Path& root, const Part& part) {
   const FileVersions written = by_path(part.changes.written());
   const FileVersions known = by_path(part.changes.replaced());
   const auto is_known = [&](const std::string& path) {
-    const auto there = version_of(root / target / path);
+    const auto old = known.find(path);
+    const Path place = root / target / path;
+    // A listing may spell a link's target in another way, so its time alone tells.
+    if (struct stat link = {}; old != known.end() && is_link(old->second)) {
+      return ::lstat(place.c_str(), &link) == 0 && S_ISLNK(link.st_mode) &&
+             entry_for(link).modified() == old->second.modified();
+    }
+    const auto there = version_of(place);
     return there && has_version(known, path, *there);
   };
   for (const auto& [path, old] : std::views::reverse(known)) {
@@ -137,7 +150,7 @@ Result<> publish_output(const Path& root, const Part& part) {
     const Path source = part.folder / "files" / path;
     Path place = root / target / path;
     if (!is_reachable(root, entry.folder() ? target / path / "." : target / path) ||
-        !path_exists(source)) {
+        !is_there(source)) {
       continue;
     }
     TRY(make_folders(place.parent_path()));
@@ -146,7 +159,7 @@ Result<> publish_output(const Path& root, const Part& part) {
       fs::create_directory(place, source);
       continue;
     }
-    if (fs::exists(fs::symlink_status(place)) && !is_known(path) && !same_content(source, place)) {
+    if (is_there(place) && !is_known(path) && !same_content(source, place)) {
       place = free_name(place.parent_path() / fmt::format("{}.{}{}", place.stem().string(),
                                                           part.folder.filename().string(),
                                                           place.extension().string()));
@@ -199,10 +212,10 @@ Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
   if (path_exists(next_mirror(root, job))) {
     return swap_in(root, job, true, set);
   }
-  std::map<std::string, Path> sources;
+  std::map<std::string, std::pair<Path, pb::FileEntry>> sources;
   for (const auto& [path, entry] : TRY(list_versions(present))) {
     if (!entry.folder()) {
-      sources[path] = present / path;
+      sources[path] = {present / path, entry};
     }
   }
   bool changed = false;
@@ -220,7 +233,7 @@ Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
   // Where nodes have written one name, the lowest rank's file counts.
   for (const Part& part : std::views::reverse(parts)) {
     for (const pb::FileEntry& entry : part.changes.written()) {
-      sources[entry.path()] = part.folder / "files" / entry.path();
+      sources[entry.path()] = {part.folder / "files" / entry.path(), entry};
     }
   }
   const Path built = set / "built";
@@ -228,8 +241,12 @@ Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
   std::set<Path> folders{built};
   TRY(make_folders(built));
   for (const auto& [path, source] : sources) {
-    TRY(make_folders(*folders.insert((built / path).parent_path()).first));
-    TRY(link_or_copy(source, built / path));
+    const auto& [file, entry] = source;
+    // One node may have a link where another has a folder.
+    if (is_reachable(built, path)) {
+      TRY(make_folders(*folders.insert((built / path).parent_path()).first));
+      TRY(is_link(entry) ? write_link(built, entry) : link_or_copy(file, built / path));
+    }
   }
   for (const Path& folder : folders) {
     TRY(sync_folder(folder));
@@ -244,7 +261,7 @@ Result<> publish_checkpoint(const Path& root, const Path& set, JobId job) {
 Result<> check_whole(const Path& part) {
   const pb::Changes changes = TRY(read_changes(part / "changes"));
   for (const pb::FileEntry& entry : changes.written()) {
-    if (!entry.folder() && !path_exists(part / "files" / entry.path())) {
+    if (!entry.folder() && !is_there(part / "files" / entry.path())) {
       return fail("{} did not arrive", quote(entry.path()));
     }
   }
@@ -309,7 +326,7 @@ Result<> begin_stage(const Path& root, const pb::BeginAttempt& begin) {
 
 /// Moves `from` to `to`, leaving `kept` where it is. After a crash, a second call moves the rest.
 Result<> move_all_but(const Path& kept, const Path& from, const Path& to) {
-  if (from == kept || !fs::exists(fs::symlink_status(from))) {
+  if (from == kept || !is_there(from)) {
     return {};
   }
   if (!is_within(from, kept) || !fs::is_directory(fs::symlink_status(from))) {
@@ -422,8 +439,9 @@ Result<> link_input(const Path& root, const pb::PinnedInput& input) {
   };
   std::vector<std::string> left_out;
   for (const auto& [path, entry] : TRY(list_versions(source, wanted, &left_out))) {
-    TRY(entry.folder() ? make_folders(staged / path)
-                       : link_or_copy(fs::canonical(source / path), staged / path));
+    TRY(entry.folder()   ? make_folders(staged / path)
+        : is_link(entry) ? write_link(staged, entry)
+                         : link_or_copy(source / path, staged / path));
   }
   // A link that leads out of the output still serves the nodes that see this disk.
   for (const std::string& path : left_out) {

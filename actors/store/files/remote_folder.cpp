@@ -27,7 +27,7 @@ public:
       pb::FileEntry entry = part_.changes.written(i);
       entry.set_path(fmt::format("{}/files/{}", folder_, entry.path()));
       const Path& source = part_.sources.at(i);
-      if (entry.folder() || !link(source, entry)) {
+      if (entry.folder() || is_link(entry) || !link(source, entry)) {
         TRY(add(entry, [&](std::uint64_t offset, std::size_t size) -> Result<std::string> {
           auto data = read_range(source, offset, size);
           return data ? data : fail(Fault::rejected, "{}", data.error().message);

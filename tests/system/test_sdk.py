@@ -116,8 +116,10 @@ def test_the_deb_declares_its_dependencies_and_trains(lab):
     call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", lab.folder / "packed")
     (package,) = (lab.folder / "packed").glob("troupe_*.deb")
     depends = call("dpkg-deb", "--field", package, "Depends")
-    for needed in ("libcaf-io", "libhwy1", "libsqlite3-0", "libssl3", "libprotobuf-dev"):
+    for needed in ("libcaf-io", "libc6 (>= 2.36)", "libsqlite3-0", "libssl3", "libprotobuf-dev"):
         assert needed in depends
+    # Loading Highway's library would slow down the start of every process.
+    assert "libhwy" not in depends
     call("dpkg-deb", "--extract", package, lab.folder / "root")
     lab.binary = lab.folder / "root/usr/bin/troupe"
     assert f"{lab.folder}/root/usr" in call("ldd", lab.binary)

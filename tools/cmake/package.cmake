@@ -30,5 +30,9 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 # The libraries that the binaries link are found for them. These are what the SDK needs.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libexpected-dev, libfmt-dev, libprotobuf-dev, protobuf-compiler")
+if(TROUPE_PACKS_RELOCATIONS)
+  # No symbol shows this need, so dpkg-shlibdeps misses it.
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libc6 (>= 2.36)")
+endif()
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "cmake, g++, python3-numpy")
 include(CPack)

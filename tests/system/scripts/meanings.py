@@ -131,7 +131,10 @@ def test_several_results():
 def test_wait_and_timeouts():
     slow, quick = hold.remote("wait"), [echo.remote(n) for n in range(3)]
     assert ray.wait([quick[2], slow, *quick[:2]], num_returns=3) == ([quick[2], *quick[:2]], [slow])
-    assert ray.wait([slow, *quick]) == ([quick[0]], [slow, *quick[1:]])
+    # Of several that are ready, Ray may return any.
+    (ready,), rest = ray.wait([slow, *quick])
+    assert ready in quick
+    assert rest == [slow, *(other for other in quick if other != ready)]
     assert ray.wait([slow], timeout=0) == ([], [slow])
     with raises(TimeoutError) as caught:
         ray.get([quick[0], slow], timeout=0.05)

@@ -40,7 +40,9 @@ def ray_ms(folder: str) -> float:
         return {"loss": 0, "at": time.monotonic()}
 
     start_ray()
-    settings = tune.TuneConfig(num_samples=200, max_concurrent_trials=2, reuse_actors=True)
+    # Its two CPUs already keep it to two trials at a time. With `max_concurrent_trials` too, its
+    # controller often has no trial ready and waits 100 ms, which makes it six times slower.
+    settings = tune.TuneConfig(num_samples=200, reuse_actors=True)
     storage = tune.RunConfig(storage_path=folder, verbose=0)
     results = tune.Tuner(trial, tune_config=settings, run_config=storage).fit()
     times: list[float] = sorted(result.metrics["at"] for result in results)[10:]

@@ -27,9 +27,12 @@ constexpr Duration finish_limit = 10s;
 constexpr std::size_t relayed_piece = std::size_t{4} << 20;
 
 struct Finishing {
+  /// It waits for one-way messages, then for actors to stop, and then for its last report.
+  enum class Stage : std::uint8_t { sending, stopping, reporting };
+
   std::shared_ptr<Slot> slot;
   Instant until;
-  bool ended_all = false;
+  Stage stage = Stage::sending;
 };
 
 class HostActor final : public Actor<ActorHost> {
@@ -364,8 +367,8 @@ private:
             }};
   }
 
-  void report(bool at_the_end = false) {
-    if (at_the_end || service_->wants_activity()) {
+  void report(bool last_activity = false) {
+    if (last_activity || service_->wants_activity()) {
       pb::Activity activity = access_->python_activity();
       directory_->add_actors_to(activity);
       service_->keep_activity(std::move(activity));
@@ -374,17 +377,24 @@ private:
   }
 
   void go_on_finishing(const Finishing& finishing) {
+    using enum Finishing::Stage;
     const bool overdue = now() > finishing.until;
-    const bool all_sent = overdue || !calls_->has_one_way_messages();
-    if (all_sent && !directory_) {
-      finish_.reset();
-      finishing.slot->set({});
-    } else if (all_sent && !finishing.ended_all) {
-      finish_ = Finishing{finishing.slot, now() + finish_limit, true};
-      directory().end_all();
-      settle();
-    } else if (finishing.ended_all && (overdue || !directory_->has_residents())) {
-      report(true);
+    if (finishing.stage == sending) {
+      if (!overdue && calls_->has_one_way_messages()) {
+        return;
+      }
+      if (directory_) {
+        finish_ = Finishing{finishing.slot, now() + finish_limit, stopping};
+        directory().end_all();
+        settle();
+      } else {
+        finish_.reset();
+        finishing.slot->set({});
+      }
+    } else if (finishing.stage == reporting || overdue || !directory_->has_residents()) {
+      // This runs after each letter, and the activity lists every actor, so it is made only once.
+      finish_->stage = reporting;
+      report(finishing.stage == stopping);
       if (service_->all_reported()) {
         const auto failure = std::ranges::find_if(
             unheard_, [](const auto& one) { return !one.first || !one.first->heard; });

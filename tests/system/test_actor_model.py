@@ -51,6 +51,10 @@ def test_actors_call_each_other_reply_later_and_set_timers(lab, coordinator, sta
     assert "score" in next(lab.folder.rglob("metrics.csv")).read_text()
 
 
+def test_a_run_with_very_many_actors_ends(coordinator, start):
+    assert lines_of(start("crowd", *flags_for("processes", coordinator))) == {"answered": "100000"}
+
+
 @pytest.mark.parametrize("pool", POOLS)
 def test_futures_and_mailboxes(coordinator, start, pool):
     assert lines_of(start("futures", *flags_for(pool, coordinator))) == {

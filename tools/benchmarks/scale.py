@@ -269,12 +269,15 @@ def drive(cluster: Cluster, driver: str) -> dict[str, float]:
 
 def many_actors(cluster: Cluster) -> Iterator[Figure]:
     cluster.add_node("node", 1)
+    start = time.monotonic()
     figures = drive(cluster, "idle_actors")
+    whole = time.monotonic() - start
     name = "100,000 idle actors in one process"
     yield Figure(f"{name}: its memory, MiB", figures["worker_mib"], at_most=256)
     yield Figure(f"{name}: its threads", figures["threads"], at_most=100)
     yield Figure(f"{name}: the main process's memory, MiB", figures["main_mib"])
     yield Figure(f"{name}: until all have answered, s", figures["seconds"])
+    yield Figure(f"{name}: until the run has ended, s", whole)
 
 
 def many_tasks(cluster: Cluster) -> Iterator[Figure]:

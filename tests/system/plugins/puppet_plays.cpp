@@ -189,6 +189,16 @@ public:
     note("kept", kept.size() > 10 ? "more than fit in memory" : "few");
   }
 
+  void crowd() {
+    std::vector<Ref> actors;
+    while (actors.size() < 100'000) {
+      actors.push_back(pool_.spawn_async<Obeys>("puppet"));
+    }
+    const auto replies = broadcast(actors, order("echo"));
+    note("answered", std::to_string(std::ranges::count_if(
+                         replies, [](const Result<Said>& reply) { return reply.has_value(); })));
+  }
+
   void loses_an_object() {
     const Ref a =
         spawn("a", {.start_afresh = true, .resources = {{.cpus = 0.1, .labels = {{"node", "b"}}}}});
@@ -323,6 +333,7 @@ struct Director {
         {"holds", &Stage::holds},
         {"objects", &Stage::objects},
         {"churns", &Stage::churns},
+        {"crowd", &Stage::crowd},
         {"loses_an_object", &Stage::loses_an_object},
         {"saves_an_object", &Stage::saves_an_object},
         {"own_processes", &Stage::own_processes},

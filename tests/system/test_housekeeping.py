@@ -137,8 +137,10 @@ def test_followers_give_way_when_descriptors_are_scarce(lab):
         if "error" in followers[-1].stderr:
             followers[-1].popen.wait()
     assert re.search("short of file descriptors.* 64", followers.pop().finish(1)["error"])
-    followers.append(lab.start("wait", "long", *coordinator.flags))
-    followers[-1].expect("short of file descriptors.*trying again")
+    # A descriptor that was briefly in use may have come free since, and one of these then gets it.
+    waiters = [lab.start("wait", "long", *coordinator.flags) for _ in range(4)]
+    refusal = re.compile("short of file descriptors.*trying again")
+    wait_until(lambda: any(refusal.search(one.stderr) for one in waiters), "a waiter's refusal")
 
     # Callers that never speak take what is left, but not for long, and not the disk's share.
     host, port = coordinator.address.split(":")
@@ -151,7 +153,7 @@ def test_followers_give_way_when_descriptors_are_scarce(lab):
     for caller in silent:
         caller.close()
     lab.write("go", "")
-    for follower in followers:
+    for follower in followers + waiters:
         follower.finish()
 
 

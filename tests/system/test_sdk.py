@@ -1,6 +1,7 @@
 """Troupe as others get it: installed, packaged or cloned."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -106,6 +107,13 @@ def test_the_pool_manager_starts_replaces_and_ends_its_nodes(user, installed):
 def test_the_examples_are_short():
     assert len((EXAMPLES / "objective/bowl.cpp").read_text().splitlines()) < 25
     assert len((EXAMPLES / "parameter_server/parameter_server.cpp").read_text().splitlines()) < 60
+
+
+def test_the_library_exports_no_lambda():
+    # Debian's spdlog would call the library's copy of one in fmt, and crash if clang had built that.
+    exported = call("nm", "--dynamic", "--defined-only", BUILD / "libtroupe.so")
+    assert "_ZN6troupe" in exported
+    assert re.findall(r"\S*Ul\w*E\d*_\S*", exported) == []
 
 
 def solves_cartpole(lab, file):

@@ -194,9 +194,16 @@ public:
     while (actors.size() < 100'000) {
       actors.push_back(pool_.spawn_async<Obeys>("puppet"));
     }
-    const auto replies = broadcast(actors, order("echo"));
-    note("answered", std::to_string(std::ranges::count_if(
-                         replies, [](const Result<Said>& reply) { return reply.has_value(); })));
+    int answered = 0;
+    // Under the sanitizers, starting them all takes longer than the default deadline.
+    for (const Result<Said>& reply : broadcast(actors, order("echo"), 10min)) {
+      if (!reply) {
+        say("first failure", reply);
+        break;
+      }
+      ++answered;
+    }
+    note("answered", std::to_string(answered));
   }
 
   void loses_an_object() {

@@ -110,7 +110,7 @@ def test_the_examples_are_short():
 
 
 def test_the_library_exports_no_lambda():
-    # Debian's spdlog would call the library's copy of one in fmt, and crash if clang had built that.
+    # Debian's spdlog would call the library's copy of one in fmt, and crash if clang built that.
     exported = call("nm", "--dynamic", "--defined-only", BUILD / "libtroupe.so")
     assert "_ZN6troupe" in exported
     assert re.findall(r"\S*Ul\w*E\d*_\S*", exported) == []
